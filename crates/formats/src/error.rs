@@ -1,0 +1,50 @@
+/// A result whose error is about a file.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a file cannot be used. Each message is one line and ends with the way out.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error("cannot read {file}: {cause}; check the path and its permissions")]
+    Io { file: String, cause: std::io::Error },
+    #[error("{file} is {found}; pass a GGUF file, or a folder with config.json and safetensors files")]
+    Foreign { file: String, found: &'static str },
+    #[error("{file} is truncated: it has {has} bytes and needs at least {needs}; download it again")]
+    Truncated { file: String, has: u64, needs: u64 },
+    #[error("{file} is damaged: {what}; download it again")]
+    Damaged { file: String, what: String },
+    #[error("{file} is missing; download every file of the model into one folder")]
+    MissingFile { file: String },
+    #[error("{folder} holds several models ({names}); pass one of the files")]
+    SeveralModels { folder: String, names: String },
+    #[error("tensor {tensor:?} has the unsupported type {found}; use a file made of {supported}")]
+    UnknownType { tensor: String, found: String, supported: String },
+    #[error("tensor {tensor:?} is missing from {file}; download the model again, or use another conversion")]
+    MissingTensor { file: String, tensor: String },
+    #[error("tensor {tensor:?} {what}; download the model again, or use another conversion")]
+    BadTensor { tensor: String, what: String },
+    #[error("{file} has no {key:?}; restore the original file, or use another conversion")]
+    MissingKey { file: String, key: String },
+    #[error("{key:?} in {file} is {found}, but must be {expected}; restore the original file")]
+    BadKey { file: String, key: String, found: String, expected: String },
+    #[error("{file} has {what}, which minke does not support; {advice}")]
+    Unsupported { file: String, what: String, advice: &'static str },
+    #[error("{file} is not valid JSON: {cause}; correct it or restore the original")]
+    Json { file: String, cause: serde_json::Error },
+    #[error("{file} is not valid {encoding} at byte {at}; save it as UTF-8")]
+    Encoding { file: String, encoding: &'static str, at: usize },
+}
+
+impl Error {
+    /// Says what a file is instead of a model, for the mix-ups that people really make.
+    pub(crate) fn foreign(file: &str, bytes: &[u8]) -> Self {
+        let found = match bytes {
+            [] => "empty",
+            [b'P', b'K', 3, 4, ..] => "a zip archive or a PyTorch checkpoint",
+            [b'<', ..] => "a web page, not a model",
+            _ if bytes.starts_with(b"version https://git-lfs") => "a Git LFS pointer (run `git lfs pull`)",
+            _ => "neither GGUF nor safetensors",
+        };
+        Self::Foreign { file: file.to_owned(), found }
+    }
+}

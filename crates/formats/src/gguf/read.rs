@@ -1,0 +1,157 @@
+use serde_json::{Map, Value};
+
+use super::{DEFAULT_ALIGNMENT, MAGIC, kind};
+use crate::{Bytes, Error, Format, Metadata, Result, Tensor};
+
+// A damaged count in a 100 GB file can fit the file and still exhaust memory. The largest real headers
+// have 10 MB and 600,000 values.
+const MAX_HEADER_BYTES: u64 = 256 << 20;
+const MAX_VALUES: u64 = 1 << 23;
+
+pub(crate) fn read(file: &str, bytes: &Bytes) -> Result<(Metadata, Vec<Tensor>)> {
+    if !bytes.starts_with(MAGIC) {
+        return Err(Error::foreign(file, bytes));
+    }
+    let mut header = Header { file, bytes, at: MAGIC.len() as u64, values: 0 };
+    if !matches!(header.u32()?, 2 | 3) {
+        let found = "a GGUF of another version than 2 or 3, or a big-endian one";
+        return Err(Error::Foreign { file: file.to_owned(), found });
+    }
+    let (tensor_count, key_count) = (header.count()?, header.count()?);
+
+    let mut keys = Map::new();
+    for _ in 0..key_count {
+        let (key, kind) = (header.string()?, header.u32()?);
+        keys.insert(key, header.value(kind)?);
+    }
+    let keys = Metadata::new(file, keys);
+    let alignment = keys.optional::<u32>("general.alignment")?.map_or(DEFAULT_ALIGNMENT, u64::from);
+    if !alignment.is_power_of_two() {
+        return Err(keys.bad("general.alignment", "a power of two"));
+    }
+
+    let listed = (0..tensor_count).map(|_| header.tensor()).collect::<Result<Vec<_>>>()?;
+    let start = header.at.next_multiple_of(alignment);
+    let end = listed.iter().map(|t| start.saturating_add(t.offset).saturating_add(t.len)).max().unwrap_or(0);
+    let tensors = listed.into_iter().map(|t| {
+        let data = bytes.get(start.saturating_add(t.offset), t.len).ok_or_else(|| header.truncated(end))?;
+        Tensor::new(t.name, t.format, &t.shape, data, None)
+    });
+    Ok((keys, tensors.collect::<Result<_>>()?))
+}
+
+struct Listed {
+    name: String,
+    format: Format,
+    shape: Vec<usize>,
+    offset: u64,
+    len: u64,
+}
+
+struct Header<'a> {
+    file: &'a str,
+    bytes: &'a [u8],
+    at: u64,
+    values: u64,
+}
+
+impl<'a> Header<'a> {
+    fn truncated(&self, needs: u64) -> Error {
+        Error::Truncated { file: self.file.to_owned(), has: self.bytes.len() as u64, needs }
+    }
+
+    fn damaged(&self, what: String) -> Error {
+        Error::Damaged { file: self.file.to_owned(), what: format!("its header {what} at byte {}", self.at) }
+    }
+
+    fn take(&mut self, len: u64) -> Result<&'a [u8]> {
+        let end = self.at.saturating_add(len);
+        if end > MAX_HEADER_BYTES {
+            return Err(self.damaged(format!("runs past the limit of {MAX_HEADER_BYTES} bytes")));
+        }
+        let taken = self.bytes.get(self.at as usize..end as usize).ok_or_else(|| self.truncated(end))?;
+        self.at = end;
+        Ok(taken)
+    }
+
+    fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        Ok(self.take(N as u64)?.as_chunks().0[0])
+    }
+
+    fn u32(&mut self) -> Result<u32> {
+        self.array().map(u32::from_le_bytes)
+    }
+
+    fn u64(&mut self) -> Result<u64> {
+        self.array().map(u64::from_le_bytes)
+    }
+
+    fn count(&mut self) -> Result<u64> {
+        let count = self.u64()?;
+        self.values = self.values.saturating_add(count);
+        if self.values > MAX_VALUES {
+            return Err(self.damaged(format!("lists more than the limit of {MAX_VALUES} values")));
+        }
+        Ok(count)
+    }
+
+    fn string(&mut self) -> Result<String> {
+        let len = self.u64()?;
+        Ok(String::from_utf8_lossy(self.take(len)?).into_owned())
+    }
+
+    fn value(&mut self, kind: u32) -> Result<Value> {
+        if kind != kind::ARRAY {
+            return self.scalar(kind);
+        }
+        let (kind, count) = (self.u32()?, self.count()?);
+        (0..count).map(|_| self.scalar(kind)).collect()
+    }
+
+    fn scalar(&mut self, kind: u32) -> Result<Value> {
+        Ok(match kind {
+            kind::U8 => u8::from_le_bytes(self.array()?).into(),
+            kind::I8 => i8::from_le_bytes(self.array()?).into(),
+            kind::U16 => u16::from_le_bytes(self.array()?).into(),
+            kind::I16 => i16::from_le_bytes(self.array()?).into(),
+            kind::U32 => self.u32()?.into(),
+            kind::I32 => i32::from_le_bytes(self.array()?).into(),
+            kind::U64 => self.u64()?.into(),
+            kind::I64 => i64::from_le_bytes(self.array()?).into(),
+            kind::F32 => f32::from_le_bytes(self.array()?).into(),
+            kind::F64 => f64::from_le_bytes(self.array()?).into(),
+            kind::BOOL => (self.array()? != [0]).into(),
+            kind::STRING => self.string()?.into(),
+            _ => return Err(self.damaged(format!("has a value of the unknown type {kind}"))),
+        })
+    }
+
+    fn tensor(&mut self) -> Result<Listed> {
+        let name = self.string()?;
+        let rank = self.u32()?;
+        if rank > 4 {
+            return Err(self.damaged(format!("gives {name:?} {rank} dimensions")));
+        }
+        let dims = (0..rank).map(|_| Ok(self.u64()?.try_into().unwrap_or(usize::MAX)));
+        let mut shape = dims.collect::<Result<Vec<usize>>>()?;
+        shape.reverse();
+        let id = self.u32()?;
+        let format = Format::from_ggml_type(id).ok_or_else(|| unknown_type(&name, id))?;
+        let len = Tensor::data_bytes(&name, format, &shape)?;
+        Ok(Listed { name, format, shape, offset: self.u64()?, len })
+    }
+}
+
+fn unknown_type(tensor: &str, id: u32) -> Error {
+    // ggml's names, in the order of their numbers.
+    const NAMES: &str = "F32 F16 Q4_0 Q4_1 - - Q5_0 Q5_1 Q8_0 Q8_1 Q2_K Q3_K Q4_K Q5_K Q6_K Q8_K IQ2_XXS IQ2_XS \
+        IQ3_XXS IQ1_S IQ4_NL IQ3_S IQ2_S IQ4_XS I8 I16 I32 I64 F64 IQ1_M BF16 - - - TQ1_0 TQ2_0 - - - MXFP4 NVFP4";
+    let name = NAMES.split(' ').nth(id as usize).filter(|name| *name != "-");
+    let supported: Vec<_> =
+        Format::WEIGHTS.iter().filter(|f| f.ggml_type().is_some()).map(|f| f.name()).collect();
+    Error::UnknownType {
+        tensor: tensor.to_owned(),
+        found: name.map_or(id.to_string(), |name| format!("{name} ({id})")),
+        supported: supported.join(", "),
+    }
+}

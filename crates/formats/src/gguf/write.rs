@@ -1,0 +1,111 @@
+use std::collections::VecDeque;
+use std::io::{self, Write};
+
+use super::{DEFAULT_ALIGNMENT, MAGIC, kind};
+use crate::{Format, Tensor};
+
+/// A header value. llama.cpp insists on each key's exact type.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "the names are the types")]
+pub enum Value {
+    Bool(bool),
+    U32(u32),
+    F32(f32),
+    String(String),
+    I32s(Vec<i32>),
+    F32s(Vec<f32>),
+    Strings(Vec<String>),
+}
+
+/// A tensor as the header lists it.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// Its name.
+    pub name: String,
+    /// A format that has a ggml type.
+    pub format: Format,
+    /// Its dimensions, outermost first.
+    pub shape: Vec<usize>,
+}
+
+/// Streams a GGUF: the header at once, then the tensors' bytes in their order, in pieces of any size.
+#[derive(Debug)]
+pub struct Writer<W> {
+    out: W,
+    position: u64,
+    /// Bytes still due for each unfinished tensor.
+    due: VecDeque<u64>,
+}
+
+impl<W: Write> Writer<W> {
+    /// Writes the header.
+    pub fn new(out: W, keys: &[(String, Value)], tensors: &[Entry]) -> io::Result<Self> {
+        let mut header = MAGIC.to_vec();
+        header.extend(3u32.to_le_bytes());
+        header.extend([tensors.len(), keys.len()].map(|count| (count as u64).to_le_bytes()).as_flattened());
+        for (key, value) in keys {
+            header.extend(string(key));
+            header.extend(typed(value));
+        }
+        let (mut due, mut offset) = (VecDeque::new(), 0u64);
+        for Entry { name, format, shape } in tensors {
+            let id = format.ggml_type().ok_or_else(|| io::Error::other(format!("GGUF has no {format}")))?;
+            let len = Tensor::data_bytes(name, *format, shape).map_err(io::Error::other)?;
+            header.extend(string(name));
+            header.extend((shape.len() as u32).to_le_bytes());
+            header.extend(shape.iter().rev().flat_map(|&dim| (dim as u64).to_le_bytes()));
+            header.extend(id.to_le_bytes());
+            header.extend(offset.to_le_bytes());
+            offset += len.next_multiple_of(DEFAULT_ALIGNMENT);
+            due.push_back(len);
+        }
+        due.push_front(header.len() as u64);
+        let mut writer = Self { out, position: 0, due };
+        writer.write(&header)?;
+        Ok(writer)
+    }
+
+    /// Appends to the current tensor. Panics if that is more than it lacks.
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let due = self.due.front_mut().expect("a tensor is due");
+        *due = due.checked_sub(bytes.len() as u64).expect("a piece lies within one tensor");
+        self.out.write_all(bytes)?;
+        self.position += bytes.len() as u64;
+        if self.due.pop_front_if(|due| *due == 0).is_some() {
+            let padding = self.position.next_multiple_of(DEFAULT_ALIGNMENT) - self.position;
+            self.out.write_all(&[0; DEFAULT_ALIGNMENT as usize][..padding as usize])?;
+            self.position += padding;
+        }
+        Ok(())
+    }
+
+    /// Flushes. Panics if a tensor is unfinished.
+    pub fn finish(mut self) -> io::Result<W> {
+        assert!(self.due.is_empty(), "{} tensors are unwritten", self.due.len());
+        self.out.flush()?;
+        Ok(self.out)
+    }
+}
+
+fn string(text: &str) -> Vec<u8> {
+    [&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat()
+}
+
+/// The type's number, then the value.
+fn typed(value: &Value) -> Vec<u8> {
+    let scalar = |kind: u32, bytes: &[u8]| [&kind.to_le_bytes(), bytes].concat();
+    let array = |kind: u32, len: usize, items: &[u8]| {
+        scalar(kind::ARRAY, &[&kind.to_le_bytes()[..], &(len as u64).to_le_bytes(), items].concat())
+    };
+    match value {
+        Value::Bool(flag) => scalar(kind::BOOL, &[u8::from(*flag)]),
+        Value::U32(number) => scalar(kind::U32, &number.to_le_bytes()),
+        Value::F32(number) => scalar(kind::F32, &number.to_le_bytes()),
+        Value::String(text) => scalar(kind::STRING, &string(text)),
+        Value::I32s(items) => array(kind::I32, items.len(), bytemuck::cast_slice(items)),
+        Value::F32s(items) => array(kind::F32, items.len(), bytemuck::cast_slice(items)),
+        Value::Strings(items) => {
+            array(kind::STRING, items.len(), &items.iter().flat_map(|text| string(text)).collect::<Vec<_>>())
+        }
+    }
+}

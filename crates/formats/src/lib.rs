@@ -1,0 +1,32 @@
+//! Reads model files: GGUF, safetensors and the block formats inside them.
+//!
+//! Start at [`Checkpoint`]. Invariant: no model and no device, and no header is trusted: every length
+//! is checked against the file before anything is allocated or sliced.
+
+mod byte_level;
+mod bytes;
+mod checkpoint;
+pub mod codebooks;
+mod decode;
+mod error;
+mod format;
+#[cfg(feature = "fs")]
+mod fs;
+pub mod gguf;
+mod metadata;
+mod random;
+mod safetensors;
+mod tensor;
+mod text;
+
+pub use byte_level::byte_level_alphabet;
+pub use bytes::Bytes;
+pub use checkpoint::{Checkpoint, Container, SIDECARS};
+pub use error::{Error, Result};
+pub use format::Format;
+#[cfg(feature = "fs")]
+pub use fs::read_text;
+pub use metadata::{FromMetadata, Metadata};
+pub use random::Rng;
+pub use tensor::Tensor;
+pub use text::decode_text;
