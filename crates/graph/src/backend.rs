@@ -1,0 +1,135 @@
+use std::pin::Pin;
+use std::sync::Arc;
+
+use crate::{CacheRange, Capacity, Resources, Stage, Step};
+
+/// A result whose error is about a device.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What a device's answer is awaited through. Browsers cannot block.
+pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
+
+/// Why a device cannot do what was asked. Each message is one line and ends with the way out.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error("no GPU adapter was found; install a Vulkan driver, or pass --backend cpu")]
+    NoAdapter,
+    #[error("no adapter matches {wanted:?}; pass --device with one of: {found}")]
+    UnknownAdapter { wanted: String, found: String },
+    #[error("{what} needs {needs} bytes in one binding, but {device} allows {limit}; {advice}")]
+    TooLarge { what: String, needs: u64, limit: u64, device: String, advice: &'static str },
+    #[error("{device} is out of memory; lower --ctx-size or --chunk, or use a smaller model file")]
+    OutOfMemory { device: String },
+    #[error("{device} failed: {what}; try again, or pass --kernels baseline or --backend cpu")]
+    Failed { device: String, what: String },
+}
+
+/// What kind of thing a backend runs on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeviceKind {
+    /// A real GPU.
+    Hardware,
+    /// A GPU driver that runs on the CPU.
+    Software,
+    /// The CPU backend.
+    Cpu,
+}
+
+/// A device, as far as those above the backend need to know it.
+#[derive(Clone, Debug)]
+pub struct DeviceInfo {
+    /// For people.
+    pub name: String,
+    /// What it is.
+    pub kind: DeviceKind,
+    /// The most bytes in one block of values.
+    pub max_block_bytes: u64,
+}
+
+/// Running totals of what a backend has done. Tests assert on these, never on time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    /// Kernels launched; on the CPU, ops run.
+    pub dispatches: u64,
+    /// Command buffers submitted.
+    pub submissions: u64,
+    /// Times that the host waited for results.
+    pub read_backs: u64,
+    /// Buffers, bind groups and pipelines created.
+    pub objects: u64,
+}
+
+impl Counters {
+    fn zip(self, other: Self, f: fn(u64, u64) -> u64) -> Self {
+        Self {
+            dispatches: f(self.dispatches, other.dispatches),
+            submissions: f(self.submissions, other.submissions),
+            read_backs: f(self.read_backs, other.read_backs),
+            objects: f(self.objects, other.objects),
+        }
+    }
+
+    /// What has happened since an earlier reading.
+    pub fn since(self, earlier: Self) -> Self {
+        self.zip(earlier, u64::saturating_sub)
+    }
+}
+
+impl std::iter::Sum for Counters {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |total, next| total.zip(next, u64::saturating_add))
+    }
+}
+
+/// A compiled stage, to the backend that compiled it.
+#[derive(Clone, Copy, Debug)]
+pub struct PlanId(pub usize);
+
+cfg_select! {
+    target_arch = "wasm32" => {
+        /// `Send`, except in a browser, whose GPU objects belong to one thread.
+        pub trait SendOnNative {}
+        impl<T> SendOnNative for T {}
+    }
+    _ => {
+        /// `Send`, except in a browser, whose GPU objects belong to one thread.
+        pub trait SendOnNative: Send {}
+        impl<T: Send> SendOnNative for T {}
+    }
+}
+
+/// Runs stages on one device. [`load`](Self::load) comes first, once.
+pub trait Backend: SendOnNative {
+    /// The device.
+    fn info(&self) -> &DeviceInfo;
+
+    /// What it has done so far.
+    fn counters(&self) -> Counters;
+
+    /// Takes the resources that are placed on `device`. `progress` hears of each batch of weight bytes.
+    fn load<'a>(
+        &'a mut self,
+        resources: &'a Arc<Resources>,
+        device: usize,
+        capacity: Capacity,
+        progress: &'a dyn Fn(u64),
+    ) -> BoxFuture<'a, ()>;
+
+    /// Does everything for a stage that does not depend on the step.
+    fn compile(&mut self, stage: &Stage) -> Result<PlanId>;
+
+    /// Runs a step. Takes the live rows of the stage's inputs, and gives those of its outputs.
+    fn run<'a>(
+        &'a mut self,
+        plan: PlanId,
+        step: &'a Step,
+        inputs: &'a [&'a [f32]],
+    ) -> BoxFuture<'a, Vec<Vec<f32>>>;
+
+    /// The bytes of these ranges, one after another. They are laid out alike on every backend.
+    fn read_caches<'a>(&'a mut self, ranges: &'a [CacheRange]) -> BoxFuture<'a, Vec<u8>>;
+
+    /// The reverse of [`read_caches`](Self::read_caches).
+    fn write_caches(&mut self, ranges: &[CacheRange], bytes: &[u8]) -> Result<()>;
+}

@@ -1,0 +1,137 @@
+use std::collections::HashSet;
+
+use crate::graph::edges;
+use crate::ops::{Gather, Op, Project};
+use crate::{Bucket, Graph, Matrix, Node, Resources, Rows, Stage, Submission, Value};
+
+/// Multiply-adds in a submission: about one V4-Flash layer for 512 rows. A larger op stands alone.
+const MAX_WORK: u64 = 1 << 37;
+/// Ops in a submission, so that the device starts while the host still records.
+const MAX_NODES: usize = 96;
+
+/// Collects a model's ops, and cuts them into submissions.
+#[derive(Debug)]
+pub struct Builder {
+    bucket: Bucket,
+    scope: String,
+    nodes: Vec<Node>,
+    blocks: usize,
+    results: Vec<(String, Value)>,
+}
+
+/// The results of [`Builder::project_all`], indexed by their matrix.
+#[derive(Debug)]
+pub struct Projections(Vec<(Matrix, Value)>);
+
+impl std::ops::Index<Matrix> for Projections {
+    type Output = Value;
+
+    fn index(&self, matrix: Matrix) -> &Value {
+        &self.0.iter().find(|(projected, _)| *projected == matrix).expect("the matrix was projected").1
+    }
+}
+
+impl Builder {
+    /// An empty graph.
+    pub fn new(bucket: Bucket) -> Self {
+        Self { bucket, scope: String::new(), nodes: Vec::new(), blocks: 0, results: Vec::new() }
+    }
+
+    /// The steps that the graph must serve.
+    pub fn bucket(&self) -> Bucket {
+        self.bucket
+    }
+
+    /// Names the ops that follow.
+    pub fn scope(&mut self, name: impl Into<String>) {
+        self.scope = name.into();
+    }
+
+    /// A block that the caller of the graph supplies, as values of these widths.
+    pub fn input(&mut self, widths: &[usize]) -> Vec<Value> {
+        self.block(Rows::All, widths)
+    }
+
+    /// Adds an op that has `N` results.
+    pub fn add<const N: usize>(&mut self, op: impl Into<Op>) -> [Value; N] {
+        self.add_any(op).try_into().expect("the op has as many results as its caller takes")
+    }
+
+    /// Adds an op.
+    pub fn add_any(&mut self, op: impl Into<Op>) -> Vec<Value> {
+        let op = op.into();
+        let rows = op.inputs().next().map_or(Rows::All, |value| value.rows);
+        assert!(op.inputs().all(|value| value.rows == rows));
+        let rows = if matches!(op, Op::Gather(_)) { Rows::Wanted } else { rows };
+        let results = self.block(rows, &op.signature().widths());
+        self.nodes.push(Node { scope: self.scope.clone(), op, results: results.clone() });
+        results
+    }
+
+    /// Adds `matrix · x`.
+    pub fn project(&mut self, x: Value, matrix: Matrix) -> Value {
+        self.project_all(x, [matrix])[matrix]
+    }
+
+    /// Adds `matrix · x` for several matrices as one op, which takes one dispatch for each format among them.
+    pub fn project_all(&mut self, x: Value, matrices: impl IntoIterator<Item = Matrix>) -> Projections {
+        let matrices = Vec::from_iter(matrices);
+        let results = self.add_any(Project { x, matrices: matrices.clone(), groups: 1 });
+        Projections(matrices.into_iter().zip(results).collect())
+    }
+
+    /// Makes a value a result of the graph.
+    pub fn result(&mut self, name: impl Into<String>, value: Value) {
+        self.results.push((name.into(), value));
+    }
+
+    /// Makes the wanted rows of a hidden state a result, if the bucket asks for taps.
+    pub fn tap(&mut self, name: impl Into<String>, x: Value) {
+        if self.bucket.taps && self.bucket.wanted_rows > 0 {
+            let [wanted] = self.add(Gather { x });
+            self.result(name, wanted);
+        }
+    }
+
+    fn block(&mut self, rows: Rows, widths: &[usize]) -> Vec<Value> {
+        self.blocks += 1;
+        Value::side_by_side(self.blocks - 1, rows, widths)
+    }
+
+    /// Starts a stage wherever the device changes, and a submission wherever one is full.
+    pub fn finish(self, resources: &Resources) -> Graph {
+        let Self { bucket, nodes, results, .. } = self;
+        let mut stages: Vec<Stage> = Vec::new();
+        let mut work = 0;
+        for node in nodes {
+            let signature = node.op.signature();
+            let mut devices =
+                signature.operands().into_iter().filter_map(|operand| resources.device_of(operand));
+            let device = devices.next().or(stages.last().map(|stage| stage.device)).unwrap_or(0);
+            assert!(devices.all(|other| other == device), "an op's resources are on one device");
+            if stages.last().is_none_or(|stage| stage.device != device) {
+                stages.push(Stage { bucket, device, submissions: vec![], inputs: vec![], outputs: vec![] });
+            }
+            let rows = bucket.rows(node.results.first().map_or(Rows::All, |value| value.rows));
+            let cost = signature.work(&bucket) as u64 * rows as u64;
+            work += cost;
+            let submissions = &mut stages.last_mut().expect("a stage is open").submissions;
+            match submissions.last_mut() {
+                Some(open) if work <= MAX_WORK && open.nodes.len() < MAX_NODES => open.nodes.push(node),
+                _ => {
+                    submissions.push(Submission { nodes: vec![node], inputs: vec![], outputs: vec![] });
+                    work = cost;
+                }
+            }
+        }
+
+        let mut needed: HashSet<_> = results.iter().map(|(_, value)| value.block).collect();
+        for stage in stages.iter_mut().rev() {
+            [stage.inputs, stage.outputs] = edges(stage.nodes(), &mut needed.clone());
+            for submission in stage.submissions.iter_mut().rev() {
+                [submission.inputs, submission.outputs] = edges(submission.nodes.iter(), &mut needed);
+            }
+        }
+        Graph { stages, results }
+    }
+}

@@ -1,0 +1,127 @@
+use std::ops::Range;
+
+use crate::SequenceMap;
+
+/// How much rounding is traded for speed and memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// Keys and values are cached in F16. Everything else is F32.
+    #[default]
+    Fast,
+    /// F32 throughout.
+    Exact,
+}
+
+/// How a cache keeps its rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CacheLayout {
+    /// Part of a sequence's tail: a row for each position, of which only the last `span` are read.
+    Ring {
+        /// Positions that a row reads, its own included.
+        span: usize,
+    },
+    /// Append-only entries in the pool's pages.
+    Paged {
+        /// Positions that make one entry.
+        ratio: usize,
+    },
+}
+
+/// State that outlives a step: rows of `width` values, for every sequence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cache {
+    /// Its index in [`Resources`](crate::Resources).
+    pub id: usize,
+    /// Values in a row.
+    pub width: usize,
+    /// Where the rows lie.
+    pub layout: CacheLayout,
+    /// Whether [`Precision::Fast`] stores it in F16.
+    pub rounded: bool,
+}
+
+/// The sizes of the caches, fixed at load.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    /// Slots in each ring.
+    pub sequences: usize,
+    /// Pages in the pool.
+    pub pages: usize,
+    /// Positions in a page: a multiple of every ratio.
+    pub page_tokens: usize,
+    /// Ring rows beyond the span, and so the most rows that a sequence may have in a step. A step therefore
+    /// overwrites nothing that was live before it, and undoing one only resets a length.
+    pub slack: usize,
+    /// Decides the type of rounded caches.
+    pub precision: Precision,
+}
+
+/// Consecutive rows of a cache's storage.
+#[derive(Clone, Debug)]
+pub struct CacheRange {
+    /// The cache.
+    pub cache: Cache,
+    /// Rows as [`Cache::locate`] counts them.
+    pub rows: Range<usize>,
+}
+
+impl Cache {
+    /// Positions for each row.
+    pub fn ratio(&self) -> usize {
+        match self.layout {
+            CacheLayout::Ring { .. } => 1,
+            CacheLayout::Paged { ratio } => ratio,
+        }
+    }
+
+    /// How many of the latest rows are read, if that is bounded.
+    pub fn span(&self) -> Option<usize> {
+        match self.layout {
+            CacheLayout::Ring { span } => Some(span),
+            CacheLayout::Paged { .. } => None,
+        }
+    }
+
+    /// Rows in one slot or one page.
+    pub fn unit_rows(&self, capacity: &Capacity) -> usize {
+        self.span().map_or(capacity.page_tokens / self.ratio(), |span| span + capacity.slack)
+    }
+
+    /// Rows in all.
+    pub fn rows(&self, capacity: &Capacity) -> usize {
+        self.unit_rows(capacity) * if self.span().is_some() { capacity.sequences } else { capacity.pages }
+    }
+
+    /// Whether values are stored in F16.
+    pub fn is_half(&self, capacity: &Capacity) -> bool {
+        self.rounded && capacity.precision == Precision::Fast
+    }
+
+    /// Bytes in a row.
+    pub fn row_bytes(&self, capacity: &Capacity) -> usize {
+        self.width * if self.is_half(capacity) { 2 } else { 4 }
+    }
+
+    /// Bytes in all.
+    pub fn bytes(&self, capacity: &Capacity) -> u64 {
+        self.rows(capacity) as u64 * self.row_bytes(capacity) as u64
+    }
+
+    /// The row of storage that holds a sequence's position (in a ring) or entry (in pages).
+    #[inline]
+    pub fn locate(&self, capacity: &Capacity, sequence: &SequenceMap, index: usize) -> usize {
+        let unit_rows = self.unit_rows(capacity);
+        let unit =
+            if self.span().is_some() { sequence.slot } else { sequence.pages[index / unit_rows] as usize };
+        unit * unit_rows + index % unit_rows
+    }
+}
+
+impl CacheRange {
+    /// Where these rows lie in the cache's bytes.
+    pub fn bytes(&self, capacity: &Capacity) -> Range<usize> {
+        let row_bytes = self.cache.row_bytes(capacity);
+        self.rows.start * row_bytes..self.rows.end * row_bytes
+    }
+}

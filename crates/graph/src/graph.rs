@@ -1,0 +1,103 @@
+use std::collections::HashSet;
+use std::fmt;
+
+use crate::ops::Op;
+use crate::{Bucket, Value};
+
+/// An op with its results.
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// The part of the model that added it, such as `layers.3.attn`.
+    pub scope: String,
+    /// What it computes.
+    pub op: Op,
+    /// Side by side in one block.
+    pub results: Vec<Value>,
+}
+
+/// One command buffer on one device. Its work is bounded, so no watchdog ends it.
+#[derive(Clone, Debug)]
+pub struct Submission {
+    /// Run in order.
+    pub nodes: Vec<Node>,
+    /// Blocks that it reads and does not write.
+    pub inputs: Vec<Value>,
+    /// Blocks that it writes and that are read after it.
+    pub outputs: Vec<Value>,
+}
+
+impl Submission {
+    /// The scopes that it runs from and to.
+    pub fn name(&self) -> String {
+        let (first, last) = (&self.nodes[0].scope, &self.nodes[self.nodes.len() - 1].scope);
+        if first == last { first.clone() } else { format!("{first} to {last}") }
+    }
+}
+
+/// Submissions that follow each other on one device. The host acts only between stages.
+#[derive(Clone, Debug)]
+pub struct Stage {
+    /// The bucket of its graph.
+    pub bucket: Bucket,
+    /// An index into the executor's backends.
+    pub device: usize,
+    /// Run in order.
+    pub submissions: Vec<Submission>,
+    /// Blocks that the host hands in.
+    pub inputs: Vec<Value>,
+    /// Blocks that the host reads back.
+    pub outputs: Vec<Value>,
+}
+
+impl Stage {
+    /// Every node, in order.
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.submissions.iter().flat_map(|submission| &submission.nodes)
+    }
+}
+
+/// A forward pass for one bucket of steps. Printing it shows every cut.
+#[derive(Clone, Debug)]
+pub struct Graph {
+    /// Run in order.
+    pub stages: Vec<Stage>,
+    /// What the caller gets, by name.
+    pub results: Vec<(String, Value)>,
+}
+
+/// The blocks that cross the edges of `nodes`, inwards and outwards. `needed` are those read afterwards; it
+/// gains the inward ones, so callers go from the last nodes to the first.
+pub(crate) fn edges<'a>(
+    nodes: impl Iterator<Item = &'a Node>,
+    needed: &mut HashSet<usize>,
+) -> [Vec<Value>; 2] {
+    let (mut inputs, mut outputs, mut known) = (Vec::new(), Vec::new(), HashSet::new());
+    for node in nodes {
+        inputs.extend(node.op.inputs().filter(|value| known.insert(value.block)).map(Value::whole));
+        if let Some(result) = node.results.first() {
+            known.insert(result.block);
+            outputs.extend(needed.contains(&result.block).then(|| result.whole()));
+        }
+    }
+    needed.extend(inputs.iter().map(|value| value.block));
+    [inputs, outputs]
+}
+
+impl fmt::Display for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fn list(values: impl IntoIterator<Item = impl ToString>) -> String {
+            format!("({})", values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>().join(", "))
+        }
+        for Stage { device, submissions, inputs, outputs, .. } in &self.stages {
+            writeln!(f, "host writes {} to device {device}", list(inputs))?;
+            for submission @ Submission { nodes, inputs, outputs } in submissions {
+                writeln!(f, "  submit {}: {} -> {}", submission.name(), list(inputs), list(outputs))?;
+                for Node { scope, op, results } in nodes {
+                    writeln!(f, "    {scope:<16} {} {} -> {}", op.name(), list(op.inputs()), list(results))?;
+                }
+            }
+            writeln!(f, "host reads {} from device {device}", list(outputs))?;
+        }
+        Ok(())
+    }
+}

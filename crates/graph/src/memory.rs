@@ -1,0 +1,58 @@
+use std::collections::HashMap;
+
+use crate::{Stage, Value};
+
+/// Assigns a stage's blocks to a few slots, which are reused as soon as a block is dead.
+///
+/// A slot is a buffer of its own, and no op's result shares one with its inputs: wgpu tracks use by buffer, and
+/// forbids reading one that the same dispatch writes.
+#[derive(Clone, Debug)]
+pub struct MemoryPlan {
+    slot_of: HashMap<usize, usize>,
+    words: Vec<usize>,
+}
+
+impl MemoryPlan {
+    /// Plans by lifetime, with the best fit first.
+    pub fn new(stage: &Stage) -> Self {
+        let mut last_use = HashMap::new();
+        for (index, node) in stage.nodes().enumerate() {
+            last_use.extend(
+                node.op.inputs().chain(node.results.first().copied()).map(|value| (value.block, index)),
+            );
+        }
+        last_use.extend(stage.outputs.iter().map(|value| (value.block, usize::MAX)));
+
+        let mut plan = Self { slot_of: HashMap::new(), words: Vec::new() };
+        // For each slot, the last node that needs what it holds.
+        let mut busy_until: Vec<usize> = Vec::new();
+        let results =
+            stage.nodes().enumerate().filter_map(|(index, node)| Some((index, node.results.first()?)));
+        for (now, value) in stage.inputs.iter().map(|value| (0, value)).chain(results) {
+            let words = stage.bucket.rows(value.rows) * value.stride;
+            // A slot far too large is left for a block that needs it.
+            let free =
+                (0..busy_until.len()).filter(|&slot| busy_until[slot] < now && plan.words[slot] <= 4 * words);
+            let slot = free.min_by_key(|&slot| (plan.words[slot] < words, plan.words[slot].abs_diff(words)));
+            let slot = slot.unwrap_or_else(|| {
+                busy_until.push(0);
+                plan.words.push(0);
+                plan.words.len() - 1
+            });
+            busy_until[slot] = last_use[&value.block];
+            plan.words[slot] = plan.words[slot].max(words);
+            plan.slot_of.insert(value.block, slot);
+        }
+        plan
+    }
+
+    /// The slot that holds a value.
+    pub fn slot(&self, value: Value) -> usize {
+        self.slot_of[&value.block]
+    }
+
+    /// The size of each slot, in words.
+    pub fn slot_words(&self) -> &[usize] {
+        &self.words
+    }
+}

@@ -1,0 +1,233 @@
+//! Writing to the cache, choosing from it and attending to it.
+
+use super::{MAX_HEAD_DIM, Operand, RmsNorm, Signature, operands};
+use crate::{Bucket, Cache, Constant, Pairing, Rope, Value};
+
+fn assert_head(dim: usize, rope: Option<Rope>) {
+    assert!(dim <= MAX_HEAD_DIM && dim.is_multiple_of(4));
+    if let Some(Rope { dims, pairing, .. }) = rope {
+        assert!(dims <= dim && dims.is_multiple_of(if pairing == Pairing::Halves { 8 } else { 4 }));
+    }
+}
+
+/// Norms and rotates each head of `x`, and writes it to the cache at the row's position. No result.
+#[derive(Clone, Debug)]
+pub struct Store {
+    /// `[heads, head_dim]`.
+    pub x: Value,
+    /// Values in a head.
+    pub head_dim: usize,
+    /// Its weight is `[head_dim]`.
+    pub norm: Option<RmsNorm>,
+    /// Applied after the norm.
+    pub rope: Option<Rope>,
+    /// Has a row for each position.
+    pub cache: Cache,
+    /// Where `x` goes in the cache's row.
+    pub column: usize,
+}
+
+impl Signature for Store {
+    fn widths(&self) -> Vec<usize> {
+        assert_head(self.head_dim, self.rope);
+        assert!(
+            self.x.width.is_multiple_of(self.head_dim)
+                && self.norm.is_none_or(|n| n.weight.len == self.head_dim)
+        );
+        assert!(
+            self.cache.ratio() == 1
+                && self.column.is_multiple_of(4)
+                && self.column + self.x.width <= self.cache.width
+        );
+        vec![]
+    }
+
+    fn operands(&self) -> Vec<Operand> {
+        operands!(Value: [self.x]; Constant: self.norm.map(|norm| norm.weight); Cache: [self.cache];)
+    }
+}
+
+/// Pools each finished block of `ratio` positions into one entry, then norms and rotates it. No result.
+///
+/// Each channel takes a softmax of `gates + ape` over the positions, and sums `values` by it. With two blocks,
+/// an entry pools the first half of the previous block's channels with the second half of its own.
+#[derive(Clone, Debug)]
+pub struct Compress {
+    /// `[blocks, d]`.
+    pub values: Value,
+    /// `[blocks, d]`.
+    pub gates: Value,
+    /// `[ratio, blocks, d]`, by position within the block.
+    pub ape: Constant,
+    /// Its weight is `[d]`.
+    pub norm: RmsNorm,
+    /// Lags by `ratio - 1`, to the block's first position.
+    pub rope: Rope,
+    /// Keeps `values` and `gates` until their blocks finish: an unrounded ring that spans `blocks * ratio`.
+    pub pending: Cache,
+    /// Paged, `d` wide.
+    pub entries: Cache,
+}
+
+impl Compress {
+    /// 1, or 2 where blocks overlap.
+    pub fn blocks(&self) -> usize {
+        self.values.width / self.entries.width
+    }
+}
+
+impl Signature for Compress {
+    fn widths(&self) -> Vec<usize> {
+        let (d, ratio, width) = (self.entries.width, self.entries.ratio(), self.values.width);
+        assert_head(d, Some(self.rope));
+        assert_eq!(self.rope.pairing, Pairing::Adjacent);
+        assert!((width == d || width == 2 * d) && self.entries.span().is_none() && !self.pending.rounded);
+        assert_eq!((self.gates.width, self.ape.len, self.norm.weight.len), (width, ratio * width, d));
+        assert_eq!((self.pending.width, self.pending.span()), (2 * width, Some(self.blocks() * ratio)));
+        vec![]
+    }
+
+    fn operands(&self) -> Vec<Operand> {
+        operands! {
+            Value: [self.values, self.gates];
+            Constant: [self.ape, self.norm.weight];
+            Cache: [self.pending, self.entries];
+        }
+    }
+}
+
+/// Scores a tile of entries: `Σ weights[h] * max(0, rope(q[h]) · key) / sqrt(heads * d)`.
+///
+/// Gives `[count]`, of which only the entries that the row sees are written.
+#[derive(Clone, Debug)]
+pub struct IndexScores {
+    /// `[heads, d]`.
+    pub q: Value,
+    /// `[heads]`.
+    pub weights: Value,
+    /// Turns `q`.
+    pub rope: Rope,
+    /// Paged, `d` wide.
+    pub keys: Cache,
+    /// The tile's first entry.
+    pub first: usize,
+    /// Entries in the tile.
+    pub count: usize,
+}
+
+impl Signature for IndexScores {
+    fn widths(&self) -> Vec<usize> {
+        assert_head(self.keys.width, Some(self.rope));
+        assert!(self.q.width == self.weights.width * self.keys.width && self.keys.span().is_none());
+        vec![self.count]
+    }
+
+    fn operands(&self) -> Vec<Operand> {
+        operands!(Value: [self.q, self.weights]; Cache: [self.keys];)
+    }
+
+    fn work(&self, _: &Bucket) -> usize {
+        self.count * self.q.width
+    }
+}
+
+/// Keeps the `k` best visible entries up to the end of a tile. Ties go to the lower index, and -0 equals 0.
+///
+/// Gives their ids in ascending order, `[k]`, and their scores, `[k]`. Where a row sees fewer, the rest is not
+/// written. Handing both results to the next tile makes the choice exact, whatever the tiles' size.
+#[derive(Clone, Debug)]
+pub struct TopK {
+    /// `[count]`, from [`IndexScores`].
+    pub scores: Value,
+    /// The tile's first entry.
+    pub first: usize,
+    /// Positions that make one entry.
+    pub ratio: usize,
+    /// Entries to keep.
+    pub k: usize,
+    /// The results for the entries before `first`.
+    pub carried: Option<[Value; 2]>,
+}
+
+impl Signature for TopK {
+    fn widths(&self) -> Vec<usize> {
+        assert!(
+            self.carried.map_or(self.first == 0, |carried| carried.iter().all(|value| value.width == self.k))
+        );
+        vec![self.k; 2]
+    }
+
+    fn operands(&self) -> Vec<Operand> {
+        operands!(Value: [self.scores], self.carried.into_iter().flatten();)
+    }
+}
+
+/// One softmax over a row's window and its entries, gathered from the cache: `[heads, head_dim]`.
+///
+/// A cache row starts with `kv_heads` keys, each shared by as many consecutive query heads.
+#[derive(Clone, Debug)]
+pub struct SparseAttention {
+    /// `[heads, head_dim]`.
+    pub q: Value,
+    /// Values in a head.
+    pub head_dim: usize,
+    /// Keys in a cache row.
+    pub kv_heads: usize,
+    /// The `eps` of an RMS norm without a weight on each query head.
+    pub query_norm: Option<f32>,
+    /// Turns the queries, after the norm.
+    pub rope: Rope,
+    /// Whether the keys serve as values; the result is then turned back by `rope`. If not, values follow the keys.
+    pub keys_are_values: bool,
+    /// A ring: the row sees its span.
+    pub window: Option<Cache>,
+    /// Paged: the row sees every finished entry, unless some are `chosen`.
+    pub entries: Option<Cache>,
+    /// Ids from [`TopK`].
+    pub chosen: Option<Value>,
+    /// `[heads]`: one more logit in each softmax, with no value.
+    pub sinks: Option<Constant>,
+}
+
+impl SparseAttention {
+    /// Query heads.
+    pub fn heads(&self) -> usize {
+        self.q.width / self.head_dim
+    }
+
+    /// Where the values start in a cache row.
+    pub fn value_column(&self) -> usize {
+        if self.keys_are_values { 0 } else { self.kv_heads * self.head_dim }
+    }
+}
+
+impl Signature for SparseAttention {
+    fn widths(&self) -> Vec<usize> {
+        assert_head(self.head_dim, Some(self.rope));
+        let width = self.value_column() + self.kv_heads * self.head_dim;
+        assert!(self.q.width.is_multiple_of(self.kv_heads * self.head_dim));
+        assert!(self.window.is_none_or(|cache| cache.width == width && cache.span().is_some()));
+        assert!(self.entries.is_none_or(|cache| cache.width == width && cache.span().is_none()));
+        assert!(
+            self.window.is_some() || self.entries.is_some_and(|cache| cache.ratio() == 1),
+            "a row sees itself"
+        );
+        assert!(
+            self.window.zip(self.entries).is_none_or(|(window, entries)| window.rounded == entries.rounded)
+        );
+        assert!(self.chosen.is_none() || self.entries.is_some());
+        assert!(self.sinks.is_none_or(|sinks| sinks.len == self.heads()));
+        assert!(!self.keys_are_values || self.rope.pairing == Pairing::Adjacent);
+        vec![self.q.width]
+    }
+
+    fn operands(&self) -> Vec<Operand> {
+        operands!(Value: [self.q], self.chosen; Constant: self.sinks; Cache: self.window, self.entries;)
+    }
+
+    fn work(&self, bucket: &Bucket) -> usize {
+        let window = self.window.and_then(|cache| cache.span()).unwrap_or(0);
+        let entries = self.entries.map_or(0, |cache| bucket.depth / cache.ratio());
+        2 * self.q.width * (window + self.chosen.map_or(entries, |chosen| chosen.width))
+    }
+}

@@ -1,0 +1,151 @@
+//! Embeddings, norms and dense matrices.
+
+use super::{Operand, Signature, operands};
+use crate::{Bucket, Constant, Matrix, Value};
+
+/// `weight * x / sqrt(mean(x²) + eps)`.
+#[derive(Clone, Copy, Debug)]
+pub struct RmsNorm {
+    /// As wide as `x`.
+    pub weight: Constant,
+    /// Keeps the root positive.
+    pub eps: f32,
+}
+
+/// Each row's embedding, repeated: `[copies, d]`.
+#[derive(Clone, Debug)]
+pub struct Embed {
+    /// `[vocabulary, d]`.
+    pub table: Matrix,
+    /// One for each residual stream.
+    pub copies: usize,
+}
+
+impl Signature for Embed {
+    fn widths(&self) -> Vec<usize> {
+        vec![self.copies * self.table.cols]
+    }
+
+    fn operands(&self) -> Vec<Operand> {
+        operands!(Matrix: [self.table];)
+    }
+}
+
+/// The wanted rows of `x`.
+#[derive(Clone, Debug)]
+pub struct Gather {
+    /// Has every row.
+    pub x: Value,
+}
+
+impl Signature for Gather {
+    fn widths(&self) -> Vec<usize> {
+        assert!(self.x.width.is_multiple_of(4));
+        vec![self.x.width]
+    }
+
+    fn operands(&self) -> Vec<Operand> {
+        operands!(Value: [self.x];)
+    }
+}
+
+/// `a + b`.
+#[derive(Clone, Debug)]
+pub struct Add {
+    /// `[d]`.
+    pub a: Value,
+    /// `[d]`.
+    pub b: Value,
+}
+
+impl Signature for Add {
+    fn widths(&self) -> Vec<usize> {
+        assert!(self.a.width == self.b.width && self.a.width.is_multiple_of(4));
+        vec![self.a.width]
+    }
+
+    fn operands(&self) -> Vec<Operand> {
+        operands!(Value: [self.a, self.b];)
+    }
+}
+
+/// An RMS norm of each row.
+#[derive(Clone, Debug)]
+pub struct Norm {
+    /// `[d]`.
+    pub x: Value,
+    /// Its weight is `[d]`.
+    pub norm: RmsNorm,
+}
+
+impl Signature for Norm {
+    fn widths(&self) -> Vec<usize> {
+        assert!(self.x.width == self.norm.weight.len && self.x.width.is_multiple_of(4));
+        vec![self.x.width]
+    }
+
+    fn operands(&self) -> Vec<Operand> {
+        operands!(Value: [self.x]; Constant: [self.norm.weight];)
+    }
+}
+
+/// `matrix · x` for each of several matrices: one result each.
+#[derive(Clone, Debug)]
+pub struct Project {
+    /// `[groups, cols]`.
+    pub x: Value,
+    /// Each `[rows, cols]`, in any mix of formats.
+    pub matrices: Vec<Matrix>,
+    /// Above 1 the matrices are block-diagonal: the g-th share of the rows reads the g-th share of `x`.
+    pub groups: usize,
+}
+
+impl Signature for Project {
+    fn widths(&self) -> Vec<usize> {
+        let fits = |m: &Matrix| {
+            m.count == 1 && m.cols * self.groups == self.x.width && m.rows.is_multiple_of(self.groups)
+        };
+        assert!(self.matrices.iter().all(fits));
+        self.matrices.iter().map(|matrix| matrix.rows).collect()
+    }
+
+    fn operands(&self) -> Vec<Operand> {
+        operands!(Value: [self.x]; Matrix: self.matrices.clone();)
+    }
+
+    fn work(&self, _: &Bucket) -> usize {
+        self.matrices.iter().map(|matrix| matrix.rows * matrix.cols).sum()
+    }
+}
+
+/// `silu(min(gate · x, limit)) * clamp(up · x, -limit, limit)`.
+#[derive(Clone, Debug)]
+pub struct SwiGlu {
+    /// `[cols]`.
+    pub x: Value,
+    /// `[rows, cols]`.
+    pub gate: Matrix,
+    /// `[rows, cols]`.
+    pub up: Matrix,
+    /// `f32::MAX` for none: Metal's fast maths does not keep infinities.
+    pub limit: f32,
+}
+
+impl Signature for SwiGlu {
+    fn widths(&self) -> Vec<usize> {
+        assert!(
+            [self.gate, self.up]
+                .iter()
+                .all(|m| (m.count, m.rows, m.cols) == (1, self.gate.rows, self.x.width))
+        );
+        vec![self.gate.rows]
+    }
+
+    fn operands(&self) -> Vec<Operand> {
+        operands!(Value: [self.x]; Matrix: [self.gate, self.up];)
+    }
+
+    fn work(&self, _: &Bucket) -> usize {
+        2 * self.gate.rows * self.gate.cols
+    }
+}

@@ -1,0 +1,119 @@
+//! The ops, each the size of a concept in the papers, with its shape rule.
+//!
+//! Shapes are written without the leading rows. A broken shape rule is a bug in a model and panics: loaders
+//! check a file's dimensions first, against the limits here too.
+
+mod attention;
+mod experts;
+mod linear;
+mod streams;
+
+pub use attention::{Compress, IndexScores, SparseAttention, Store, TopK};
+pub use experts::{Experts, Route, Selection};
+pub use linear::{Add, Embed, Gather, Norm, Project, RmsNorm, SwiGlu};
+pub use streams::{FoldStreams, Sinkhorn, UnfoldStreams, Weighted};
+
+use crate::{Bucket, Cache, Constant, Matrix, Value};
+
+/// The widest head or cache entry.
+pub const MAX_HEAD_DIM: usize = 512;
+/// The most experts in a layer.
+pub const MAX_EXPERTS: usize = 1024;
+/// The most residual streams.
+pub const MAX_STREAMS: usize = 8;
+
+/// Something that an op reads, or in the case of a cache, may write.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "the names are the types")]
+pub enum Operand {
+    Value(Value),
+    Matrix(Matrix),
+    Constant(Constant),
+    Cache(Cache),
+}
+
+/// What the graph needs to know of an op.
+pub trait Signature {
+    /// The shape rule: checks the operands against each other and gives the width of each result.
+    fn widths(&self) -> Vec<usize>;
+
+    /// Everything that it refers to.
+    fn operands(&self) -> Vec<Operand>;
+
+    /// Multiply-adds for one row, where they matter to the length of a submission.
+    fn work(&self, _bucket: &Bucket) -> usize {
+        0
+    }
+}
+
+/// Lists operands; each argument is one, an `Option` of one, or a list.
+macro_rules! operands {
+    ($($kind:ident: $($items:expr),+;)+) => {
+        std::iter::empty()$($(.chain($items.into_iter().map($crate::ops::Operand::$kind)))+)+.collect()
+    };
+}
+use operands;
+
+macro_rules! ops {
+    ($($op:ident),*) => {
+        /// Any op. Its name also finds its twin, its kernels and its test cases.
+        #[derive(Clone, Debug)]
+        #[allow(missing_docs, reason = "see the structs")]
+        pub enum Op {
+            $($op($op)),*
+        }
+
+        impl Op {
+            /// The name of every op.
+            pub const NAMES: &[&str] = &[$(stringify!($op)),*];
+
+            /// The name of its struct.
+            pub fn name(&self) -> &'static str {
+                match self {
+                    $(Self::$op(_) => stringify!($op)),*
+                }
+            }
+
+            /// Its shape rule and operands.
+            pub fn signature(&self) -> &dyn Signature {
+                match self {
+                    $(Self::$op(op) => op),*
+                }
+            }
+        }
+
+        $(impl From<$op> for Op {
+            fn from(op: $op) -> Self {
+                Self::$op(op)
+            }
+        })*
+    };
+}
+
+ops!(
+    Embed,
+    Gather,
+    Add,
+    Norm,
+    Project,
+    SwiGlu,
+    FoldStreams,
+    UnfoldStreams,
+    Store,
+    Compress,
+    IndexScores,
+    TopK,
+    SparseAttention,
+    Route,
+    Experts
+);
+
+impl Op {
+    /// The values that it reads.
+    pub fn inputs(&self) -> impl Iterator<Item = Value> + use<> {
+        self.signature().operands().into_iter().filter_map(|operand| match operand {
+            Operand::Value(value) => Some(value),
+            _ => None,
+        })
+    }
+}

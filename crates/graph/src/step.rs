@@ -1,0 +1,127 @@
+use std::sync::Arc;
+
+use crate::{Capacity, Rows};
+
+/// What fixes a row's arithmetic. The number of rows in a step never does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    /// Given in advance: takes the tiled kernels.
+    Prompt,
+    /// Generated or drafted: takes the mat-vecs.
+    Output,
+}
+
+/// One position of one sequence.
+#[derive(Clone, Debug)]
+pub struct Row {
+    /// An index into [`Step::sequences`].
+    pub sequence: usize,
+    /// Counted from 0.
+    pub position: usize,
+    /// Inside the vocabulary.
+    pub token: u32,
+    /// Takes the place of the token's embedding.
+    pub embedding: Option<Arc<[f32]>>,
+    /// Fixes the arithmetic.
+    pub class: Class,
+    /// The row may see positions `0..visible`: `position + 1`, unless it looks ahead within the step.
+    pub visible: usize,
+    /// Whether the graph's results are wanted for this row.
+    pub wanted: bool,
+}
+
+/// Where a sequence's cache lies.
+#[derive(Clone, Debug)]
+pub struct SequenceMap {
+    /// Its place in every ring.
+    pub slot: usize,
+    /// Its pages, in order of position.
+    pub pages: Vec<u32>,
+}
+
+/// The input of one forward pass. Prompt rows come first, and a sequence's rows stand together, in order.
+#[derive(Clone, Debug, Default)]
+pub struct Step {
+    /// What to compute.
+    pub rows: Vec<Row>,
+    /// The sequences that the rows belong to.
+    pub sequences: Vec<SequenceMap>,
+}
+
+impl Step {
+    /// The number of rows of one class.
+    pub fn count(&self, class: Class) -> usize {
+        self.rows.iter().filter(|row| row.class == class).count()
+    }
+
+    /// The number of rows that a value has in this step.
+    pub fn live(&self, rows: Rows) -> usize {
+        match rows {
+            Rows::All => self.rows.len(),
+            Rows::Wanted => self.wanted().count(),
+        }
+    }
+
+    /// The indices of the wanted rows.
+    pub fn wanted(&self) -> impl Iterator<Item = usize> {
+        self.rows.iter().enumerate().filter_map(|(index, row)| row.wanted.then_some(index))
+    }
+
+    /// The most positions that any row sees.
+    pub fn depth(&self) -> usize {
+        self.rows.iter().map(|row| row.visible).max().unwrap_or(0)
+    }
+
+    /// Each sequence's rows.
+    pub fn runs(&self) -> impl Iterator<Item = &[Row]> {
+        self.rows.chunk_by(|a, b| a.sequence == b.sequence)
+    }
+
+    /// Panics unless every address that a kernel derives from this step is in bounds.
+    pub(crate) fn assert_fits(&self, bucket: &Bucket, capacity: &Capacity) {
+        assert!(!self.rows.is_empty() && self.rows.is_sorted_by_key(|row| row.class));
+        assert!(
+            self.count(Class::Prompt) <= bucket.prompt_rows
+                && self.count(Class::Output) <= bucket.output_rows
+        );
+        assert!(self.live(Rows::Wanted) <= bucket.wanted_rows && self.depth() <= bucket.depth);
+        assert_eq!(self.runs().count(), self.sequences.len(), "a sequence's rows stand together");
+        for run in self.runs() {
+            let SequenceMap { slot, pages } = &self.sequences[run[0].sequence];
+            let end = run[0].position + run.len();
+            assert!(
+                run.len() <= capacity.slack && run.iter().map(|row| row.position).eq(run[0].position..end)
+            );
+            assert!(run.iter().all(|row| (row.position + 1..=end).contains(&row.visible)));
+            assert!(*slot < capacity.sequences && end <= pages.len() * capacity.page_tokens);
+            assert!(pages.iter().all(|&page| (page as usize) < capacity.pages));
+        }
+    }
+}
+
+/// The upper bounds of the steps that one graph serves. Work follows each step's own rows, not these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Bucket {
+    /// Rows of class [`Class::Prompt`].
+    pub prompt_rows: usize,
+    /// Rows of class [`Class::Output`].
+    pub output_rows: usize,
+    /// Rows whose results are read back.
+    pub wanted_rows: usize,
+    /// Positions that a row may see.
+    pub depth: usize,
+    /// Entries whose index scores are held at once, for each row.
+    pub score_tile: usize,
+    /// Whether each layer's hidden state is a result too.
+    pub taps: bool,
+}
+
+impl Bucket {
+    /// The most rows that a value can have.
+    pub fn rows(&self, rows: Rows) -> usize {
+        match rows {
+            Rows::All => self.prompt_rows + self.output_rows,
+            Rows::Wanted => self.wanted_rows,
+        }
+    }
+}

@@ -1,0 +1,57 @@
+use std::ops::Range;
+
+/// Which rows of a step a value has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rows {
+    /// Every row.
+    All,
+    /// Only the rows whose results are wanted.
+    Wanted,
+}
+
+/// An activation, `[rows, width]` in 32-bit words: F32, or ids where an op says so.
+///
+/// An op writes one block of rows, with its results side by side; each result is some columns of that block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Value {
+    /// The block that this is part of.
+    pub block: usize,
+    /// The block's rows.
+    pub rows: Rows,
+    /// Words from one row of the block to the next. A multiple of 4, as `start` is, for vector loads.
+    pub stride: usize,
+    /// The first column.
+    pub start: usize,
+    /// The number of columns.
+    pub width: usize,
+}
+
+impl Value {
+    /// Lays out results of these widths in one block.
+    pub(crate) fn side_by_side(block: usize, rows: Rows, widths: &[usize]) -> Vec<Self> {
+        let stride = widths.iter().map(|width| width.next_multiple_of(4)).sum();
+        let place = |next: &mut usize, &width: &usize| {
+            let start = std::mem::replace(next, *next + width.next_multiple_of(4));
+            Some(Self { block, rows, stride, start, width })
+        };
+        widths.iter().scan(0, place).collect()
+    }
+
+    /// The block that this is part of, as a value.
+    pub fn whole(self) -> Self {
+        Self { start: 0, width: self.stride, ..self }
+    }
+
+    /// Where one row lies in the block's words.
+    #[inline]
+    pub fn row(self, row: usize) -> Range<usize> {
+        let start = row * self.stride + self.start;
+        start..start + self.width
+    }
+}
+
+impl std::fmt::Display for Value {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "%{}[{}..{}]", self.block, self.start, self.start + self.width)
+    }
+}
