@@ -1,0 +1,69 @@
+use std::collections::HashMap;
+
+use minke_formats::Tensor;
+use minke_graph::{Constant, Matrix, MemoryPlan, Resources, Rope, SequenceMap, Step, Value};
+
+/// What an op may read, the caches apart.
+pub(crate) struct Frame<'a> {
+    pub step: &'a Step,
+    pub resources: &'a Resources,
+    pub constants: &'a HashMap<usize, Vec<u32>>,
+    /// For each row, [`Resources::turns`].
+    pub turns: &'a [Vec<f32>],
+    pub memory: &'a MemoryPlan,
+    pub slots: &'a [Vec<f32>],
+}
+
+impl<'a> Frame<'a> {
+    pub fn row(&self, value: Value, row: usize) -> &'a [f32] {
+        &self.slots[self.memory.slot(value)][value.row(row)]
+    }
+
+    /// Every live row of a value.
+    pub fn rows(&self, value: Value) -> Vec<&'a [f32]> {
+        (0..self.step.live(value.rows)).map(|row| self.row(value, row)).collect()
+    }
+
+    pub fn ids(&self, value: Value, row: usize) -> &'a [u32] {
+        bytemuck::cast_slice(self.row(value, row))
+    }
+
+    pub fn constant(&self, constant: Constant) -> &'a [f32] {
+        bytemuck::cast_slice(self.constant_ids(constant))
+    }
+
+    pub fn constant_ids(&self, constant: Constant) -> &'a [u32] {
+        &self.constants[&constant.id]
+    }
+
+    /// A dense matrix for index 0, or an expert's.
+    pub fn tensor(&self, matrix: Matrix, index: usize) -> &'a Tensor {
+        &self.resources.tensors(matrix)[index]
+    }
+
+    pub fn sequence(&self, row: usize) -> &'a SequenceMap {
+        &self.step.sequences[self.step.rows[row].sequence]
+    }
+
+    /// A cosine and a sine for each pair.
+    pub fn turns(&self, rope: Rope, row: usize) -> &'a [[f32; 2]] {
+        self.turns[row][rope.offset..][..rope.dims].as_chunks().0
+    }
+}
+
+/// The live rows of the block that an op writes.
+pub(crate) struct Output<'a> {
+    pub results: &'a [Value],
+    pub words: &'a mut [f32],
+}
+
+impl Output<'_> {
+    pub fn rows(&self) -> std::ops::Range<usize> {
+        0..self.words.len() / self.results[0].stride
+    }
+
+    /// One row of one of the op's results.
+    pub fn row(&mut self, result: usize, row: usize) -> &mut [f32] {
+        &mut self.words[self.results[result].row(row)]
+    }
+}

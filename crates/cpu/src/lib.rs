@@ -1,0 +1,167 @@
+//! The CPU backend: a plain twin of every op, and threaded SIMD paths for the hot ones.
+//!
+//! Start at [`Cpu`]. The twins, in `twin`, define what each op means; every kernel and every fast path is held to
+//! them. Invariant: weights are read where they lie, and a row's bits depend on neither threads nor neighbours.
+
+mod caches;
+mod fast;
+mod frame;
+mod twin;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use minke_graph::{
+    Backend, BoxFuture, CacheRange, Capacity, Counters, DeviceInfo, DeviceKind, MemoryPlan, PlanId,
+    Resources, Result, Stage, Step,
+};
+
+use crate::caches::Caches;
+use crate::frame::{Frame, Output};
+
+/// Runs graphs on the CPU.
+pub struct Cpu {
+    info: DeviceInfo,
+    plain: bool,
+    loaded: Option<Loaded>,
+    plans: Vec<(Stage, MemoryPlan)>,
+    /// Shared by all plans, and grown to the rows that steps really have.
+    slots: Vec<Vec<f32>>,
+    counters: Counters,
+}
+
+struct Loaded {
+    resources: Arc<Resources>,
+    constants: HashMap<usize, Vec<u32>>,
+    caches: Caches,
+}
+
+impl Cpu {
+    /// The backend for real use.
+    pub fn new() -> Self {
+        Self::with(format!("CPU ({} threads)", fast::threads()), false)
+    }
+
+    /// The reference: only twins, on one thread. What an op leaves unwritten is NaN.
+    pub fn twins() -> Self {
+        Self::with("CPU (twins)".to_owned(), true)
+    }
+
+    fn with(name: String, plain: bool) -> Self {
+        let info = DeviceInfo { name, kind: DeviceKind::Cpu, max_block_bytes: 1 << 30 };
+        Self {
+            info,
+            plain,
+            loaded: None,
+            plans: Vec::new(),
+            slots: Vec::new(),
+            counters: Counters::default(),
+        }
+    }
+
+    fn caches(&mut self) -> &mut Caches {
+        &mut self.loaded.as_mut().expect("the backend is loaded").caches
+    }
+
+    fn execute(&mut self, plan: PlanId, step: &Step, inputs: &[&[f32]]) -> Vec<Vec<f32>> {
+        let (stage, memory) = &self.plans[plan.0];
+        let Loaded { resources, constants, caches } = self.loaded.as_mut().expect("the backend is loaded");
+        let turns: Vec<Vec<f32>> =
+            step.rows.iter().map(|row| resources.turns(row.position).collect()).collect();
+        for (value, block) in stage.inputs.iter().zip(inputs) {
+            self.slots[memory.slot(*value)] = block.to_vec();
+        }
+        for node in stage.nodes() {
+            let slot = node.results.first().map(|value| memory.slot(*value));
+            let mut words = slot.map_or(Vec::new(), |slot| std::mem::take(&mut self.slots[slot]));
+            let len = node.results.first().map_or(0, |value| step.live(value.rows) * value.stride);
+            words.resize(words.len().max(len), 0.0);
+            let frame = Frame { step, resources, constants, turns: &turns, memory, slots: &self.slots };
+            let mut out = Output { results: &node.results, words: &mut words[..len] };
+            if self.plain {
+                out.words.fill(f32::NAN);
+                twin::run(&node.op, &frame, caches, &mut out);
+            } else {
+                fast::run(&node.op, &frame, caches, &mut out);
+            }
+            if let Some(slot) = slot {
+                self.slots[slot] = words;
+            }
+            self.counters.dispatches += 1;
+        }
+        self.counters.submissions += stage.submissions.len() as u64;
+        self.counters.read_backs += 1;
+        let live = |value: &minke_graph::Value| {
+            &self.slots[memory.slot(*value)][..step.live(value.rows) * value.stride]
+        };
+        stage.outputs.iter().map(|value| live(value).to_vec()).collect()
+    }
+}
+
+impl Default for Cpu {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Backend for Cpu {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn counters(&self) -> Counters {
+        self.counters
+    }
+
+    fn load<'a>(
+        &'a mut self,
+        resources: &'a Arc<Resources>,
+        device: usize,
+        capacity: Capacity,
+        progress: &'a dyn Fn(u64),
+    ) -> BoxFuture<'a, ()> {
+        let caches = Caches::new(resources.caches_on(device), capacity);
+        let constants = resources.constants_on(device).collect();
+        self.loaded = Some(Loaded { resources: resources.clone(), constants, caches });
+        progress(
+            resources.matrices_on(device).flat_map(|(_, tensors)| tensors).map(|tensor| tensor.size()).sum(),
+        );
+        Box::pin(async { Ok(()) })
+    }
+
+    fn compile(&mut self, stage: &Stage) -> Result<PlanId> {
+        let memory = MemoryPlan::new(stage);
+        self.slots.resize(self.slots.len().max(memory.slot_words().len()), Vec::new());
+        self.plans.push((stage.clone(), memory));
+        Ok(PlanId(self.plans.len() - 1))
+    }
+
+    fn run<'a>(
+        &'a mut self,
+        plan: PlanId,
+        step: &'a Step,
+        inputs: &'a [&'a [f32]],
+    ) -> BoxFuture<'a, Vec<Vec<f32>>> {
+        Box::pin(async move {
+            let plain = self.plain;
+            let mut execute = || self.execute(plan, step, inputs);
+            Ok(if plain { execute() } else { fast::in_pool(execute) })
+        })
+    }
+
+    fn read_caches<'a>(&'a mut self, ranges: &'a [CacheRange]) -> BoxFuture<'a, Vec<u8>> {
+        let mut bytes = Vec::new();
+        for range in ranges {
+            bytes.extend_from_slice(self.caches().bytes(range));
+        }
+        Box::pin(async { Ok(bytes) })
+    }
+
+    fn write_caches(&mut self, ranges: &[CacheRange], mut bytes: &[u8]) -> Result<()> {
+        for range in ranges {
+            let target = self.caches().bytes(range);
+            target.copy_from_slice(bytes.split_off(..target.len()).expect("the bytes fill the ranges"));
+        }
+        Ok(())
+    }
+}

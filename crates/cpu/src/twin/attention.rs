@@ -1,0 +1,155 @@
+use minke_graph::Cache;
+use minke_graph::ops::{Compress, IndexScores, SparseAttention, Store, TopK};
+
+use super::{accumulate, best, dot, inverse_rms, rms_norm, rotate, softmax};
+use crate::caches::Caches;
+use crate::frame::{Frame, Output};
+
+pub(super) fn store(op: &Store, frame: &Frame, caches: &mut Caches) {
+    for (r, row) in frame.step.rows.iter().enumerate() {
+        let mut x = frame.row(op.x, r).to_vec();
+        for head in x.chunks_mut(op.head_dim) {
+            if let Some(norm) = op.norm {
+                rms_norm(head, norm, frame);
+            }
+            if let Some(rope) = op.rope {
+                rotate(head, rope, frame.turns(rope, r), 1.0);
+            }
+        }
+        caches.write(op.cache, frame.sequence(r), row.position, op.column, &x);
+    }
+}
+
+pub(super) fn compress(op: &Compress, frame: &Frame, caches: &mut Caches) {
+    let (d, ratio, width) = (op.entries.width, op.entries.ratio(), op.values.width);
+    for (r, row) in frame.step.rows.iter().enumerate() {
+        let (sequence, end) = (frame.sequence(r), row.position + 1);
+        caches.write(op.pending, sequence, row.position, 0, frame.row(op.values, r));
+        caches.write(op.pending, sequence, row.position, width, frame.row(op.gates, r));
+        if !end.is_multiple_of(ratio) {
+            continue;
+        }
+
+        // The values and gates of each pooled position: its own block gives the last `d` channels.
+        let mut items = Vec::new();
+        for position in end.saturating_sub(op.blocks() * ratio)..end {
+            let column = if position + ratio >= end { width - d } else { 0 };
+            let (mut values, mut gates) = (vec![0.0; d], vec![0.0; d]);
+            caches.read(op.pending, sequence, position, column, &mut values);
+            caches.read(op.pending, sequence, position, width + column, &mut gates);
+            accumulate(&mut gates, 1.0, &frame.constant(op.ape)[position % ratio * width + column..]);
+            items.push((values, gates));
+        }
+        let pool = |channel: usize| {
+            let (values, mut gates): (Vec<_>, Vec<_>) =
+                items.iter().map(|(v, g)| (v[channel], g[channel])).unzip();
+            softmax(&mut gates);
+            dot(&gates, &values)
+        };
+        let mut entry: Vec<_> = (0..d).map(pool).collect();
+        rms_norm(&mut entry, op.norm, frame);
+        rotate(&mut entry, op.rope, frame.turns(op.rope, r), 1.0);
+        caches.write(op.entries, sequence, end / ratio - 1, 0, &entry);
+    }
+}
+
+/// A row's rotated index queries, and how many entries of the tile it sees.
+pub(crate) fn index_queries(op: &IndexScores, frame: &Frame, r: usize) -> (Vec<f32>, usize) {
+    let mut q = frame.row(op.q, r).to_vec();
+    q.chunks_mut(op.keys.width).for_each(|head| rotate(head, op.rope, frame.turns(op.rope, r), 1.0));
+    (q, (frame.step.rows[r].visible / op.keys.ratio()).saturating_sub(op.first).min(op.count))
+}
+
+pub(super) fn index_scores(op: &IndexScores, frame: &Frame, caches: &Caches, out: &mut Output) {
+    let mut key = vec![0.0; op.keys.width];
+    for r in out.rows() {
+        let (q, seen) = index_queries(op, frame, r);
+        for (i, score) in out.row(0, r)[..seen].iter_mut().enumerate() {
+            caches.read(op.keys, frame.sequence(r), op.first + i, 0, &mut key);
+            let matches: Vec<_> = q.chunks(key.len()).map(|head| dot(head, &key).max(0.0)).collect();
+            *score = dot(frame.row(op.weights, r), &matches) / (q.len() as f32).sqrt();
+        }
+    }
+}
+
+pub(super) fn top_k(op: &TopK, frame: &Frame, out: &mut Output) {
+    for r in out.rows() {
+        let visible = frame.step.rows[r].visible / op.ratio;
+        let (mut ids, mut scores) = (Vec::new(), Vec::new());
+        if let Some([carried_ids, carried_scores]) = op.carried {
+            let kept = visible.min(op.first).min(op.k);
+            ids.extend(&frame.ids(carried_ids, r)[..kept]);
+            scores.extend(&frame.row(carried_scores, r)[..kept]);
+        }
+        for (id, &score) in (op.first..visible).zip(frame.row(op.scores, r)) {
+            ids.push(id as u32);
+            scores.push(score);
+        }
+        let mut kept = best(&scores, op.k);
+        kept.sort_unstable();
+        for (i, position) in kept.into_iter().enumerate() {
+            out.row(0, r)[i] = f32::from_bits(ids[position]);
+            out.row(1, r)[i] = scores[position];
+        }
+    }
+}
+
+/// Everything that a row attends to, as a cache and an index in it: the window, then the entries.
+pub(crate) fn attended(op: &SparseAttention, frame: &Frame, r: usize) -> Vec<(Cache, usize)> {
+    let row = &frame.step.rows[r];
+    let mut items = Vec::new();
+    if let Some(window) = op.window {
+        let first = window.span().map_or(0, |span| (row.position + 1).saturating_sub(span));
+        items.extend((first..row.visible).map(|position| (window, position)));
+    }
+    if let Some(entries) = op.entries {
+        let visible = row.visible / entries.ratio();
+        match op.chosen {
+            Some(chosen) => {
+                items.extend(frame.ids(chosen, r).iter().take(visible).map(|&id| (entries, id as usize)))
+            }
+            None => items.extend((0..visible).map(|id| (entries, id))),
+        }
+    }
+    items
+}
+
+/// Norms, rotates and scales one query head.
+pub(crate) fn prepare_query(op: &SparseAttention, frame: &Frame, r: usize, head: &mut [f32]) {
+    let scale = op.query_norm.map_or(1.0, |eps| inverse_rms(head, eps)) / (op.head_dim as f32).sqrt();
+    head.iter_mut().for_each(|value| *value *= scale);
+    rotate(head, op.rope, frame.turns(op.rope, r), 1.0);
+}
+
+pub(super) fn sparse_attention(op: &SparseAttention, frame: &Frame, caches: &Caches, out: &mut Output) {
+    let d = op.head_dim;
+    for r in out.rows() {
+        let items = attended(op, frame, r);
+        for (h, y) in out.row(0, r).chunks_mut(d).enumerate() {
+            let read = |&(cache, index): &(Cache, usize), column: usize| {
+                let mut head = vec![0.0; d];
+                caches.read(
+                    cache,
+                    frame.sequence(r),
+                    index,
+                    column + h / (op.heads() / op.kv_heads) * d,
+                    &mut head,
+                );
+                head
+            };
+            let mut q = frame.row(op.q, r)[h * d..][..d].to_vec();
+            prepare_query(op, frame, r, &mut q);
+            let mut weights: Vec<_> = items.iter().map(|item| dot(&q, &read(item, 0))).collect();
+            weights.extend(op.sinks.map(|sinks| frame.constant(sinks)[h]));
+            softmax(&mut weights);
+
+            y.fill(0.0);
+            for (item, &weight) in items.iter().zip(&weights) {
+                accumulate(y, weight, &read(item, op.value_column()));
+            }
+            if op.keys_are_values {
+                rotate(y, op.rope, frame.turns(op.rope, r), -1.0);
+            }
+        }
+    }
+}

@@ -1,0 +1,73 @@
+use minke_formats::Tensor;
+use minke_graph::ops::{Add, Embed, Gather, Norm, Project, SwiGlu};
+
+use super::{accumulate, dot, rms_norm, sigmoid};
+use crate::frame::{Frame, Output};
+
+pub(super) fn embed(op: &Embed, frame: &Frame, out: &mut Output) {
+    for (r, row) in frame.step.rows.iter().enumerate() {
+        for copy in out.row(0, r).chunks_mut(op.table.cols) {
+            match &row.embedding {
+                Some(embedding) => copy.copy_from_slice(embedding),
+                None => frame.tensor(op.table, 0).decode_row(row.token as usize, copy),
+            }
+        }
+    }
+}
+
+pub(super) fn gather(op: &Gather, frame: &Frame, out: &mut Output) {
+    for (r, source) in frame.step.wanted().enumerate() {
+        out.row(0, r).copy_from_slice(frame.row(op.x, source));
+    }
+}
+
+pub(super) fn add(op: &Add, frame: &Frame, out: &mut Output) {
+    for r in out.rows() {
+        out.row(0, r).copy_from_slice(frame.row(op.a, r));
+        accumulate(out.row(0, r), 1.0, frame.row(op.b, r));
+    }
+}
+
+pub(super) fn norm(op: &Norm, frame: &Frame, out: &mut Output) {
+    for r in out.rows() {
+        out.row(0, r).copy_from_slice(frame.row(op.x, r));
+        rms_norm(out.row(0, r), op.norm, frame);
+    }
+}
+
+pub(super) fn project(op: &Project, frame: &Frame, out: &mut Output) {
+    for (result, &matrix) in op.matrices.iter().enumerate() {
+        for r in out.rows() {
+            out.row(result, r).copy_from_slice(&multiply(frame.tensor(matrix, 0), frame.row(op.x, r)));
+        }
+    }
+}
+
+pub(super) fn swiglu(op: &SwiGlu, frame: &Frame, out: &mut Output) {
+    let (gate, up) = (frame.tensor(op.gate, 0), frame.tensor(op.up, 0));
+    for r in out.rows() {
+        out.row(0, r).copy_from_slice(&gated(gate, up, op.limit, frame.row(op.x, r)));
+    }
+}
+
+/// `matrix · x`; block-diagonal if `x` is wider than the matrix.
+pub(super) fn multiply(matrix: &Tensor, x: &[f32]) -> Vec<f32> {
+    let (rows, cols) = (matrix.rows(), matrix.cols());
+    let group_rows = rows / (x.len() / cols);
+    let mut weights = vec![0.0; cols];
+    let output = |row| {
+        matrix.decode_row(row, &mut weights);
+        dot(&weights, &x[row / group_rows * cols..][..cols])
+    };
+    (0..rows).map(output).collect()
+}
+
+pub(super) fn gated(gate: &Tensor, up: &Tensor, limit: f32, x: &[f32]) -> Vec<f32> {
+    multiply(gate, x).into_iter().zip(multiply(up, x)).map(|(gate, up)| activate(gate, up, limit)).collect()
+}
+
+#[inline]
+pub(crate) fn activate(gate: f32, up: f32, limit: f32) -> f32 {
+    let gate = gate.clamp(f32::MIN, limit);
+    gate * sigmoid(gate) * up.clamp(-limit, limit)
+}

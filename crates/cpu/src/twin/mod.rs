@@ -1,0 +1,91 @@
+//! What each op means, written for reading: one row at a time, with long sums in F64.
+
+pub(crate) mod attention;
+mod experts;
+pub(crate) mod linear;
+mod streams;
+
+use minke_graph::ops::{Op, RmsNorm};
+use minke_graph::{Pairing, Rope};
+
+use crate::caches::Caches;
+use crate::frame::{Frame, Output};
+
+pub(crate) fn run(op: &Op, frame: &Frame, caches: &mut Caches, out: &mut Output) {
+    match op {
+        Op::Embed(op) => linear::embed(op, frame, out),
+        Op::Gather(op) => linear::gather(op, frame, out),
+        Op::Add(op) => linear::add(op, frame, out),
+        Op::Norm(op) => linear::norm(op, frame, out),
+        Op::Project(op) => linear::project(op, frame, out),
+        Op::SwiGlu(op) => linear::swiglu(op, frame, out),
+        Op::FoldStreams(op) => streams::fold_streams(op, frame, out),
+        Op::UnfoldStreams(op) => streams::unfold_streams(op, frame, out),
+        Op::Store(op) => attention::store(op, frame, caches),
+        Op::Compress(op) => attention::compress(op, frame, caches),
+        Op::IndexScores(op) => attention::index_scores(op, frame, caches, out),
+        Op::TopK(op) => attention::top_k(op, frame, out),
+        Op::SparseAttention(op) => attention::sparse_attention(op, frame, caches, out),
+        Op::Route(op) => experts::route(op, frame, out),
+        Op::Experts(op) => experts::experts(op, frame, out),
+    }
+}
+
+fn dot(a: &[f32], b: &[f32]) -> f32 {
+    a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>() as f32
+}
+
+/// `sum += weight * x`.
+fn accumulate(sum: &mut [f32], weight: f32, x: &[f32]) {
+    for (sum, x) in sum.iter_mut().zip(x) {
+        *sum += weight * x;
+    }
+}
+
+fn sigmoid(x: f32) -> f32 {
+    1.0 / (1.0 + (-x).exp())
+}
+
+fn softmax(logits: &mut [f32]) {
+    let max = logits.iter().copied().fold(f32::MIN, f32::max);
+    logits.iter_mut().for_each(|logit| *logit = (*logit - max).exp());
+    let sum = logits.iter().copied().map(f64::from).sum::<f64>() as f32;
+    logits.iter_mut().for_each(|weight| *weight /= sum);
+}
+
+fn inverse_rms(x: &[f32], eps: f32) -> f32 {
+    1.0 / (dot(x, x) / x.len() as f32 + eps).sqrt()
+}
+
+fn rms_norm(x: &mut [f32], norm: RmsNorm, frame: &Frame) {
+    let scale = inverse_rms(x, norm.eps);
+    for (x, weight) in x.iter_mut().zip(frame.constant(norm.weight)) {
+        *x = *x * scale * weight;
+    }
+}
+
+/// Turns the end of a head forwards, or with a `direction` of -1, back.
+pub(crate) fn rotate(head: &mut [f32], rope: Rope, turns: &[[f32; 2]], direction: f32) {
+    let start = head.len() - rope.dims;
+    for (k, &[cos, sin]) in turns.iter().enumerate() {
+        let (i, j) = match rope.pairing {
+            Pairing::Adjacent => (start + 2 * k, start + 2 * k + 1),
+            Pairing::Halves => (start + k, start + k + rope.dims / 2),
+        };
+        let sin = sin * direction;
+        (head[i], head[j]) = (head[i] * cos - head[j] * sin, head[i] * sin + head[j] * cos);
+    }
+}
+
+/// The positions of the `k` best scores, best first. Ties go to the lower position.
+fn best(scores: &[f32], k: usize) -> Vec<usize> {
+    // Adding zero turns -0 into 0.
+    let order = |a: &usize, b: &usize| (scores[*b] + 0.0).total_cmp(&(scores[*a] + 0.0)).then(a.cmp(b));
+    let mut positions: Vec<_> = (0..scores.len()).collect();
+    if k < positions.len() {
+        positions.select_nth_unstable_by(k, order);
+        positions.truncate(k);
+    }
+    positions.sort_by(order);
+    positions
+}
