@@ -1,0 +1,188 @@
+use std::sync::Arc;
+
+use minke_graph::{
+    Backend, BoxFuture, CacheRange, Capacity, Counters, DeviceInfo, Error, PlanId, Resources, Result, Stage,
+    Step, Value,
+};
+
+use crate::block::{self, Live};
+use crate::device::Device;
+use crate::lower::{Context, lower};
+use crate::placement::Placement;
+use crate::plan::{Compiler, Plan};
+use crate::residents::Residents;
+use crate::shaders::Shaders;
+use crate::{Adapter, Options, Stress, guards};
+
+/// Runs graphs on an adapter.
+pub struct Gpu {
+    device: Device,
+    shaders: Shaders,
+    compiler: Compiler,
+    stress: Stress,
+    loaded: Option<Loaded>,
+    plans: Vec<Plan>,
+}
+
+struct Loaded {
+    resources: Arc<Resources>,
+    capacity: Capacity,
+    placement: Placement,
+    residents: Residents,
+}
+
+const LOAD_FIRST: &str = "the backend is loaded";
+
+impl Gpu {
+    /// Opens the adapter's device.
+    pub async fn open(
+        adapter: &Adapter,
+        Options { kernels, default_limits, stress }: Options,
+    ) -> Result<Self> {
+        let device = Device::open(adapter, default_limits).await?;
+        let shaders = Shaders::new(kernels, device.abilities.clone());
+        Ok(Self { device, shaders, compiler: Compiler::new(), stress, loaded: None, plans: Vec::new() })
+    }
+
+    /// Uploads one block, submits the plan's command buffers and reads back once.
+    async fn replay(&mut self, plan: PlanId, step: &Step, inputs: &[&[f32]]) -> Result<Vec<Vec<f32>>> {
+        let (device, plan, live) = (&mut self.device, &self.plans[plan.0], Live::of(step));
+        let Loaded { resources, capacity, residents, .. } = self.loaded.as_ref().expect(LOAD_FIRST);
+
+        let words = block::pack(step, resources, capacity, block::embedding_width(&plan.stage) > 0);
+        let block_bytes = 4 * words.len() as u64;
+        device.write(&plan.upload, bytemuck::cast_slice(&words)).await?;
+        if self.stress.guards {
+            guards::set(device, plan);
+        }
+        for (value, rows) in plan.stage.inputs.iter().zip(inputs) {
+            let (buffer, offset) = plan.locate(*value);
+            device.queue.write_buffer(buffer, offset, bytemuck::cast_slice(rows));
+        }
+
+        let live_words = |value: &Value| live.rows(value.rows.into()) * value.stride;
+        let mut read_bytes = 4;
+        for (index, submission) in plan.submissions.iter().enumerate() {
+            let mut encoder = device.encoder(&submission.name);
+            if index == 0 {
+                encoder.copy_buffer_to_buffer(&plan.upload, 0, &plan.block, 0, block_bytes);
+            }
+            device.counters.dispatches += submission.record(&mut encoder, &live);
+            if index + 1 == plan.submissions.len() {
+                encoder.copy_buffer_to_buffer(&residents.ticks, 0, &plan.read_back, 0, 4);
+                for value in &plan.stage.outputs {
+                    let ((buffer, offset), bytes) = (plan.locate(*value), 4 * live_words(value) as u64);
+                    encoder.copy_buffer_to_buffer(buffer, offset, &plan.read_back, read_bytes, bytes);
+                    read_bytes += bytes;
+                }
+            }
+            if self.stress.lose_submission != Some(device.counters.submissions) {
+                device.queue.submit([encoder.finish()]);
+            }
+            device.counters.submissions += 1;
+        }
+
+        let split = |mut bytes: &[u8]| {
+            let mut take =
+                |words: usize| bytes.split_off(..4 * words).expect("the read-back holds every output");
+            let ticks: u32 = bytemuck::pod_read_unaligned(take(1));
+            (
+                ticks,
+                plan.stage
+                    .outputs
+                    .iter()
+                    .map(|value| bytemuck::pod_collect_to_vec(take(live_words(value))))
+                    .collect(),
+            )
+        };
+        let (ticks, outputs) = device.read(&plan.read_back, read_bytes, split).await?;
+        let expected = device.counters.submissions as u32;
+        if ticks != expected {
+            device.queue.write_buffer(&residents.ticks, 0, &expected.to_le_bytes());
+            return Err(device
+                .failed("a submission did not finish, as when memory runs out or the system stops the GPU"));
+        }
+        if self.stress.guards {
+            guards::check(device, plan, step).await?;
+        }
+        Ok(outputs)
+    }
+}
+
+impl Backend for Gpu {
+    fn info(&self) -> &DeviceInfo {
+        &self.device.info
+    }
+
+    fn counters(&self) -> Counters {
+        self.device.counters
+    }
+
+    fn load<'a>(
+        &'a mut self,
+        resources: &'a Arc<Resources>,
+        device: usize,
+        capacity: Capacity,
+        progress: &'a dyn Fn(u64),
+    ) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            let limit = self.stress.window_bytes.unwrap_or(self.device.abilities.binding_bytes());
+            let placement =
+                Placement::new(resources, device, limit, self.stress.shuffle).map_err(|oversize| {
+                    let (what, device) =
+                        (format!("tensor {:?}", oversize.tensor), self.device.info.name.clone());
+                    Error::TooLarge {
+                        what,
+                        needs: oversize.bytes,
+                        limit,
+                        device,
+                        advice: "pass --backend cpu",
+                    }
+                })?;
+            let residents =
+                Residents::load(&mut self.device, resources, device, &placement, &capacity, progress).await?;
+            self.loaded = Some(Loaded { resources: resources.clone(), capacity, placement, residents });
+            Ok(())
+        })
+    }
+
+    fn compile(&mut self, stage: &Stage) -> Result<PlanId> {
+        let Loaded { resources, capacity, placement, residents } = self.loaded.as_ref().expect(LOAD_FIRST);
+        let margin = if self.stress.guards { guards::MARGIN } else { 0 };
+        let lowered = lower(stage, Context { shaders: &mut self.shaders, placement, capacity, margin });
+        let lowered = lowered.map_err(|what| self.device.failed(&what))?;
+        let block_words = block::max_words(stage, resources, capacity);
+        self.plans.push(self.compiler.compile(&mut self.device, residents, stage, lowered, block_words)?);
+        Ok(PlanId(self.plans.len() - 1))
+    }
+
+    fn run<'a>(
+        &'a mut self,
+        plan: PlanId,
+        step: &'a Step,
+        inputs: &'a [&'a [f32]],
+    ) -> BoxFuture<'a, Vec<Vec<f32>>> {
+        Box::pin(self.replay(plan, step, inputs))
+    }
+
+    fn read_caches<'a>(&'a mut self, ranges: &'a [CacheRange]) -> BoxFuture<'a, Vec<u8>> {
+        Box::pin(async move {
+            let Loaded { capacity, residents, .. } = self.loaded.as_ref().expect(LOAD_FIRST);
+            let locate = |range: &CacheRange| {
+                let bytes = range.bytes(capacity);
+                (&residents.caches[&range.cache.id], bytes.start as u64..bytes.end as u64)
+            };
+            self.device.download(&ranges.iter().map(locate).collect::<Vec<_>>()).await
+        })
+    }
+
+    fn write_caches(&mut self, ranges: &[CacheRange], mut bytes: &[u8]) -> Result<()> {
+        let Loaded { capacity, residents, .. } = self.loaded.as_ref().expect(LOAD_FIRST);
+        for range in ranges {
+            let target = range.bytes(capacity);
+            let share = bytes.split_off(..target.len()).expect("the bytes fill the ranges");
+            self.device.queue.write_buffer(&residents.caches[&range.cache.id], target.start as u64, share);
+        }
+        self.device.check()
+    }
+}

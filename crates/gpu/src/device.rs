@@ -1,0 +1,241 @@
+//! An open device. Every wgpu object is created here, and so counted here.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_channel::oneshot;
+use minke_graph::{Counters, DeviceInfo, Error, Result};
+
+use crate::adapter::{Abilities, Adapter};
+use crate::shaders::{Access, Kernel};
+
+/// A step is many bounded submissions, so a real GPU that needs longer than this for one has hung.
+const HARDWARE_TIMEOUT: Duration = Duration::from_secs(600);
+
+pub(crate) struct Device {
+    raw: wgpu::Device,
+    pub queue: wgpu::Queue,
+    pub info: DeviceInfo,
+    pub abilities: Abilities,
+    pub counters: Counters,
+    /// The first error that wgpu reported. Later ones are its echoes.
+    fault: Arc<OnceLock<Fault>>,
+}
+
+enum Fault {
+    OutOfMemory,
+    Other(String),
+}
+
+#[derive(Clone)]
+pub(crate) struct Pipeline {
+    pub raw: wgpu::ComputePipeline,
+    layout: wgpu::BindGroupLayout,
+}
+
+impl Device {
+    pub async fn open(adapter: &Adapter, default_limits: bool) -> Result<Self> {
+        let abilities = adapter.abilities(default_limits);
+        let descriptor = wgpu::DeviceDescriptor {
+            required_features: if abilities.subgroups {
+                wgpu::Features::SUBGROUP
+            } else {
+                wgpu::Features::empty()
+            },
+            required_limits: abilities.limits.clone(),
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            ..Default::default()
+        };
+        let opened = adapter.raw.request_device(&descriptor).await;
+        let (raw, queue) = opened.map_err(|error| failure(&adapter.name(), &error.to_string()))?;
+
+        let fault = Arc::new(OnceLock::new());
+        let (on_error, on_loss) = (fault.clone(), fault.clone());
+        raw.on_uncaptured_error(Arc::new(move |error| {
+            on_error.get_or_init(|| match error {
+                wgpu::Error::OutOfMemory { .. } => Fault::OutOfMemory,
+                other => Fault::Other(other.to_string()),
+            });
+        }));
+        raw.set_device_lost_callback(move |_, why| {
+            on_loss.get_or_init(|| Fault::Other(format!("the device was lost ({why})")));
+        });
+        let info = DeviceInfo {
+            name: adapter.name(),
+            kind: adapter.kind(),
+            max_block_bytes: abilities.binding_bytes(),
+        };
+        Ok(Self { raw, queue, info, abilities, counters: Counters::default(), fault })
+    }
+
+    pub fn failed(&self, what: &str) -> Error {
+        failure(&self.info.name, what)
+    }
+
+    /// Fails if wgpu has reported an error.
+    pub fn check(&self) -> Result<()> {
+        match self.fault.get() {
+            None => Ok(()),
+            Some(Fault::OutOfMemory) => Err(Error::OutOfMemory { device: self.info.name.clone() }),
+            Some(Fault::Other(what)) => Err(self.failed(what)),
+        }
+    }
+
+    /// Fails unless `bytes` fit one binding.
+    pub fn check_binding(&self, what: &str, bytes: u64, advice: &'static str) -> Result<()> {
+        let (limit, device) = (self.abilities.binding_bytes(), self.info.name.clone());
+        if bytes <= limit {
+            Ok(())
+        } else {
+            Err(Error::TooLarge { what: what.to_owned(), needs: bytes, limit, device, advice })
+        }
+    }
+
+    pub fn buffer(&mut self, label: &str, size: u64, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer> {
+        self.counters.objects += 1;
+        let buffer = self.raw.create_buffer(&wgpu::BufferDescriptor {
+            label: Some(label),
+            size,
+            usage,
+            mapped_at_creation: false,
+        });
+        self.check().map(|()| buffer)
+    }
+
+    pub fn pipeline(&mut self, kernel: &Kernel) -> Result<Pipeline> {
+        self.counters.objects += 1;
+        let label = Some(kernel.name());
+        let entry = |binding: &crate::shaders::Binding| wgpu::BindGroupLayoutEntry {
+            binding: binding.number,
+            visibility: wgpu::ShaderStages::COMPUTE,
+            ty: wgpu::BindingType::Buffer {
+                ty: match binding.access {
+                    Access::Uniform => wgpu::BufferBindingType::Uniform,
+                    access => wgpu::BufferBindingType::Storage { read_only: access == Access::Read },
+                },
+                has_dynamic_offset: false,
+                min_binding_size: None,
+            },
+            count: None,
+        };
+        let entries: Vec<_> = kernel.bindings.iter().map(entry).collect();
+        let layout =
+            self.raw.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
+        let layouts =
+            wgpu::PipelineLayoutDescriptor { label, bind_group_layouts: &[Some(&layout)], immediate_size: 0 };
+        let raw = self.raw.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label,
+            layout: Some(&self.raw.create_pipeline_layout(&layouts)),
+            module: &self.trusted_module(kernel),
+            entry_point: Some("main"),
+            // On Metal one thread would zero it all. No kernel reads what it has not written.
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants: &[],
+                zero_initialize_workgroup_memory: false,
+            },
+            cache: None,
+        });
+        self.check().map(|()| Pipeline { raw, layout })
+    }
+
+    #[allow(unsafe_code)]
+    fn trusted_module(&self, kernel: &Kernel) -> wgpu::ShaderModule {
+        let source = wgpu::ShaderSource::Wgsl(kernel.source().into());
+        let descriptor = wgpu::ShaderModuleDescriptor { label: Some(kernel.name()), source };
+        // SAFETY: the source is one of minke's own kernels, whose loops end and whose indices follow from shape rules,
+        // from a step that the executor has checked, and from ids that were checked at load. The kernel harness runs
+        // each between guard values.
+        unsafe { self.raw.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked()) }
+    }
+
+    pub fn bind_group(&mut self, pipeline: &Pipeline, entries: &[wgpu::BindGroupEntry]) -> wgpu::BindGroup {
+        self.counters.objects += 1;
+        self.raw.create_bind_group(&wgpu::BindGroupDescriptor {
+            label: None,
+            layout: &pipeline.layout,
+            entries,
+        })
+    }
+
+    pub fn encoder(&self, label: &str) -> wgpu::CommandEncoder {
+        self.raw.create_command_encoder(&wgpu::CommandEncoderDescriptor { label: Some(label) })
+    }
+
+    /// Submits pending writes and waits for them, which frees their staging memory.
+    pub async fn flush(&self) -> Result<()> {
+        let (done, finished) = oneshot::channel();
+        self.queue.submit([]);
+        self.queue.on_submitted_work_done(move || done.send(()).unwrap_or_default());
+        self.wait(finished).await
+    }
+
+    /// Maps the start of a buffer, once everything submitted has run.
+    async fn map(&self, buffer: &wgpu::Buffer, mode: wgpu::MapMode, bytes: u64) -> Result<()> {
+        self.check()?;
+        let (done, finished) = oneshot::channel();
+        buffer.map_async(mode, ..bytes, move |result| done.send(result).unwrap_or_default());
+        self.wait(finished).await?.map_err(|error| self.failed(&error.to_string()))
+    }
+
+    /// Fills the start of a `MAP_WRITE` buffer. Unlike the queue's writes, this allocates no staging.
+    pub async fn write(&self, buffer: &wgpu::Buffer, bytes: &[u8]) -> Result<()> {
+        self.map(buffer, wgpu::MapMode::Write, bytes.len() as u64).await?;
+        let written =
+            buffer.get_mapped_range_mut(..bytes.len() as u64).map(|mut view| view.copy_from_slice(bytes));
+        buffer.unmap();
+        written.map_err(|error| self.failed(&error.to_string()))
+    }
+
+    /// Hands the start of a `MAP_READ` buffer to `read`, once everything submitted has run.
+    pub async fn read<T>(
+        &mut self,
+        buffer: &wgpu::Buffer,
+        bytes: u64,
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Result<T> {
+        self.counters.read_backs += 1;
+        self.map(buffer, wgpu::MapMode::Read, bytes).await?;
+        let result = buffer.get_mapped_range(..bytes).map(|view| read(&view));
+        buffer.unmap();
+        result.map_err(|error| self.failed(&error.to_string()))
+    }
+
+    /// Copies byte ranges of buffers to the host, one after another, through a buffer that lasts only for this.
+    pub async fn download(&mut self, ranges: &[(&wgpu::Buffer, std::ops::Range<u64>)]) -> Result<Vec<u8>> {
+        let total = ranges.iter().map(|(_, range)| range.end - range.start).sum();
+        if total == 0 {
+            return Ok(Vec::new());
+        }
+        let staging =
+            self.buffer("download", total, wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST)?;
+        let (mut encoder, mut at) = (self.encoder("download"), 0);
+        for (buffer, range) in ranges {
+            encoder.copy_buffer_to_buffer(buffer, range.start, &staging, at, range.end - range.start);
+            at += range.end - range.start;
+        }
+        self.queue.submit([encoder.finish()]);
+        self.read(&staging, total, <[u8]>::to_vec).await
+    }
+
+    /// Natively the poll blocks and runs the callback; in a browser it returns at once, and the await yields.
+    async fn wait<T>(&self, finished: oneshot::Receiver<T>) -> Result<T> {
+        let timeout = (!self.abilities.software).then_some(HARDWARE_TIMEOUT);
+        let poll = || {
+            self.raw.poll(wgpu::PollType::Wait { submission_index: None, timeout }).map_err(|e| e.to_string())
+        };
+        // wgpu panics when a device is lost during a poll.
+        let polled =
+            catch_unwind(AssertUnwindSafe(poll)).unwrap_or_else(|_| Err("the device was lost".to_owned()));
+        if let Err(what) = polled {
+            self.fault.get_or_init(|| Fault::Other(what));
+        }
+        self.check()?;
+        finished.await.map_err(|_| self.failed("it never answered"))
+    }
+}
+
+/// wgpu's messages run over several lines.
+pub(crate) fn failure(device: &str, what: &str) -> Error {
+    Error::Failed { device: device.to_owned(), what: what.split_whitespace().collect::<Vec<_>>().join(" ") }
+}

@@ -1,0 +1,125 @@
+use minke_graph::ops::{Compress, IndexScores, SparseAttention, Store, TopK};
+use minke_graph::{Cache, Pairing, Rope, Value};
+
+use super::{Lowering, Result};
+use crate::block::Span;
+use crate::launch::Extent::{Entries, Fixed, Rows};
+use crate::launch::Launch;
+
+impl Lowering<'_> {
+    /// A launch of a kernel that works on heads of `dim` values, turns them, and reads or writes `cache`.
+    fn head_launch(
+        &mut self,
+        kernel: &'static str,
+        (dim, rope, cache): (usize, Option<Rope>, Cache),
+        defines: &[(&str, usize)],
+    ) -> Result<Launch> {
+        let head = [
+            ("COLUMNS", dim / 4),
+            ("TURNED", rope.map_or(0, |rope| rope.dims / 4)),
+            ("HALVES", rope.is_some_and(|rope| rope.pairing == Pairing::Halves).into()),
+            ("HALF", cache.is_half(self.capacity).into()),
+        ];
+        let mut launch = self.launch(kernel, &[&head, defines].concat())?;
+        if let Some(rope) = rope {
+            launch.number("rope", rope.offset);
+        }
+        Ok(launch)
+    }
+
+    pub(super) fn store(&mut self, op: &Store) -> Result {
+        let defines = [("NORMED", op.norm.is_some().into()), ("RING", op.cache.span().is_some().into())];
+        let mut launch = self.head_launch("store", (op.head_dim, op.rope, op.cache), &defines)?;
+        launch.grid(Fixed(op.x.width / op.head_dim), Rows(Span::All)).view("x", self.view(op.x));
+        launch.cache("cache", op.cache, self.capacity).number("column", op.column);
+        if let Some(norm) = op.norm {
+            launch.constant("weight", norm.weight);
+        }
+        self.push(launch.float("eps", op.norm.map_or(0.0, |norm| norm.eps)));
+        Ok(())
+    }
+
+    pub(super) fn compress(&mut self, op: &Compress) -> Result {
+        let head = (op.entries.width, Some(op.rope), op.entries);
+        let mut launch = self.head_launch("compress", head, &[("BLOCKS", op.blocks())])?;
+        launch
+            .grid(Fixed(1), Rows(Span::All))
+            .view("values", self.view(op.values))
+            .view("gates", self.view(op.gates));
+        launch.cache("pending", op.pending, self.capacity).cache("entries", op.entries, self.capacity);
+        self.push(
+            launch.constant("ape", op.ape).constant("weight", op.norm.weight).float("eps", op.norm.eps),
+        );
+        Ok(())
+    }
+
+    pub(super) fn index_scores(&mut self, op: &IndexScores, scores: Value) -> Result {
+        let mut launch = self.head_launch("index_scores", (op.keys.width, Some(op.rope), op.keys), &[])?;
+        let tile = launch.kernel.number("TILE");
+        launch.grid(
+            Entries { ratio: op.keys.ratio(), first: op.first, count: op.count, tile },
+            Rows(Span::All),
+        );
+        launch
+            .view("q", self.view(op.q))
+            .view("weights", self.view(op.weights))
+            .view("scores", self.view(scores));
+        launch.cache("keys", op.keys, self.capacity).number("heads", op.weights.width);
+        self.push(launch.number("first", op.first).number("count", op.count));
+        Ok(())
+    }
+
+    pub(super) fn top_k(&mut self, op: &TopK, ids: Value) -> Result {
+        let mut launch = self.launch("top_k", &[("CARRIED", op.carried.is_some().into())])?;
+        launch
+            .grid(Fixed(1), Rows(Span::All))
+            .view("scores", self.view(op.scores))
+            .view("out", self.view(ids));
+        if let Some([ids, scores]) = op.carried {
+            launch.view("carried_ids", self.view(ids)).view("carried_scores", self.view(scores));
+        }
+        launch.number("first", op.first).number("count", op.scores.width);
+        self.push(launch.number("ratio", op.ratio).number("k", op.k));
+        Ok(())
+    }
+
+    pub(super) fn sparse_attention(&mut self, op: &SparseAttention, y: Value) -> Result {
+        let cache = op.window.or(op.entries).expect("attention has a cache");
+        let sharing = op.heads() / op.kv_heads;
+        for (span, _) in self.spans(y.rows) {
+            // Prompt rows fill the device, so they share keys more; a few output rows need more workgroups.
+            let most = if span == Span::Prompt { 4 } else { 2 };
+            let heads = (1..=most).rfind(|&heads| sharing.is_multiple_of(heads)).unwrap_or(1);
+            let flags = [
+                ("WINDOW", op.window.is_some()),
+                ("ENTRIES", op.entries.is_some()),
+                ("CHOSEN", op.chosen.is_some()),
+                ("SINKS", op.sinks.is_some()),
+                ("NORMED", op.query_norm.is_some()),
+                ("TURN_BACK", op.keys_are_values),
+            ];
+            let defines: Vec<_> =
+                flags.into_iter().map(|(name, on)| (name, on.into())).chain([("HEADS", heads)]).collect();
+            let mut launch =
+                self.head_launch("sparse_attention", (op.head_dim, Some(op.rope), cache), &defines)?;
+            launch.grid(Fixed(op.heads() / heads), Rows(span)).number("span", span as usize);
+            launch
+                .view("q", self.view(op.q))
+                .view("y", self.view(y))
+                .float("eps", op.query_norm.unwrap_or(0.0));
+            for (name, cache) in [("window", op.window), ("entries", op.entries)] {
+                if let Some(cache) = cache {
+                    launch.cache(name, cache, self.capacity);
+                }
+            }
+            if let Some(chosen) = op.chosen {
+                launch.view("chosen", self.view(chosen)).number("k", chosen.width);
+            }
+            if let Some(sinks) = op.sinks {
+                launch.constant("sinks", sinks);
+            }
+            self.push(launch.number("sharing", sharing).number("value_column", op.value_column()));
+        }
+        Ok(())
+    }
+}

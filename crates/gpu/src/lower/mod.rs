@@ -1,0 +1,151 @@
+//! Turns ops into launches. No device is involved, so kernels can be listed and compiled without one.
+
+mod attention;
+mod experts;
+mod linear;
+mod pieces;
+mod streams;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use minke_graph::ops::Op;
+use minke_graph::{Bucket, Capacity, MemoryPlan, Node, Resources, Rows, Stage, Value};
+use minke_wgsl::{Define, Defines};
+
+use crate::adapter::Abilities;
+use crate::block::Span;
+use crate::launch::{Launch, Resource, View};
+use crate::placement::Placement;
+use crate::shaders::Shaders;
+use crate::{Kernel, Kernels};
+
+/// The error says which line of which kernel does not compile.
+type Result<T = ()> = std::result::Result<T, String>;
+
+pub(crate) struct Lowered {
+    pub submissions: Vec<Vec<Launch>>,
+    pub memory: MemoryPlan,
+    /// The memory plan's slots, then those that ops keep to themselves. Margins are not counted.
+    pub slot_words: Vec<usize>,
+    pub margin: usize,
+}
+
+pub(crate) struct Context<'a> {
+    pub shaders: &'a mut Shaders,
+    pub placement: &'a Placement,
+    pub capacity: &'a Capacity,
+    /// Words before the first row of every slot.
+    pub margin: usize,
+}
+
+struct Lowering<'a> {
+    shaders: &'a mut Shaders,
+    placement: &'a Placement,
+    capacity: &'a Capacity,
+    bucket: Bucket,
+    lowered: Lowered,
+    temporaries: HashMap<&'static str, usize>,
+    launches: Vec<Launch>,
+}
+
+pub(crate) fn lower(
+    stage: &Stage,
+    Context { shaders, placement, capacity, margin }: Context,
+) -> Result<Lowered> {
+    let memory = MemoryPlan::new(stage);
+    let lowered =
+        Lowered { submissions: Vec::new(), slot_words: memory.slot_words().to_vec(), memory, margin };
+    let (bucket, temporaries, launches) = (stage.bucket, HashMap::new(), Vec::new());
+    let mut cx = Lowering { shaders, placement, capacity, bucket, lowered, temporaries, launches };
+    for submission in &stage.submissions {
+        for node in &submission.nodes {
+            cx.node(node)?;
+        }
+        let mut tick = cx.launch("tick", &[])?;
+        cx.push(tick.bind("ticks", Resource::Ticks));
+        cx.lowered.submissions.push(std::mem::take(&mut cx.launches));
+    }
+    Ok(cx.lowered)
+}
+
+/// The kernels that a stage would run with a choice of variants, under WebGPU's default limits plus subgroups.
+pub fn shaders_of(
+    stage: &Stage,
+    resources: &Resources,
+    capacity: &Capacity,
+    kernels: Kernels,
+    window_bytes: Option<u64>,
+) -> Result<Vec<Arc<Kernel>>> {
+    let abilities = Abilities { subgroups: true, steady_subgroups: true, ..Abilities::default() };
+    let placement =
+        Placement::new(resources, stage.device, window_bytes.unwrap_or(abilities.binding_bytes()), None)
+            .map_err(|oversize| format!("{} does not fit a window", oversize.tensor))?;
+    let context = Context {
+        shaders: &mut Shaders::new(kernels, abilities),
+        placement: &placement,
+        capacity,
+        margin: 0,
+    };
+    Ok(lower(stage, context)?.submissions.into_iter().flatten().map(|launch| launch.kernel).collect())
+}
+
+fn numbers(defines: &[(&str, usize)]) -> Defines {
+    defines.iter().map(|&(name, value)| (name.to_owned(), Define::Number(value as u32))).collect()
+}
+
+impl Lowering<'_> {
+    fn node(&mut self, Node { op, results, .. }: &Node) -> Result {
+        match op {
+            Op::Embed(op) => self.embed(op, results[0]),
+            Op::Gather(op) => self.gather(op, results[0]),
+            Op::Add(op) => self.add(op, results[0]),
+            Op::Norm(op) => self.norm(op, results[0]),
+            Op::Project(op) => self.project(op, results),
+            Op::SwiGlu(op) => self.swiglu(op, results[0]),
+            Op::FoldStreams(op) => self.fold_streams(op, results[0]),
+            Op::UnfoldStreams(op) => self.unfold_streams(op, results[0]),
+            Op::Store(op) => self.store(op),
+            Op::Compress(op) => self.compress(op),
+            Op::IndexScores(op) => self.index_scores(op, results[0]),
+            Op::TopK(op) => self.top_k(op, results[0]),
+            Op::SparseAttention(op) => self.sparse_attention(op, results[0]),
+            Op::Route(op) => self.route(op, results[0]),
+            Op::Experts(op) => self.experts(op, results[0]),
+        }
+    }
+
+    fn launch(&mut self, kernel: &'static str, defines: &[(&str, usize)]) -> Result<Launch> {
+        self.shaders.get(kernel, numbers(defines)).map(Launch::new)
+    }
+
+    fn push(&mut self, launch: &Launch) {
+        self.launches.push(launch.clone());
+    }
+
+    fn view(&self, value: Value) -> View {
+        View {
+            slot: self.lowered.memory.slot(value),
+            start: self.lowered.margin + value.start,
+            stride: value.stride,
+        }
+    }
+
+    /// Memory that lasts for one op. Every op that asks for the same role gets the same slot.
+    fn temporary(&mut self, role: &'static str, rows: usize, stride: usize) -> View {
+        let slot_words = &mut self.lowered.slot_words;
+        let slot = *self.temporaries.entry(role).or_insert(slot_words.len());
+        slot_words.resize(slot_words.len().max(slot + 1), 0);
+        slot_words[slot] = slot_words[slot].max(rows * stride);
+        View { slot, start: self.lowered.margin, stride }
+    }
+
+    /// The parts of a value's rows that take different kernels, each with the most rows that it can have.
+    fn spans(&self, rows: Rows) -> impl Iterator<Item = (Span, usize)> + use<> {
+        let Bucket { prompt_rows, output_rows, wanted_rows, .. } = self.bucket;
+        let spans = [(Span::Prompt, prompt_rows), (Span::Output, output_rows), (Span::Wanted, wanted_rows)];
+        spans
+            .into_iter()
+            .filter(move |&(span, most)| most > 0 && (span == Span::Wanted) == (rows == Rows::Wanted))
+    }
+}

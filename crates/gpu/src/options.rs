@@ -1,0 +1,35 @@
+/// How to run on an adapter.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Which variant of each kernel runs.
+    pub kernels: Kernels,
+    /// Asks the adapter for WebGPU's default limits and no optional feature.
+    pub default_limits: bool,
+    /// For tests.
+    pub stress: Stress,
+}
+
+/// A choice among each kernel's variants. `baseline` stands in wherever the choice is not to be had.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Kernels {
+    /// Those that suit the adapter.
+    #[default]
+    Auto,
+    /// Those that suit a real GPU, even on a software adapter.
+    Hardware,
+    /// Those of this name.
+    Named(String),
+}
+
+/// Conditions that real devices bring about rarely, on demand.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stress {
+    /// Surrounds every value with NaNs, and fails a step that changes one. Slow.
+    pub guards: bool,
+    /// Keeps windows of weights this small.
+    pub window_bytes: Option<u64>,
+    /// Places weights in an order drawn from this seed.
+    pub shuffle: Option<u64>,
+    /// Silently drops the step submission with this number, counted from 0, as a failed Metal command buffer does.
+    pub lose_submission: Option<u64>,
+}

@@ -1,0 +1,186 @@
+//! A compiled stage: everything that replaying it needs, made once.
+
+use std::collections::HashMap;
+use std::num::NonZeroU64;
+
+use minke_graph::{MemoryPlan, Result, Stage, Value};
+use wgpu::BufferUsages as Usage;
+
+use crate::block::Live;
+use crate::device::{Device, Pipeline};
+use crate::launch::{Extent, Launch, Resource};
+use crate::lower::Lowered;
+use crate::pool::Pool;
+use crate::residents::Residents;
+use crate::shaders::Access;
+
+/// The largest alignment that WebGPU may ask of a binding's offset.
+const BINDING_ALIGN: usize = 256;
+
+pub(crate) struct Plan {
+    pub stage: Stage,
+    pub submissions: Vec<Submission>,
+    pub memory: MemoryPlan,
+    pub slots: Vec<Slot>,
+    /// Words of guard values on each side of a slot.
+    pub margin: usize,
+    /// The host writes the step's block here, and the first submission copies it to `block`.
+    pub upload: wgpu::Buffer,
+    pub block: wgpu::Buffer,
+    /// The last submission copies the tick count and the outputs here.
+    pub read_back: wgpu::Buffer,
+}
+
+pub(crate) struct Slot {
+    pub buffer: wgpu::Buffer,
+    /// What this plan binds of the buffer, margins included.
+    pub bytes: u64,
+}
+
+pub(crate) struct Submission {
+    pub name: String,
+    dispatches: Vec<Dispatch>,
+}
+
+struct Dispatch {
+    pipeline: wgpu::ComputePipeline,
+    bindings: wgpu::BindGroup,
+    grid: [Extent; 2],
+}
+
+impl Plan {
+    /// The buffer that holds a block, and the byte offset of its first row.
+    pub fn locate(&self, value: Value) -> (&wgpu::Buffer, u64) {
+        (&self.slots[self.memory.slot(value)].buffer, 4 * self.margin as u64)
+    }
+}
+
+impl Submission {
+    /// Records the dispatches that have work in this step, in one pass, and returns their number.
+    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, live: &Live) -> u64 {
+        let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default());
+        let mut recorded = 0;
+        for Dispatch { pipeline, bindings, grid } in &self.dispatches {
+            let [x, y] = grid.map(|extent| extent.resolve(live));
+            if x > 0 && y > 0 {
+                pass.set_pipeline(pipeline);
+                pass.set_bind_group(0, bindings, &[]);
+                pass.dispatch_workgroups(x, y, 1);
+                recorded += 1;
+            }
+        }
+        recorded
+    }
+}
+
+/// Makes plans, and holds what they share.
+pub(crate) struct Compiler {
+    /// By source: defines that a kernel ignores make no second pipeline.
+    pipelines: HashMap<String, Pipeline>,
+    slots: Pool,
+    uploads: Pool,
+    blocks: Pool,
+    read_backs: Pool,
+}
+
+impl Compiler {
+    pub fn new() -> Self {
+        Self {
+            pipelines: HashMap::new(),
+            slots: Pool::new("values", Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST),
+            uploads: Pool::new("upload", Usage::MAP_WRITE | Usage::COPY_SRC),
+            blocks: Pool::new("block", Usage::STORAGE | Usage::UNIFORM | Usage::COPY_DST),
+            read_backs: Pool::new("read-back", Usage::MAP_READ | Usage::COPY_DST),
+        }
+    }
+
+    pub fn compile(
+        &mut self,
+        device: &mut Device,
+        residents: &Residents,
+        stage: &Stage,
+        Lowered { submissions, memory, slot_words, margin }: Lowered,
+        block_words: usize,
+    ) -> Result<Plan> {
+        let sizes: Vec<_> = slot_words.iter().map(|words| 4 * (words + 2 * margin) as u64).collect();
+        let block_bytes = (4 * block_words as u64).next_power_of_two();
+        for &bytes in sizes.iter().chain([&block_bytes]) {
+            device.check_binding("a step's activations", bytes, "lower --chunk")?;
+        }
+        let slots = self.slots.lease(device, &sizes)?.into_iter().zip(sizes);
+        let output_words: usize =
+            stage.outputs.iter().map(|value| stage.bucket.rows(value.rows) * value.stride).sum();
+        let mut plan = Plan {
+            stage: stage.clone(),
+            submissions: Vec::new(),
+            memory,
+            slots: slots.map(|(buffer, bytes)| Slot { buffer, bytes }).collect(),
+            margin,
+            upload: self.uploads.lease_one(device, block_bytes)?,
+            block: self.blocks.lease_one(device, block_bytes)?,
+            read_back: self.read_backs.lease_one(device, 4 * (1 + output_words) as u64)?,
+        };
+        for (launches, submission) in submissions.iter().zip(&stage.submissions) {
+            let dispatches = self.dispatches(device, residents, &plan, launches)?;
+            plan.submissions.push(Submission { name: submission.name(), dispatches });
+        }
+        device.check().map(|()| plan)
+    }
+
+    fn dispatches(
+        &mut self,
+        device: &mut Device,
+        residents: &Residents,
+        plan: &Plan,
+        launches: &[Launch],
+    ) -> Result<Vec<Dispatch>> {
+        // All parameters and tables of a submission share a buffer.
+        let arguments: Vec<_> = launches.iter().map(Launch::arguments).collect();
+        let padded = |words: &[u32]| (4 * words.len()).next_multiple_of(BINDING_ALIGN);
+        let mut bytes = Vec::new();
+        for resource in arguments.iter().flatten() {
+            if let Resource::Table(words) = resource {
+                let end = bytes.len() + padded(words);
+                bytes.extend_from_slice(bytemuck::cast_slice(words));
+                bytes.resize(end, 0);
+            }
+        }
+        let tables =
+            device.buffer("tables", bytes.len() as u64, Usage::STORAGE | Usage::UNIFORM | Usage::COPY_DST)?;
+        device.queue.write_buffer(&tables, 0, &bytes);
+
+        let mut next_table = 0;
+        let mut dispatches = Vec::new();
+        for (Launch { kernel, grid, .. }, arguments) in launches.iter().zip(&arguments) {
+            if !self.pipelines.contains_key(kernel.source()) {
+                self.pipelines.insert(kernel.source().to_owned(), device.pipeline(kernel)?);
+            }
+            let entries = kernel.bindings.iter().zip(arguments).map(|(binding, resource)| {
+                // A size of 0 binds the whole buffer.
+                let (buffer, offset, size) = match resource {
+                    Resource::Slot(slot) => (&plan.slots[*slot].buffer, 0, plan.slots[*slot].bytes),
+                    Resource::Window(window) => (&residents.windows[*window], 0, 0),
+                    Resource::Constant(id) => (&residents.constants[id], 0, 0),
+                    Resource::Cache(id) => (&residents.caches[id], 0, 0),
+                    Resource::Block => {
+                        (&plan.block, 0, if binding.access == Access::Uniform { 16 } else { 0 })
+                    }
+                    Resource::Ticks => (&residents.ticks, 0, 0),
+                    Resource::Table(words) => {
+                        next_table += padded(words);
+                        (&tables, (next_table - padded(words)) as u64, 4 * words.len() as u64)
+                    }
+                };
+                let resource = wgpu::BufferBinding { buffer, offset, size: NonZeroU64::new(size) };
+                wgpu::BindGroupEntry {
+                    binding: binding.number,
+                    resource: wgpu::BindingResource::Buffer(resource),
+                }
+            });
+            let pipeline = &self.pipelines[kernel.source()];
+            let bindings = device.bind_group(pipeline, &entries.collect::<Vec<_>>());
+            dispatches.push(Dispatch { pipeline: pipeline.raw.clone(), bindings, grid: *grid });
+        }
+        Ok(dispatches)
+    }
+}

@@ -1,0 +1,8 @@
+// F32: four bytes a value.
+fn decode_f32(row: WeightRow, run: u32) -> Run {
+    var values: mat4x4f;
+#unroll i < 4
+    values[i] = bitcast<vec4f>(load_16(row.data, 64u * run + 16u * i, 16u));
+#end
+    return Run(1.0, values);
+}

@@ -1,0 +1,17 @@
+// Q2_K, 256 values in 84 bytes: a 4-bit scale and minimum for each run; 64 bytes of codes; F16 factors for the
+// scales and the minima. Each half of the codes holds 128 values as four 2-bit planes of 32.
+fn decode_q2_k(row: WeightRow, run: u32) -> Run {
+    let start = run / 16u * 84u;
+    let within = run % 16u;
+    let factors = unpack2x16float(load_low(row.data, start + 80u));
+    let nibbles = load_low(row.data, start + within);
+    let scale = vec4f(factors.x * f32(nibbles & 15u));
+    let minimum = vec4f(factors.y * f32((nibbles >> 4u) & 15u));
+    let planes = load_16(row.data, start + 16u + within / 8u * 32u + within % 2u * 16u, 4u);
+    let codes = (planes >> vec4u(within & 6u)) & vec4u(0x03030303u);
+    var values: mat4x4f;
+#unroll i < 4
+    values[i] = fma(unsigned_bytes(codes[i]), scale, -minimum);
+#end
+    return Run(1.0, values);
+}

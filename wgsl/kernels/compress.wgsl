@@ -1,0 +1,73 @@
+// Keeps each row's values and gates in a ring. Where a row ends a block, also
+// entry = rope(norm(Σ softmax(gates + ape) * values)), each channel with a softmax of its own over the positions.
+//
+// One workgroup per row, one thread per vector of the entry. Positions of this step are read from the inputs, never
+// from the ring, so no workgroup waits for another.
+#variant subgroup needs=subgroups SUBGROUPS=1
+#variant baseline
+
+#define THREADS (COLUMNS + 31) / 32 * 32
+#define WIDTH BLOCKS * COLUMNS
+#include "lib/cache.wgsl"
+#include "lib/math.wgsl"
+#include "lib/reduce.wgsl"
+#include "lib/rope.wgsl"
+#include "lib/view.wgsl"
+
+struct Params { values: View, gates: View, pending: Cache, entries: Cache, rope: u32, eps: f32 }
+@group(0) @binding(auto) var<uniform> p: Params;
+@group(0) @binding(auto) var<storage> values: array<vec4f>;                // [rows, 4 * WIDTH]
+@group(0) @binding(auto) var<storage> gates: array<vec4f>;                 // [rows, 4 * WIDTH]
+@group(0) @binding(auto) var<storage> ape: array<vec4f>;                   // [ratio, 4 * WIDTH]
+@group(0) @binding(auto) var<storage> weight: array<vec4f>;                // [4 * COLUMNS]
+@group(0) @binding(auto) var<storage, read_write> pending: array<vec4f>;   // rows of values, then gates
+@group(0) @binding(auto) var<storage, read_write> entries: array<Stored>;
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
+    let row = step_row(group.y);
+    let own = ring_at(p.pending, row, row.position);
+    for (var c = thread.index; c < WIDTH; c += THREADS) {
+        pending[own + c] = values[vector_at(p.values, group.y) + c];
+        pending[own + WIDTH + c] = gates[vector_at(p.gates, group.y) + c];
+    }
+    let ratio = p.entries.z;
+    let end = row.position + 1u;
+    if end % ratio != 0u { return; }
+
+    let column = min(thread.index, COLUMNS - 1u);
+    var peak = vec4f(MASKED);
+    var total = vec4f();
+    var pooled = vec4f();
+    for (var back = 0u; back < min(end, BLOCKS * ratio); back++) {
+        let position = row.position - back;
+        // The row's own block gives the last channels, and the block before it the first.
+        let c = column + select(0u, WIDTH - COLUMNS, back < ratio);
+        var value: vec4f;
+        var gate: vec4f;
+        if back <= row.preceding {
+            value = values[vector_at(p.values, group.y - back) + c];
+            gate = gates[vector_at(p.gates, group.y - back) + c];
+        } else {
+            let at = ring_at(p.pending, row, position);
+            value = pending[at + c];
+            gate = pending[at + WIDTH + c];
+        }
+        gate += ape[position % ratio * WIDTH + c];
+        let higher = max(peak, gate);
+        let fade = exp(peak - higher);
+        let share = exp(gate - higher);
+        peak = higher;
+        total = fma(total, fade, share);
+        pooled = fma(pooled, fade, share * value);
+    }
+    pooled /= total;
+
+    let squares = select(vec4f(), pooled * pooled, thread.index < COLUMNS);
+    let scale = inverse_rms(dot(workgroup_sum(thread, squares), vec4f(1.0)), 4u * COLUMNS, p.eps);
+    let normed = pooled * scale * weight[column];
+    if thread.index < COLUMNS {
+        let at = paged_at(p.entries, row, end / ratio - 1u);
+        entries[at + column] = to_stored(rotate(row, p.rope, column, normed, normed, 1.0));
+    }
+}

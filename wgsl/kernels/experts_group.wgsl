@@ -1,0 +1,60 @@
+// Sorts the prompt rows' choices by expert, and cuts each expert's into batches. A choice is numbered row * k + c.
+// One workgroup does a counting sort. The order within an expert depends on scheduling; no result depends on it.
+#variant baseline
+
+#include "lib/scan.wgsl"
+#include "lib/span.wgsl"
+#include "lib/view.wgsl"
+#define SHARE (EXPERTS + 255) / 256
+
+struct Params { choices: View, groups: View, k: u32, batch_rows: u32, max_batches: u32 }
+@group(0) @binding(auto) var<uniform> p: Params;
+@group(0) @binding(auto) var<storage> choices: array<u32>;  // [rows, k]
+// The number of batches; [max_batches] of (expert, where its choices start, how many); then the sorted choices.
+@group(0) @binding(auto) var<storage, read_write> groups: array<u32>;
+
+// For each expert, first how many chose it, then where the next of them goes.
+var<workgroup> cursors: array<atomic<u32>, 256u * SHARE>;
+
+fn expert_of(choice: u32) -> u32 {
+    return choices[scalar_at(p.choices, choice / p.k) + choice % p.k];
+}
+
+@compute @workgroup_size(256)
+fn main(@builtin(local_invocation_index) thread: u32) {
+    let total = counts[PROMPT_ROWS] * p.k;
+    let own = thread * SHARE;
+#unroll i < SHARE
+    atomicStore(&cursors[own + i], 0u);
+#end
+    workgroupBarrier();
+    for (var choice = thread; choice < total; choice += 256u) {
+        atomicAdd(&cursors[expert_of(choice)], 1u);
+    }
+    workgroupBarrier();
+
+    var mine = vec2u();  // choices and batches
+#unroll i < SHARE
+    let count = atomicLoad(&cursors[own + i]);
+    mine += vec2u(count, (count + p.batch_rows - 1u) / p.batch_rows);
+#end
+    let before = sum_before(thread, mine);
+    var start = p.groups.x + 1u + 3u * p.max_batches + before.x;
+    var batch = p.groups.x + 1u + 3u * before.y;
+    for (var expert = own; expert < own + SHARE; expert++) {
+        let count = atomicExchange(&cursors[expert], start);
+        for (var done = 0u; done < count; done += p.batch_rows) {
+            groups[batch] = expert;
+            groups[batch + 1u] = start + done;
+            groups[batch + 2u] = min(p.batch_rows, count - done);
+            batch += 3u;
+        }
+        start += count;
+    }
+    if thread == 255u { groups[p.groups.x] = before.y + mine.y; }
+    workgroupBarrier();
+
+    for (var choice = thread; choice < total; choice += 256u) {
+        groups[atomicAdd(&cursors[expert_of(choice)], 1u)] = choice;
+    }
+}

@@ -1,0 +1,58 @@
+// Scores experts by sqrt(softplus(logit)), picks K by a table or by score + bias, and normalises their scores.
+// One workgroup per row. Each thread counts the experts that beat its own, which gives every rank without a sort.
+#variant baseline
+
+#define THREADS 256
+#include "lib/math.wgsl"
+#include "lib/view.wgsl"
+
+struct Params { logits: View, out: View, scale: f32 }
+@group(0) @binding(auto) var<uniform> p: Params;
+@group(0) @binding(auto) var<storage> logits: array<f32>;           // [rows, EXPERTS]
+@group(0) @binding(auto) var<storage, read_write> out: array<u32>;  // [rows, K ids, padding, K weights]
+#if HASHED
+#include "lib/step.wgsl"
+@group(0) @binding(auto) var<storage> selection: array<u32>;        // [vocabulary, K]
+#else
+@group(0) @binding(auto) var<storage> selection: array<f32>;        // [EXPERTS], the bias
+var<workgroup> keys: array<u32, EXPERTS>;
+#end
+var<workgroup> chosen: array<u32, K>;
+
+fn score(row: u32, expert: u32) -> f32 {
+    return sqrt(softplus(logits[scalar_at(p.logits, row) + expert]));
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+    let row = group.y;
+#if HASHED
+    for (var c = thread; c < K; c += THREADS) {
+        chosen[c] = selection[step_row(row).token * K + c];
+    }
+#else
+    for (var expert = thread; expert < EXPERTS; expert += THREADS) {
+        keys[expert] = sort_key(score(row, expert) + selection[expert]);
+    }
+    workgroupBarrier();
+    for (var expert = thread; expert < EXPERTS; expert += THREADS) {
+        let own = keys[expert];
+        var rank = 0u;
+        for (var other = 0u; other < EXPERTS; other++) {
+            rank += u32(keys[other] > own || (keys[other] == own && other < expert));
+        }
+        if rank < K { chosen[rank] = expert; }
+    }
+#end
+    workgroupBarrier();
+
+    for (var c = thread; c < K; c += THREADS) {
+        var sum = 0.0;
+        for (var i = 0u; i < K; i++) {
+            sum += score(row, chosen[i]);
+        }
+        let at = scalar_at(p.out, row) + c;
+        out[at] = chosen[c];
+        out[at + p.out.y / 2u] = bitcast<u32>(p.scale * score(row, chosen[c]) / (sum + 1e-20));
+    }
+}

@@ -1,0 +1,57 @@
+// cache[position] = rope(norm(x)), head by head. One workgroup per head and row, one thread per vector.
+#variant subgroup needs=subgroups SUBGROUPS=1
+#variant baseline
+
+#define THREADS (COLUMNS + 31) / 32 * 32
+#include "lib/cache.wgsl"
+#include "lib/math.wgsl"
+#include "lib/reduce.wgsl"
+#include "lib/view.wgsl"
+
+struct Params {
+    x: View, cache: Cache, column: u32, eps: f32,
+#if TURNED
+    rope: u32,
+#end
+}
+@group(0) @binding(auto) var<uniform> p: Params;
+@group(0) @binding(auto) var<storage> x: array<vec4f>;                   // [rows, heads, 4 * COLUMNS]
+@group(0) @binding(auto) var<storage, read_write> cache: array<Stored>;
+#if NORMED
+@group(0) @binding(auto) var<storage> weight: array<vec4f>;              // [4 * COLUMNS]
+#end
+#if TURNED
+#include "lib/rope.wgsl"
+#end
+
+fn weighted(head: u32, column: u32) -> vec4f {
+#if NORMED
+    return x[head + column] * weight[column];
+#else
+    return x[head + column];
+#end
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
+    let row = step_row(group.y);
+    let head = vector_at(p.x, group.y) + group.x * COLUMNS;
+    let column = min(thread.index, COLUMNS - 1u);
+    var value = weighted(head, column);
+#if TURNED
+    value = rotate(row, p.rope, column, value, weighted(head, partner(column)), 1.0);
+#end
+#if NORMED
+    // A rotation is linear, so the norm's factor can come after it.
+    let squares = select(vec4f(), x[head + column] * x[head + column], thread.index < COLUMNS);
+    value *= inverse_rms(dot(workgroup_sum(thread, squares), vec4f(1.0)), 4u * COLUMNS, p.eps);
+#end
+    if thread.index < COLUMNS {
+#if RING
+        let at = ring_at(p.cache, row, row.position);
+#else
+        let at = paged_at(p.cache, row, row.position);
+#end
+        cache[at + p.column / 4u + group.x * COLUMNS + column] = to_stored(value);
+    }
+}

@@ -1,0 +1,88 @@
+// The k best of the carried entries and a tile's, in ascending order of id; ties go to the lower id.
+// One workgroup per row. A radix select finds the k-th key, a byte at a time, and an ordered compaction keeps what
+// is above it and the first of its equals. Only integers are added, so scheduling changes nothing.
+#variant baseline
+
+#include "lib/math.wgsl"
+#include "lib/scan.wgsl"
+#include "lib/step.wgsl"
+#include "lib/view.wgsl"
+
+struct Params {
+    scores: View, out: View, first: u32, count: u32, ratio: u32, k: u32,
+#if CARRIED
+    carried_ids: View, carried_scores: View,
+#end
+}
+@group(0) @binding(auto) var<uniform> p: Params;
+@group(0) @binding(auto) var<storage> scores: array<f32>;           // [rows, count]
+@group(0) @binding(auto) var<storage, read_write> out: array<u32>;  // [rows, k ids, padding, k scores]
+#if CARRIED
+@group(0) @binding(auto) var<storage> carried_ids: array<u32>;      // [rows, k]
+@group(0) @binding(auto) var<storage> carried_scores: array<f32>;   // [rows, k]
+#end
+
+var<workgroup> histogram: array<atomic<u32>, 256>;
+var<workgroup> found: vec2u;  // the k-th key's next byte, and how many keys are still needed from under it
+
+struct Candidate { id: u32, score: f32 }
+
+// The `carried` entries come first, so candidates ascend by id.
+fn candidate(row: u32, carried: u32, i: u32) -> Candidate {
+#if CARRIED
+    if i < carried {
+        return Candidate(carried_ids[scalar_at(p.carried_ids, row) + i], carried_scores[scalar_at(p.carried_scores, row) + i]);
+    }
+#end
+    return Candidate(p.first + i - carried, scores[scalar_at(p.scores, row) + i - carried]);
+}
+
+@compute @workgroup_size(256)
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+    let row = group.y;
+    let visible = step_row(row).visible / p.ratio;
+    let carried = min(min(visible, p.first), p.k);
+    let total = carried + min(visible - min(visible, p.first), p.count);
+    if total == 0u { return; }
+
+    var threshold = 0u;
+    var known = 0u;
+    var needed = min(p.k, total);
+    for (var byte = 0u; byte < 4u; byte++) {
+        let shift = 24u - 8u * byte;
+        atomicStore(&histogram[thread], 0u);
+        workgroupBarrier();
+        for (var i = thread; i < total; i += 256u) {
+            let key = sort_key(candidate(row, carried, i).score);
+            if (key & known) == threshold { atomicAdd(&histogram[(key >> shift) & 255u], 1u); }
+        }
+        workgroupBarrier();
+        let here = atomicLoad(&histogram[255u - thread]);
+        let above = sum_before(thread, vec2u(here, 0u)).x;
+        if above < needed && needed <= above + here { found = vec2u(255u - thread, needed - above); }
+        workgroupBarrier();
+        threshold |= found.x << shift;
+        known |= 255u << shift;
+        needed = found.y;
+    }
+
+    // Each thread owns consecutive candidates. It counts keys above the threshold in x, and equal ones in y.
+    let share = (total + 255u) / 256u;
+    let end = min(total, (thread + 1u) * share);
+    var mine = vec2u();
+    for (var i = thread * share; i < end; i++) {
+        let key = sort_key(candidate(row, carried, i).score);
+        mine += vec2u(vec2(key > threshold, key == threshold));
+    }
+    var before = sum_before(thread, mine);
+    for (var i = thread * share; i < end; i++) {
+        let entry = candidate(row, carried, i);
+        let key = sort_key(entry.score);
+        if key > threshold || (key == threshold && before.y < needed) {
+            let at = scalar_at(p.out, row) + before.x + min(before.y, needed);
+            out[at] = entry.id;
+            out[at + p.out.y / 2u] = bitcast<u32>(entry.score);
+        }
+        before += vec2u(vec2(key > threshold, key == threshold));
+    }
+}

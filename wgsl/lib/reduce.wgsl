@@ -1,0 +1,66 @@
+// Sums and maxima over a workgroup of THREADS, four at a time, in a fixed order. Every thread gets the result.
+// Call them in uniform control flow, and do not count on them as barriers.
+#default SUBGROUPS 0
+
+struct Thread {
+    @builtin(local_invocation_index) index: u32,
+#if SUBGROUPS
+    @builtin(subgroup_invocation_id) lane: u32,
+    @builtin(subgroup_id) subgroup: u32,
+    @builtin(num_subgroups) subgroups: u32,
+#end
+}
+
+fn workgroup_sum(thread: Thread, value: vec4f) -> vec4f {
+    return reduce(thread, value, false);
+}
+
+fn workgroup_max(thread: Thread, value: vec4f) -> vec4f {
+    return reduce(thread, value, true);
+}
+
+fn combine(a: vec4f, b: vec4f, maximum: bool) -> vec4f {
+    return select(a + b, max(a, b), maximum);
+}
+
+#if SUBGROUPS
+// Any subgroup width works; none is below 4.
+var<workgroup> partials: array<vec4f, THREADS / 4u>;
+
+fn reduce(thread: Thread, value: vec4f, maximum: bool) -> vec4f {
+    var total: vec4f;
+    if maximum { total = subgroupMax(value); } else { total = subgroupAdd(value); }
+    if thread.subgroups == 1u { return total; }
+
+    if thread.lane == 0u { partials[thread.subgroup] = total; }
+    workgroupBarrier();
+    total = partials[0];
+    for (var i = 1u; i < thread.subgroups; i++) {
+        total = combine(total, partials[i], maximum);
+    }
+    workgroupBarrier();
+    return total;
+}
+#else
+// Two levels and two barriers, where a tree would take one for each halving.
+var<workgroup> terms: array<vec4f, THREADS>;
+var<workgroup> partials: array<vec4f, 8>;
+
+fn reduce(thread: Thread, value: vec4f, maximum: bool) -> vec4f {
+    terms[thread.index] = value;
+    workgroupBarrier();
+    if thread.index < 8u {
+        var share = value;
+        for (var i = thread.index + 8u; i < THREADS; i += 8u) {
+            share = combine(share, terms[i], maximum);
+        }
+        partials[thread.index] = share;
+    }
+    workgroupBarrier();
+    var total = partials[0];
+#unroll i < 7
+    total = combine(total, partials[i + 1u], maximum);
+#end
+    return total;
+}
+#end

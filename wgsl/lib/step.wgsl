@@ -1,0 +1,30 @@
+// The one block that the host uploads for each step: four counts, the rows, then what the rows point to.
+@group(0) @binding(auto) var<storage> block: array<u32>;
+
+struct Row {
+    token: u32,
+    position: u32,
+    visible: u32,   // it may see the positions below this
+    preceding: u32, // rows of its sequence that come before it in this step
+    slot: u32,      // in the rings
+    pages: u32,     // where its sequence's page table starts in the block
+    turns: u32,     // where its cosines and sines start
+    embedding: u32, // where its embedding starts, or 0 to look the token up
+}
+
+fn step_row(index: u32) -> Row {
+    let at = 4u + 8u * index;
+    return Row(
+        block[at], block[at + 1u], block[at + 2u], block[at + 3u],
+        block[at + 4u], block[at + 5u], block[at + 6u], block[at + 7u],
+    );
+}
+
+// The list of wanted rows follows the rows.
+fn wanted_row(index: u32) -> u32 {
+    return block[4u + 8u * block[3] + index];
+}
+
+fn block_floats(at: u32) -> vec4f {
+    return bitcast<vec4f>(vec4u(block[at], block[at + 1u], block[at + 2u], block[at + 3u]));
+}

@@ -1,0 +1,36 @@
+// From packed words to floats, lowest bits first.
+
+fn unsigned_bytes(word: u32) -> vec4f {
+    return vec4f((vec4u(word) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(0xffu));
+}
+
+fn signed_bytes(word: u32) -> vec4f {
+    return vec4f(bitcast<vec4i>(vec4u(word) << vec4u(24u, 16u, 8u, 0u)) >> vec4u(24u));
+}
+
+fn low_half(word: u32) -> f32 {
+    return unpack2x16float(word).x;
+}
+
+// 2^(byte - 127).
+fn e8m0(word: u32) -> f32 {
+    return bitcast<f32>(max((word & 0xffu) << 23u, 1u << 22u));
+}
+
+// Four E4M3 bytes, divided by E4M3_FACTOR. Moved into an F16's bits, they need no case for subnormals.
+const E4M3_FACTOR = 256.0;
+
+fn e4m3(word: u32) -> vec4f {
+    let even = unpack2x16float(((word & 0x00800080u) << 8u) | ((word & 0x007f007fu) << 7u));
+    let odd = unpack2x16float((word & 0x80008000u) | ((word & 0x7f007f00u) >> 1u));
+    return vec4f(even.x, odd.x, even.y, odd.y);
+}
+
+// The low nibbles of four bytes as E2M1, divided by E2M1_FACTOR.
+const E2M1_FACTOR = 16384.0;
+
+fn e2m1(word: u32) -> vec4f {
+    let even = unpack2x16float(((word & 0x00080008u) << 12u) | ((word & 0x00070007u) << 9u));
+    let odd = unpack2x16float(((word & 0x08000800u) << 4u) | ((word & 0x07000700u) << 1u));
+    return vec4f(even.x, odd.x, even.y, odd.y);
+}

@@ -1,0 +1,76 @@
+// Reads weights, in their file's own layout, at any byte offset.
+//
+// Weights lie in windows, each as large as a binding may be. WGSL cannot index bindings, so a read switches over
+// the WINDOWS that are bound; with one, the usual case on a real GPU, the switch is gone. A read may run up to 32
+// bytes past what it asks for, and windows are padded for that.
+#default WIDE 0
+
+struct Place {
+    window: u32,
+    offset: u32, // bytes
+}
+
+#if WIDE
+alias Element = vec4u;
+#else
+alias Element = u32;
+#end
+#repeat w < WINDOWS
+@group(0) @binding(auto) var<storage> window${w}: array<Element>;
+#end
+
+fn load_word(window: u32, index: u32) -> u32 {
+#repeat w < WINDOWS
+    if window == ${w}u || ${w}u == WINDOWS - 1u {
+#if WIDE
+        return window${w}[index / 4u][index % 4u];
+#else
+        return window${w}[index];
+#end
+    }
+#end
+    return 0u;
+}
+
+// Four words from `index` on. With WIDE this is one load, and `index` is a multiple of 4.
+fn load_words(window: u32, index: u32) -> vec4u {
+#repeat w < WINDOWS
+    if window == ${w}u || ${w}u == WINDOWS - 1u {
+#if WIDE
+        return window${w}[index / 4u];
+#else
+        return vec4u(window${w}[index], window${w}[index + 1u], window${w}[index + 2u], window${w}[index + 3u]);
+#end
+    }
+#end
+    return vec4u();
+}
+
+// One byte, or two at an even offset, in the low bits. The bits above them are not cleared.
+fn load_low(place: Place, offset: u32) -> u32 {
+    let at = place.offset + offset;
+    return load_word(place.window, at / 4u) >> (at % 4u * 8u);
+}
+
+// Sixteen bytes. `align` is a constant that divides `offset` and the size of a block, and picks the cheapest path.
+fn load_16(place: Place, offset: u32, align: u32) -> vec4u {
+    let at = place.offset + offset;
+    let known = min(align, ROW_ALIGN);
+    if known == 16u { return load_words(place.window, at / 4u); }
+#if WIDE
+    // Two aligned loads hold the five words that the bytes touch.
+    let a = load_words(place.window, at / 16u * 4u);
+    let b = load_words(place.window, at / 16u * 4u + 4u);
+    let head = select(a, vec4u(a.zw, b.xy), (at & 8u) != 0u);
+    let tail = select(b.xy, b.zw, (at & 8u) != 0u);
+    let words = select(head, vec4u(head.yzw, tail.x), (at & 4u) != 0u);
+    let next = select(tail.x, tail.y, (at & 4u) != 0u);
+#else
+    let words = load_words(place.window, at / 4u);
+    let next = load_word(place.window, at / 4u + 4u);
+#end
+    if known >= 4u { return words; }
+    let shift = at % 4u * 8u;
+    // In two steps, since a shift by 32 would be one by 0.
+    return (words >> vec4u(shift)) | ((vec4u(words.yzw, next) << vec4u(1u)) << vec4u(31u - shift));
+}
