@@ -1,0 +1,229 @@
+use std::f64::consts::TAU;
+
+use minke_formats::{Checkpoint, Result};
+use minke_graph::ops::{MAX_EXPERTS, MAX_HEAD_DIM, MAX_STREAMS};
+
+use crate::keys::{self, Key, Keys, MAX_HEADS, MAX_LAYERS, MAX_WIDTH};
+
+pub(crate) const ARCHITECTURE: &str = "deepseek4";
+
+pub(crate) const ROPE_DIMS: Key = Key("qk_rope_head_dim", "rope.dimension_count");
+pub(crate) const Q_RANK: Key = Key("q_lora_rank", "attention.q_lora_rank");
+pub(crate) const O_GROUPS: Key = Key("o_groups", "attention.output_group_count");
+pub(crate) const O_RANK: Key = Key("o_lora_rank", "attention.output_lora_rank");
+pub(crate) const WINDOW: Key = Key("sliding_window", "attention.sliding_window");
+pub(crate) const RATIOS: Key = Key("compress_ratios", "attention.compress_ratios");
+pub(crate) const COMPRESS_ROPE_BASE: Key = Key("compress_rope_theta", "attention.compress_rope_freq_base");
+pub(crate) const INDEX_HEADS: Key = Key("index_n_heads", "attention.indexer.head_count");
+pub(crate) const INDEX_DIM: Key = Key("index_head_dim", "attention.indexer.key_length");
+pub(crate) const INDEX_TOP_K: Key = Key("index_topk", "attention.indexer.top_k");
+pub(crate) const EXPERTS: Key = Key("n_routed_experts", "expert_count");
+pub(crate) const CHOSEN: Key = Key("num_experts_per_tok", "expert_used_count");
+pub(crate) const SHARED: Key = Key("n_shared_experts", "expert_shared_count");
+pub(crate) const EXPERT_WIDTH: Key = Key("moe_intermediate_size", "expert_feed_forward_length");
+pub(crate) const ROUTE_SCALE: Key = Key("routed_scaling_factor", "expert_weights_scale");
+pub(crate) const ROUTE_NORM: Key = Key("norm_topk_prob", "expert_weights_norm");
+pub(crate) const SCORING: Key = Key("scoring_func", "expert_gating_func");
+pub(crate) const HASH_LAYERS: Key = Key("num_hash_layers", "hash_layer_count");
+pub(crate) const ROUTED_LIMIT: Key = Key("swiglu_limit", "swiglu_clamp_exp");
+pub(crate) const SHARED_LIMIT: Key = Key("swiglu_limit", "swiglu_clamp_shexp");
+pub(crate) const STREAMS: Key = Key("hc_mult", "hyper_connection.count");
+pub(crate) const SINKHORN_ROUNDS: Key = Key("hc_sinkhorn_iters", "hyper_connection.sinkhorn_iterations");
+pub(crate) const STREAM_EPS: Key = Key("hc_eps", "hyper_connection.epsilon");
+pub(crate) const YARN_TYPE: Key = Key("rope_scaling.type", "rope.scaling.type");
+pub(crate) const YARN_FACTOR: Key = Key("rope_scaling.factor", "rope.scaling.factor");
+pub(crate) const YARN_CONTEXT: Key =
+    Key("rope_scaling.original_max_position_embeddings", "rope.scaling.original_context_length");
+pub(crate) const YARN_FAST: Key = Key("rope_scaling.beta_fast", "rope.scaling.yarn_beta_fast");
+pub(crate) const YARN_SLOW: Key = Key("rope_scaling.beta_slow", "rope.scaling.yarn_beta_slow");
+
+/// GGUF's number for `sqrt(softplus(x))`.
+pub(crate) const SQRT_SOFTPLUS: u32 = 4;
+/// Layers of this ratio overlap their blocks, and choose among their entries with an indexer.
+pub(crate) const INDEXED_RATIO: usize = 4;
+/// Ratios are powers of two up to this, so that every page holds whole blocks.
+pub(crate) const MAX_RATIO: usize = 256;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    pub vocabulary: usize,
+    pub context: usize,
+    pub hidden: usize,
+    pub tied: bool,
+    pub norm_eps: f32,
+    pub layers: Vec<LayerConfig>,
+
+    pub streams: usize,
+    pub sinkhorn_rounds: usize,
+    pub stream_eps: f32,
+
+    pub heads: usize,
+    pub head_dim: usize,
+    pub q_rank: usize,
+    pub o_groups: usize,
+    pub o_rank: usize,
+    pub window: usize,
+    pub index_heads: usize,
+    pub index_dim: usize,
+    pub index_top_k: usize,
+
+    pub rope_dims: usize,
+    pub rope_base: f32,
+    pub compress_rope_base: f32,
+    pub yarn: Option<Yarn>,
+
+    pub experts: usize,
+    pub chosen: usize,
+    pub shared: usize,
+    pub expert_width: usize,
+    pub route_scale: f32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LayerConfig {
+    /// Positions in a compressed entry; 0 where the layer has only its window.
+    pub ratio: usize,
+    pub hashed: bool,
+    pub routed_limit: f32,
+    pub shared_limit: f32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Yarn {
+    pub factor: f32,
+    pub context: usize,
+    pub beta_fast: f32,
+    pub beta_slow: f32,
+}
+
+impl Config {
+    pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
+        let keys = Keys::new(checkpoint, ARCHITECTURE);
+        keys.fixed(keys::KV_HEADS, 1u32)?;
+        keys.fixed(ROUTE_NORM, true)?;
+        if keys.is_gguf() {
+            keys.fixed(SCORING, SQRT_SOFTPLUS)
+        } else {
+            keys.fixed(SCORING, "sqrtsoftplus")
+        }?;
+
+        let (head_dim, index_dim) =
+            (keys.width(keys::HEAD_DIM, MAX_HEAD_DIM)?, keys.width(INDEX_DIM, MAX_HEAD_DIM)?);
+        let (heads, experts) =
+            (keys.count(keys::HEADS, 1..=MAX_HEADS)?, keys.count(EXPERTS, 1..=MAX_EXPERTS)?);
+        let (o_groups, o_rank) = (keys.count(O_GROUPS, 1..=heads)?, keys.count(O_RANK, 1..=MAX_WIDTH)?);
+        keys.require(
+            O_GROUPS,
+            (heads * head_dim / 4).is_multiple_of(o_groups),
+            "a divisor of the number of heads",
+        )?;
+        keys.require(O_RANK, (o_groups * o_rank).is_multiple_of(4), "a multiple of 4")?;
+        Ok(Self {
+            vocabulary: keys.vocabulary()?,
+            context: keys.count(keys::CONTEXT, 1..=1 << 28)?,
+            hidden: keys.width(keys::HIDDEN, MAX_WIDTH)?,
+            tied: keys.tied(false)?,
+            norm_eps: keys.positive(keys::NORM_EPS)?,
+            layers: LayerConfig::read(&keys)?,
+            streams: keys.count(STREAMS, 1..=MAX_STREAMS)?,
+            sinkhorn_rounds: keys.count(SINKHORN_ROUNDS, 1..=1000)?,
+            stream_eps: keys.positive(STREAM_EPS)?,
+            heads,
+            head_dim,
+            q_rank: keys.width(Q_RANK, MAX_WIDTH)?,
+            o_groups,
+            o_rank,
+            window: keys.count(WINDOW, 1..=1 << 16)?,
+            index_heads: keys.count(INDEX_HEADS, 1..=MAX_HEADS)?,
+            index_dim,
+            index_top_k: keys.count(INDEX_TOP_K, 1..=1 << 16)?,
+            rope_dims: keys.width(ROPE_DIMS, head_dim.min(index_dim))?,
+            rope_base: keys.positive(keys::ROPE_BASE)?,
+            compress_rope_base: keys.positive(COMPRESS_ROPE_BASE)?,
+            yarn: Yarn::read(&keys)?,
+            experts,
+            chosen: keys.count(CHOSEN, 1..=experts.min(64))?,
+            shared: keys.count(SHARED, 1..=64)?,
+            expert_width: keys.width(EXPERT_WIDTH, MAX_WIDTH)?,
+            route_scale: keys.positive(ROUTE_SCALE)?,
+        })
+    }
+
+    /// A layer's ratio picks one table for everything in it, its window too. YaRN has no magnitude factor here.
+    pub fn frequencies(&self, ratio: usize) -> Vec<f64> {
+        let base = if ratio == 0 { self.rope_base } else { self.compress_rope_base };
+        let plain = keys::frequencies(base, self.rope_dims);
+        let Some(yarn) = self.yarn.filter(|_| ratio > 0) else { return plain };
+
+        // The pair that makes so many turns over the original context.
+        let dims = self.rope_dims as f64;
+        let pair = |turns: f32| {
+            dims * (yarn.context as f64 / (TAU * f64::from(turns))).ln() / (2.0 * f64::from(base).ln())
+        };
+        let (low, high) =
+            (pair(yarn.beta_fast).floor().max(0.0), pair(yarn.beta_slow).ceil().min(dims - 1.0));
+        let ramp =
+            |k: usize| ((k as f64 - low) / if high == low { 1e-3 } else { high - low }).clamp(0.0, 1.0);
+        plain
+            .iter()
+            .enumerate()
+            .map(|(k, plain)| plain * (1.0 - ramp(k) + ramp(k) / f64::from(yarn.factor)))
+            .collect()
+    }
+}
+
+impl LayerConfig {
+    fn read(keys: &Keys) -> Result<Vec<Self>> {
+        let count = keys.count(keys::LAYERS, 1..=MAX_LAYERS)?;
+        // The list goes on with an entry for each block of the drafter.
+        let ratios: Vec<usize> = keys.get(RATIOS)?;
+        keys.require(RATIOS, ratios.len() >= count, &format!("a list for all {count} layers"))?;
+        keys.require(RATIOS, ratios.iter().all(|&ratio| is_ratio(ratio)), &ratios_in_words())?;
+
+        let limits = |key: Key| -> Result<Vec<f32>> {
+            let given: Vec<f32> = keys.get(key)?;
+            keys.require(key, given.len() == 1 || given.len() >= count, "one number, or one for each layer")?;
+            Ok(given
+                .iter()
+                .cycle()
+                .take(count)
+                .map(|&limit| if limit > 0.0 { limit } else { f32::MAX })
+                .collect())
+        };
+        let routed = limits(ROUTED_LIMIT)?;
+        // ds4's files leave the shared expert's limit out.
+        let shared = if keys.has(SHARED_LIMIT) { limits(SHARED_LIMIT)? } else { routed.clone() };
+        let hashed: usize = keys.get(HASH_LAYERS)?;
+        let layer = |i: usize| Self {
+            ratio: ratios[i],
+            hashed: i < hashed,
+            routed_limit: routed[i],
+            shared_limit: shared[i],
+        };
+        Ok((0..count).map(layer).collect())
+    }
+}
+
+pub(crate) fn is_ratio(ratio: usize) -> bool {
+    ratio == 0 || (ratio.is_power_of_two() && ratio <= MAX_RATIO)
+}
+
+pub(crate) fn ratios_in_words() -> String {
+    format!("made of 0 and powers of two up to {MAX_RATIO}")
+}
+
+impl Yarn {
+    fn read(keys: &Keys) -> Result<Option<Self>> {
+        if !keys.has(YARN_FACTOR) {
+            return Ok(None);
+        }
+        keys.fixed(YARN_TYPE, "yarn")?;
+        let beta = |key, default| if keys.has(key) { keys.positive(key) } else { Ok(default) };
+        Ok(Some(Self {
+            factor: keys.positive(YARN_FACTOR)?,
+            context: keys.count(YARN_CONTEXT, 1..=1 << 28)?,
+            beta_fast: beta(YARN_FAST, 32.0)?,
+            beta_slow: beta(YARN_SLOW, 1.0)?,
+        }))
+    }
+}

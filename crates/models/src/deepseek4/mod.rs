@@ -1,0 +1,101 @@
+//! DeepSeek-V4: several residual streams, attention over a window and compressed entries, and experts.
+//!
+//! Like most ports, this leaves out the reference's FP8 and FP4 rounding of activations and cache, and with it the
+//! indexer's Hadamard transform, which cancels without that rounding.
+
+mod attention;
+pub(crate) mod config;
+mod moe;
+mod streams;
+pub(crate) mod tensors;
+
+use minke_formats::{Checkpoint, Container, Result};
+use minke_graph::ops::{Embed, Gather};
+use minke_graph::{Builder, Matrix, Resources, Value};
+
+use self::attention::Attention;
+use self::config::{Config, LayerConfig};
+use self::moe::Moe;
+use self::streams::HyperConnection;
+use crate::sampling::stop_tokens;
+use crate::weights::Weights;
+use crate::{Family, Forward, LOGITS, Model, ModelInfo, Sampling};
+
+struct DeepSeekV4 {
+    embed: Embed,
+    layers: Vec<Layer>,
+    head_hc: HyperConnection,
+    head: Matrix,
+}
+
+pub(crate) fn load(checkpoint: &Checkpoint) -> Result<(Model, Resources)> {
+    let config = Config::read(checkpoint)?;
+    let dialect = if checkpoint.container() == Container::Gguf { &tensors::GGUF } else { &tensors::OFFICIAL };
+    let mut w = Weights::bind(checkpoint, dialect, tensors::specs(&config), config.norm_eps)?;
+    let table = w.linear("embed");
+    let blocks = DeepSeekV4 {
+        embed: Embed { table, copies: config.streams },
+        layers: w.layers(config.layers.len(), |w, index| Layer::load(w, &config, config.layers[index])),
+        head_hc: HyperConnection::load(&mut w, &config, "hc_head", "norm"),
+        head: if config.tied { table } else { w.linear("head") },
+    };
+    let info = ModelInfo {
+        family: Family::DeepSeekV4,
+        layers: config.layers.len(),
+        vocabulary: config.vocabulary,
+        hidden: config.hidden,
+        max_context: config.context,
+        sampling: Sampling::of(checkpoint, Sampling::at(1.0))?,
+        stop_tokens: stop_tokens(checkpoint)?,
+    };
+    Ok((Model { info, blocks: Box::new(blocks) }, w.resources))
+}
+
+impl Forward for DeepSeekV4 {
+    fn forward(&self, g: &mut Builder) {
+        g.scope("embed");
+        let [mut streams] = g.add(self.embed.clone()); // [n, d]
+        for (index, layer) in self.layers.iter().enumerate() {
+            streams = layer.forward(g, index, streams);
+            g.tap(format!("layers.{index}.streams"), streams);
+        }
+        if g.bucket().wanted_rows > 0 {
+            g.scope("head");
+            let [streams] = g.add(Gather { x: streams });
+            let x = self.head_hc.fold_last(g, streams);
+            let logits = g.project(x, self.head);
+            g.result(LOGITS, logits);
+        }
+    }
+}
+
+struct Layer {
+    attn_hc: HyperConnection,
+    attn: Attention,
+    moe_hc: HyperConnection,
+    moe: Moe,
+}
+
+impl Layer {
+    fn load(w: &mut Weights, config: &Config, layer: LayerConfig) -> Self {
+        Self {
+            attn_hc: HyperConnection::load(w, config, "hc_attn", "attn_norm"),
+            attn: Attention::load(w, config, layer.ratio),
+            moe_hc: HyperConnection::load(w, config, "hc_ffn", "ffn_norm"),
+            moe: Moe::load(w, config, layer),
+        }
+    }
+
+    /// The streams fold into one for each sublayer, then absorb its output.
+    fn forward(&self, g: &mut Builder, index: usize, streams: Value) -> Value {
+        g.scope(format!("layers.{index}.attn"));
+        let (x, mix) = self.attn_hc.fold(g, streams); // [n, d] -> [d]
+        let y = self.attn.forward(g, x);
+        let streams = mix.unfold(g, y, None);
+
+        g.scope(format!("layers.{index}.ffn"));
+        let (x, mix) = self.moe_hc.fold(g, streams);
+        let (shared, routed) = self.moe.forward(g, x);
+        mix.unfold(g, shared, Some(routed))
+    }
+}

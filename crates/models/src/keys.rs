@@ -1,0 +1,108 @@
+//! Hyperparameters, which `config.json` and GGUF spell differently.
+
+use std::ops::RangeInclusive;
+
+use minke_formats::{Checkpoint, Container, Error, FromMetadata, Result};
+
+/// A key's name in `config.json`, and in a GGUF after the architecture's.
+#[derive(Clone, Copy)]
+pub(crate) struct Key(pub &'static str, pub &'static str);
+
+pub(crate) const LAYERS: Key = Key("num_hidden_layers", "block_count");
+pub(crate) const HIDDEN: Key = Key("hidden_size", "embedding_length");
+pub(crate) const HEADS: Key = Key("num_attention_heads", "attention.head_count");
+pub(crate) const KV_HEADS: Key = Key("num_key_value_heads", "attention.head_count_kv");
+pub(crate) const HEAD_DIM: Key = Key("head_dim", "attention.key_length");
+pub(crate) const CONTEXT: Key = Key("max_position_embeddings", "context_length");
+pub(crate) const VOCABULARY: Key = Key("vocab_size", "vocab_size");
+pub(crate) const NORM_EPS: Key = Key("rms_norm_eps", "attention.layer_norm_rms_epsilon");
+pub(crate) const ROPE_BASE: Key = Key("rope_theta", "rope.freq_base");
+
+// Far above any published model, and low enough that no product of two overflows an index.
+pub(crate) const MAX_LAYERS: usize = 1024;
+pub(crate) const MAX_HEADS: usize = 1024;
+pub(crate) const MAX_WIDTH: usize = 1 << 17;
+const MAX_VOCABULARY: usize = 1 << 22;
+
+pub(crate) struct Keys<'a> {
+    checkpoint: &'a Checkpoint,
+    architecture: &'static str,
+}
+
+impl<'a> Keys<'a> {
+    pub fn new(checkpoint: &'a Checkpoint, architecture: &'static str) -> Self {
+        Self { checkpoint, architecture }
+    }
+
+    pub fn is_gguf(&self) -> bool {
+        self.checkpoint.container() == Container::Gguf
+    }
+
+    fn name(&self, Key(json, gguf): Key) -> String {
+        if self.is_gguf() { format!("{}.{gguf}", self.architecture) } else { json.to_owned() }
+    }
+
+    pub fn has(&self, key: Key) -> bool {
+        self.checkpoint.config().raw(&self.name(key)).is_some()
+    }
+
+    pub fn optional<T: FromMetadata<'a>>(&self, key: Key) -> Result<Option<T>> {
+        self.checkpoint.config().optional(&self.name(key))
+    }
+
+    pub fn get<T: FromMetadata<'a>>(&self, key: Key) -> Result<T> {
+        self.checkpoint.config().get(&self.name(key))
+    }
+
+    pub fn bad(&self, key: Key, expected: impl Into<String>) -> Error {
+        self.checkpoint.config().bad(&self.name(key), expected)
+    }
+
+    /// Fails unless `holds`; `expected` continues "must be …".
+    pub fn require(&self, key: Key, holds: bool, expected: &str) -> Result<()> {
+        if holds { Ok(()) } else { Err(self.bad(key, expected)) }
+    }
+
+    pub fn count(&self, key: Key, range: RangeInclusive<usize>) -> Result<usize> {
+        let value = self.get(key)?;
+        self.require(key, range.contains(&value), &format!("from {} to {}", range.start(), range.end()))
+            .map(|()| value)
+    }
+
+    /// A dimension that kernels read as vectors.
+    pub fn width(&self, key: Key, max: usize) -> Result<usize> {
+        let value = self.count(key, 4..=max)?;
+        self.require(key, value.is_multiple_of(4), "a multiple of 4").map(|()| value)
+    }
+
+    pub fn positive(&self, key: Key) -> Result<f32> {
+        let value = self.get(key)?;
+        self.require(key, value > 0.0, "above 0").map(|()| value)
+    }
+
+    /// A setting that minke supports in one value only. It may be absent.
+    pub fn fixed<T: FromMetadata<'a> + PartialEq + std::fmt::Debug>(&self, key: Key, only: T) -> Result<()> {
+        self.require(key, self.optional::<T>(key)?.is_none_or(|value| value == only), &format!("{only:?}"))
+    }
+
+    /// Most GGUFs leave this to the embedding's shape.
+    pub fn vocabulary(&self) -> Result<usize> {
+        if self.is_gguf() && !self.has(VOCABULARY) {
+            return Ok(self.checkpoint.tensor("token_embd.weight")?.rows().min(MAX_VOCABULARY));
+        }
+        self.count(VOCABULARY, 1..=MAX_VOCABULARY)
+    }
+
+    /// Whether the embedding also serves as the head.
+    pub fn tied(&self, gguf_may_tie: bool) -> Result<bool> {
+        if self.is_gguf() {
+            return Ok(gguf_may_tie && !self.checkpoint.has("output.weight"));
+        }
+        Ok(self.checkpoint.config().optional("tie_word_embeddings")?.unwrap_or(false))
+    }
+}
+
+/// RoPE's radians per position for each pair, before any scaling.
+pub(crate) fn frequencies(base: f32, dims: usize) -> Vec<f64> {
+    (0..dims / 2).map(|pair| f64::from(base).powf(-2.0 * pair as f64 / dims as f64)).collect()
+}

@@ -1,0 +1,102 @@
+use std::f64::consts::TAU;
+
+use minke_formats::{Checkpoint, Result};
+use minke_graph::Pairing;
+use minke_graph::ops::MAX_HEAD_DIM;
+
+use crate::keys::{self, Key, Keys, MAX_HEADS, MAX_LAYERS, MAX_WIDTH};
+
+const MLP_WIDTH: Key = Key("intermediate_size", "feed_forward_length");
+
+pub(super) struct Config {
+    pub vocabulary: usize,
+    pub context: usize,
+    pub hidden: usize,
+    pub tied: bool,
+    pub norm_eps: f32,
+    pub layers: usize,
+    pub heads: usize,
+    pub kv_heads: usize,
+    pub head_dim: usize,
+    pub mlp_width: usize,
+    pub frequencies: Vec<f64>,
+    pub pairing: Pairing,
+}
+
+impl Config {
+    pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
+        let keys = Keys::new(checkpoint, "llama");
+        keys.fixed(Key("hidden_act", "hidden_act"), "silu")?;
+        keys.fixed(Key("num_local_experts", "expert_count"), 0u32)?;
+        if let Some(bias) = checkpoint.tensors().find(|tensor| tensor.name().ends_with(".bias")) {
+            return Err(bias.bad("is a bias, which minke's Llama does not have".to_owned()));
+        }
+
+        let (hidden, heads) = (keys.width(keys::HIDDEN, MAX_WIDTH)?, keys.count(keys::HEADS, 1..=MAX_HEADS)?);
+        let kv_heads = if keys.has(keys::KV_HEADS) { keys.count(keys::KV_HEADS, 1..=heads)? } else { heads };
+        keys.require(keys::KV_HEADS, heads.is_multiple_of(kv_heads), "a divisor of the number of heads")?;
+        let head_dim = keys.optional(keys::HEAD_DIM)?.unwrap_or(hidden / heads);
+        let fits = (8..=MAX_HEAD_DIM).contains(&head_dim) && head_dim.is_multiple_of(8);
+        keys.require(keys::HEAD_DIM, fits, &format!("a multiple of 8 up to {MAX_HEAD_DIM}"))?;
+        Ok(Self {
+            vocabulary: keys.vocabulary()?,
+            context: keys.count(keys::CONTEXT, 1..=1 << 28)?,
+            hidden,
+            tied: keys.tied(true)?,
+            norm_eps: keys.positive(keys::NORM_EPS)?,
+            layers: keys.count(keys::LAYERS, 1..=MAX_LAYERS)?,
+            heads,
+            kv_heads,
+            head_dim,
+            mlp_width: keys.width(MLP_WIDTH, MAX_WIDTH)?,
+            frequencies: if keys.is_gguf() {
+                gguf_rope(checkpoint, &keys, head_dim)
+            } else {
+                json_rope(checkpoint, head_dim)
+            }?,
+            // llama.cpp's converter permutes the rows of the query and key matrices.
+            pairing: if keys.is_gguf() { Pairing::Adjacent } else { Pairing::Halves },
+        })
+    }
+}
+
+const DEFAULT_BASE: f32 = 10_000.0;
+
+/// A GGUF holds Llama 3's scaling as a divisor for each pair.
+fn gguf_rope(checkpoint: &Checkpoint, keys: &Keys, head_dim: usize) -> Result<Vec<f64>> {
+    keys.fixed(Key("", "rope.scaling.type"), "none")?;
+    keys.fixed(Key("", "rope.dimension_count"), head_dim)?;
+    let plain = keys::frequencies(keys.optional(keys::ROPE_BASE)?.unwrap_or(DEFAULT_BASE), head_dim);
+    let Ok(divisors) = checkpoint.tensor("rope_freqs.weight") else { return Ok(plain) };
+    if divisors.shape() != [plain.len()] {
+        return Err(divisors.bad(format!(
+            "has the shape {:?}, but a head has {} pairs",
+            divisors.shape(),
+            plain.len()
+        )));
+    }
+    Ok(plain.iter().zip(divisors.to_f32()).map(|(plain, divisor)| plain / f64::from(divisor)).collect())
+}
+
+fn json_rope(checkpoint: &Checkpoint, head_dim: usize) -> Result<Vec<f64>> {
+    let config = checkpoint.config();
+    // transformers 5 moved all of this into one object.
+    let object = if config.raw("rope_parameters").is_some() { "rope_parameters" } else { "rope_scaling" };
+    let key = |name: &str| format!("{object}.{name}");
+    let base = config.optional(&key("rope_theta"))?.or(config.optional("rope_theta")?);
+    let plain = keys::frequencies(base.unwrap_or(DEFAULT_BASE), head_dim);
+
+    let kind = if config.raw(&key("type")).is_some() { key("type") } else { key("rope_type") };
+    match config.optional(&kind)? {
+        None | Some("default") => Ok(plain),
+        Some("llama3") => {
+            let number = |name| config.get::<f32>(&key(name)).map(f64::from);
+            let (factor, context) = (number("factor")?, number("original_max_position_embeddings")?);
+            let (low, high) = (number("low_freq_factor")?, number("high_freq_factor")?);
+            // Pairs that make many turns over the original context stay as they are.
+            let kept = |frequency: f64| ((context * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
+            Ok(plain.iter().map(|&plain| plain * (kept(plain) + (1.0 - kept(plain)) / factor)).collect())
+        }
+        Some(_) => Err(config.bad(&kind, "\"default\" or \"llama3\"")),
+    }
+}

@@ -1,0 +1,135 @@
+//! Llama. Small ones are trained and freely available, so they put real weights through the same kernels.
+
+mod config;
+mod tensors;
+
+use minke_formats::{Checkpoint, Container, Result};
+use minke_graph::ops::{Add, Embed, Gather, Norm, Project, RmsNorm, SparseAttention, Store, SwiGlu};
+use minke_graph::{Builder, Cache, CacheLayout, Matrix, Resources, Rope, Value};
+
+use self::config::Config;
+use crate::sampling::stop_tokens;
+use crate::weights::Weights;
+use crate::{Family, Forward, LOGITS, Model, ModelInfo, Sampling};
+
+struct Llama {
+    table: Matrix,
+    layers: Vec<(Attention, Mlp)>,
+    norm: RmsNorm,
+    head: Matrix,
+}
+
+pub(crate) fn load(checkpoint: &Checkpoint) -> Result<(Model, Resources)> {
+    let config = Config::read(checkpoint)?;
+    let dialect = if checkpoint.container() == Container::Gguf { &tensors::GGUF } else { &tensors::OFFICIAL };
+    let mut w = Weights::bind(checkpoint, dialect, tensors::specs(&config), config.norm_eps)?;
+    let table = w.linear("model.embed_tokens");
+    let blocks = Llama {
+        table,
+        layers: w.layers(config.layers, |w, _| (Attention::load(w, &config), Mlp::load(w))),
+        norm: w.norm("model.norm"),
+        head: if config.tied { table } else { w.linear("lm_head") },
+    };
+    let info = ModelInfo {
+        family: Family::Llama,
+        layers: config.layers,
+        vocabulary: config.vocabulary,
+        hidden: config.hidden,
+        max_context: config.context,
+        // As in transformers, for a checkpoint that does not ask for sampling.
+        sampling: Sampling::of(checkpoint, Sampling::GREEDY)?,
+        stop_tokens: stop_tokens(checkpoint)?,
+    };
+    Ok((Model { info, blocks: Box::new(blocks) }, w.resources))
+}
+
+impl Forward for Llama {
+    fn forward(&self, g: &mut Builder) {
+        g.scope("embed");
+        let [mut x] = g.add(Embed { table: self.table, copies: 1 });
+        for (index, (attn, mlp)) in self.layers.iter().enumerate() {
+            g.scope(format!("layers.{index}.attn"));
+            let y = attn.forward(g, x);
+            [x] = g.add(Add { a: x, b: y });
+            g.scope(format!("layers.{index}.ffn"));
+            let y = mlp.forward(g, x);
+            [x] = g.add(Add { a: x, b: y });
+            g.tap(format!("layers.{index}.hidden"), x);
+        }
+        if g.bucket().wanted_rows > 0 {
+            g.scope("head");
+            let [x] = g.add(Gather { x });
+            let [x] = g.add(Norm { x, norm: self.norm });
+            let logits = g.project(x, self.head);
+            g.result(LOGITS, logits);
+        }
+    }
+}
+
+struct Attention {
+    norm: RmsNorm,
+    qkv: [Matrix; 3],
+    output: Matrix,
+    head_dim: usize,
+    rope: Rope,
+    /// A position's keys, then its values.
+    cache: Cache,
+}
+
+impl Attention {
+    fn load(w: &mut Weights, config: &Config) -> Self {
+        Self {
+            norm: w.norm("input_layernorm"),
+            qkv: ["q", "k", "v"].map(|name| w.linear(&format!("self_attn.{name}_proj"))),
+            output: w.linear("self_attn.o_proj"),
+            head_dim: config.head_dim,
+            rope: w.resources.rope(&config.frequencies, 0, config.pairing),
+            cache: w.resources.cache(
+                2 * config.kv_heads * config.head_dim,
+                CacheLayout::Paged { ratio: 1 },
+                true,
+            ),
+        }
+    }
+
+    fn forward(&self, g: &mut Builder, x: Value) -> Value {
+        let Self { head_dim, rope, cache, .. } = *self;
+        let [x] = g.add(Norm { x, norm: self.norm });
+        let [q, k, v] = g.add(Project { x, matrices: self.qkv.to_vec(), groups: 1 });
+        let [] = g.add(Store { x: k, head_dim, norm: None, rope: Some(rope), cache, column: 0 });
+        let [] = g.add(Store { x: v, head_dim, norm: None, rope: None, cache, column: k.width });
+        let [heads] = g.add(SparseAttention {
+            q,
+            head_dim,
+            kv_heads: k.width / head_dim,
+            query_norm: None,
+            rope,
+            keys_are_values: false,
+            window: None,
+            entries: Some(cache),
+            chosen: None,
+            sinks: None,
+        });
+        g.project(heads, self.output)
+    }
+}
+
+struct Mlp {
+    norm: RmsNorm,
+    gate: Matrix,
+    up: Matrix,
+    down: Matrix,
+}
+
+impl Mlp {
+    fn load(w: &mut Weights) -> Self {
+        let [gate, up, down] = ["gate", "up", "down"].map(|name| w.linear(&format!("mlp.{name}_proj")));
+        Self { norm: w.norm("post_attention_layernorm"), gate, up, down }
+    }
+
+    fn forward(&self, g: &mut Builder, x: Value) -> Value {
+        let [x] = g.add(Norm { x, norm: self.norm });
+        let [hidden] = g.add(SwiGlu { x, gate: self.gate, up: self.up, limit: f32::MAX });
+        g.project(hidden, self.down)
+    }
+}

@@ -1,0 +1,71 @@
+use minke_formats::{Checkpoint, Container, Metadata, Result};
+
+/// How a token is picked from logits. The filters apply in the order of the fields.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Sampling {
+    /// Divides the logits; 0 always picks the likeliest token.
+    pub temperature: f32,
+    /// Keeps this many tokens; 0 keeps all.
+    pub top_k: usize,
+    /// Keeps the fewest tokens that reach this probability together.
+    pub top_p: f32,
+    /// Drops tokens whose probability is below this share of the likeliest's.
+    pub min_p: f32,
+}
+
+impl Sampling {
+    /// Always the likeliest token.
+    pub const GREEDY: Self = Self::at(0.0);
+
+    /// The model's whole distribution at a temperature.
+    pub const fn at(temperature: f32) -> Self {
+        Self { temperature, top_k: 0, top_p: 1.0, min_p: 0.0 }
+    }
+
+    /// The checkpoint's settings, or the family's where it has none.
+    pub(crate) fn of(checkpoint: &Checkpoint, family: Self) -> Result<Self> {
+        if checkpoint.container() == Container::Gguf {
+            let names = ["temp", "top_k", "top_p", "min_p"].map(|name| format!("general.sampling.{name}"));
+            let any = names.iter().any(|name| checkpoint.config().raw(name).is_some());
+            return if any { Self::read(checkpoint.config(), &names) } else { Ok(family) };
+        }
+        let keys = checkpoint.sidecar_keys("generation_config.json")?;
+        match keys.optional("do_sample")? {
+            Some(true) => Self::read(&keys, &["temperature", "top_k", "top_p", "min_p"].map(str::to_owned)),
+            Some(false) => Ok(Self::GREEDY),
+            None => Ok(family),
+        }
+    }
+
+    fn read(keys: &Metadata, [temperature, top_k, top_p, min_p]: &[String; 4]) -> Result<Self> {
+        let number = |key: &str, default: f32, max: f32| match keys.optional(key)?.unwrap_or(default) {
+            value if (0.0..=max).contains(&value) => Ok(value),
+            _ => Err(keys.bad(key, format!("from 0 to {max}"))),
+        };
+        Ok(Self {
+            temperature: number(temperature, 1.0, 100.0)?,
+            // Some files say -1 for no limit.
+            top_k: keys.optional::<f32>(top_k)?.unwrap_or(0.0) as usize,
+            top_p: number(top_p, 1.0, 1.0)?,
+            min_p: number(min_p, 0.0, 1.0)?,
+        })
+    }
+}
+
+/// Every end-of-text and end-of-turn token that the checkpoint names.
+pub(crate) fn stop_tokens(checkpoint: &Checkpoint) -> Result<Vec<u32>> {
+    let generation = checkpoint.sidecar_keys("generation_config.json")?;
+    let mut tokens: Vec<u32> = generation.optional("eos_token_id")?.unwrap_or_default();
+    for key in [
+        "eos_token_id",
+        "tokenizer.ggml.eos_token_id",
+        "tokenizer.ggml.eot_token_id",
+        "tokenizer.ggml.eom_token_id",
+    ] {
+        tokens.extend(checkpoint.config().optional::<Vec<u32>>(key)?.unwrap_or_default());
+    }
+    tokens.sort_unstable();
+    tokens.dedup();
+    Ok(tokens)
+}
