@@ -1,0 +1,106 @@
+//! Hugging Face chat templates, rendered as `transformers` renders them.
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::{Environment, ErrorKind, Value, context};
+use minke_formats::Checkpoint;
+use minke_tokenizer::Tokenizer;
+
+use crate::{Error, Message, Prompt, Reasoning, Result, Role};
+
+/// Instructions that a template may run. It comes with a downloaded file, and must not hang the program.
+const FUEL: u64 = 20_000_000;
+
+/// A compiled chat template.
+pub struct Jinja {
+    environment: Environment<'static>,
+}
+
+impl Jinja {
+    /// Compiles `source`, or without one, the checkpoint's own template.
+    pub fn new(source: Option<&str>, checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Self> {
+        let (keys, settings) = (checkpoint.config(), checkpoint.sidecar_keys("tokenizer_config.json")?);
+        // Either one template, or a list of named ones.
+        let listed = settings.raw("chat_template").and_then(|value| match value.as_array() {
+            Some(named) => named.iter().find(|item| item["name"] == "default")?["template"].as_str(),
+            None => value.as_str(),
+        });
+        let own = checkpoint
+            .sidecar("chat_template.jinja")
+            .or(listed)
+            .or(keys.optional("tokenizer.chat_template")?);
+        let source = source.or(own).ok_or_else(|| Error::NoTemplate(checkpoint.name().to_owned()))?;
+
+        let mut environment = Environment::new();
+        environment.set_syntax(
+            SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(failure)?,
+        );
+        environment.set_fuel(Some(FUEL));
+        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.add_function("raise_exception", |message: String| -> Result<Value, minijinja::Error> {
+            Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
+        });
+        for name in ["bos_token", "eos_token"] {
+            let spelled = settings.raw(name).and_then(|token| token.get("content").unwrap_or(token).as_str());
+            let by_id = keys.optional(&format!("tokenizer.ggml.{name}_id"))?.map(|id| tokenizer.bytes(id));
+            let by_id = String::from_utf8_lossy(&by_id.unwrap_or_default()).into_owned();
+            environment.add_global(name, spelled.map_or(by_id, str::to_owned));
+        }
+        // As Jinja itself does, whatever line ends the file was saved with.
+        environment.add_template_owned("chat", source.replace("\r\n", "\n")).map_err(failure)?;
+        Ok(Self { environment })
+    }
+
+    /// A template returns one string. To tell its control tokens from those that messages spell, the latter are
+    /// broken by a mark while it runs.
+    pub(crate) fn render(
+        &self,
+        messages: &[Message],
+        reasoning: Reasoning,
+        tokenizer: &Tokenizer,
+    ) -> Result<Prompt> {
+        let mark = ('\u{f0000}'..=char::MAX)
+            .find(|&mark| messages.iter().all(|message| !message.content.contains(mark)));
+        let mark =
+            mark.ok_or_else(|| Error::Template("the messages use every private character".to_owned()))?;
+        let message = |Message { role, content }: &Message| {
+            let role = match role {
+                Role::System => "system",
+                Role::User => "user",
+                Role::Assistant => "assistant",
+            };
+            context! { role, content => broken(content, mark, tokenizer) }
+        };
+        let variables = context! {
+            messages => messages.iter().map(message).collect::<Value>(),
+            add_generation_prompt => true,
+            enable_thinking => reasoning != Reasoning::Off,
+        };
+        let marked =
+            self.environment.get_template("chat").and_then(|chat| chat.render(variables)).map_err(failure)?;
+
+        let (mut prompt, mut done) = (Prompt { text: String::new(), controls: Vec::new() }, 0);
+        for control in tokenizer.find_controls(&marked) {
+            prompt.text.extend(marked[done..control.start].split(mark));
+            prompt.controls.push(prompt.text.len()..prompt.text.len() + control.len());
+            prompt.text += &marked[control.clone()];
+            done = control.end;
+        }
+        prompt.text.extend(marked[done..].split(mark));
+        Ok(prompt)
+    }
+}
+
+/// Puts `mark` between all the characters of each control token, which also breaks any that overlaps it.
+fn broken(text: &str, mark: char, tokenizer: &Tokenizer) -> String {
+    let (mut result, mut done) = (String::new(), 0);
+    for control in tokenizer.find_controls(text) {
+        result += &text[done..control.start];
+        result.extend(text[control.clone()].chars().flat_map(|c| [c, mark]));
+        done = control.end;
+    }
+    result + &text[done..]
+}
+
+fn failure(error: minijinja::Error) -> Error {
+    Error::Template(error.to_string().split_whitespace().collect::<Vec<_>>().join(" "))
+}

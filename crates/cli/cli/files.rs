@@ -1,0 +1,59 @@
+//! Reading users' text, and writing results so that a failure leaves nothing half-written.
+
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Read, Write};
+use std::path::Path;
+
+use anyhow::{Result, anyhow, ensure};
+
+use super::terminal;
+
+/// About sixteen bytes for each of a million tokens.
+const MAX_TEXT_BYTES: u64 = 16 << 20;
+
+/// The argument, or without one, standard input.
+pub fn text_or_stdin(argument: Option<String>) -> Result<String> {
+    if let Some(text) = argument {
+        return Ok(text);
+    }
+    if io::stdin().is_terminal() {
+        terminal::note("reading the text from standard input; end it with Ctrl-D");
+    }
+    let mut bytes = Vec::new();
+    let read = io::stdin().take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes);
+    read.map_err(|cause| anyhow!("cannot read standard input: {cause}; pass the text as an argument"))?;
+    ensure!(
+        bytes.len() as u64 <= MAX_TEXT_BYTES,
+        "standard input is over the limit of {MAX_TEXT_BYTES} bytes; shorten it"
+    );
+    Ok(minke_formats::decode_text("standard input", &bytes)?)
+}
+
+/// Writes beside `path`, and takes its name only once `write` has succeeded.
+pub fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let attempt = || -> Result<()> {
+        let fill = |file: &File| {
+            let mut out = BufWriter::new(file);
+            write(&mut out).and_then(|()| Ok(out.flush()?))
+        };
+        // A device or a pipe cannot be replaced.
+        if path.exists() && !path.is_file() {
+            return fill(&File::options().write(true).open(path)?);
+        }
+        // Through a symbolic link, not over it.
+        let path = &path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        let create = |path: &Path| File::create_new(path);
+        let draft = tempfile::Builder::new()
+            .prefix("minke-")
+            .suffix(".partial")
+            .make_in(path.parent().unwrap_or(path), create)?;
+        fill(draft.as_file())?;
+        Ok(draft.persist(path).map(drop).map_err(|failure| failure.error)?)
+    };
+    attempt().map_err(|error| match error.downcast_ref::<io::Error>() {
+        Some(cause) => {
+            anyhow!("cannot write {}: {}; check the folder and the free space", path.display(), cause.kind())
+        }
+        None => error,
+    })
+}

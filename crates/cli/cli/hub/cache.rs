@@ -1,0 +1,127 @@
+//! One repository's folder in the Hugging Face cache: `blobs/HASH`, `snapshots/COMMIT/PATH` and `refs/main`.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+
+use super::client::RemoteFile;
+use super::{is_plain_name, variable};
+use crate::cli::files;
+
+pub struct Cache {
+    folder: PathBuf,
+}
+
+/// Where Hugging Face tools keep their token and, by default, their cache.
+pub fn home() -> Option<PathBuf> {
+    let caches = || {
+        variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")))
+    };
+    variable("HF_HOME").map(PathBuf::from).or_else(|| Some(caches()?.join("huggingface")))
+}
+
+impl Cache {
+    pub fn of(repo: &str) -> Result<Self> {
+        let named = variable("HF_HUB_CACHE").or_else(|| variable("HUGGINGFACE_HUB_CACHE")).map(PathBuf::from);
+        let root = named
+            .or_else(|| Some(home()?.join("hub")))
+            .context("there is no home folder for models; set HF_HOME")?;
+        Ok(Self { folder: root.join(format!("models--{}", repo.replace('/', "--"))) })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn snapshot(&self, commit: &str) -> PathBuf {
+        self.folder.join("snapshots").join(commit)
+    }
+
+    pub fn main(&self) -> Option<String> {
+        let commit = fs::read_to_string(self.folder.join("refs/main")).ok()?;
+        Some(commit.trim().to_owned()).filter(|commit| is_plain_name(commit))
+    }
+
+    /// Comes last, so that a download that was cut off is never taken for the model.
+    pub fn set_main(&self, commit: &str) -> Result<()> {
+        fs::create_dir_all(self.folder.join("refs")).map_err(|cause| self.unwritable(&cause))?;
+        files::write_whole(&self.folder.join("refs/main"), |out| Ok(out.write_all(commit.as_bytes())?))
+    }
+
+    pub fn has(&self, commit: &str, file: &RemoteFile) -> bool {
+        has_size(&self.snapshot(commit).join(&file.path), file.size)
+    }
+
+    /// Has `download` complete the file's blob, unless another process does so first, and links it into the snapshot.
+    pub fn add(
+        &self,
+        commit: &str,
+        file: &RemoteFile,
+        download: impl FnOnce(&mut File) -> Result<()>,
+    ) -> Result<()> {
+        let (blobs, link) = (self.folder.join("blobs"), self.snapshot(commit).join(&file.path));
+        let (blob, partial) = (blobs.join(file.hash()), blobs.join(format!("{}.incomplete", file.hash())));
+        // The lock file that Hugging Face's own client takes.
+        let locks = self.folder.with_file_name(".locks").join(self.folder.file_name().unwrap_or_default());
+        let add = || -> Result<()> {
+            [&blobs, &locks, link.parent().unwrap_or(&link)].into_iter().try_for_each(fs::create_dir_all)?;
+            let lock = File::create(locks.join(format!("{}.lock", file.hash())))?;
+            lock.lock()?;
+            if !has_size(&blob, file.size) {
+                download(
+                    &mut File::options()
+                        .read(true)
+                        .write(true)
+                        .create(true)
+                        .truncate(false)
+                        .open(&partial)?,
+                )?;
+                fs::rename(&partial, &blob)?;
+            }
+            if !self.has(commit, file) {
+                let _ = fs::remove_file(&link);
+                let target = Path::new(&"../".repeat(2 + file.path.matches('/').count()))
+                    .join("blobs")
+                    .join(file.hash());
+                // Some file systems have no links.
+                symlink(&target, &link).or_else(|_| fs::rename(&blob, &link))?;
+            }
+            Ok(())
+        };
+        add().map_err(|error| error.downcast_ref().map(|cause| self.unwritable(cause)).unwrap_or(error))
+    }
+
+    fn unwritable(&self, cause: &io::Error) -> anyhow::Error {
+        anyhow!(
+            "cannot write to {}: {cause}; make room there, or set HF_HOME to another folder",
+            self.folder.display()
+        )
+    }
+}
+
+fn has_size(path: &Path, size: u64) -> bool {
+    path.metadata().is_ok_and(|found| found.len() == size)
+}
+
+fn symlink(target: &Path, link: &Path) -> io::Result<()> {
+    cfg_select! {
+        windows => std::os::windows::fs::symlink_file(target, link),
+        _ => std::os::unix::fs::symlink(target, link),
+    }
+}
+
+/// The paths of all files in a snapshot, as its repository names them.
+pub fn files_under(folder: &Path) -> Vec<String> {
+    let mut paths = Vec::new();
+    for entry in folder.read_dir().into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            paths.extend(files_under(&entry.path()).iter().map(|path| format!("{name}/{path}")));
+        } else {
+            paths.push(name);
+        }
+    }
+    paths
+}

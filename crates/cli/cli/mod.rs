@@ -1,0 +1,64 @@
+//! The command line: a file for each subcommand.
+
+mod args;
+mod bench;
+mod chat;
+mod devices;
+mod files;
+mod hub;
+mod logits;
+mod run;
+mod synth;
+mod terminal;
+mod tokenize;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Runs DeepSeek-V4 models locally, on WGSL kernels or on the CPU.
+#[derive(Parser)]
+#[command(name = "minke", version)]
+enum Command {
+    /// Answer one prompt
+    Run(run::Run),
+    /// Hold a conversation in the terminal
+    Chat(chat::Chat),
+    /// Print a text's token ids as a JSON array
+    Tokenize(tokenize::Tokenize),
+    /// Write the logits at every position of a list of tokens
+    Logits(logits::Logits),
+    /// Measure prefill and decode speed
+    Bench(bench::Bench),
+    /// Write a DeepSeek-V4 of seeded random weights as a GGUF
+    Synth(synth::Synth),
+    /// List the GPU adapters
+    Devices,
+}
+
+/// The whole program.
+pub fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Run(command) => command.run(),
+        Command::Chat(command) => command.run(),
+        Command::Tokenize(command) => command.run(),
+        Command::Logits(command) => command.run(),
+        Command::Bench(command) => command.run(),
+        Command::Synth(command) => command.run(),
+        Command::Devices => devices::run(),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has seen enough, as `head` does.
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            terminal::error(&error);
+            ExitCode::FAILURE
+        }
+    }
+}

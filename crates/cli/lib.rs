@@ -1,0 +1,55 @@
+//! Runs DeepSeek-V4 models locally, on WGSL kernels or on the CPU.
+//!
+//! Open a [`Model`], load it into a [`Session`], and iterate over an [`Answer`]:
+//!
+//! ```no_run
+//! use minke::{Message, Model, Options, Piece, Reasoning};
+//!
+//! let model = Model::open("model.gguf")?;
+//! let mut session = model.load(&Options::default())?;
+//! let prompt = session.prompt(&[Message::user("Why is the sea salty?")], Reasoning::Off)?;
+//! for piece in session.answer(prompt, session.generation())? {
+//!     if let Piece::Text(text) = piece? {
+//!         print!("{text}");
+//!     }
+//! }
+//! # Ok::<(), minke::Error>(())
+//! ```
+//!
+//! This crate is the stable interface. The `minke-*` crates under it are its parts, and change with it.
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+mod model;
+mod options;
+mod session;
+
+pub use minke_chat::{Message, Piece, Reasoning};
+pub use minke_engine::{Finish, Generation};
+pub use minke_graph::Precision;
+pub use minke_models::Sampling;
+pub use model::{Model, Prompt};
+pub use options::{Backend, Kernels, Options};
+pub use session::{Answer, Session, Usage};
+
+/// A result whose error is minke's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why something cannot be done. The message is one line, and names the cause and the way out.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Box<dyn std::error::Error + Send + Sync>);
+
+macro_rules! error_from {
+    ($($part:ident),*) => {$(
+        #[doc(hidden)]
+        impl From<$part::Error> for Error {
+            fn from(error: $part::Error) -> Self {
+                Self(Box::new(error))
+            }
+        }
+    )*};
+}
+
+error_from!(minke_chat, minke_engine, minke_formats, minke_graph, minke_tokenizer);

@@ -1,0 +1,94 @@
+use std::path::Path;
+
+use minke_chat::{AnswerParser, Jinja, Template};
+use minke_formats::{Checkpoint, read_text};
+use minke_graph::Resources;
+use minke_models::Family;
+use minke_tokenizer::Tokenizer;
+
+use crate::{Message, Options, Reasoning, Result, Session};
+
+/// A model's files, opened and checked. Its weights are read only by [`load`](Self::load).
+pub struct Model {
+    pub(crate) model: minke_models::Model,
+    pub(crate) resources: Resources,
+    pub(crate) prompts: Prompts,
+}
+
+/// Tokens that are ready to be answered.
+#[derive(Debug)]
+pub struct Prompt {
+    pub(crate) tokens: Vec<u32>,
+    pub(crate) parser: AnswerParser,
+}
+
+impl Prompt {
+    /// Its token ids.
+    pub fn tokens(&self) -> &[u32] {
+        &self.tokens
+    }
+}
+
+impl Model {
+    /// Opens a GGUF or any part of one, or a folder of safetensors.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::with_overrides(Checkpoint::open(path.as_ref())?, None, None)
+    }
+
+    pub(crate) fn with_overrides(
+        checkpoint: Checkpoint,
+        tokenizer: Option<&Path>,
+        template: Option<String>,
+    ) -> Result<Self> {
+        let (model, resources) = minke_models::Model::load(&checkpoint)?;
+        let tokenizer = match tokenizer {
+            Some(folder) if folder.is_dir() => read_tokenizer(&folder.join("tokenizer.json"))?,
+            Some(file) => read_tokenizer(file)?,
+            None => Tokenizer::of(&checkpoint)?,
+        };
+        let prompts = Prompts { family: model.info().family, checkpoint, tokenizer, template };
+        Ok(Self { model, resources, prompts })
+    }
+
+    /// Opens a device and puts the weights on it.
+    pub fn load(self, options: &Options) -> Result<Session> {
+        self.load_with_progress(options, &|_| {})
+    }
+
+    pub(crate) fn load_with_progress(self, options: &Options, progress: &dyn Fn(u64)) -> Result<Session> {
+        Session::new(options.engine(self.model, self.resources, progress)?, self.prompts)
+    }
+}
+
+fn read_tokenizer(path: &Path) -> Result<Tokenizer> {
+    Ok(Tokenizer::from_json(&path.display().to_string(), &read_text(path)?)?)
+}
+
+/// Everything that turns text into a prompt.
+pub(crate) struct Prompts {
+    family: Family,
+    checkpoint: Checkpoint,
+    pub tokenizer: Tokenizer,
+    /// Jinja source that replaces the model's own format.
+    template: Option<String>,
+}
+
+impl Prompts {
+    /// The template is compiled only here, so that a model without a usable one still takes raw prompts.
+    pub fn render(&self, messages: &[Message], reasoning: Reasoning) -> Result<minke_chat::Prompt> {
+        let template = match (self.family, self.template.as_deref()) {
+            (Family::DeepSeekV4, None) => Template::DeepSeekV4,
+            (_, source) => Template::Jinja(Box::new(Jinja::new(source, &self.checkpoint, &self.tokenizer)?)),
+        };
+        Ok(template.render(messages, reasoning, &self.tokenizer)?)
+    }
+
+    pub fn chat(&self, messages: &[Message], reasoning: Reasoning) -> Result<Prompt> {
+        let rendered = self.render(messages, reasoning)?;
+        Ok(Prompt { tokens: rendered.encode(&self.tokenizer)?, parser: AnswerParser::after(&rendered) })
+    }
+
+    pub fn raw(&self, text: &str) -> Result<Prompt> {
+        Ok(Prompt { tokens: self.tokenizer.encode(text)?, parser: AnswerParser::raw() })
+    }
+}

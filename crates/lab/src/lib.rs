@@ -1,0 +1,1 @@
+//! Checks the kernels of minke against their twins.

@@ -1,0 +1,151 @@
+//! Text to token ids and back, from a `tokenizer.json` or a GGUF's keys.
+//!
+//! Start at [`Tokenizer`]. Invariant: pure Rust, and a control token comes only from a place that the caller names,
+//! so that text stays text.
+
+mod gguf;
+mod stream;
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use minke_formats::{Checkpoint, Container, byte_level_alphabet};
+use tokenizers::{AddedVocabulary, DecoderWrapper};
+
+pub use stream::TextStream;
+
+/// A result whose error is about a tokenizer.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why text cannot be tokenized. Each message is one line and ends with the way out.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error("{file} has {what}; pass the model's tokenizer.json with --tokenizer")]
+    Unusable { file: String, what: String },
+    #[error("the tokenizer has no token {0:?}; pass the model's own with --tokenizer, or use --raw")]
+    MissingToken(String),
+    #[error("cannot tokenize the text ({0}); split up its longest unbroken run")]
+    Encode(String),
+    #[error(transparent)]
+    File(#[from] minke_formats::Error),
+}
+
+fn unusable(file: &str, cause: impl ToString) -> Error {
+    Error::Unusable {
+        file: file.to_owned(),
+        what: format!("a damaged tokenizer ({})", cause.to_string().escape_debug()),
+    }
+}
+
+/// A vocabulary and its rules.
+pub struct Tokenizer {
+    /// Knows no control tokens.
+    plain: tokenizers::Tokenizer,
+    control_ids: HashMap<String, u32>,
+    control_spellings: HashMap<u32, String>,
+    control_finder: AhoCorasick,
+    /// What the model expects before a raw prompt.
+    prefix: Vec<u32>,
+    /// For a byte-level vocabulary; others are SentencePiece's.
+    byte_of: Option<HashMap<char, u8>>,
+}
+
+impl Tokenizer {
+    /// The checkpoint's own.
+    pub fn of(checkpoint: &Checkpoint) -> Result<Self> {
+        match (checkpoint.container(), checkpoint.sidecar("tokenizer.json")) {
+            (Container::Gguf, _) => gguf::read(checkpoint),
+            (_, Some(json)) => Self::from_json(checkpoint.name(), json),
+            (_, None) => Err(Error::Unusable {
+                file: checkpoint.name().to_owned(),
+                what: "no tokenizer.json".to_owned(),
+            }),
+        }
+    }
+
+    /// Parses a `tokenizer.json`. `file` names it in errors.
+    pub fn from_json(file: &str, json: &str) -> Result<Self> {
+        let mut plain = tokenizers::Tokenizer::from_bytes(json).map_err(|cause| unusable(file, cause))?;
+        plain.with_padding(None).with_truncation(None).map_err(|cause| unusable(file, cause))?;
+        let probe = plain.encode("a", true).map_err(|cause| unusable(file, cause))?;
+        let added =
+            probe.get_ids().iter().zip(probe.get_special_tokens_mask()).take_while(|(_, added)| **added == 1);
+        let prefix = added.map(|(id, _)| *id).collect();
+        let controls =
+            plain.get_added_tokens_decoder().into_iter().map(|(id, token)| (id, token.content)).collect();
+        plain.with_added_vocabulary(AddedVocabulary::new());
+        Self::new(file, plain, controls, prefix)
+    }
+
+    fn new(
+        file: &str,
+        plain: tokenizers::Tokenizer,
+        mut controls: HashMap<u32, String>,
+        prefix: Vec<u32>,
+    ) -> Result<Self> {
+        controls.retain(|_, spelling| !spelling.is_empty());
+        let mut by_id: Vec<_> = controls.iter().map(|(id, spelling)| (spelling.clone(), *id)).collect();
+        // Of two tokens with one spelling, the lower id wins.
+        by_id.sort_by_key(|&(_, id)| std::cmp::Reverse(id));
+        let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(controls.values());
+        let byte_level = matches!(plain.get_decoder(), Some(DecoderWrapper::ByteLevel(_)));
+        Ok(Self {
+            plain,
+            control_ids: by_id.into_iter().collect(),
+            control_finder: finder.map_err(|cause| unusable(file, cause))?,
+            control_spellings: controls,
+            prefix,
+            byte_of: byte_level.then(|| byte_level_alphabet().into_iter().zip(0..=255).collect()),
+        })
+    }
+
+    /// The id of a control token, such as `</think>`.
+    pub fn control(&self, spelling: &str) -> Option<u32> {
+        self.control_ids.get(spelling).copied()
+    }
+
+    /// Where `text` spells control tokens.
+    pub fn find_controls(&self, text: &str) -> Vec<Range<usize>> {
+        self.control_finder.find_iter(text).map(|found| found.range()).collect()
+    }
+
+    /// Encodes a raw prompt: every spelling of a control token counts, and a BOS is added if the model expects one.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        let ids = self.encode_marked(text, &self.find_controls(text))?;
+        Ok(if ids.starts_with(&self.prefix) { ids } else { [&self.prefix[..], &ids].concat() })
+    }
+
+    /// Encodes the ascending ranges in `controls` as control tokens, and all the rest as ordinary text.
+    pub fn encode_marked(&self, text: &str, controls: &[Range<usize>]) -> Result<Vec<u32>> {
+        let plain = |text: &str| {
+            self.plain.encode_fast(text, false).map_err(|cause| Error::Encode(cause.to_string()))
+        };
+        let (mut ids, mut done) = (Vec::new(), 0);
+        for range in controls {
+            let spelling = &text[range.clone()];
+            ids.extend(plain(&text[done..range.start])?.get_ids());
+            ids.push(self.control(spelling).ok_or_else(|| Error::MissingToken(spelling.to_owned()))?);
+            done = range.end;
+        }
+        ids.extend(plain(&text[done..])?.get_ids());
+        Ok(ids)
+    }
+
+    /// What a token stands for, which may be part of a character. Empty for an id that pads the vocabulary.
+    pub fn bytes(&self, id: u32) -> Vec<u8> {
+        if let Some(spelling) = self.control_spellings.get(&id) {
+            return spelling.clone().into_bytes();
+        }
+        let token = self.plain.id_to_token(id).unwrap_or_default();
+        let decoded = match &self.byte_of {
+            Some(byte_of) => token.chars().map(|c| byte_of.get(&c).copied()).collect(),
+            None => {
+                let hex = token.strip_prefix("<0x").and_then(|rest| rest.strip_suffix('>'));
+                hex.and_then(|hex| u8::from_str_radix(hex, 16).ok()).map(|byte| vec![byte])
+            }
+        };
+        decoded.unwrap_or_else(|| token.replace('▁', " ").into_bytes())
+    }
+}
