@@ -1,0 +1,103 @@
+use minke_formats::Format;
+use minke_graph::Class::{Output, Prompt};
+use minke_graph::ops::{Add, Embed, Gather, Norm, Project, SwiGlu};
+
+use super::CLOSE;
+use crate::Case;
+use crate::compare::Tolerance::{Exact, OfValue};
+use crate::setup::{Setup, VOCABULARY};
+
+/// Three blocks of 256, or an odd number of smaller ones, so that rows start at every alignment.
+pub(super) fn awkward_cols(format: Format) -> usize {
+    if format.block_values() == 256 { 768 } else { 17 * 32 }
+}
+
+fn project(s: &mut Setup, format: Format, rows: usize, cols: usize) {
+    let op = Project { x: s.value(cols, 1.0), matrices: vec![s.matrix(format, rows, cols)], groups: 1 };
+    s.check(op, [CLOSE]);
+}
+
+fn swiglu(s: &mut Setup, [gate, up]: [Format; 2]) {
+    // Inputs of this size pass the limit on both sides.
+    let op =
+        SwiGlu { x: s.value(256, 8.0), gate: s.matrix(gate, 71, 256), up: s.matrix(up, 71, 256), limit: 5.0 };
+    s.check(op, [CLOSE]);
+}
+
+pub(super) fn cases(every_format: bool) -> Vec<Case> {
+    let mut cases = fixed();
+    for format in Format::WEIGHTS {
+        let cols = awkward_cols(format);
+        let matrix = move |s: &mut Setup| project(s, format, 133, cols);
+        cases.push(Case::new(format!("project/{format}/one_row"), matrix).on(&[(Output, 0..1)]));
+        if every_format || matches!(format, Format::Q8_0 | Format::FP8 { .. }) {
+            cases.push(Case::new(format!("project/{format}/many_rows"), matrix));
+        }
+        if every_format {
+            cases.push(Case::new(format!("swiglu/{format}"), move |s| swiglu(s, [format; 2])));
+        }
+        cases.push(Case::new(format!("embed/{format}"), move |s| {
+            let table = s.matrix(format, VOCABULARY, cols);
+            // Only Q2_K's subtraction can round differently, if it is fused.
+            s.check(Embed { table, copies: 3 }, [if format == Format::Q2_K { CLOSE } else { OfValue(2e-7) }]);
+        }));
+    }
+    for rows in [2, 3] {
+        cases.push(
+            Case::new(format!("project/{rows}_rows"), |s| project(s, Format::Q8_0, 9, 64))
+                .on(&[(Output, 0..rows)]),
+        );
+    }
+    cases
+}
+
+fn fixed() -> Vec<Case> {
+    vec![
+        Case::new("embed/given_rows_and_small_windows", |s| {
+            s.window_bytes = Some(4096);
+            s.step.rows[3].embedding = Some((0..52).map(|i| i as f32).collect());
+            let table = s.matrix(Format::F16, VOCABULARY, 52);
+            s.check(Embed { table, copies: 1 }, [Exact]);
+        }),
+        Case::new("gather/then_project", |s| {
+            let x = s.value(260, 1.0);
+            let [x] = s.check(Gather { x }, [Exact]);
+            let matrices = vec![s.matrix(Format::BF16, 7, 260)];
+            s.check(Project { x, matrices, groups: 1 }, [CLOSE]);
+        }),
+        Case::new("add", |s| {
+            let op = Add { a: s.value(260, 1.0), b: s.value(260, 1.0) };
+            s.check(op, [Exact]);
+        }),
+        Case::new("norm", |s| {
+            for width in [4, 516, 4096] {
+                let op = Norm { x: s.value(width, 0.5), norm: s.norm(width) };
+                s.check(op, [CLOSE]);
+            }
+        }),
+        Case::new("project/ragged_columns", |s| project(s, Format::FP8 { tile: 32 }, 70, 100)),
+        Case::new("project/short_and_long", |s| project(s, Format::F16, 24, 16384)).on(&[(Output, 0..1)]),
+        Case::new("project/more_outputs_than_a_dispatch", |s| project(s, Format::F16, 270_001, 16))
+            .on(&[(Output, 0..1)]),
+        Case::new("project/several_matrices", |s| {
+            let matrices = [(Format::Q8_0, 70), (Format::F16, 5), (Format::Q8_0, 33)];
+            let matrices = matrices.map(|(format, rows)| s.matrix(format, rows, 96)).to_vec();
+            let x = s.value(96, 1.0);
+            s.check(Project { x, matrices, groups: 1 }, [CLOSE; 3]);
+        }),
+        Case::new("project/groups_across_scale_tiles", |s| {
+            let op = Project {
+                x: s.value(3 * 160, 1.0),
+                matrices: vec![s.matrix(Format::FP8 { tile: 128 }, 3 * 50, 160)],
+                groups: 3,
+            };
+            s.check(op, [CLOSE]);
+        }),
+        Case::new("project/small_windows", |s| {
+            s.window_bytes = Some(4096);
+            project(s, Format::FP4, 400, 96);
+        })
+        .on(&[(Prompt, 0..3), (Output, 0..1)]),
+        Case::new("swiglu/two_formats", |s| swiglu(s, [Format::MXFP4, Format::IQ2_XXS])),
+    ]
+}

@@ -1,0 +1,50 @@
+/// How far a row may be from the twin's.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Tolerance {
+    /// The same bits: for ids and copies.
+    Exact,
+    /// This share of the row's largest magnitude: for sums, whose error does not shrink with the result.
+    OfRow(f32),
+    /// This share of each value.
+    OfValue(f32),
+    /// As `OfRow`, and then one step of F16, since drivers round either way.
+    Half(f32),
+}
+
+/// F32 sums of up to 20,000 terms in any order, and the few ulps that drivers allow `exp` and division.
+pub(crate) const SUMS: f32 = 2e-5;
+
+/// The column that is furthest outside its tolerance, if any is.
+///
+/// The twin leaves NaN where it writes nothing. If `guarded`, so must the backend.
+pub(crate) fn worst(expected: &[f32], found: &[f32], tolerance: Tolerance, guarded: bool) -> Option<usize> {
+    let largest = expected.iter().fold(0.0f32, |largest, value| largest.max(value.abs()));
+    let excess = |(&expected, &found): (&f32, &f32)| {
+        let allowed = match tolerance {
+            _ if expected.is_nan() => return if guarded && !found.is_nan() { f32::INFINITY } else { 0.0 },
+            _ if expected.to_bits() == found.to_bits() => return 0.0,
+            Tolerance::Exact => return f32::INFINITY,
+            Tolerance::OfRow(share) => share * largest,
+            Tolerance::OfValue(share) => share * expected.abs(),
+            Tolerance::Half(share) => share * largest + expected.abs() / 1024.0,
+        };
+        if found.is_finite() { (expected - found).abs() - allowed } else { f32::INFINITY }
+    };
+    let excesses = expected.iter().zip(found).map(excess).enumerate();
+    excesses.filter(|(_, excess)| *excess > 0.0).max_by(|a, b| a.1.total_cmp(&b.1)).map(|(column, _)| column)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wrong_missing_and_stray_values_are_found() {
+        let worst = |found: [f32; 3], tolerance| worst(&[100.0, 1.0, f32::NAN], &found, tolerance, true);
+        assert_eq!(worst([100.0, 1.05, f32::NAN], Tolerance::OfRow(1e-3)), None);
+        assert_eq!(worst([100.0, 1.05, f32::NAN], Tolerance::OfValue(1e-3)), Some(1));
+        assert_eq!(worst([100.00001, 1.0, f32::NAN], Tolerance::Exact), Some(0));
+        assert_eq!(worst([f32::NAN, 1.0, f32::NAN], Tolerance::OfRow(1e-3)), Some(0));
+        assert_eq!(worst([100.0, 1.0, 0.0], Tolerance::OfRow(1e-3)), Some(2));
+    }
+}

@@ -1,0 +1,188 @@
+//! The seeded ingredients of a case.
+
+use std::ops::Range;
+
+use half::f16;
+use minke_formats::{Format, Rng, Tensor};
+use minke_graph::ops::{Op, RmsNorm};
+use minke_graph::{
+    Bucket, Builder, Cache, CacheLayout, CacheRange, Capacity, Class, Constant, Graph, Matrix, Pairing,
+    Precision, Resources, Results, Rope, Row, Rows, SequenceMap, Step, Value,
+};
+
+use crate::compare::Tolerance;
+
+/// Rows' tokens are below this.
+pub(crate) const VOCABULARY: usize = 301;
+const PAGE_TOKENS: usize = 256;
+
+/// Consecutive positions of one sequence.
+pub(crate) type Run = (Class, Range<usize>);
+
+/// Four sequences that between them start at 0, cross a block of 128 and a page, and fill no tile evenly.
+pub(crate) const MIXED: &[Run] =
+    &[(Class::Prompt, 230..297), (Class::Prompt, 0..5), (Class::Output, 126..129), (Class::Output, 700..707)];
+
+/// A graph of a few ops with everything that it reads.
+pub(crate) struct Setup {
+    pub rng: Rng,
+    pub step: Step,
+    pub capacity: Capacity,
+    pub resources: Resources,
+    pub builder: Builder,
+    pub inputs: Results,
+    /// For each result of the graph.
+    pub tolerances: Vec<Tolerance>,
+    /// Keeps windows of weights this small, and shuffles their contents.
+    pub window_bytes: Option<u64>,
+}
+
+impl Setup {
+    /// Slots and pages are shuffled, some are unused, and the bucket has room for more rows than the step has.
+    pub fn new(runs: &[Run], precision: Precision) -> Self {
+        let mut rng = Rng::new(1);
+        let pages = 2 + runs.iter().map(|(_, positions)| positions.end.div_ceil(PAGE_TOKENS)).sum::<usize>();
+        let slack = runs.iter().map(|(_, positions)| positions.len()).max().unwrap_or(1);
+        let capacity =
+            Capacity { sequences: runs.len() + 1, pages, page_tokens: PAGE_TOKENS, slack, precision };
+        let mut free_pages: Vec<_> = (0..pages as u32).collect();
+        rng.shuffle(&mut free_pages);
+
+        let mut step = Step::default();
+        for (sequence, (class, positions)) in runs.iter().enumerate() {
+            let pages = free_pages.split_off(free_pages.len() - positions.end.div_ceil(PAGE_TOKENS));
+            step.sequences.push(SequenceMap { slot: runs.len() - sequence, pages });
+            step.rows.extend(positions.clone().map(|position| Row {
+                sequence,
+                position,
+                token: rng.below(VOCABULARY) as u32,
+                embedding: None,
+                class: *class,
+                visible: position + 1,
+                wanted: position % 7 == 0,
+            }));
+        }
+        let room = |rows: usize| if rows == 0 { 0 } else { rows.next_power_of_two() };
+        let bucket = Bucket {
+            prompt_rows: room(step.count(Class::Prompt)),
+            output_rows: room(step.count(Class::Output)),
+            wanted_rows: room(step.live(Rows::Wanted)),
+            depth: step.depth().next_power_of_two(),
+            score_tile: usize::MAX,
+            taps: false,
+        };
+        let (resources, builder, inputs) = (Resources::default(), Builder::new(bucket), Results::default());
+        Self { rng, step, capacity, resources, builder, inputs, tolerances: Vec::new(), window_bytes: None }
+    }
+
+    /// A value that `draw` fills, given the row and column. It lies between columns of NaN, which nothing may read.
+    pub fn value_with(&mut self, width: usize, mut draw: impl FnMut(&mut Rng, &Row, usize) -> f32) -> Value {
+        let value = self.builder.input(&[4, width, 4])[1];
+        let mut block = vec![f32::NAN; self.step.rows.len() * value.stride];
+        for (r, row) in self.step.rows.iter().enumerate() {
+            for (column, word) in block[value.row(r)].iter_mut().enumerate() {
+                *word = draw(&mut self.rng, row, column);
+            }
+        }
+        self.inputs.insert(value, block);
+        value
+    }
+
+    /// Evenly spread between `-spread` and `spread`.
+    pub fn value(&mut self, width: usize, spread: f32) -> Value {
+        self.value_with(width, |rng, _, _| rng.uniform(-spread..spread))
+    }
+
+    /// Each id is below the bound for its row.
+    pub fn ids(&mut self, width: usize, bound: impl Fn(&Row) -> usize) -> Value {
+        self.value_with(width, |rng, row, _| f32::from_bits(rng.below(bound(row)) as u32))
+    }
+
+    /// So many matrices of one shape, which keep a vector's size.
+    pub fn matrices(&mut self, count: usize, format: Format, rows: usize, cols: usize) -> Matrix {
+        let tensors =
+            (0..count).map(|_| self.rng.tensor("matrix", format, &[rows, cols], 1.0 / (cols as f32).sqrt()));
+        self.resources.matrix(tensors.collect())
+    }
+
+    pub fn matrix(&mut self, format: Format, rows: usize, cols: usize) -> Matrix {
+        self.matrices(1, format, rows, cols)
+    }
+
+    pub fn constant(&mut self, len: usize, range: Range<f32>) -> Constant {
+        let values: Vec<_> = (0..len).map(|_| self.rng.uniform(range.clone())).collect();
+        self.resources.constant(Tensor::from_f32("constant", &[len], &values))
+    }
+
+    /// Its `eps` is large enough to show if it were left out.
+    pub fn norm(&mut self, len: usize) -> RmsNorm {
+        RmsNorm { weight: self.constant(len, 0.5..1.5), eps: 1e-2 }
+    }
+
+    /// Declared after another, so that its offset matters.
+    pub fn rope(&mut self, dims: usize, lag: usize, pairing: Pairing) -> Rope {
+        self.resources.rope(&[0.5, 0.25], 0, pairing);
+        self.resources.rope(
+            &(0..dims / 2).map(|pair| 0.8f64.powi(pair as i32)).collect::<Vec<_>>(),
+            lag,
+            pairing,
+        )
+    }
+
+    pub fn ring(&mut self, width: usize, span: usize) -> Cache {
+        self.resources.cache(width, CacheLayout::Ring { span }, true)
+    }
+
+    pub fn paged(&mut self, width: usize, ratio: usize) -> Cache {
+        self.resources.cache(width, CacheLayout::Paged { ratio }, true)
+    }
+
+    /// Adds an op whose results are compared, each with its tolerance. Caches are always compared.
+    pub fn check<const N: usize>(&mut self, op: impl Into<Op>, tolerances: [Tolerance; N]) -> [Value; N] {
+        let op = op.into();
+        let name = op.name();
+        let results = self.builder.add(op);
+        for (index, result) in results.into_iter().enumerate() {
+            self.builder.result(format!("result {index} of {name}"), result);
+        }
+        self.tolerances.extend(tolerances);
+        results
+    }
+
+    pub fn finish(mut self) -> Prepared {
+        let Self { capacity, ref mut rng, .. } = self;
+        let caches = self.resources.caches().map(|cache| {
+            let values = (0..cache.rows(&capacity) * cache.width).map(|_| rng.uniform(-1.0..1.0));
+            let bytes = if cache.is_half(&capacity) {
+                values.flat_map(|value| f16::from_f32(value).to_le_bytes()).collect()
+            } else {
+                values.flat_map(f32::to_le_bytes).collect()
+            };
+            (CacheRange { cache, rows: 0..cache.rows(&capacity) }, bytes)
+        });
+        let caches = caches.collect();
+        let Self { step, resources, builder, inputs, tolerances, window_bytes, .. } = self;
+        Prepared {
+            graph: builder.finish(&resources),
+            step,
+            capacity,
+            resources,
+            inputs,
+            caches,
+            tolerances,
+            window_bytes,
+        }
+    }
+}
+
+pub(crate) struct Prepared {
+    pub graph: Graph,
+    pub step: Step,
+    pub capacity: Capacity,
+    pub resources: Resources,
+    pub inputs: Results,
+    /// Every row of every cache, used or not.
+    pub caches: Vec<(CacheRange, Vec<u8>)>,
+    pub tolerances: Vec<Tolerance>,
+    pub window_bytes: Option<u64>,
+}
