@@ -1,2 +1,99 @@
-//! x
-fn main() {}
+//! Every test that crosses crates. One that lacks what it needs is reported as ignored, never as passed.
+
+mod architecture;
+mod bad_input;
+mod commands;
+mod determinism;
+mod download;
+mod kernels;
+mod references;
+mod sequences;
+mod shaders;
+mod steps;
+mod support;
+mod text;
+
+use libtest_mimic::{Arguments, Trial};
+use minke_gpu::Kernels;
+
+use crate::support::{Device, Need};
+
+#[derive(Default)]
+struct Suite {
+    trials: Vec<Trial>,
+}
+
+impl Suite {
+    fn add(&mut self, name: impl Into<String>, needs: &[Need], test: impl FnOnce() + Send + 'static) {
+        let missing: Vec<_> = needs.iter().filter(|need| !need.is_met()).map(|need| need.what()).collect();
+        let name = if missing.is_empty() {
+            name.into()
+        } else {
+            format!("{} (needs {})", name.into(), missing.join(" and "))
+        };
+        let trial = Trial::test(name, move || {
+            test();
+            Ok(())
+        });
+        self.trials.push(trial.with_ignored_flag(!missing.is_empty()));
+    }
+
+    /// Adds a test for the CPU backend, and for the adapter with the kernels that suit it.
+    fn on_both(&mut self, name: &str, needs: &[Need], test: impl Fn(&Device) + Clone + Send + 'static) {
+        self.on([Device::Cpu, Device::Wgpu(Kernels::Auto)], name, needs, test);
+    }
+
+    /// The same, and also with a real GPU's kernels and with the baseline.
+    fn on_all(&mut self, name: &str, needs: &[Need], test: impl Fn(&Device) + Clone + Send + 'static) {
+        self.on_both(name, needs, test.clone());
+        self.on(
+            [Kernels::Hardware, Kernels::Named("baseline".to_owned())].map(Device::Wgpu),
+            name,
+            needs,
+            test,
+        );
+    }
+
+    fn on(
+        &mut self,
+        devices: [Device; 2],
+        name: &str,
+        needs: &[Need],
+        test: impl Fn(&Device) + Clone + Send + 'static,
+    ) {
+        for device in devices {
+            let (test, adapter) = (test.clone(), matches!(device, Device::Wgpu(_)).then_some(Need::Adapter));
+            self.add(format!("{name}/{}", device.name()), &[needs, adapter.as_slice()].concat(), move || {
+                test(&device)
+            });
+        }
+    }
+}
+
+/// Adds functions as tests named after their module and themselves. `$how` is a method of [`Suite`].
+macro_rules! tests {
+    ($suite:ident.$how:ident($needs:expr): $($test:ident),+ $(,)?) => {$(
+        $suite.$how(concat!(module_path!(), "::", stringify!($test)).trim_start_matches("suite::"), &$needs, $test);
+    )+};
+}
+use tests;
+
+fn main() -> std::process::ExitCode {
+    let (arguments, mut suite) = (Arguments::from_args(), Suite::default());
+    for register in [
+        architecture::register,
+        bad_input::register,
+        commands::register,
+        determinism::register,
+        download::register,
+        kernels::register,
+        references::register,
+        sequences::register,
+        shaders::register,
+        steps::register,
+        text::register,
+    ] {
+        register(&mut suite);
+    }
+    libtest_mimic::run(&arguments, suite.trials).exit_code()
+}

@@ -1,0 +1,80 @@
+"""Checks four layers of V4-Flash's real shapes on the adapter, against the CPU backend and llama.cpp.
+
+It needs Linux, 10 GB of disk and 12 GB of free memory. Memory is checked on a software adapter, whose buffers are
+the process's own.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import llamacpp
+import numpy as np
+from common import MINKE, build, minke
+
+TOKENS = 32
+PREFILL = 24
+
+
+def generate(model: Path, backend: str) -> tuple[bytes, int]:
+    """A greedy answer with the default settings, and the peak resident bytes, mapped file pages included."""
+    options = ["--backend", backend, "--temp", "0", "-n", "8", "--reasoning", "off", "--ignore-eos"]
+    with subprocess.Popen([MINKE, "run", "-m", model, "a whale of a tale", *options], stdout=subprocess.PIPE) as run:
+        assert run.stdout
+        text = run.stdout.read()
+        _, status, usage = os.wait4(run.pid, 0)
+    if status:
+        sys.exit(f"minke failed on {backend}")
+    return text, usage.ru_maxrss * 1024
+
+
+def logits(model: Path, scratch: Path, *options: str) -> Any:
+    out = scratch / "logits.npy"
+    minke("logits", "-m", model, "--tokens", scratch / "tokens.json", "--out", out, "--prefill", PREFILL, *options)
+    return np.load(out)
+
+
+def check(model: Path, scratch: Path) -> list[tuple[str, bool]]:
+    (text, peak), (cpu_text, _) = generate(model, "wgpu"), generate(model, "cpu")
+    ratio = peak / model.stat().st_size
+    results = [
+        ("both backends generate the same text", text == cpu_text and len(text) > 8),
+        (f"peak resident memory is {ratio:.3f} times the file (limit 1.15)", ratio <= 1.15),
+    ]
+
+    tokens = np.random.default_rng(0).integers(129_280, size=TOKENS).tolist()
+    (scratch / "tokens.json").write_text(json.dumps(tokens))
+    cpu = logits(model, scratch, "--precision", "exact", "--backend", "cpu")
+    for kernels in ("auto", "hardware"):
+        gpu = logits(model, scratch, "--precision", "exact", "--backend", "wgpu", "--kernels", kernels)
+        error = np.abs(gpu - cpu).max()
+        results.append((f"{kernels} kernels are within {error:.1e} of the CPU backend (limit 1e-3)", error < 1e-3))
+
+    theirs = llamacpp.logits(model, tokens)
+    overall = np.corrcoef(gpu.ravel(), theirs.ravel())[0, 1]
+    worst = min(np.corrcoef(a, b)[0, 1] for a, b in zip(gpu, theirs, strict=True))
+    summary = f"correlation with llama.cpp is {overall:.4f} (limit 0.99), and {worst:.4f} at the worst position"
+    return [*results, (summary, overall > 0.99)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path, help="the GGUF to use; it is written if it does not exist")
+    model = parser.parse_args().model
+    build()
+    if not model.exists():
+        minke("synth", "--preset", "flash", "--out", model)
+    with tempfile.TemporaryDirectory() as scratch:
+        results = check(model, Path(scratch))
+    for summary, passed in results:
+        print("ok    " if passed else "FAILED", summary)
+    sys.exit(not all(passed for _, passed in results))
+
+
+if __name__ == "__main__":
+    main()

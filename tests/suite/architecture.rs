@@ -1,0 +1,42 @@
+//! Imports run one way.
+
+use std::fs;
+
+use crate::support::root;
+use crate::{Suite, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.add([]): crates_know_only_what_they_may);
+}
+
+/// Each crate's folder, and the workspace crates and confined libraries that it may depend on.
+const ALLOWED: [(&str, &str); 10] = [
+    ("wgsl", ""),
+    ("crates/formats", "memmap2"),
+    ("crates/graph", "minke-formats"),
+    ("crates/cpu", "minke-formats minke-graph rayon"),
+    ("crates/gpu", "minke-formats minke-graph minke-wgsl naga wgpu"),
+    ("crates/models", "minke-formats minke-graph"),
+    ("crates/engine", "minke-formats minke-graph minke-models"),
+    ("crates/tokenizer", "minke-formats tokenizers"),
+    ("crates/chat", "minke-formats minke-engine minke-tokenizer"),
+    ("crates/lab", "minke-formats minke-graph minke-cpu minke-gpu"),
+];
+const CONFINED: [&str; 6] = ["memmap2", "naga", "rayon", "tokenizers", "ureq", "wgpu"];
+
+fn crates_know_only_what_they_may() {
+    let members = fs::read_dir(root().join("crates"))
+        .unwrap()
+        .filter(|entry| entry.as_ref().unwrap().path().join("Cargo.toml").exists());
+    assert_eq!(members.count() + 1, ALLOWED.len(), "a crate has no rule");
+    for (folder, allowed) in ALLOWED {
+        let manifest = fs::read_to_string(root().join(folder).join("Cargo.toml")).unwrap();
+        for name in manifest.lines().filter_map(|line| line.split(['.', ' ']).next()) {
+            let watched = name.starts_with("minke") || CONFINED.contains(&name);
+            assert!(
+                !watched || allowed.split(' ').any(|allowed| allowed == name),
+                "{folder} must not depend on {name}"
+            );
+        }
+    }
+}

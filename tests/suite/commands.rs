@@ -1,0 +1,180 @@
+//! The subcommands and the library, used as they should be.
+
+use std::io::Read;
+use std::process::Command;
+
+use minke::{Backend, Finish, Message, Model, Options, Piece, Reasoning};
+
+use crate::support::{Device, Minke, Need, copy_fixture, fixture, minke, read_npy, scratch, synth};
+use crate::{Suite, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.on_both([]): a_full_context_ends_the_answer_cleanly, bench_reports_json);
+    tests!(suite.add([]):
+        only_the_answer_goes_to_standard_output,
+        seeds_and_the_checkpoints_defaults_decide_the_sampling,
+        files_work_as_people_save_them,
+        synth_follows_its_seed,
+        chat_survives_a_full_context,
+        the_library_streams_what_the_program_prints,
+    );
+    tests!(suite.add([Need::SmolLm2]): chat_remembers_and_keeps_its_cache);
+    if cfg!(unix) {
+        tests!(suite.add([]): ctrl_c_stops_the_answer_and_not_the_chat);
+    }
+}
+
+fn run(options: &str) -> Minke {
+    minke(&format!("run --backend cpu --ignore-eos -n 24 {options}")).model(&fixture("v4"))
+}
+
+fn only_the_answer_goes_to_standard_output() {
+    let (answer, log) = run("Hi --temp 0 --reasoning off").both();
+    assert!(answer.len() > 10 && log.lines().count() == 2 && log.contains("answer: 24 tokens"), "{log}");
+    // This model does not end its reasoning so soon.
+    let (answer, log) = run("Hi --temp 0").both();
+    let reasoning = run("--raw --temp 0 <｜begin▁of▁sentence｜><｜User｜>Hi<｜Assistant｜><think>").stdout();
+    let printable =
+        |text: &str| text.chars().filter(|c| !c.is_ascii() && !c.is_control()).collect::<String>();
+    assert_eq!((answer.as_str(), printable(&log)), ("", printable(&reasoning)));
+}
+
+fn seeds_and_the_checkpoints_defaults_decide_the_sampling() {
+    let text = |options: &str| run(&format!("--raw Hi {options}")).stdout();
+    assert_eq!(text("--seed 1"), text("--seed 1 --temp 1"));
+    assert_ne!(text("--seed 1"), text("--seed 2"));
+    for filter in ["--top-k 1", "--top-p 0", "--min-p 1"] {
+        assert_eq!(text(filter), text("--temp 0"));
+    }
+
+    let folder = scratch();
+    copy_fixture("v4", folder.path());
+    std::fs::write(
+        folder.path().join("generation_config.json"),
+        r#"{"do_sample": true, "temperature": 0.5, "top_k": 3}"#,
+    )
+    .unwrap();
+    let own = minke("run --backend cpu --ignore-eos -n 24 --raw Hi --seed 1").model(folder.path()).stdout();
+    assert_eq!(own, text("--seed 1 --temp 0.5 --top-k 3"));
+}
+
+fn a_full_context_ends_the_answer_cleanly(device: &Device) {
+    for (context, answer) in [(12, 10), (2, 0)] {
+        let (_, log) = minke(&format!("run --raw ?! --ignore-eos -c {context} {}", device.flags()))
+            .model(&fixture("v4"))
+            .both();
+        assert!(
+            log.contains(&format!("answer: {answer} tokens")) && log.contains("the context is full"),
+            "{log}"
+        );
+    }
+}
+
+fn bench_reports_json(device: &Device) {
+    let output =
+        minke(&format!("bench -p 8 -n 4 -d 5 -r 2 --json {}", device.flags())).model(&fixture("v4")).stdout();
+    let report: serde_json::Value = serde_json::from_str(&output).unwrap();
+    assert_eq!(report["layers"], 4);
+    for key in ["prefill_tok_s", "decode_tok_s", "dispatches_per_token"] {
+        assert!(report[key].as_f64().unwrap() > 0.0, "{key}");
+    }
+}
+
+fn files_work_as_people_save_them() {
+    let utf16 =
+        |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    let expected = run("--raw --temp 0 né").stdout();
+    for input in ["né".into(), "\u{feff}né".into(), utf16("né")] {
+        assert_eq!(run("--raw --temp 0").stdin(input).stdout(), expected);
+    }
+
+    let folder = scratch();
+    copy_fixture("v4", folder.path());
+    for name in ["config.json", "tokenizer.json"] {
+        let text = std::fs::read_to_string(folder.path().join(name)).unwrap();
+        std::fs::write(folder.path().join(name), format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
+    }
+    let (tokens, out) = (folder.path().join("tokens.json"), folder.path().join("out.npy"));
+    let logits = |saved: Vec<u8>| {
+        std::fs::write(&tokens, saved).unwrap();
+        minke("logits --backend cpu --tokens")
+            .arg(&tokens)
+            .arg("--out")
+            .arg(&out)
+            .model(folder.path())
+            .stdout();
+        read_npy(&out)
+    };
+    assert_eq!(logits(utf16("{\"tokens\": [\r\n5,\r\n6.0\r\n]}\r\n")), logits("[5,6]".into()));
+}
+
+fn synth_follows_its_seed() {
+    let bytes = |options| std::fs::read(synth(scratch().path(), options)).unwrap();
+    assert!(bytes("--seed 1") == bytes("--seed 1") && bytes("--seed 1") != bytes("--seed 2"));
+}
+
+fn chat_remembers_and_keeps_its_cache() {
+    let (answers, log) = minke("chat --offline --backend cpu -n 24")
+        .stdin("My name is Ishmael.\r\nWhat is my name?\n/clear\nHi\n")
+        .both();
+    assert!(answers.lines().nth(1).unwrap().contains("Ishmael"), "{answers}");
+    // Each summary starts "[prompt: N tokens (M cached)".
+    let number = |line: &str, word: usize| {
+        line.split(' ').nth(word).unwrap().trim_start_matches('(').parse().unwrap_or(0)
+    };
+    let turns: Vec<[usize; 2]> = log
+        .lines()
+        .filter(|line| line.starts_with("[prompt"))
+        .map(|line| [number(line, 1), number(line, 3)])
+        .collect();
+    assert!(turns[0][1] == 0 && turns[1][1] > turns[0][0] && turns[2][0] < turns[0][0], "{log}");
+}
+
+fn chat_survives_a_full_context() {
+    let (_, log) = minke("chat --backend cpu --ignore-eos --reasoning off -c 24")
+        .model(&fixture("v4"))
+        .stdin("a\nb\n/clear\nc\n")
+        .both();
+    assert_eq!(
+        (log.matches("the context is full").count(), log.matches("start again with /clear").count()),
+        (2, 1),
+        "{log}"
+    );
+}
+
+/// Without the signal, the answer would run to a million tokens.
+fn ctrl_c_stops_the_answer_and_not_the_chat() {
+    let folder = scratch();
+    let chat = minke("chat --backend cpu --ignore-eos --reasoning off -c 0").model(&synth(folder.path(), ""));
+    let mut child = chat.stdin("Hi\n/help\n").spawn();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0; 4]).unwrap();
+    assert!(
+        Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success()
+    );
+    let output = child.wait_with_output().unwrap();
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success() && log.contains("; stopped]\nCtrl-C stops an answer"), "{log}");
+}
+
+fn the_library_streams_what_the_program_prints() {
+    let mut options = Options::default();
+    options.backend = Backend::Cpu;
+    let mut session = Model::open(fixture("v4")).unwrap().load(&options).unwrap();
+    // A session can move to a thread of its own.
+    let text = std::thread::spawn(move || {
+        let mut generation = session.generation();
+        (generation.seed, generation.max_tokens, generation.ignore_eos) = (3, Some(24), true);
+        let prompt =
+            |session: &minke::Session| session.prompt(&[Message::user("Hi")], Reasoning::Off).unwrap();
+        // An answer that is dropped leaves no trace in the next.
+        session.answer(prompt(&session), generation).unwrap().nth(2).unwrap().unwrap();
+        let mut answer = session.answer(prompt(&session), generation).unwrap();
+        let text: String = answer
+            .by_ref()
+            .map(|piece| if let Ok(Piece::Text(text)) = piece { text } else { panic!() })
+            .collect();
+        assert_eq!((answer.finish(), answer.usage().answer_tokens), (Some(Finish::MaxTokens), 24));
+        text
+    });
+    assert_eq!(text.join().unwrap().trim_end(), run("Hi --reasoning off --seed 3").stdout().trim_end());
+}

@@ -1,0 +1,80 @@
+//! Equal tokens of equal classes give equal bits, whatever else changes.
+
+use minke_engine::{Event, Settings};
+use minke_gpu::{Kernels, Stress};
+use minke_graph::{Class, Precision};
+
+use crate::support::{Device, Driver, Need, bits, engine, fixture, random_tokens, settings};
+use crate::{Suite, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.on_all([]): runs_and_chunks_change_no_bit, neighbours_change_no_bit);
+    tests!(suite.on_both([]): score_tiles_and_skipped_selection_change_no_bit);
+    tests!(suite.add([Need::Adapter]): placement_changes_no_bit);
+}
+
+/// The last four tokens are decoded. The cache is F16, as users have it.
+fn logits(device: &Device, stress: Stress, tokens: usize, adjust: impl FnOnce(&mut Settings)) -> Vec<u32> {
+    let mut settings = settings(adjust);
+    settings.precision = Precision::Fast;
+    bits(
+        &engine(&fixture("v4"), [device.open_under(stress)], &settings)
+            .logits(&random_tokens(1, tokens), tokens - 4),
+    )
+}
+
+fn runs_and_chunks_change_no_bit(device: &Device) {
+    // A GPU's kernels are slow on a software adapter. The shorter run still has a block of 128, and selection.
+    let tokens = if matches!(device, Device::Cpu | Device::Wgpu(Kernels::Auto)) { 530 } else { 156 };
+    let run = |chunk| logits(device, Stress::default(), tokens, |settings| settings.chunk = chunk);
+    let first = run(512);
+    for chunk in [512, 128, 3, 1] {
+        assert!(run(chunk) == first, "chunks of {chunk}");
+    }
+}
+
+fn score_tiles_and_skipped_selection_change_no_bit(device: &Device) {
+    let run = |adjust: fn(&mut Settings)| logits(device, Stress::default(), 200, adjust);
+    let whole = run(|_| {});
+    assert!(run(|settings| settings.score_budget = 512 * 13) == whole, "tiles of 13 entries");
+    // The fixture keeps 35 entries, so steps that end within 128 tokens select nothing.
+    assert!(run(|settings| settings.chunk = 64) == whole, "selection skipped at first");
+}
+
+fn placement_changes_no_bit() {
+    // With the baseline's eight bindings, experts also take several dispatches.
+    for device in [Kernels::Auto, Kernels::Named("baseline".to_owned())].map(Device::Wgpu) {
+        let scattered =
+            Stress { window_bytes: Some(128 << 10), shuffle: Some(1), guards: true, ..Stress::default() };
+        assert!(
+            logits(&device, scattered, 12, |_| {}) == logits(&device, Stress::default(), 12, |_| {}),
+            "{}",
+            device.name()
+        );
+    }
+}
+
+/// Steps here mix prompt rows with up to 12 output rows of several sequences.
+fn neighbours_change_no_bit(device: &Device) {
+    let shapes = [(3, 12), (41, 5), (1, 9), (7, 2)];
+    let tokens = |index: usize| random_tokens(index as u64, shapes[index].0 + shapes[index].1);
+    let mut engine = engine(&fixture("v4"), [device.open()], &settings(|s| (s.sequences, s.chunk) = (9, 16)));
+
+    let sequences = shapes.map(|_| engine.open().unwrap());
+    for (index, (prompt, _)) in shapes.into_iter().enumerate() {
+        engine.queue(sequences[index], &tokens(index)[..prompt], Class::Prompt);
+        engine.queue(sequences[index], &tokens(index)[prompt..], Class::Output);
+    }
+    let events = engine.drain();
+    assert!(engine.counters().read_backs <= 5, "the sequences share their steps");
+    for (index, (prompt, _)) in shapes.into_iter().enumerate() {
+        let own = events.iter().filter_map(|event| match event {
+            Event::Logits { sequence, logits, .. } if *sequence == sequences[index] => Some(logits.clone()),
+            _ => None,
+        });
+        assert!(
+            bits(&own.collect::<Vec<_>>()) == bits(&engine.logits(&tokens(index), prompt)),
+            "sequence {index}"
+        );
+    }
+}

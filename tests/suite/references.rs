@@ -1,0 +1,201 @@
+//! minke against other implementations: `transformers` for the models, and `gguf` for the block formats.
+
+use std::path::{Path, PathBuf};
+
+use minke_engine::{Event, Token, Want};
+use minke_formats::{Checkpoint, Format};
+use minke_graph::Class;
+use serde_json::from_value;
+
+use crate::support::{
+    Device, Driver, Need, distance, engine, fixture, minke, read_json, read_npy, read_safetensors, reference,
+    scratch, settings, synth,
+};
+use crate::{Suite, tests};
+
+/// Outside implementations agree with each other to 5e-5 in F32, and the smallest known fault moves logits by 2e-3.
+const EXACT: f32 = 1e-3;
+
+pub fn register(suite: &mut Suite) {
+    for name in ["v4", "llama", "llama.gguf", "synth-q2", "synth-mxfp4"] {
+        let test = move |device: &Device| {
+            let folder = scratch();
+            let model = name
+                .strip_prefix("synth-")
+                .map_or(fixture(name), |recipe| synth(folder.path(), &format!("--recipe {recipe}")));
+            Recorded::own(model, name.trim_end_matches(".gguf")).check_exact(device, &[250]);
+        };
+        match name {
+            "v4" | "llama" | "synth-q2" => suite.on_all(&format!("references::fixture/{name}"), &[], test),
+            _ => suite.on_both(&format!("references::fixture/{name}"), &[], test),
+        }
+    }
+    for file in ["official", "bf16.gguf"] {
+        suite.on_both(&format!("references::v4_tiny/{file}/exact"), &[Need::Reference], move |device| {
+            Recorded::v4_tiny(file).check_exact(device, &[usize::MAX, 0]);
+        });
+        suite.on_both(&format!("references::v4_tiny/{file}/fast"), &[Need::Reference], move |device| {
+            Recorded::v4_tiny(file).check_fast(device);
+        });
+    }
+    tests!(suite.on_both([]): the_fixture_is_close_with_an_f16_cache);
+    tests!(suite.on_both([Need::Reference]): taps_match_the_trace);
+    tests!(suite.on_both([Need::SmolLm2]): smollm2_says_what_transformers_says);
+    tests!(suite.add([]): blocks_decode_as_gguf_decodes_them);
+    tests!(suite.add([Need::Reference]): official_fp8_and_fp4_decode_to_the_same_values_as_bf16);
+}
+
+/// What `transformers` made of a model.
+pub struct Recorded {
+    model: PathBuf,
+    pub tokens: Vec<u32>,
+    /// The positions that have logits.
+    logits: Vec<(usize, Vec<f32>)>,
+    argmax: Vec<usize>,
+    continuation: Vec<u32>,
+}
+
+fn argmax(row: &[f32]) -> usize {
+    (0..row.len()).max_by(|&a, &b| row[a].total_cmp(&row[b])).unwrap()
+}
+
+impl Recorded {
+    pub fn own(model: PathBuf, name: &str) -> Self {
+        let file = read_safetensors(&fixture(&format!("{name}.expected.safetensors")));
+        let ids =
+            |name| file.tensor(name).unwrap().to_i64().unwrap().into_iter().map(|id| id as u32).collect();
+        let logits = file.tensor("logits").unwrap();
+        let logits: Vec<_> = logits.to_f32().chunks(logits.cols()).map(<[f32]>::to_vec).enumerate().collect();
+        let argmax = logits.iter().map(|(_, row)| argmax(row)).collect();
+        Self { model, tokens: ids("tokens"), logits, argmax, continuation: ids("continuation") }
+    }
+
+    fn v4_tiny(file: &str) -> Self {
+        let folder = reference("reference/v4-tiny");
+        let json = read_json(&folder.join("tokens.json"));
+        let positions: Vec<usize> = from_value(json["positions"].clone()).unwrap();
+        Self {
+            model: folder.join(file),
+            tokens: from_value(json["tokens"].clone()).unwrap(),
+            logits: positions.into_iter().zip(read_npy(&folder.join("logits.transformers.npy"))).collect(),
+            argmax: from_value(json["argmax"].clone()).unwrap(),
+            continuation: from_value(json["greedy_continuation"].clone()).unwrap(),
+        }
+    }
+
+    /// Runs `minke logits`.
+    fn compute(&self, options: &str) -> Vec<Vec<f32>> {
+        let folder = scratch();
+        let (tokens, out) = (folder.path().join("tokens.json"), folder.path().join("logits.npy"));
+        std::fs::write(&tokens, serde_json::json!({ "tokens": self.tokens }).to_string()).unwrap();
+        minke(&format!("logits {options}"))
+            .model(&self.model)
+            .arg("--tokens")
+            .arg(tokens)
+            .arg("--out")
+            .arg(&out)
+            .stdout();
+        read_npy(&out)
+    }
+
+    /// Each recorded position's largest error, ascending.
+    fn errors(&self, found: &[Vec<f32>]) -> Vec<f32> {
+        let mut errors: Vec<_> =
+            self.logits.iter().map(|(position, row)| distance(row, &found[*position])).collect();
+        errors.sort_by(f32::total_cmp);
+        errors
+    }
+
+    #[track_caller]
+    pub fn assert_exact(&self, found: &[Vec<f32>]) {
+        let worst = self.errors(found).pop().unwrap();
+        assert!(worst < EXACT, "off by {worst}");
+    }
+
+    fn check_exact(&self, device: &Device, prefills: &[usize]) {
+        for prefill in prefills {
+            self.assert_exact(
+                &self.compute(&format!("{} --precision exact --prefill {prefill}", device.flags())),
+            );
+        }
+        let mut engine = engine(&self.model, [device.open()], &settings(|_| {}));
+        let sequence = engine.open().unwrap();
+        assert_eq!(engine.continuation(sequence, &self.tokens, self.continuation.len()).0, self.continuation);
+    }
+
+    /// Rounding flips near-ties in selection and routing, so single positions may be far off.
+    fn check_fast(&self, device: &Device) {
+        let found = self.compute(&format!("{} --prefill {}", device.flags(), self.tokens.len() - 100));
+        let errors = self.errors(&found);
+        let agreeing =
+            found.iter().zip(&self.argmax).filter(|(row, expected)| argmax(row) == **expected).count();
+        assert!(errors[errors.len() / 2] < 0.03, "the median error is {}", errors[errors.len() / 2]);
+        assert!(100 * agreeing >= 97 * found.len(), "{agreeing} of {} argmaxes agree", found.len());
+    }
+}
+
+fn the_fixture_is_close_with_an_f16_cache(device: &Device) {
+    Recorded::own(fixture("v4"), "v4").check_fast(device);
+}
+
+fn taps_match_the_trace(device: &Device) {
+    let (recorded, folder) = (Recorded::v4_tiny("official"), reference("reference/v4-tiny"));
+    let positions: Vec<usize> =
+        from_value(read_json(&folder.join("tokens.json"))["trace_positions"].clone()).unwrap();
+    let trace = read_safetensors(&folder.join("trace.safetensors"));
+    let want = |position| if positions.contains(&position) { Want::Taps } else { Want::Nothing };
+    let tokens = recorded
+        .tokens
+        .iter()
+        .enumerate()
+        .map(|(position, &id)| Token::new(id, Class::Prompt, want(position)));
+
+    let mut engine = engine(&recorded.model, [device.open()], &settings(|_| {}));
+    let sequence = engine.open().unwrap();
+    engine.append(sequence, tokens.collect()).unwrap();
+    let taps = |event| if let Event::Logits { taps, .. } = event { Some(taps) } else { None };
+    let tapped: Vec<_> = engine.drain().into_iter().filter_map(taps).collect();
+    assert_eq!(tapped.iter().map(Vec::len).collect::<Vec<_>>(), vec![4; positions.len()]);
+    for (index, taps) in tapped.iter().enumerate() {
+        for (name, streams) in taps {
+            let expected = trace.tensor(name).unwrap().to_f32();
+            assert!(distance(&expected[index * streams.len()..][..streams.len()], streams) < EXACT, "{name}");
+        }
+    }
+}
+
+fn smollm2_says_what_transformers_says(device: &Device) {
+    for answer in read_json(&fixture("smollm2.json")).as_array().unwrap() {
+        let prompt = answer["prompt"].as_str().unwrap();
+        assert_eq!(
+            minke("tokenize --offline --chat").arg(prompt).ids(),
+            from_value::<Vec<u32>>(answer["tokens"].clone()).unwrap()
+        );
+        let options = format!(
+            "run --offline {} --precision exact --temp 0 -c 256 -n {}",
+            device.flags(),
+            answer["max_tokens"]
+        );
+        assert_eq!(minke(&options).arg(prompt).stdout(), format!("{}\n", answer["text"].as_str().unwrap()));
+    }
+}
+
+fn values(path: &Path, tensor: &str) -> Vec<f32> {
+    Checkpoint::open(path).unwrap().tensor(tensor).unwrap().to_f32()
+}
+
+fn blocks_decode_as_gguf_decodes_them() {
+    for format in Format::WEIGHTS.into_iter().filter(|format| format.ggml_type().is_some_and(|id| id > 0)) {
+        let file = fixture("blocks.gguf");
+        assert!(values(&file, format.name()) == values(&file, &format!("{format}.values")), "{format}");
+    }
+}
+
+fn official_fp8_and_fp4_decode_to_the_same_values_as_bf16() {
+    let (official, gguf) =
+        (reference("reference/v4-tiny/official"), reference("reference/v4-tiny/bf16.gguf"));
+    assert!(values(&official, "layers.1.attn.wq_b.weight") == values(&gguf, "blk.1.attn_q_b.weight"));
+    let experts =
+        (0..8).flat_map(|expert| values(&official, &format!("layers.1.ffn.experts.{expert}.w2.weight")));
+    assert!(experts.collect::<Vec<_>>() == values(&gguf, "blk.1.ffn_down_exps.weight"));
+}

@@ -1,0 +1,86 @@
+//! What can be checked of the kernels without running them.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use minke_gpu::Kernel;
+use minke_wgsl::Library;
+use naga::back::msl;
+use naga::valid::{Capabilities, ValidationFlags, Validator};
+use naga::{AddressSpace, Module};
+
+use crate::kernels::variants;
+use crate::{Suite, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.add([]): the_cases_reach_every_variant, every_variant_translates_to_msl, baselines_fit_the_default_limits);
+}
+
+/// Every specialisation that the full set of cases launches.
+static KERNELS: LazyLock<Vec<Arc<Kernel>>> = LazyLock::new(|| {
+    let mut distinct = BTreeMap::new();
+    for (variant, _) in variants() {
+        let kernels = minke_lab::cases(true).into_iter().flat_map(|case| case.kernels(&variant).unwrap());
+        distinct.extend(
+            kernels.map(|kernel| ((kernel.variant().to_owned(), kernel.source().to_owned()), kernel)),
+        );
+    }
+    distinct.into_values().collect()
+});
+
+fn validated(kernel: &Kernel, capabilities: Capabilities) -> (Module, naga::valid::ModuleInfo) {
+    let module = naga::front::wgsl::parse_str(kernel.source()).unwrap();
+    let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module);
+    let info =
+        info.unwrap_or_else(|error| panic!("{}: {}", kernel.name(), error.emit_to_string(kernel.source())));
+    (module, info)
+}
+
+fn the_cases_reach_every_variant() {
+    let library = Library::embedded();
+    for name in library.kernels() {
+        let variants = library.variants(name).unwrap();
+        assert_eq!(variants.last().unwrap().name, "baseline", "{name}");
+        for variant in variants {
+            assert!(
+                KERNELS.iter().any(|k| (k.name(), k.variant()) == (name, &variant.name)),
+                "{name}/{}",
+                variant.name
+            );
+        }
+    }
+}
+
+/// Unchecked, as they ship.
+fn every_variant_translates_to_msl() {
+    let options =
+        msl::Options { lang_version: (3, 0), force_loop_bounding: false, ..msl::Options::default() };
+    for kernel in KERNELS.iter() {
+        let (module, info) = validated(kernel, Capabilities::all());
+        let (source, translation) =
+            msl::write_string(&module, &info, &options, &msl::PipelineOptions::default()).unwrap();
+        assert!(
+            source.contains("kernel void") && matches!(translation.entry_point_names[..], [Ok(_)]),
+            "{}",
+            kernel.name()
+        );
+    }
+}
+
+fn baselines_fit_the_default_limits() {
+    for kernel in KERNELS.iter().filter(|kernel| kernel.variant() == "baseline") {
+        let (module, _) = validated(kernel, Capabilities::empty());
+        let globals = || module.global_variables.iter().map(|(_, global)| global);
+        let storage = globals().filter(|global| matches!(global.space, AddressSpace::Storage { .. })).count();
+        let shared = globals().filter(|global| global.space == AddressSpace::WorkGroup);
+        let bytes: u32 = shared
+            .map(|global| module.types[global.ty].inner.size(module.to_ctx()).next_multiple_of(16))
+            .sum();
+        let threads: u32 = module.entry_points[0].workgroup_size.iter().product();
+        assert!(
+            storage <= 8 && bytes <= 16_384 && threads <= 256,
+            "{}: {storage}, {bytes}, {threads}",
+            kernel.name()
+        );
+    }
+}

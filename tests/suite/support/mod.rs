@@ -1,0 +1,112 @@
+//! What the tests share.
+
+mod engine;
+mod program;
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use minke_formats::{Bytes, Checkpoint, Metadata};
+use minke_gpu::Adapter;
+
+pub use self::engine::{Device, Driver, bits, engine, random_tokens, settings};
+pub use self::program::{Minke, minke};
+
+#[derive(Clone, Copy)]
+pub enum Need {
+    Adapter,
+    Subgroups,
+    Reference,
+    SmolLm2,
+}
+
+static ADAPTER: LazyLock<Option<Adapter>> = LazyLock::new(|| pollster::block_on(Adapter::find(None)).ok());
+static HAS_SMOLLM2: LazyLock<bool> =
+    LazyLock::new(|| minke("tokenize --offline a").output().status.success());
+
+impl Need {
+    pub fn is_met(self) -> bool {
+        match self {
+            Self::Adapter => ADAPTER.is_some(),
+            Self::Subgroups => ADAPTER.as_ref().is_some_and(Adapter::has_subgroups),
+            Self::Reference => std::env::var_os("MINKE_REFERENCE_DIR").is_some(),
+            Self::SmolLm2 => *HAS_SMOLLM2,
+        }
+    }
+
+    pub fn what(self) -> &'static str {
+        match self {
+            Self::Adapter => "an adapter",
+            Self::Subgroups => "subgroups",
+            Self::Reference => "MINKE_REFERENCE_DIR",
+            Self::SmolLm2 => "SmolLM2 in the cache",
+        }
+    }
+}
+
+pub fn adapter() -> &'static Adapter {
+    ADAPTER.as_ref().unwrap()
+}
+
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+pub fn fixture(name: &str) -> PathBuf {
+    root().join("tests/fixtures").join(name)
+}
+
+pub fn copy_fixture(name: &str, folder: &Path) {
+    for entry in std::fs::read_dir(fixture(name)).unwrap().map(Result::unwrap) {
+        std::fs::copy(entry.path(), folder.join(entry.file_name())).unwrap();
+    }
+}
+
+/// A file of the outside reference data.
+pub fn reference(name: &str) -> PathBuf {
+    Path::new(&std::env::var_os("MINKE_REFERENCE_DIR").unwrap()).join(name)
+}
+
+/// A folder of its own, whose name has a space and an accent, as users' do.
+pub fn scratch() -> tempfile::TempDir {
+    tempfile::Builder::new().prefix("minke tést ").tempdir().unwrap()
+}
+
+/// Writes the tiny synthetic model into a folder.
+pub fn synth(folder: &Path, options: &str) -> PathBuf {
+    let path = folder.join("model.gguf");
+    minke(&format!("synth {options} --out")).arg(&path).stdout();
+    path
+}
+
+pub fn read_json(path: &Path) -> serde_json::Value {
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
+pub fn read_safetensors(path: &Path) -> Checkpoint {
+    let shard = (String::new(), Bytes::from(std::fs::read(path).unwrap()));
+    Checkpoint::from_safetensors("expected", Metadata::default(), &[shard]).unwrap()
+}
+
+/// The rows of a two-dimensional float32 array.
+pub fn read_npy(path: &Path) -> Vec<Vec<f32>> {
+    let bytes = std::fs::read(path).unwrap();
+    assert!(bytes.starts_with(b"\x93NUMPY\x01\x00"));
+    let (header, data) = bytes[10..].split_at(u16::from_le_bytes([bytes[8], bytes[9]]).into());
+    let shape = std::str::from_utf8(header)
+        .unwrap()
+        .strip_prefix("{'descr': '<f4', 'fortran_order': False, 'shape': (");
+    let (rows, cols) = shape.unwrap().split_once(')').unwrap().0.split_once(", ").unwrap();
+    let (rows, cols): (usize, usize) = (rows.parse().unwrap(), cols.parse().unwrap());
+    assert_eq!(data.len(), 4 * rows * cols);
+    data.chunks(4 * cols).map(bytemuck::pod_collect_to_vec).collect()
+}
+
+/// The largest difference, and infinity for a NaN.
+pub fn distance(a: &[f32], b: &[f32]) -> f32 {
+    assert_eq!(a.len(), b.len());
+    a.iter()
+        .zip(b)
+        .map(|(a, b)| if (a - b).is_nan() { f32::INFINITY } else { (a - b).abs() })
+        .fold(0.0, f32::max)
+}
