@@ -27,13 +27,19 @@ def convert(folder: Path, out: Path, matrices: gguf.GGMLQuantizationType) -> Non
     if config.rope_parameters["rope_type"] != "default":
         scaled = model.model.rotary_emb.inv_freq
         pairs = scaled.new_tensor(range(len(scaled))) / len(scaled)
-        writer.add_tensor("rope_freqs.weight", (config.rope_parameters["rope_theta"] ** -pairs / scaled).numpy())
+        writer.add_tensor(
+            "rope_freqs.weight", (config.rope_parameters["rope_theta"] ** -pairs / scaled).numpy()
+        )
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for name, parameter in model.named_parameters():
         values = parameter.detach().numpy()
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             # In a GGUF, the two values that turn together are neighbours.
-            values = values.reshape(-1, 2, config.head_dim // 2, values.shape[1]).swapaxes(1, 2).reshape(values.shape)
+            values = (
+                values.reshape(-1, 2, config.head_dim // 2, values.shape[1])
+                .swapaxes(1, 2)
+                .reshape(values.shape)
+            )
         kind = matrices if values.ndim == 2 else gguf.GGMLQuantizationType.F32
         writer.add_tensor(names.get_name(name, [".weight"]), gguf.quantize(values, kind), raw_dtype=kind)
     finish(writer)

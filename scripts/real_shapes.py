@@ -24,7 +24,9 @@ PREFILL = 24
 def generate(model: Path, backend: str) -> tuple[bytes, int]:
     """A greedy answer with the default settings, and the peak resident bytes, mapped file pages included."""
     options = ["--backend", backend, "--temp", "0", "-n", "8", "--reasoning", "off", "--ignore-eos"]
-    with subprocess.Popen([MINKE, "run", "-m", model, "a whale of a tale", *options], stdout=subprocess.PIPE) as run:
+    with subprocess.Popen(
+        [MINKE, "run", "-m", model, "a whale of a tale", *options], stdout=subprocess.PIPE
+    ) as run:
         assert run.stdout
         text = run.stdout.read()
         _, status, usage = os.wait4(run.pid, 0)
@@ -35,7 +37,18 @@ def generate(model: Path, backend: str) -> tuple[bytes, int]:
 
 def logits(model: Path, scratch: Path, *options: str) -> Any:
     out = scratch / "logits.npy"
-    minke("logits", "-m", model, "--tokens", scratch / "tokens.json", "--out", out, "--prefill", PREFILL, *options)
+    minke(
+        "logits",
+        "-m",
+        model,
+        "--tokens",
+        scratch / "tokens.json",
+        "--out",
+        out,
+        "--prefill",
+        PREFILL,
+        *options,
+    )
     return np.load(out)
 
 
@@ -53,12 +66,16 @@ def check(model: Path, scratch: Path) -> list[tuple[str, bool]]:
     for kernels in ("auto", "hardware"):
         gpu = logits(model, scratch, "--precision", "exact", "--backend", "wgpu", "--kernels", kernels)
         error = np.abs(gpu - cpu).max()
-        results.append((f"{kernels} kernels are within {error:.1e} of the CPU backend (limit 1e-3)", error < 1e-3))
+        results.append(
+            (f"{kernels} kernels are within {error:.1e} of the CPU backend (limit 1e-3)", error < 1e-3)
+        )
 
     theirs = llamacpp.logits(model, tokens)
     overall = np.corrcoef(gpu.ravel(), theirs.ravel())[0, 1]
     worst = min(np.corrcoef(a, b)[0, 1] for a, b in zip(gpu, theirs, strict=True))
-    summary = f"correlation with llama.cpp is {overall:.4f} (limit 0.99), and {worst:.4f} at the worst position"
+    summary = (
+        f"correlation with llama.cpp is {overall:.4f} (limit 0.99), and {worst:.4f} at the worst position"
+    )
     return [*results, (summary, overall > 0.99)]
 
 

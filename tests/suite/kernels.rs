@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use minke_graph::ops::Op;
+use minke_lab::Case;
 use minke_wgsl::Library;
 
 use crate::support::{Need, adapter};
@@ -18,21 +19,27 @@ pub fn variants() -> BTreeSet<(String, bool)> {
         .collect()
 }
 
-pub fn register(suite: &mut Suite) {
-    for case in minke_lab::cases(false) {
+/// Every format on every variant. It is slow, so it exists only under a filter that starts with `matrix`.
+pub fn register_matrix(suite: &mut Suite) {
+    register_variants(suite, "matrix", minke_lab::cases(true));
+}
+
+fn register_variants(suite: &mut Suite, prefix: &str, cases: Vec<Case>) {
+    for case in cases {
         for (variant, subgroups) in variants() {
-            if case
-                .kernels(&variant)
-                .is_ok_and(|kernels| kernels.iter().all(|kernel| kernel.variant() != variant))
-            {
+            if case.kernels(&variant).is_ok_and(|all| all.iter().all(|kernel| kernel.variant() != variant)) {
                 continue;
             }
             let (case, need) = (case.clone(), if subgroups { Need::Subgroups } else { Need::Adapter });
-            suite.add(format!("kernels::{}/{variant}", case.name()), &[need], move || {
+            suite.add(format!("{prefix}::{}/{variant}", case.name()), &[need], move || {
                 case.check(adapter(), &variant).unwrap_or_else(|mismatch| panic!("{mismatch}"));
             });
         }
     }
+}
+
+pub fn register(suite: &mut Suite) {
+    register_variants(suite, "kernels", minke_lab::cases(false));
     for case in minke_lab::cases(true) {
         suite.add(format!("kernels::{}/cpu", case.name()), &[], move || {
             case.check_cpu().unwrap_or_else(|mismatch| panic!("{mismatch}"));

@@ -12,6 +12,7 @@ mod shaders;
 mod steps;
 mod support;
 mod text;
+mod tint;
 
 use libtest_mimic::{Arguments, Trial};
 use minke_gpu::Kernels;
@@ -92,8 +93,12 @@ fn main() -> std::process::ExitCode {
         shaders::register,
         steps::register,
         text::register,
+        tint::register,
     ] {
         register(&mut suite);
+    }
+    if arguments.filter.as_ref().is_some_and(|filter| filter.starts_with("matrix")) {
+        kernels::register_matrix(&mut suite);
     }
     libtest_mimic::run(&arguments, suite.trials).exit_code()
 }

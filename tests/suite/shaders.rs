@@ -17,7 +17,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// Every specialisation that the full set of cases launches.
-static KERNELS: LazyLock<Vec<Arc<Kernel>>> = LazyLock::new(|| {
+pub static KERNELS: LazyLock<Vec<Arc<Kernel>>> = LazyLock::new(|| {
     let mut distinct = BTreeMap::new();
     for (variant, _) in variants() {
         let kernels = minke_lab::cases(true).into_iter().flat_map(|case| case.kernels(&variant).unwrap());

@@ -18,11 +18,19 @@ pub enum Need {
     Subgroups,
     Reference,
     SmolLm2,
+    Chromium,
 }
 
 static ADAPTER: LazyLock<Option<Adapter>> = LazyLock::new(|| pollster::block_on(Adapter::find(None)).ok());
 static HAS_SMOLLM2: LazyLock<bool> =
     LazyLock::new(|| minke("tokenize --offline a").output().status.success());
+
+static CHROMIUM: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+    let folders = std::env::var_os("PATH")?;
+    let paths = std::env::split_paths(&folders)
+        .flat_map(|folder| ["chromium", "google-chrome"].map(|name| folder.join(name)));
+    paths.into_iter().find(|path| path.is_file())
+});
 
 impl Need {
     pub fn is_met(self) -> bool {
@@ -31,6 +39,7 @@ impl Need {
             Self::Subgroups => ADAPTER.as_ref().is_some_and(Adapter::has_subgroups),
             Self::Reference => std::env::var_os("MINKE_REFERENCE_DIR").is_some(),
             Self::SmolLm2 => *HAS_SMOLLM2,
+            Self::Chromium => CHROMIUM.is_some(),
         }
     }
 
@@ -40,12 +49,17 @@ impl Need {
             Self::Subgroups => "subgroups",
             Self::Reference => "MINKE_REFERENCE_DIR",
             Self::SmolLm2 => "SmolLM2 in the cache",
+            Self::Chromium => "chromium on PATH",
         }
     }
 }
 
 pub fn adapter() -> &'static Adapter {
     ADAPTER.as_ref().unwrap()
+}
+
+pub fn chromium() -> &'static Path {
+    CHROMIUM.as_ref().unwrap()
 }
 
 pub fn root() -> &'static Path {

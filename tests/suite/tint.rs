@@ -1,0 +1,73 @@
+//! Chromium's WGSL compiler is stricter than naga, about barriers above all.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use crate::shaders::KERNELS;
+use crate::support::{Need, chromium, scratch};
+use crate::{Suite, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.add([Need::Chromium]): chromium_accepts_every_baseline);
+}
+
+/// naga lets this through. It shows that errors reach the test.
+const DIVERGENT_BARRIER: &str = "@compute @workgroup_size(2)
+fn main(@builtin(local_invocation_index) i: u32) { if i == 0u { return; } workgroupBarrier(); }";
+
+/// Logs one line: a JSON object of each rejected source's name and first error.
+const PAGE: &str = r#"<meta charset="utf-8"><script src="sources.js"></script><script type="module">
+const rejected = {};
+try {
+    const device = await (await navigator.gpu.requestAdapter()).requestDevice();
+    for (const [name, code] of sources) {
+        device.pushErrorScope("validation");
+        device.createShaderModule({ code });
+        const error = await device.popErrorScope();
+        if (error) rejected[name] = error.message;
+    }
+} catch (error) {
+    rejected.page = String(error);
+}
+console.log(`<verdict>${JSON.stringify(rejected)}</verdict>`);
+</script>"#;
+
+fn chromium_accepts_every_baseline() {
+    let baselines = KERNELS.iter().filter(|kernel| kernel.variant() == "baseline");
+    let sources = baselines.map(|kernel| (kernel.name(), kernel.source()));
+    let rejected = compile(&sources.chain([("control", DIVERGENT_BARRIER)]).collect::<Vec<_>>());
+    assert_eq!(rejected.keys().collect::<Vec<_>>(), ["control"], "{rejected:#?}");
+}
+
+fn compile(sources: &[(&str, &str)]) -> BTreeMap<String, String> {
+    let folder = scratch();
+    let script = format!("const sources = {};", serde_json::json!(sources));
+    std::fs::write(folder.path().join("sources.js"), script).unwrap();
+    std::fs::write(folder.path().join("page.html"), PAGE).unwrap();
+
+    let mut command = Command::new(chromium());
+    command.args(["--headless", "--enable-unsafe-webgpu", "--enable-logging=stderr", "--no-first-run"]);
+    let network = ["background-networking", "component-update", "quic", "sync"];
+    command.args(network.map(|feature| format!("--disable-{feature}")));
+    command.arg("--host-resolver-rules=MAP * ~NOTFOUND");
+    command.arg(format!("--user-data-dir={}", folder.path().join("profile").display()));
+    // Chromium does not start as root otherwise.
+    #[cfg(unix)]
+    if std::os::unix::fs::MetadataExt::uid(&folder.path().metadata().unwrap()) == 0 {
+        command.arg("--no-sandbox");
+    }
+    let mut browser = command.arg(folder.path().join("page.html")).stderr(Stdio::piped()).spawn().unwrap();
+
+    let (log, (send, receive)) = (BufReader::new(browser.stderr.take().unwrap()), mpsc::channel());
+    std::thread::spawn(move || {
+        let verdict =
+            |line: String| Some(line.split_once("<verdict>")?.1.split_once("</verdict>")?.0.to_owned());
+        send.send(log.lines().map_while(Result::ok).find_map(verdict))
+    });
+    let verdict = receive.recv_timeout(Duration::from_secs(300));
+    browser.kill().and_then(|()| browser.wait()).unwrap();
+    serde_json::from_str(&verdict.ok().flatten().expect("Chromium gave no verdict")).unwrap()
+}
