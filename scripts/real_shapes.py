@@ -1,7 +1,7 @@
 """Checks four layers of V4-Flash's real shapes on the adapter, against the CPU backend and llama.cpp.
 
-It needs Linux, 10 GB of disk and 12 GB of free memory. Memory is checked on a software adapter, whose buffers are
-the process's own.
+It needs Linux, 10 GB of disk and 12 GB of free memory. Memory is checked on a software adapter, whose
+buffers are the process's own.
 """
 
 import argparse
@@ -57,7 +57,8 @@ def check(model: Path, scratch: Path) -> list[tuple[str, bool]]:
     ratio = peak / model.stat().st_size
     results = [
         ("both backends generate the same text", text == cpu_text and len(text) > 8),
-        (f"peak resident memory is {ratio:.3f} times the file (limit 1.15)", ratio <= 1.15),
+        # Less than the file would mean that the measure misses the weights.
+        (f"peak resident memory is {ratio:.3f} times the file (limit 1.15)", 1 <= ratio <= 1.15),
     ]
 
     tokens = np.random.default_rng(0).integers(129_280, size=TOKENS).tolist()
