@@ -64,9 +64,8 @@ impl Gpu {
         let mut read_bytes = 4;
         for (index, submission) in plan.submissions.iter().enumerate() {
             let mut encoder = device.encoder(&submission.name);
-            if index == 0 {
-                encoder.copy_buffer_to_buffer(&plan.upload, 0, &plan.block, 0, block_bytes);
-            }
+            // In each of them: after a lost one, the rest must not write to the positions of the step before.
+            encoder.copy_buffer_to_buffer(&plan.upload, 0, &plan.block, 0, block_bytes);
             device.counters.dispatches += submission.record(&mut encoder, &live);
             if index + 1 == plan.submissions.len() {
                 encoder.copy_buffer_to_buffer(&residents.ticks, 0, &plan.read_back, 0, 4);

@@ -24,7 +24,7 @@ pub(crate) struct Plan {
     pub slots: Vec<Slot>,
     /// Words of guard values on each side of a slot.
     pub margin: usize,
-    /// The host writes the step's block here, and the first submission copies it to `block`.
+    /// The host writes the step's block here, and each submission copies it to `block`.
     pub upload: wgpu::Buffer,
     pub block: wgpu::Buffer,
     /// The last submission copies the tick count and the outputs here.

@@ -162,8 +162,12 @@ impl Setup {
         });
         let caches = caches.collect();
         let Self { step, resources, builder, inputs, tolerances, window_bytes, .. } = self;
+        let mut graph = builder.finish(&resources);
+        // Inputs keep their slots to the end, so that a result's unwritten words are still guard values.
+        let stage = &mut graph.stages[0];
+        stage.outputs.extend(&stage.inputs);
         Prepared {
-            graph: builder.finish(&resources),
+            graph,
             step,
             capacity,
             resources,
