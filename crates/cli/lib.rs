@@ -18,12 +18,14 @@
 //!
 //! This crate is the stable interface. The `minke-*` crates under it are its parts, and change with it.
 
+mod budget;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod model;
 mod options;
 mod session;
+mod setup;
 
 pub use minke_chat::{Message, Piece, Reasoning};
 pub use minke_engine::{Finish, Generation};

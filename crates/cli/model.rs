@@ -3,9 +3,10 @@ use std::path::Path;
 use minke_chat::{AnswerParser, Jinja, Template};
 use minke_formats::{Checkpoint, read_text};
 use minke_graph::Resources;
-use minke_models::Family;
+use minke_models::{Family, Revision};
 use minke_tokenizer::Tokenizer;
 
+use crate::setup::Setup;
 use crate::{Message, Options, Reasoning, Result, Session};
 
 /// A model's files, opened and checked. Its weights are read only by [`load`](Self::load).
@@ -32,13 +33,14 @@ impl Prompt {
 impl Model {
     /// Opens a GGUF or any part of one, or a folder of safetensors.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::with_overrides(Checkpoint::open(path.as_ref())?, None, None)
+        Self::with_overrides(Checkpoint::open(path.as_ref())?, None, None, None)
     }
 
     pub(crate) fn with_overrides(
         checkpoint: Checkpoint,
         tokenizer: Option<&Path>,
         template: Option<String>,
+        revision: Option<Revision>,
     ) -> Result<Self> {
         let (model, resources) = minke_models::Model::load(&checkpoint)?;
         let tokenizer = match tokenizer {
@@ -46,17 +48,15 @@ impl Model {
             Some(file) => read_tokenizer(file)?,
             None => Tokenizer::of(&checkpoint)?,
         };
-        let prompts = Prompts { family: model.info().family, checkpoint, tokenizer, template };
+        let revision = revision.or(model.info().revision.map(|(detected, _)| detected));
+        let prompts = Prompts { family: model.info().family, revision, checkpoint, tokenizer, template };
         Ok(Self { model, resources, prompts })
     }
 
-    /// Opens a device and puts the weights on it.
+    /// Opens a device and puts the weights on it. What does not fit is refused before any weight is read.
     pub fn load(self, options: &Options) -> Result<Session> {
-        self.load_with_progress(options, &|_| {})
-    }
-
-    pub(crate) fn load_with_progress(self, options: &Options, progress: &dyn Fn(u64)) -> Result<Session> {
-        Session::new(options.engine(self.model, self.resources, progress)?, self.prompts)
+        let setup = Setup::new(&self.model, &self.resources, options, false)?;
+        Session::new(setup.load(self.model, self.resources, &|_| {})?, self.prompts)
     }
 }
 
@@ -67,6 +67,7 @@ fn read_tokenizer(path: &Path) -> Result<Tokenizer> {
 /// Everything that turns text into a prompt.
 pub(crate) struct Prompts {
     family: Family,
+    revision: Option<Revision>,
     checkpoint: Checkpoint,
     pub tokenizer: Tokenizer,
     /// Jinja source that replaces the model's own format.
@@ -77,6 +78,7 @@ impl Prompts {
     /// The template is compiled only here, so that a model without a usable one still takes raw prompts.
     pub fn render(&self, messages: &[Message], reasoning: Reasoning) -> Result<minke_chat::Prompt> {
         let template = match (self.family, self.template.as_deref()) {
+            (Family::DeepSeekV4, None) if self.revision == Some(Revision::April) => Template::DeepSeekV4April,
             (Family::DeepSeekV4, None) => Template::DeepSeekV4,
             (_, source) => Template::Jinja(Box::new(Jinja::new(source, &self.checkpoint, &self.tokenizer)?)),
         };

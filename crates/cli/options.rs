@@ -1,9 +1,5 @@
-use minke_cpu::Cpu;
-use minke_engine::{Engine, Settings};
-use minke_gpu::{Adapter, Gpu};
-use minke_graph::{DeviceKind, Precision, Resources};
-
-use crate::Result;
+use minke_engine::Settings;
+use minke_graph::Precision;
 
 /// Where and how a model runs.
 #[derive(Clone, Debug)]
@@ -17,10 +13,14 @@ pub struct Options {
     pub kernels: Kernels,
     /// How the cache is stored.
     pub precision: Precision,
-    /// Tokens in prompt and answer together. By default the model's limit or 32,768, whichever is less.
+    /// Tokens in prompt and answer together. By default the most that fits, up to the model's limit.
     pub context: Option<usize>,
     /// Prompt tokens in a step. It changes speed and memory, never results.
     pub chunk: usize,
+    /// Bytes that weights, scratch, cache and headroom may take together. By default the device's budget.
+    pub memory: Option<u64>,
+    /// Copies weights to a GPU even where it could read the mapped file.
+    pub copy_weights: bool,
 }
 
 /// What computes.
@@ -54,7 +54,16 @@ pub enum Kernels {
 impl Default for Options {
     fn default() -> Self {
         let Settings { context, chunk, precision, .. } = Settings::default();
-        Self { backend: Backend::Auto, device: None, kernels: Kernels::Auto, precision, context, chunk }
+        Self {
+            backend: Backend::Auto,
+            device: None,
+            kernels: Kernels::Auto,
+            precision,
+            context,
+            chunk,
+            memory: None,
+            copy_weights: false,
+        }
     }
 }
 
@@ -63,36 +72,5 @@ impl Options {
         let mut settings = Settings::default();
         (settings.context, settings.chunk, settings.precision) = (self.context, self.chunk, self.precision);
         settings
-    }
-
-    /// Opens the backend and loads the weights. `progress` hears of each batch of their bytes.
-    pub(crate) fn engine(
-        &self,
-        model: minke_models::Model,
-        resources: Resources,
-        progress: &dyn Fn(u64),
-    ) -> Result<Engine> {
-        pollster::block_on(async {
-            let backend = self.open_backend().await?;
-            Ok(Engine::new(model, resources, vec![backend], &self.settings(), progress).await?)
-        })
-    }
-
-    async fn open_backend(&self) -> Result<Box<dyn minke_graph::Backend>> {
-        let adapter = match (self.backend, self.device.as_deref()) {
-            (Backend::Cpu, _) => None,
-            // The CPU backend is many times faster than a software adapter.
-            (Backend::Auto, None) => {
-                Adapter::find(None).await.ok().filter(|best| best.kind() == DeviceKind::Hardware)
-            }
-            (_, wanted) => Some(Adapter::find(wanted).await?),
-        };
-        let Some(adapter) = adapter else { return Ok(Box::new(Cpu::new())) };
-        let kernels = match self.kernels {
-            Kernels::Auto => minke_gpu::Kernels::Auto,
-            Kernels::Hardware => minke_gpu::Kernels::Hardware,
-            Kernels::Baseline => minke_gpu::Kernels::Named("baseline".to_owned()),
-        };
-        Ok(Box::new(Gpu::open(&adapter, minke_gpu::Options { kernels, ..Default::default() }).await?))
     }
 }

@@ -9,7 +9,7 @@ use crate::{Error, Finish, Generation, Message, Piece, Prompt, Reasoning, Result
 
 /// A loaded model and its cache. A prompt that starts as the last one did, or as that and its answer, reuses it.
 pub struct Session {
-    pub(crate) engine: Engine,
+    engine: Engine,
     sequence: SequenceId,
     prompts: Prompts,
 }

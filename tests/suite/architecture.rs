@@ -15,14 +15,14 @@ const ALLOWED: [(&str, &str); 10] = [
     ("crates/formats", "memmap2"),
     ("crates/graph", "minke-formats"),
     ("crates/cpu", "minke-formats minke-graph rayon"),
-    ("crates/gpu", "minke-formats minke-graph minke-wgsl naga wgpu"),
+    ("crates/gpu", "minke-formats minke-graph minke-wgsl ash naga objc2-metal wgpu"),
     ("crates/models", "minke-formats minke-graph"),
     ("crates/engine", "minke-formats minke-graph minke-models"),
     ("crates/tokenizer", "minke-formats tokenizers"),
     ("crates/chat", "minke-formats minke-engine minke-tokenizer"),
     ("crates/lab", "minke-formats minke-graph minke-cpu minke-gpu"),
 ];
-const CONFINED: [&str; 6] = ["memmap2", "naga", "rayon", "tokenizers", "ureq", "wgpu"];
+const CONFINED: [&str; 8] = ["ash", "memmap2", "naga", "objc2-metal", "rayon", "tokenizers", "ureq", "wgpu"];
 
 fn crates_know_only_what_they_may() {
     let members = fs::read_dir(root().join("crates"))

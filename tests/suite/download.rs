@@ -1,132 +1,164 @@
-//! Models by name, from a stand-in for the Hub on the loopback address.
+//! Models by name, from a stand-in for the Hub.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
 use std::{fs, thread};
 
-use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::support::{Minke, fixture, minke, scratch};
+use crate::support::hub::{File, Hub, files_in};
+use crate::support::{fixture, hex, minke};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.add([]): a_download_resumes_and_is_then_cached, a_damaged_download_is_never_used, no_network_and_no_repository);
+    tests!(suite.add([]):
+        a_download_resumes_and_is_then_cached,
+        a_server_may_ignore_ranges,
+        a_busy_server_is_asked_again,
+        a_damaged_download_is_never_used,
+        refusals_say_what_to_do,
+        a_revision_can_be_pinned,
+        a_quant_brings_only_its_own_files,
+        large_downloads_need_room_and_consent,
+        inspecting_reads_only_headers,
+    );
 }
 
 const WEIGHTS: &str = "model.safetensors";
+const RUN: &str = "run Hi -n 8 --backend cpu";
 
-#[derive(Clone, Copy, PartialEq)]
-enum Fault {
-    /// Sends at most 100,000 bytes a connection.
-    Cuts,
-    Corrupts,
+fn llama() -> Hub {
+    Hub::serving(files_in(&fixture("llama")))
 }
 
-/// Serves the Llama fixture as `org/tiny`, and lists the requests that it gets.
-fn serve(fault: Fault) -> (String, Arc<Mutex<Vec<String>>>) {
-    let (listener, requests) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(Vec::new())));
-    let (address, seen) = (listener.local_addr().unwrap(), requests.clone());
-    thread::spawn(move || {
-        listener.incoming().take(100).for_each(|stream| respond(stream.unwrap(), fault, &seen))
-    });
-    (format!("http://{address}"), requests)
+/// Where each request for the weights started.
+fn starts(hub: &Hub) -> Vec<u64> {
+    hub.state().requests.drain(..).filter(|(name, _)| name == WEIGHTS).map(|(_, range)| range.start).collect()
 }
 
-fn sha256(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-fn respond(mut stream: TcpStream, fault: Fault, seen: &Mutex<Vec<String>>) {
-    let head: Vec<_> =
-        BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
-    let path = head[0].split(' ').nth(1).unwrap();
-    let from = head.iter().find_map(|line| {
-        line.to_lowercase().strip_prefix("range: bytes=")?.trim_end_matches('-').parse().ok()
-    });
-    seen.lock().unwrap().push(format!("{path} {}", from.unwrap_or(0)));
-
-    let listed = |entry: std::io::Result<fs::DirEntry>| {
-        let entry = entry.unwrap();
-        let bytes = fs::read(entry.path()).unwrap();
-        json!({"path": entry.file_name().to_str(), "size": bytes.len(), "oid": "0", "lfs": {"oid": sha256(&bytes)}})
-    };
-    let (status, mut body) = match path {
-        "/api/models/org/tiny/revision/main" => (200, json!({"sha": "abc"}).to_string().into_bytes()),
-        "/api/models/org/tiny/tree/abc?recursive=true" => (
-            200,
-            serde_json::to_vec(&fs::read_dir(fixture("llama")).unwrap().map(listed).collect::<Vec<_>>())
-                .unwrap(),
-        ),
-        _ if let Some(name) = path.strip_prefix("/org/tiny/resolve/abc/") => (
-            if from.is_some() { 206 } else { 200 },
-            fs::read(fixture("llama").join(name)).unwrap().split_off(from.unwrap_or(0)),
-        ),
-        _ => (404, Vec::new()),
-    };
-    write!(stream, "HTTP/1.1 {status} -\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len())
-        .unwrap();
-    match fault {
-        Fault::Cuts => body.truncate(100_000),
-        Fault::Corrupts if path.ends_with(WEIGHTS) => *body.last_mut().unwrap() ^= 1,
-        Fault::Corrupts => {}
-    }
-    stream.write_all(&body).unwrap();
-}
-
-fn run(repo: &str, endpoint: &str, cache: &Path) -> Minke {
-    let minke = minke("run Hi -n 8 --backend cpu -m")
-        .arg(repo)
-        .env("HF_ENDPOINT", endpoint)
-        .env("HF_HUB_CACHE", cache);
-    minke.env("HF_HUB_OFFLINE", "").env("HF_HOME", cache).env("HF_TOKEN", "").env("NO_PROXY", "127.0.0.1")
+fn assert_runs(hub: &Hub, options: &str) {
+    assert_eq!(hub.minke(&format!("{RUN} {options}")).stdout(), minke(RUN).model(&fixture("llama")).stdout());
 }
 
 fn a_download_resumes_and_is_then_cached() {
-    let ((endpoint, requests), cache) = (serve(Fault::Cuts), scratch());
-    let expected = minke("run Hi -n 8 --backend cpu").model(&fixture("llama")).stdout();
-    assert_eq!(run("org/tiny", &endpoint, cache.path()).stdout(), expected);
-    let made = std::mem::take(&mut *requests.lock().unwrap());
-    assert_eq!(
-        made.iter().filter_map(|request| Some(request.split_once(WEIGHTS)?.1)).collect::<Vec<_>>(),
-        [" 0", " 100000", " 200000"]
-    );
+    let hub = llama();
+    hub.state().cut_after = Some(100_000);
+    assert_runs(&hub, "-m org/tiny");
+    assert_eq!(starts(&hub), [0, 100_000, 200_000]);
 
     let (folder, weights) =
-        (cache.path().join("models--org--tiny"), fs::read(fixture("llama").join(WEIGHTS)).unwrap());
+        (hub.home.path().join("hub/models--org--tiny"), fs::read(fixture("llama").join(WEIGHTS)).unwrap());
     assert_eq!(fs::read(folder.join("refs/main")).unwrap(), b"abc");
     assert_eq!(
         fs::read_link(folder.join("snapshots/abc").join(WEIGHTS)).unwrap(),
-        Path::new("../../blobs").join(sha256(&weights))
+        Path::new("../../blobs").join(hex(&Sha256::digest(weights)))
     );
-    assert_eq!(run("org/tiny", &endpoint, cache.path()).stdout(), expected);
-    assert!(requests.lock().unwrap().is_empty());
+    assert_runs(&hub, "-m org/tiny");
+    for pull in ["pull org/tiny", "pull org/tiny --offline"] {
+        assert_eq!(Path::new(hub.minke(pull).stdout().trim_end()), folder.join("snapshots/abc"));
+    }
+    assert!(hub.state().requests.is_empty());
+}
+
+fn a_server_may_ignore_ranges() {
+    let hub = llama();
+    hub.state().ignores_ranges = true;
+    hub.state().cut_after = Some(100_000);
+    assert!(
+        hub.minke("pull org/tiny").error().contains("keeps breaking off; check the network and run again")
+    );
+    hub.minke(&format!("{RUN} -m org/tiny"))
+        .env("HF_HUB_OFFLINE", "1")
+        .fails("neither a path nor complete", "--offline");
+    starts(&hub);
+
+    hub.state().cut_after = None;
+    assert_runs(&hub, "-m org/tiny");
+    assert_eq!(starts(&hub), [100_000]);
+}
+
+fn a_busy_server_is_asked_again() {
+    let hub = llama();
+    hub.state().busy_for = 7;
+    assert!(hub.minke("pull org/tiny").error().contains("is limiting requests (429); run again later"));
+    assert_eq!(hub.state().busy_for, 3);
+    assert_runs(&hub, "-m org/tiny");
 }
 
 fn a_damaged_download_is_never_used() {
-    let cache = scratch();
-    let output = run("org/tiny", &serve(Fault::Corrupts).0, cache.path()).output();
-    assert!(
-        String::from_utf8(output.stderr)
-            .unwrap()
-            .ends_with("error: model.safetensors arrived damaged; run again to download it anew\n")
-    );
-    let (endpoint, _) = serve(Fault::Cuts);
-    run("org/tiny", &endpoint, cache.path())
-        .arg("--offline")
-        .fails("neither a path nor complete", "--offline");
-    assert!(!run("org/tiny", &endpoint, cache.path()).stdout().is_empty());
+    let hub = llama();
+    for name in ["config.json", WEIGHTS] {
+        hub.state().corrupts = Some(name);
+        assert_eq!(
+            hub.minke("pull org/tiny").error(),
+            format!("error: {name} arrived damaged; run again to download it anew")
+        );
+        hub.minke("pull org/tiny --offline").fails("neither a path nor complete", "--offline");
+    }
+    hub.state().corrupts = None;
+    assert_runs(&hub, "-m org/tiny");
 }
 
-fn no_network_and_no_repository() {
-    let cache = scratch();
-    run("org/absent", &serve(Fault::Cuts).0, cache.path())
-        .fails("neither a path nor a public repository", "HF_TOKEN");
+fn refusals_say_what_to_do() {
+    let hub = llama();
+    hub.minke("pull org/absent").fails("neither a path nor a repository", "check the name");
+    hub.minke("pull tiny").fails("is no repository", "ORG/REPO");
+    hub.state().token = Some("secret");
+    hub.minke("pull org/tiny").fails("public repository", "set HF_TOKEN");
+    hub.minke("pull org/tiny").env("HF_TOKEN", "wrong").fails("refused the token", "check HF_TOKEN");
+    hub.minke("pull org/tiny").env("HF_TOKEN", "secret").stdout();
+    fs::write(hub.home.path().join("token"), "secret\n").unwrap();
+    hub.minke("pull org/tiny").stdout();
+
     // This server hangs up at once.
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
     thread::spawn(move || listener.incoming().take(10).for_each(drop));
-    run("org/tiny", &endpoint, cache.path()).fails("cannot reach", "check the network");
+    hub.minke("pull org/tiny").env("HF_ENDPOINT", endpoint).fails("cannot reach", "check the network");
+}
+
+fn a_revision_can_be_pinned() {
+    let hub = llama();
+    hub.minke("pull org/tiny --revision v9").fails("has no org/tiny at v9", "the revision");
+    hub.minke("pull org/tiny --revision refs/pr/1").stdout();
+    assert_runs(&hub, "-m org/tiny@abc --offline");
+    assert_runs(&hub, "-m org/tiny@refs/pr/1 --offline");
+    hub.minke("pull org/tiny --offline").fails("neither a path nor complete", "--offline");
+}
+
+fn a_quant_brings_only_its_own_files() {
+    let names =
+        ["Q2/m-Q2_K-00001-of-00002.gguf", "Q2/m-Q2_K-00002-of-00002.gguf", "m-IQ2_K.gguf", "README.md"];
+    let hub = Hub::serving(names.map(|name| (name.to_owned(), name.as_bytes().to_vec().into())).into());
+    assert!(hub.minke("pull org/tiny:q2_k").stdout().trim_end().ends_with(names[0]));
+    assert_eq!(hub.state().requests.iter().map(|(name, _)| name).collect::<Vec<_>>(), names[..2]);
+    assert!(hub.minke("pull org/tiny").error().ends_with("it has Q2/m-Q2_K, m-IQ2_K"));
+}
+
+fn large_downloads_need_room_and_consent() {
+    let of_size = |size| Hub::serving([("m.gguf".to_owned(), File { head: Vec::new(), size })].into());
+    let hub = of_size(1 << 60);
+    hub.minke("pull org/tiny").fails("of disk, but only", "HF_HOME");
+    assert!(hub.state().requests.is_empty());
+
+    let hub = of_size(5_000_000_001);
+    // A full disk is found first.
+    let error = hub.minke("run Hi -m org/tiny").error();
+    assert!(
+        error.contains("needs a download of 5.00 GB; pass --yes") || error.contains("needs 5.00 GB of disk"),
+        "{error}"
+    );
+    assert!(hub.state().requests.is_empty());
+}
+
+fn inspecting_reads_only_headers() {
+    let hub = Hub::serving(files_in(&fixture("v4")));
+    let tensors = minke("inspect --backend cpu").model(&fixture("v4")).json()["tensors"].clone();
+    for (ignores_ranges, cut_after) in [(false, None), (true, None), (false, Some(10_000))] {
+        hub.state().ignores_ranges = ignores_ranges;
+        hub.state().cut_after = cut_after;
+        assert_eq!(hub.minke("inspect org/tiny --backend cpu").json()["tensors"], tensors);
+    }
+    assert!(hub.state().requests.iter().all(|(_, range)| range.end <= 256 << 10));
+    assert_eq!(fs::read_dir(hub.home.path()).unwrap().count(), 0);
 }

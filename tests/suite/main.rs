@@ -3,9 +3,15 @@
 mod architecture;
 mod bad_input;
 mod commands;
+mod convert;
 mod determinism;
+mod dialects;
 mod download;
+mod eval;
+mod formats;
 mod kernels;
+mod listings;
+mod memory;
 mod references;
 mod sequences;
 mod shaders;
@@ -85,7 +91,13 @@ fn main() -> std::process::ExitCode {
         architecture::register,
         bad_input::register,
         commands::register,
+        convert::register,
         determinism::register,
+        dialects::register,
+        eval::register,
+        formats::register,
+        listings::register,
+        memory::register,
         download::register,
         kernels::register,
         references::register,

@@ -1,9 +1,8 @@
-//! minke against other implementations: `transformers` for the models, and `gguf` for the block formats.
+//! Whole models against `transformers`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use minke_engine::{Event, Token, Want};
-use minke_formats::{Checkpoint, Format};
 use minke_graph::Class;
 use serde_json::from_value;
 
@@ -17,23 +16,27 @@ use crate::{Suite, tests};
 const EXACT: f32 = 1e-3;
 
 pub fn register(suite: &mut Suite) {
-    for name in ["v4", "llama", "llama.gguf", "synth-q2", "synth-mxfp4"] {
+    let recipes = ["synth-q2", "synth-mxfp4", "synth-hf2q-q2", "synth-ud-q2_k_xl", "synth-mlx-2bit-dq"];
+    for name in ["v4", "saved", "saved-native", "llama", "llama.gguf"].into_iter().chain(recipes) {
         let test = move |device: &Device| {
             let folder = scratch();
             let model = name
                 .strip_prefix("synth-")
                 .map_or(fixture(name), |recipe| synth(folder.path(), &format!("--recipe {recipe}")));
-            Recorded::own(model, name.trim_end_matches(".gguf")).check_exact(device, &[250]);
+            Recorded::own(model, name.trim_end_matches(".gguf").trim_end_matches("-native"))
+                .check_exact(device, &[250]);
         };
         match name {
             "v4" | "llama" | "synth-q2" => suite.on_all(&format!("references::fixture/{name}"), &[], test),
             _ => suite.on_both(&format!("references::fixture/{name}"), &[], test),
         }
     }
-    for file in ["official", "bf16.gguf"] {
+    for file in ["official", "bf16.gguf", "mlx"] {
         suite.on_both(&format!("references::v4_tiny/{file}/exact"), &[Need::Reference], move |device| {
             Recorded::v4_tiny(file).check_exact(device, &[usize::MAX, 0]);
         });
+    }
+    for file in ["official", "bf16.gguf"] {
         suite.on_both(&format!("references::v4_tiny/{file}/fast"), &[Need::Reference], move |device| {
             Recorded::v4_tiny(file).check_fast(device);
         });
@@ -41,8 +44,6 @@ pub fn register(suite: &mut Suite) {
     tests!(suite.on_both([]): the_fixture_is_close_with_an_f16_cache);
     tests!(suite.on_both([Need::Reference]): taps_match_the_trace);
     tests!(suite.on_both([Need::SmolLm2]): smollm2_says_what_transformers_says);
-    tests!(suite.add([]): blocks_decode_as_gguf_decodes_them);
-    tests!(suite.add([Need::Reference]): official_fp8_and_fp4_decode_to_the_same_values_as_bf16);
 }
 
 /// What `transformers` made of a model.
@@ -50,7 +51,7 @@ pub struct Recorded {
     model: PathBuf,
     pub tokens: Vec<u32>,
     /// The positions that have logits.
-    logits: Vec<(usize, Vec<f32>)>,
+    pub logits: Vec<(usize, Vec<f32>)>,
     argmax: Vec<usize>,
     continuation: Vec<u32>,
 }
@@ -74,12 +75,17 @@ impl Recorded {
         let folder = reference("reference/v4-tiny");
         let json = read_json(&folder.join("tokens.json"));
         let positions: Vec<usize> = from_value(json["positions"].clone()).unwrap();
+        // MLX quantised the weights again, and only their logits are recorded.
+        let (logits, continuation) = match file {
+            "mlx" => ("logits.transformers.mlx.npy", Vec::new()),
+            _ => ("logits.transformers.npy", from_value(json["greedy_continuation"].clone()).unwrap()),
+        };
         Self {
             model: folder.join(file),
             tokens: from_value(json["tokens"].clone()).unwrap(),
-            logits: positions.into_iter().zip(read_npy(&folder.join("logits.transformers.npy"))).collect(),
+            logits: positions.into_iter().zip(read_npy(&folder.join(logits))).collect(),
             argmax: from_value(json["argmax"].clone()).unwrap(),
-            continuation: from_value(json["greedy_continuation"].clone()).unwrap(),
+            continuation,
         }
     }
 
@@ -178,24 +184,4 @@ fn smollm2_says_what_transformers_says(device: &Device) {
         );
         assert_eq!(minke(&options).arg(prompt).stdout(), format!("{}\n", answer["text"].as_str().unwrap()));
     }
-}
-
-fn values(path: &Path, tensor: &str) -> Vec<f32> {
-    Checkpoint::open(path).unwrap().tensor(tensor).unwrap().to_f32()
-}
-
-fn blocks_decode_as_gguf_decodes_them() {
-    for format in Format::WEIGHTS.into_iter().filter(|format| format.ggml_type().is_some_and(|id| id > 0)) {
-        let file = fixture("blocks.gguf");
-        assert!(values(&file, format.name()) == values(&file, &format!("{format}.values")), "{format}");
-    }
-}
-
-fn official_fp8_and_fp4_decode_to_the_same_values_as_bf16() {
-    let (official, gguf) =
-        (reference("reference/v4-tiny/official"), reference("reference/v4-tiny/bf16.gguf"));
-    assert!(values(&official, "layers.1.attn.wq_b.weight") == values(&gguf, "blk.1.attn_q_b.weight"));
-    let experts =
-        (0..8).flat_map(|expert| values(&official, &format!("layers.1.ffn.experts.{expert}.w2.weight")));
-    assert!(experts.collect::<Vec<_>>() == values(&gguf, "blk.1.ffn_down_exps.weight"));
 }

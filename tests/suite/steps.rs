@@ -3,7 +3,7 @@
 use minke_engine::{Engine, Generation};
 use minke_formats::Checkpoint;
 use minke_gpu::{Kernels, Stress};
-use minke_graph::{Bucket, Class, Counters, MemoryPlan};
+use minke_graph::{Bucket, Class, Counters, SlotPlan};
 use minke_models::{Model, Sampling};
 use pollster::block_on;
 
@@ -126,7 +126,7 @@ fn scratch_grows_with_neither_layers_nor_depth() {
         let (model, resources) =
             Model::load(&Checkpoint::open(&synth(folder.path(), &format!("--layers {layers}"))).unwrap())
                 .unwrap();
-        MemoryPlan::new(&model.graph(Bucket { depth, ..BUCKET }, &resources).stages[0])
+        SlotPlan::new(&model.graph(Bucket { depth, ..BUCKET }, &resources).stages[0])
             .slot_words()
             .iter()
             .sum::<usize>()

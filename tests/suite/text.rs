@@ -77,7 +77,11 @@ fn v4_prompts_follow_the_reasoning_options() {
         prompt("--reasoning off --system Rules"),
         "<｜begin▁of▁sentence｜>Rules<｜User｜>Hi<｜Assistant｜></think>"
     );
-    assert!(prompt("--reasoning-effort max").contains("Reasoning Effort: Beyond maximum"));
+    // The fixture lists one ratio more than it has layers, as April's checkpoint does.
+    assert_eq!(prompt("--reasoning-effort high"), prompt(""));
+    assert_eq!(prompt("--reasoning-effort max"), prompt("--reasoning-effort high --revision 0731"));
+    assert!(prompt("--reasoning-effort max").contains("Reasoning Effort: Absolute maximum"));
+    assert!(prompt("--reasoning-effort max --revision 0731").contains("Reasoning Effort: Beyond maximum"));
 }
 
 fn jinja_templates_render_and_can_be_replaced() {

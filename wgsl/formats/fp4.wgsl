@@ -1,12 +1,12 @@
-// DeepSeek's FP4: E2M1 pairs, the even column in the low nibble, and apart from them an E8M0 scale for each 32.
+// FP4: E2M1 pairs, the even column in the low nibble, and apart from them an E8M0 scale for each 32.
 fn decode_fp4(row: WeightRow, run: u32) -> Run {
     var values: mat4x4f;
 #unroll i < 2
-    let pairs = load_low(row.data, 8u * run + 4u * i);
+    let pairs = load_4(row.data, 8u * run + 4u * i, 4u);
     let even = e2m1(pairs);
     let odd = e2m1(pairs >> 4u);
     values[2u * i] = vec4f(even.x, odd.x, even.y, odd.y);
     values[2u * i + 1u] = vec4f(even.z, odd.z, even.w, odd.w);
 #end
-    return Run(e8m0(load_low(row.scales, run / 2u)) * E2M1_FACTOR, values);
+    return Run(e8m0(load_1(row.scales, run / 2u)) * E2M1_FACTOR, values);
 }

@@ -3,15 +3,8 @@
 fn decode_q2_k(row: WeightRow, run: u32) -> Run {
     let start = run / 16u * 84u;
     let within = run % 16u;
-    let factors = unpack2x16float(load_low(row.data, start + 80u));
-    let nibbles = load_low(row.data, start + within);
-    let scale = vec4f(factors.x * f32(nibbles & 15u));
-    let minimum = vec4f(factors.y * f32((nibbles >> 4u) & 15u));
-    let planes = load_16(row.data, start + 16u + within / 8u * 32u + within % 2u * 16u, 4u);
-    let codes = (planes >> vec4u(within & 6u)) & vec4u(0x03030303u);
-    var values: mat4x4f;
-#unroll i < 4
-    values[i] = fma(unsigned_bytes(codes[i]), scale, -minimum);
-#end
-    return Run(1.0, values);
+    let factors = unpack2x16float(load_4(row.data, start + 80u, 4u));
+    let nibbles = load_1(row.data, start + within);
+    let codes = fields(load_16(row.data, start + 16u + within / 8u * 32u + within % 2u * 16u, 4u), within & 6u, 2u);
+    return offset_run(codes, factors.x * f32(nibbles & 15u), -factors.y * f32(nibbles >> 4u));
 }

@@ -8,6 +8,34 @@ fn signed_bytes(word: u32) -> vec4f {
     return vec4f(bitcast<vec4i>(vec4u(word) << vec4u(24u, 16u, 8u, 0u)) >> vec4u(24u));
 }
 
+// `count` bits of each of sixteen bytes, from bit `first` on.
+fn fields(bytes: vec4u, first: u32, count: u32) -> vec4u {
+    return (bytes >> vec4u(first)) & vec4u(((1u << count) - 1u) * 0x01010101u);
+}
+
+// Each of sixteen bits in a byte of its own.
+fn spread(bits: u32) -> vec4u {
+    return (((vec4u(bits) >> vec4u(0u, 4u, 8u, 12u)) & vec4u(15u)) * 0x00204081u) & vec4u(0x01010101u);
+}
+
+// `scale * (code - zero)` for sixteen bytes.
+fn centred_run(codes: vec4u, scale: f32, zero: f32) -> Run {
+    var values: mat4x4f;
+#unroll i < 4
+    values[i] = unsigned_bytes(codes[i]) - zero;
+#end
+    return Run(scale, values);
+}
+
+// `scale * code + offset` for sixteen bytes.
+fn offset_run(codes: vec4u, scale: f32, offset: f32) -> Run {
+    var values: mat4x4f;
+#unroll i < 4
+    values[i] = fma(unsigned_bytes(codes[i]), vec4f(scale), vec4f(offset));
+#end
+    return Run(1.0, values);
+}
+
 fn low_half(word: u32) -> f32 {
     return unpack2x16float(word).x;
 }

@@ -1,4 +1,5 @@
 // Weight matrices in any format. A format is a decoder, `decode_NAME(row, run)`, which yields 16 values of a row.
+// A family of formats takes constants as further arguments.
 //
 // A dispatch finds its matrices through a table of pieces: the experts of a layer, several matrices with one input,
 // the groups of a block-diagonal one, or the parts of one that is larger than a binding.
@@ -8,10 +9,12 @@
 struct Matrix {
     data: Place,
     scales: Place,        // for formats that store them apart
+    biases: Place,        // likewise, and in the same shape
     first_row: u32,       // the piece's first row, counted from `data`
     row_bytes: u32,
     scale_row_bytes: u32,
-    tile_shift: u32,      // 2^this rows share their scales
+    row_shift: u32,       // 2^this rows share a scale
+    column_shift: u32,    // and so do 2^this columns
     codebook: u32,        // where its format's starts in `table.codebooks`
 }
 
@@ -33,7 +36,8 @@ struct Table {
 struct WeightRow {
     data: Place,
     scales: Place,
-    tile_shift: u32,
+    biases: Place,
+    column_shift: u32,
     codebook: u32,
 }
 
@@ -46,8 +50,9 @@ struct Run {
 fn weight_row(m: Matrix, output: u32) -> WeightRow {
     let row = m.first_row + output;
     let data = Place(m.data.window, m.data.offset + row * m.row_bytes);
-    let scales = Place(m.scales.window, m.scales.offset + (row >> m.tile_shift) * m.scale_row_bytes);
-    return WeightRow(data, scales, m.tile_shift, m.codebook);
+    let apart = (row >> m.row_shift) * m.scale_row_bytes;
+    let scales = Place(m.scales.window, m.scales.offset + apart);
+    return WeightRow(data, scales, Place(m.biases.window, m.biases.offset + apart), m.column_shift, m.codebook);
 }
 
 #include "lib/unpack.wgsl"
@@ -60,9 +65,13 @@ fn weight_row(m: Matrix, output: u32) -> WeightRow {
 fn decode(row: WeightRow, run: u32, second: bool) -> Run {
     var weights: Run;
 #if GATED
-    if second { weights = decode_${SECOND}(row, run); } else { weights = decode_${FIRST}(row, run); }
+    if second {
+        weights = decode_${SECOND}(row, run${SECOND_ARGUMENTS});
+    } else {
+        weights = decode_${FIRST}(row, run${FIRST_ARGUMENTS});
+    }
 #else
-    weights = decode_${FIRST}(row, run);
+    weights = decode_${FIRST}(row, run${FIRST_ARGUMENTS});
 #end
 #if RAGGED
 #unroll i < 4

@@ -3,6 +3,9 @@
 // Weights lie in windows, each as large as a binding may be. WGSL cannot index bindings, so a read switches over
 // the WINDOWS that are bound; with one, the usual case on a real GPU, the switch is gone. A read may run up to 32
 // bytes past what it asks for, and windows are padded for that.
+//
+// ALIGN divides the offset of every plane: 16 for weights that were copied, and as little as 1 in a mapped file. A
+// load's `align` is a constant that divides its offset within the plane. The two pick the cheapest path.
 #default WIDE 0
 
 struct Place {
@@ -46,16 +49,33 @@ fn load_words(window: u32, index: u32) -> vec4u {
     return vec4u();
 }
 
-// One byte, or two at an even offset, in the low bits. The bits above them are not cleared.
-fn load_low(place: Place, offset: u32) -> u32 {
+fn load_1(place: Place, offset: u32) -> u32 {
     let at = place.offset + offset;
-    return load_word(place.window, at / 4u) >> (at % 4u * 8u);
+    return (load_word(place.window, at / 4u) >> (at % 4u * 8u)) & 0xffu;
 }
 
-// Sixteen bytes. `align` is a constant that divides `offset` and the size of a block, and picks the cheapest path.
+// `offset` is even.
+fn load_2(place: Place, offset: u32) -> u32 {
+    let at = place.offset + offset;
+    if ALIGN == 1u { return load_4(place, offset, 1u) & 0xffffu; }
+    return (load_word(place.window, at / 4u) >> (at % 4u * 8u)) & 0xffffu;
+}
+
+fn load_4(place: Place, offset: u32, align: u32) -> u32 {
+    let at = place.offset + offset;
+    let word = load_word(place.window, at / 4u);
+    if min(align, ALIGN) >= 4u { return word; }
+    return funnel(word, load_word(place.window, at / 4u + 1u), at % 4u * 8u);
+}
+
+// The 32 bits from bit `shift` of `low` on. The second shift is in two steps, since one by 32 would be one by 0.
+fn funnel(low: u32, high: u32, shift: u32) -> u32 {
+    return (low >> shift) | ((high << 1u) << (31u - shift));
+}
+
 fn load_16(place: Place, offset: u32, align: u32) -> vec4u {
     let at = place.offset + offset;
-    let known = min(align, ROW_ALIGN);
+    let known = min(align, ALIGN);
     if known == 16u { return load_words(place.window, at / 4u); }
 #if WIDE
     // Two aligned loads hold the five words that the bytes touch.
@@ -71,6 +91,5 @@ fn load_16(place: Place, offset: u32, align: u32) -> vec4u {
 #end
     if known >= 4u { return words; }
     let shift = at % 4u * 8u;
-    // In two steps, since a shift by 32 would be one by 0.
     return (words >> vec4u(shift)) | ((vec4u(words.yzw, next) << vec4u(1u)) << vec4u(31u - shift));
 }

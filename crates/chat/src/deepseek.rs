@@ -8,6 +8,15 @@ use deepseek_recipe_encoding::dsv4::DeepseekV4Encoding;
 
 use crate::{Message, Prompt, Reasoning, Role};
 
+/// The crate speaks for 0731, whose words for high effort were April's for the most.
+pub(crate) fn in_april(reasoning: Reasoning) -> Reasoning {
+    match reasoning {
+        Reasoning::High => Reasoning::Low,
+        Reasoning::Max => Reasoning::High,
+        other => other,
+    }
+}
+
 pub(crate) fn render(messages: &[Message], reasoning: Reasoning) -> Prompt {
     let convert = |Message { role, content }: &Message| match role {
         Role::System => {

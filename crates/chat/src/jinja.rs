@@ -10,6 +10,18 @@ use crate::{Error, Message, Prompt, Reasoning, Result, Role};
 /// Instructions that a template may run. It comes with a downloaded file, and must not hang the program.
 const FUEL: u64 = 20_000_000;
 
+/// The source of a checkpoint's chat template, if it has one.
+pub fn own_template(checkpoint: &Checkpoint) -> Result<Option<String>> {
+    let settings = checkpoint.sidecar_keys("tokenizer_config.json")?;
+    // Either one template, or a list of named ones.
+    let listed = settings.raw("chat_template").and_then(|value| match value.as_array() {
+        Some(named) => named.iter().find(|item| item["name"] == "default")?["template"].as_str(),
+        None => value.as_str(),
+    });
+    let in_gguf = checkpoint.config().optional("tokenizer.chat_template")?;
+    Ok(checkpoint.sidecar("chat_template.jinja").or(listed).or(in_gguf).map(str::to_owned))
+}
+
 /// A compiled chat template.
 pub struct Jinja {
     environment: Environment<'static>,
@@ -19,16 +31,9 @@ impl Jinja {
     /// Compiles `source`, or without one, the checkpoint's own template.
     pub fn new(source: Option<&str>, checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Self> {
         let (keys, settings) = (checkpoint.config(), checkpoint.sidecar_keys("tokenizer_config.json")?);
-        // Either one template, or a list of named ones.
-        let listed = settings.raw("chat_template").and_then(|value| match value.as_array() {
-            Some(named) => named.iter().find(|item| item["name"] == "default")?["template"].as_str(),
-            None => value.as_str(),
-        });
-        let own = checkpoint
-            .sidecar("chat_template.jinja")
-            .or(listed)
-            .or(keys.optional("tokenizer.chat_template")?);
-        let source = source.or(own).ok_or_else(|| Error::NoTemplate(checkpoint.name().to_owned()))?;
+        let own = own_template(checkpoint)?;
+        let source =
+            source.or(own.as_deref()).ok_or_else(|| Error::NoTemplate(checkpoint.name().to_owned()))?;
 
         let mut environment = Environment::new();
         environment.set_syntax(

@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use minke_tokenizer::Tokenizer;
 
-pub use jinja::Jinja;
+pub use jinja::{Jinja, own_template};
 pub use parser::{AnswerParser, Piece};
 
 /// A result whose error is about a prompt.
@@ -107,6 +107,8 @@ impl Prompt {
 pub enum Template {
     /// DeepSeek's own encoder for V4.
     DeepSeekV4,
+    /// The same for the April release, which knows only one request for more reasoning.
+    DeepSeekV4April,
     /// A Hugging Face chat template.
     Jinja(Box<Jinja>),
 }
@@ -121,6 +123,7 @@ impl Template {
     ) -> Result<Prompt> {
         match self {
             Self::DeepSeekV4 => Ok(deepseek::render(messages, reasoning)),
+            Self::DeepSeekV4April => Ok(deepseek::render(messages, deepseek::in_april(reasoning))),
             Self::Jinja(jinja) => jinja.render(messages, reasoning, tokenizer),
         }
     }

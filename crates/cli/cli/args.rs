@@ -4,34 +4,68 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
-use minke_engine::{Engine, MAX_CHUNK};
+use minke_engine::MAX_CHUNK;
 use minke_formats::{Checkpoint, read_text};
-use minke_graph::Resources;
-use minke_models::ModelInfo;
+use minke_models::{ModelInfo, Revision};
 
-use super::{hub, terminal};
-use crate::{Backend, Generation, Kernels, Message, Model, Options, Reasoning, Session};
+use super::hub;
+use crate::{Backend, Generation, Kernels, Message, Model, Options, Reasoning};
 
 const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelArgs {
-    /// A GGUF or any part of one, a folder of safetensors, or ORG/REPO[:QUANT] on Hugging Face
+    /// A GGUF or any part of one, a folder of safetensors, or ORG/REPO[@COMMIT][:QUANT] on Hugging Face
     #[arg(short, long, default_value = DEFAULT_MODEL)]
     model: PathBuf,
     /// Use only what the Hugging Face cache already has
     #[arg(long)]
     offline: bool,
+    /// Start a download of more than 5 GB without asking
+    #[arg(short, long)]
+    yes: bool,
+    /// Which release of DeepSeek-V4 it is, in place of what the file shows
+    #[arg(long)]
+    revision: Option<Release>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Release {
+    April,
+    #[value(name = "0731")]
+    July,
 }
 
 impl ModelArgs {
     pub fn checkpoint(&self) -> Result<Checkpoint> {
-        match hub::Repo::named_by(&self.model) {
-            Some(repo) => hub::open(&repo, self.offline),
+        self.open(|repo| hub::open(repo, self.offline, self.yes))
+    }
+
+    /// The same, but a model that is not at hand stays where it is, and its weights read as zeros.
+    pub fn headers(&self) -> Result<Checkpoint> {
+        self.open(|repo| hub::headers(repo, self.offline))
+    }
+
+    fn open(&self, remote: impl FnOnce(&hub::Repo) -> Result<Checkpoint>) -> Result<Checkpoint> {
+        match self.model.to_str().filter(|_| !self.model.exists()).and_then(hub::Repo::parse) {
+            Some(repo) => remote(&repo),
             None => Ok(Checkpoint::open(&self.model)?),
         }
+    }
+
+    /// For a command that also takes the model without `-m`.
+    pub fn or(self, model: Option<PathBuf>) -> Self {
+        Self { model: model.unwrap_or(self.model), ..self }
+    }
+
+    pub fn revision(&self) -> Option<Revision> {
+        self.revision.map(|release| match release {
+            Release::April => Revision::April,
+            Release::July => Revision::July,
+        })
     }
 }
 
@@ -77,7 +111,7 @@ impl PromptArgs {
             Some(file) => Some(read_text(Path::new(file))?),
             None => None,
         };
-        Ok(Model::with_overrides(model.checkpoint()?, self.tokenizer.as_deref(), template)?)
+        Ok(Model::with_overrides(model.checkpoint()?, self.tokenizer.as_deref(), template, model.revision())?)
     }
 
     /// The conversation before the user's first message.
@@ -160,12 +194,25 @@ pub struct DeviceArgs {
     /// How much is rounded
     #[arg(long, default_value = "fast")]
     precision: Precision,
-    /// Tokens in prompt and answer together; 0 for the model's limit [default: that limit, up to 32768]
+    /// Tokens in prompt and answer together; 0 for the model's limit [default: the most that fits]
     #[arg(short, long, value_name = "N")]
     ctx_size: Option<usize>,
     /// Prompt tokens in a step, up to 4096; it changes speed and memory, never results
     #[arg(long, value_name = "N", default_value_t = Options::default().chunk as u32, value_parser = clap::value_parser!(u32).range(1..=MAX_CHUNK as i64))]
     chunk: u32,
+    /// What the model may take, such as 100GB or 96GiB [default: the device's budget]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory: Option<u64>,
+    /// Copy weights to the GPU even where it could read the mapped file
+    #[arg(long)]
+    copy_weights: bool,
+}
+
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    text.trim()
+        .parse::<ByteSize>()
+        .map(|size| size.as_u64())
+        .map_err(|_| "write a size such as 100GB or 96GiB")
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -194,30 +241,8 @@ impl DeviceArgs {
             },
             context: asked.or(needed.map(|needed| needed.clamp(1, model.max_context))),
             chunk: self.chunk as usize,
+            memory: self.memory,
+            copy_weights: self.copy_weights,
         })
-    }
-}
-
-/// Loads a model for generating text, with a progress bar, and says where it runs.
-pub fn load_session(model: Model, options: &Options) -> Result<Session> {
-    let bar = terminal::bytes_bar("loading", model.resources.weight_bytes());
-    let session = model.load_with_progress(options, &|bytes| bar.inc(bytes));
-    bar.finish_and_clear();
-    Ok(session.inspect(|session| announce(&session.engine, options))?)
-}
-
-/// The same for token ids alone.
-pub fn load_engine(model: minke_models::Model, resources: Resources, options: &Options) -> Result<Engine> {
-    let bar = terminal::bytes_bar("loading", resources.weight_bytes());
-    let engine = options.engine(model, resources, &|bytes| bar.inc(bytes));
-    bar.finish_and_clear();
-    Ok(engine.inspect(|engine| announce(engine, options))?)
-}
-
-fn announce(engine: &Engine, options: &Options) {
-    for device in engine.devices() {
-        let fell_back = options.backend == Backend::Auto && device.kind == minke_graph::DeviceKind::Cpu;
-        let why = if fell_back { ", since there is no hardware GPU" } else { "" };
-        terminal::note(format!("running on {}{why}; context of {} tokens", device.name, engine.context()));
     }
 }

@@ -7,8 +7,10 @@ use minke_models::Model;
 use pollster::block_on;
 use serde::Serialize;
 
-use super::args::{DeviceArgs, ModelArgs, load_engine};
-use super::terminal;
+use super::args::{DeviceArgs, ModelArgs};
+use super::{load, terminal};
+use crate::budget::size;
+use crate::setup::Setup;
 use crate::{Finish, Generation, Sampling};
 
 #[derive(clap::Args)]
@@ -47,6 +49,11 @@ struct Report {
     prefill_tok_s: Option<f64>,
     decode_tok_s: Option<f64>,
     dispatches_per_token: Option<f64>,
+    /// From opening the file until the first step can start; that step compiles its kernels.
+    load_seconds: f64,
+    planned_bytes: u64,
+    allocated_bytes: u64,
+    imported_bytes: u64,
 }
 
 struct Timing {
@@ -58,6 +65,7 @@ struct Timing {
 impl Bench {
     pub fn run(self) -> Result<()> {
         ensure!(self.prompt_tokens > 0 || self.max_tokens > 0, "there is nothing to measure; raise -p or -n");
+        let launched = Instant::now();
         let checkpoint = self.model.checkpoint()?;
         let (model, resources) = Model::load(&checkpoint)?;
         // Decoding starts from a prompt, and the last decoded token yields one more.
@@ -70,7 +78,10 @@ impl Bench {
             "-d, -p and -n need a context of {needed} tokens, but it holds {context}; lower them"
         );
 
-        let mut engine = load_engine(model, resources, &options)?;
+        let setup = Setup::new(&model, &resources, &options, false)?;
+        let planned_bytes = setup.plan.total();
+        let mut engine = load::engine(model, resources, &options, setup)?;
+        let load_seconds = launched.elapsed().as_secs_f64();
         let (sequence, mut rng) = (engine.open()?, Rng::new(0));
         let prompt: Vec<_> = (0..prompt_len).map(|_| rng.below(engine.model().vocabulary) as u32).collect();
         let start = fill(&mut engine, sequence, &prompt[..self.depth as usize])?;
@@ -97,6 +108,10 @@ impl Bench {
             decode_tok_s: speed(self.max_tokens, |timing| timing.decode_seconds),
             dispatches_per_token: (self.max_tokens > 0)
                 .then(|| timings[0].decode_dispatches as f64 / f64::from(self.max_tokens)),
+            load_seconds,
+            planned_bytes,
+            allocated_bytes: engine.counters().allocated_bytes,
+            imported_bytes: engine.counters().imported_bytes,
         };
         Ok(terminal::print(&if self.json {
             serde_json::to_string(&report)? + "\n"
@@ -155,10 +170,17 @@ impl Report {
         let dispatches = self
             .dispatches_per_token
             .map(|count| format!("{count:.0} dispatches a token for {} layers\n", self.layers));
+        let [planned, allocated, imported] =
+            [self.planned_bytes, self.allocated_bytes, self.imported_bytes].map(size);
+        let memory = format!(
+            "loaded in {:.2} s: {imported} used in place and {allocated} allocated, of {planned} planned\n",
+            self.load_seconds
+        );
         let lines = [
             line("prefill", self.prompt_tokens, self.prefill_tok_s),
             line("decode", self.decode_tokens, self.decode_tok_s),
             dispatches,
+            Some(memory),
         ];
         lines.into_iter().flatten().collect()
     }

@@ -1,19 +1,17 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 use rustyline::error::ReadlineError;
 use rustyline::{Config, DefaultEditor};
 
-use super::args::{DeviceArgs, ModelArgs, PromptArgs, SamplingArgs, load_session};
-use super::terminal;
+use super::args::{DeviceArgs, ModelArgs, PromptArgs, SamplingArgs};
+use super::{interrupt, load, terminal};
 use crate::Message;
 
 const HELP: &str = "Ctrl-C stops an answer, /clear starts a new conversation, and /exit or Ctrl-D leaves.";
 const HISTORY_LINES: usize = 1000;
-
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 #[derive(clap::Args)]
 pub struct Chat {
@@ -37,10 +35,10 @@ impl Chat {
         let (generation, options) = (self.sampling.generation(info)?, self.device.options(info, None)?);
         // A template that cannot work should not wait for the weights to say so.
         model.prompts.chat(&self.prompt.asking("?".to_owned()), self.prompt.reasoning())?;
-        let mut session = load_session(model, &options)?;
+        let mut session = load::session(model, &options, None)?;
 
         let mut lines = Lines::new(!self.no_history)?;
-        ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::Relaxed))?;
+        let interrupted = interrupt::catch();
         terminal::note(HELP);
         let mut messages = self.prompt.opening();
         while let Some(line) = lines.next()? {
@@ -50,14 +48,14 @@ impl Chat {
                 "/help" => terminal::note(HELP),
                 "/clear" => messages = self.prompt.opening(),
                 _ => {
-                    INTERRUPTED.store(false, Ordering::Relaxed);
+                    interrupted.store(false, Ordering::Relaxed);
                     messages.push(Message::user(line));
                     let prompt = session.prompt(&messages, self.prompt.reasoning());
                     match prompt.and_then(|prompt| session.answer(prompt, generation)) {
                         Ok(answer) => messages.push(Message::assistant(terminal::stream(
                             answer,
                             &generation,
-                            &INTERRUPTED,
+                            interrupted,
                         )?)),
                         Err(error) => {
                             messages.pop();

@@ -6,7 +6,8 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 
-use super::terminal;
+use super::{interrupt, terminal};
+use crate::budget::size;
 
 /// About sixteen bytes for each of a million tokens.
 const MAX_TEXT_BYTES: u64 = 16 << 20;
@@ -29,6 +30,23 @@ pub fn text_or_stdin(argument: Option<String>) -> Result<String> {
     Ok(minke_formats::decode_text("standard input", &bytes)?)
 }
 
+/// Fails unless the disk that `path` is or will be on has so many bytes free. `advice` is another way out.
+pub fn require_space(path: &Path, bytes: u64, advice: &str) -> Result<()> {
+    let folder = std::path::absolute(path)
+        .ok()
+        .and_then(|path| path.ancestors().find(|folder| folder.is_dir()).map(Path::to_owned));
+    let is_device = path.exists() && !path.is_file() && !path.is_dir();
+    if let Some(free) = folder.filter(|_| !is_device).and_then(|folder| fs4::available_space(folder).ok()) {
+        let (needed, has) = (size(bytes), size(free));
+        ensure!(
+            bytes <= free,
+            "{} needs {needed} of disk, but only {has} is free; make room, or {advice}",
+            path.display()
+        );
+    }
+    Ok(())
+}
+
 /// Writes beside `path`, and takes its name only once `write` has succeeded.
 pub fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let attempt = || -> Result<()> {
@@ -47,10 +65,15 @@ pub fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>
             .prefix("minke-")
             .suffix(".partial")
             .make_in(path.parent().unwrap_or(path), create)?;
+        interrupt::set_draft(Some(draft.path().to_owned()));
         fill(draft.as_file())?;
+        // Otherwise a power cut could leave the name without the contents.
+        draft.as_file().sync_all()?;
         Ok(draft.persist(path).map(drop).map_err(|failure| failure.error)?)
     };
-    attempt().map_err(|error| match error.downcast_ref::<io::Error>() {
+    let outcome = attempt();
+    interrupt::set_draft(None);
+    outcome.map_err(|error| match error.downcast_ref::<io::Error>() {
         Some(cause) => {
             anyhow!("cannot write {}: {}; check the folder and the free space", path.display(), cause.kind())
         }

@@ -1,14 +1,14 @@
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use minke_engine::{Event, Token, Want};
+use minke_engine::{Engine, Event, Token, Want};
 use minke_graph::Class;
 use minke_models::Model;
 use serde_json::Value;
 
-use super::args::{DeviceArgs, ModelArgs, load_engine};
-use super::{files, terminal};
+use super::args::{DeviceArgs, ModelArgs};
+use super::{files, load, npy, terminal};
+use crate::setup::Setup;
 
 #[derive(clap::Args)]
 pub struct Logits {
@@ -34,31 +34,45 @@ impl Logits {
         let options = self.device.options(model.info(), Some(ids.len()))?;
         options.settings().check_prompt(model.info(), &ids)?;
 
+        let setup = Setup::new(&model, &resources, &options, true)?;
+
         files::write_whole(&self.out, |out| {
-            let mut engine = load_engine(model, resources, &options)?;
-            write_npy_header(out, [ids.len(), engine.model().vocabulary])?;
-            let (sequence, bar) = (engine.open()?, terminal::tokens_bar("computing", ids.len()));
-            let (prompt, rest) = ids.split_at(self.prefill.unwrap_or(usize::MAX).min(ids.len()));
-            let runs =
-                std::iter::once((prompt, Class::Prompt)).chain(rest.chunks(1).map(|id| (id, Class::Output)));
-            for (ids, class) in runs.filter(|(ids, _)| !ids.is_empty()) {
-                engine
-                    .append(sequence, ids.iter().map(|&id| Token::new(id, class, Want::Logits)).collect())?;
-                while !engine.is_idle() {
-                    for event in pollster::block_on(engine.step())? {
-                        if let Event::Logits { logits, .. } = event {
-                            out.write_all(bytemuck::cast_slice(&logits))?;
-                            bar.inc(1);
-                        }
-                    }
-                }
-            }
-            Ok(())
+            let mut engine = load::engine(model, resources, &options, setup)?;
+            npy::begin(out, ids.len(), engine.model().vocabulary)?;
+            let bar = terminal::tokens_bar("computing", ids.len());
+            for_each(&mut engine, &ids, self.prefill, |_, logits| {
+                bar.inc(1);
+                Ok(out.write_all(bytemuck::cast_slice(logits))?)
+            })
         })
     }
 }
 
-fn read_ids(path: &Path) -> Result<Vec<u32>> {
+/// Runs a new sequence, and hands over each position with its logits. Tokens after `prefill` are decoded singly.
+pub fn for_each(
+    engine: &mut Engine,
+    ids: &[u32],
+    prefill: Option<usize>,
+    mut take: impl FnMut(usize, &[f32]) -> Result<()>,
+) -> Result<()> {
+    let sequence = engine.open()?;
+    let (prompt, rest) = ids.split_at(prefill.unwrap_or(usize::MAX).min(ids.len()));
+    let runs = std::iter::once((prompt, Class::Prompt)).chain(rest.chunks(1).map(|id| (id, Class::Output)));
+    for (ids, class) in runs.filter(|(ids, _)| !ids.is_empty()) {
+        engine.append(sequence, ids.iter().map(|&id| Token::new(id, class, Want::Logits)).collect())?;
+        while !engine.is_idle() {
+            for event in pollster::block_on(engine.step())? {
+                if let Event::Logits { position, logits, .. } = event {
+                    take(position, &logits)?;
+                }
+            }
+        }
+    }
+    engine.close(sequence);
+    Ok(())
+}
+
+pub fn read_ids(path: &Path) -> Result<Vec<u32>> {
     let (file, text) = (path.display(), minke_formats::read_text(path)?);
     let expected = "write an array of token ids, or an object with one under \"tokens\"";
     let json: Value = serde_json::from_str(&text)
@@ -79,13 +93,4 @@ fn read_ids(path: &Path) -> Result<Vec<u32>> {
         id.map(|id| id as u32).with_context(outside)
     };
     list.iter().enumerate().map(id).collect()
-}
-
-/// Version 1.0 of the format: a Python literal, padded so that the data starts at a multiple of 64.
-fn write_npy_header(out: &mut dyn Write, [rows, cols]: [usize; 2]) -> std::io::Result<()> {
-    const MAGIC: &[u8] = b"\x93NUMPY\x01\x00";
-    let literal = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({rows}, {cols}), }}");
-    let len = (MAGIC.len() + 2 + literal.len() + 1).next_multiple_of(64) - MAGIC.len() - 2;
-    out.write_all(&[MAGIC, &(len as u16).to_le_bytes()].concat())?;
-    writeln!(out, "{literal:<0$}", len - 1)
 }

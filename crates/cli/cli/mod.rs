@@ -3,11 +3,19 @@
 mod args;
 mod bench;
 mod chat;
+mod convert;
 mod devices;
+mod eval;
 mod files;
 mod hub;
+mod inspect;
+mod interrupt;
+mod load;
 mod logits;
+mod npy;
+mod pull;
 mod run;
+mod scores;
 mod synth;
 mod terminal;
 mod tokenize;
@@ -25,13 +33,21 @@ enum Command {
     Run(run::Run),
     /// Hold a conversation in the terminal
     Chat(chat::Chat),
+    /// Download a model into the Hugging Face cache
+    Pull(pull::Pull),
+    /// Show a model's formats, whether it fits, and how fast it can be
+    Inspect(inspect::Inspect),
+    /// Write a model as a GGUF
+    Convert(convert::Convert),
+    /// Measure perplexity, and the distance from saved logits
+    Eval(eval::Eval),
     /// Print a text's token ids as a JSON array
     Tokenize(tokenize::Tokenize),
     /// Write the logits at every position of a list of tokens
     Logits(logits::Logits),
     /// Measure prefill and decode speed
     Bench(bench::Bench),
-    /// Write a DeepSeek-V4 of seeded random weights as a GGUF
+    /// Write a DeepSeek-V4 of seeded random weights
     Synth(synth::Synth),
     /// List the GPU adapters
     Devices,
@@ -42,6 +58,10 @@ pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(command) => command.run(),
         Command::Chat(command) => command.run(),
+        Command::Pull(command) => command.run(),
+        Command::Inspect(command) => command.run(),
+        Command::Convert(command) => command.run(),
+        Command::Eval(command) => command.run(),
         Command::Tokenize(command) => command.run(),
         Command::Logits(command) => command.run(),
         Command::Bench(command) => command.run(),

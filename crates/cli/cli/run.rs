@@ -2,8 +2,11 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::{Result, ensure};
 
-use super::args::{DeviceArgs, ModelArgs, PromptArgs, SamplingArgs, load_session};
-use super::{files, terminal};
+use super::args::{DeviceArgs, ModelArgs, PromptArgs, SamplingArgs};
+use super::{files, load, terminal};
+
+/// An answer that is limited to this gets just the context that it needs, which starts sooner.
+const SHORT_ANSWER: usize = 32_768;
 
 #[derive(clap::Args)]
 pub struct Run {
@@ -32,15 +35,18 @@ impl Run {
         // Everything that can be wrong with the request is found before the weights are read.
         let model = self.prompt.open(&self.model)?;
         let info = model.model.info();
-        let (generation, options) = (self.sampling.generation(info)?, self.device.options(info, None)?);
+        let generation = self.sampling.generation(info)?;
         let prompt = if self.raw {
             model.prompts.raw(&text)?
         } else {
             model.prompts.chat(&self.prompt.asking(text), self.prompt.reasoning())?
         };
+        let needed =
+            generation.max_tokens.filter(|&max| max <= SHORT_ANSWER).map(|max| prompt.tokens().len() + max);
+        let options = self.device.options(info, needed)?;
         options.settings().check_prompt(info, prompt.tokens())?;
 
-        let mut session = load_session(model, &options)?;
+        let mut session = load::session(model, &options, Some(prompt.tokens()))?;
         terminal::stream(session.answer(prompt, generation)?, &generation, &AtomicBool::new(false)).map(drop)
     }
 }

@@ -1,15 +1,16 @@
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, ensure};
 use clap::ValueEnum;
 use minke_models::synth;
 
 use super::{files, terminal};
+use crate::budget::size;
 
 #[derive(clap::Args)]
 pub struct Synth {
-    /// The GGUF to write
-    #[arg(long, value_name = "FILE")]
+    /// The GGUF to write, or for a recipe of safetensors, a new folder
+    #[arg(long, value_name = "PATH")]
     out: PathBuf,
     /// The widths
     #[arg(long, default_value = "tiny")]
@@ -17,7 +18,7 @@ pub struct Synth {
     /// The formats
     #[arg(long, default_value = "q2")]
     recipe: Recipe,
-    /// Each layer's compression ratio [default: 0,4,128,4 for tiny, and 0,0,4,128 for flash]
+    /// Each layer's compression ratio [default: 0,4,128,4 for tiny, 0,0,4,128 for flash, and 128,128,4 for pro]
     #[arg(long, value_name = "RATIOS", value_delimiter = ',')]
     layers: Vec<usize>,
     /// Routed experts in a layer, in place of the preset's
@@ -37,6 +38,8 @@ enum Preset {
     Tiny,
     /// V4-Flash's real shapes: 1.6 GB, and 2 GB a layer at q2
     Flash,
+    /// V4-Pro's real shapes: 2.8 GB, and 7.5 GB a layer at q2
+    Pro,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -45,6 +48,25 @@ enum Recipe {
     Q2,
     /// The same with MXFP4 experts
     Mxfp4,
+    /// The same with Q4_K experts
+    Q4,
+    /// hf2q's agentic-q2: Q2_K and Q3_K experts, Q8_0 for nearly all the rest
+    #[value(name = "hf2q-q2")]
+    Hf2qQ2,
+    /// Unsloth's UD-Q2_K_XL: IQ2_XS and IQ3_XXS experts, Q8_0 and K-quants for the rest
+    #[value(name = "ud-q2_k_xl")]
+    UdQ2KXl,
+    /// Unsloth's UD-IQ3_XXS: the same experts in most layers, Q8_0 and Q6_K for the rest
+    #[value(name = "ud-iq3_xxs")]
+    UdIq3Xxs,
+    /// DeepSeek's safetensors: FP4 experts, FP8 and BF16 for the rest
+    Official,
+    /// mlx-community's 4bit: mxfp4 experts, 4-bit affine for the rest
+    #[value(name = "mlx-4bit")]
+    Mlx4Bit,
+    /// mlx-community's 2bit-DQ: the same with 2-bit affine experts
+    #[value(name = "mlx-2bit-dq")]
+    Mlx2BitDq,
 }
 
 impl Synth {
@@ -52,18 +74,43 @@ impl Synth {
         let preset = match self.preset {
             Preset::Tiny => synth::Preset::Tiny,
             Preset::Flash => synth::Preset::Flash,
+            Preset::Pro => synth::Preset::Pro,
         };
         let recipe = match self.recipe {
             Recipe::Q2 => synth::Recipe::Q2,
             Recipe::Mxfp4 => synth::Recipe::Mxfp4,
+            Recipe::Q4 => synth::Recipe::Q4,
+            Recipe::Hf2qQ2 => synth::Recipe::Hf2qQ2,
+            Recipe::UdQ2KXl => synth::Recipe::UdQ2KXl,
+            Recipe::UdIq3Xxs => synth::Recipe::UdIq3Xxs,
+            Recipe::Official => synth::Recipe::Official,
+            Recipe::Mlx4Bit => synth::Recipe::Mlx4Bit,
+            Recipe::Mlx2BitDq => synth::Recipe::Mlx2BitDq,
         };
         let Self { out, layers, experts, vocab: vocabulary, seed, .. } = self;
         let model =
             synth::Synth::new(&synth::Settings { preset, recipe, layers, experts, vocabulary, seed })?;
-        files::write_whole(&out, |file| {
+        files::require_space(&out, model.bytes(), "write fewer --layers")?;
+        let sidecars = model.sidecars();
+        if !sidecars.is_empty() {
+            // It would replace a real model's config.
+            ensure!(
+                out.read_dir().into_iter().flatten().next().is_none(),
+                "{} is not empty; pass a new folder to --out",
+                out.display()
+            );
+            std::fs::create_dir_all(&out).map_err(|cause| {
+                anyhow!("cannot create {}: {cause}; pass a new folder to --out", out.display())
+            })?;
+        }
+        let weights = if sidecars.is_empty() { out.clone() } else { out.join("model.safetensors") };
+        files::write_whole(&weights, |file| {
             Ok(model.write(terminal::bytes_bar("writing", model.bytes()).wrap_write(file))?)
         })?;
-        terminal::note(format!("wrote {} to {}", indicatif::DecimalBytes(model.bytes()), out.display()));
+        for (name, text) in sidecars {
+            files::write_whole(&out.join(name), |file| Ok(file.write_all(text.as_bytes())?))?;
+        }
+        terminal::note(format!("wrote {} to {}", size(model.bytes()), out.display()));
         Ok(())
     }
 }

@@ -49,7 +49,11 @@ pub fn bytes_bar(label: &str, total: u64) -> ProgressBar {
 }
 
 pub fn tokens_bar(label: &str, total: usize) -> ProgressBar {
-    bar("{msg} [{wide_bar}] {pos}/{len} tokens", label, total as u64)
+    count_bar(label, total, "tokens")
+}
+
+pub fn count_bar(label: &str, total: usize, unit: &'static str) -> ProgressBar {
+    bar(&["{msg} [{wide_bar}] {pos}/{len} ", unit].concat(), label, total as u64)
 }
 
 /// Streams an answer until it ends or `stop` is set, then prints its speeds. Returns its text, without the reasoning.

@@ -15,6 +15,10 @@ impl Caches {
         Self { capacity, words: caches.map(|cache| (cache.id, Vec::new())).collect() }
     }
 
+    pub fn words(&self) -> usize {
+        self.words.values().map(Vec::len).sum()
+    }
+
     pub fn bytes(&mut self, range: &CacheRange) -> &mut [u8] {
         let bytes = range.bytes(&self.capacity);
         let words = self.words.get_mut(&range.cache.id).expect("the cache is on this device");

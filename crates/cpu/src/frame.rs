@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 
 use minke_formats::Tensor;
-use minke_graph::{Constant, Matrix, MemoryPlan, Resources, Rope, SequenceMap, Step, Value};
+use minke_graph::{Constant, Matrix, Resources, Rope, SequenceMap, SlotPlan, Step, Value};
 
 /// What an op may read, the caches apart.
 pub(crate) struct Frame<'a> {
@@ -10,7 +10,7 @@ pub(crate) struct Frame<'a> {
     pub constants: &'a HashMap<usize, Vec<u32>>,
     /// For each row, [`Resources::turns`].
     pub turns: &'a [Vec<f32>],
-    pub memory: &'a MemoryPlan,
+    pub memory: &'a SlotPlan,
     pub slots: &'a [Vec<f32>],
 }
 

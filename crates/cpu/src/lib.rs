@@ -12,8 +12,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use minke_graph::{
-    Backend, BoxFuture, CacheRange, Capacity, Counters, DeviceInfo, DeviceKind, MemoryPlan, PlanId,
-    Resources, Result, Stage, Step,
+    Backend, BoxFuture, CacheRange, Capacity, Counters, DeviceInfo, DeviceKind, DeviceMemory, PlanId,
+    Resources, Result, SlotPlan, Stage, Step,
 };
 
 use crate::caches::Caches;
@@ -24,7 +24,7 @@ pub struct Cpu {
     info: DeviceInfo,
     plain: bool,
     loaded: Option<Loaded>,
-    plans: Vec<(Stage, MemoryPlan)>,
+    plans: Vec<(Stage, SlotPlan)>,
     /// Shared by all plans, and grown to the rows that steps really have.
     slots: Vec<Vec<f32>>,
     counters: Counters,
@@ -48,7 +48,12 @@ impl Cpu {
     }
 
     fn with(name: String, plain: bool) -> Self {
-        let info = DeviceInfo { name, kind: DeviceKind::Cpu, max_block_bytes: 1 << 30 };
+        let info = DeviceInfo {
+            name,
+            kind: DeviceKind::Cpu,
+            max_block_bytes: 1 << 30,
+            memory: DeviceMemory::System,
+        };
         Self {
             info,
             plain,
@@ -110,7 +115,12 @@ impl Backend for Cpu {
     }
 
     fn counters(&self) -> Counters {
-        self.counters
+        let loaded = self
+            .loaded
+            .iter()
+            .map(|loaded| loaded.caches.words() + loaded.constants.values().map(Vec::len).sum::<usize>());
+        let words: usize = loaded.chain(self.slots.iter().map(Vec::len)).sum();
+        Counters { allocated_bytes: 4 * words as u64, ..self.counters }
     }
 
     fn load<'a>(
@@ -123,14 +133,17 @@ impl Backend for Cpu {
         let caches = Caches::new(resources.caches_on(device), capacity);
         let constants = resources.constants_on(device).collect();
         self.loaded = Some(Loaded { resources: resources.clone(), constants, caches });
-        progress(
-            resources.matrices_on(device).flat_map(|(_, tensors)| tensors).map(|tensor| tensor.size()).sum(),
-        );
+        for plane in
+            resources.matrices_on(device).flat_map(|(_, tensors)| tensors).flat_map(|tensor| tensor.planes())
+        {
+            plane.prefetch(progress);
+            self.counters.imported_bytes += plane.len() as u64;
+        }
         Box::pin(async { Ok(()) })
     }
 
     fn compile(&mut self, stage: &Stage) -> Result<PlanId> {
-        let memory = MemoryPlan::new(stage);
+        let memory = SlotPlan::new(stage);
         self.slots.resize(self.slots.len().max(memory.slot_words().len()), Vec::new());
         self.plans.push((stage.clone(), memory));
         Ok(PlanId(self.plans.len() - 1))

@@ -6,6 +6,7 @@
 mod engine;
 mod error;
 mod limits;
+mod memory;
 mod pages;
 mod request;
 mod sampler;
@@ -16,6 +17,7 @@ mod snapshot;
 pub use engine::{Engine, SequenceId};
 pub use error::{Error, Result};
 pub use limits::{MAX_CHUNK, Settings};
+pub use memory::{MemoryPlan, Planner};
 pub use request::{Event, Finish, Generation, Token, Want};
 pub use sampler::check_sampling;
 pub use snapshot::Snapshot;

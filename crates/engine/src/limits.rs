@@ -8,12 +8,10 @@ use crate::error::within;
 use crate::request::check_tokens;
 use crate::{Result, Token};
 
-/// The context, unless the model's own is shorter or another is asked for.
-const DEFAULT_CONTEXT: usize = 32_768;
 /// The most prompt rows in a step.
 pub const MAX_CHUNK: usize = 4096;
 const MAX_SEQUENCES: usize = 256;
-const PAGE_TOKENS: usize = 256;
+pub(crate) const PAGE_TOKENS: usize = 256;
 /// Output rows that a step always has room for: what a mat-vec takes at a pass.
 const MIN_OUTPUT_ROWS: usize = 8;
 /// Prompt rows times depth. Attention and index scores grow with both, so chunks shrink from 256K tokens on.
@@ -23,7 +21,7 @@ const MAX_ROW_POSITIONS: usize = 1 << 27;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
-    /// Tokens in a sequence.
+    /// Tokens in a sequence; the model's limit if absent.
     pub context: Option<usize>,
     /// Prompt rows in a step; fewer if the device cannot bind that many. It changes no result.
     pub chunk: usize,
@@ -33,6 +31,9 @@ pub struct Settings {
     pub precision: Precision,
     /// For each backend after the first, the layer at which it takes over.
     pub cuts: Vec<usize>,
+    /// Whether a step has room for the logits of a whole chunk, and not only for those that generating needs. It
+    /// changes no result.
+    pub prompt_logits: bool,
     /// Index scores held at once, over all rows of a step. It changes no result.
     pub score_budget: usize,
 }
@@ -45,6 +46,7 @@ impl Default for Settings {
             sequences: 1,
             precision: Precision::Fast,
             cuts: Vec::new(),
+            prompt_logits: true,
             score_budget: 1 << 23,
         }
     }
@@ -53,7 +55,7 @@ impl Default for Settings {
 impl Settings {
     /// The context that a model gets.
     pub fn context_for(&self, model: &ModelInfo) -> Result<usize> {
-        let context = self.context.unwrap_or(model.max_context.min(DEFAULT_CONTEXT));
+        let context = self.context.unwrap_or(model.max_context);
         within("--ctx-size", context as f64, 1.0, model.max_context as f64).map(|()| context)
     }
 
@@ -66,7 +68,7 @@ impl Settings {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     pub context: usize,
-    chunk: usize,
+    pub chunk: usize,
     pub output_rows: usize,
     pub wanted_rows: usize,
     score_budget: usize,
@@ -99,8 +101,13 @@ impl Limits {
         };
         let output_rows = settings.sequences.next_power_of_two().max(MIN_OUTPUT_ROWS);
         let chunk = settings.chunk.min(context).min(fitting(Rows::All).saturating_sub(output_rows).max(1));
-        let wanted_rows = fitting(Rows::Wanted).min(chunk + output_rows);
+        let wanted_rows =
+            fitting(Rows::Wanted).min(output_rows + if settings.prompt_logits { chunk } else { 0 });
         Ok(Self { context, chunk, output_rows, wanted_rows, score_budget: settings.score_budget })
+    }
+
+    pub fn with_context(self, context: usize) -> Self {
+        Self { context, chunk: self.chunk.min(context), ..self }
     }
 
     pub fn capacity(&self, settings: &Settings) -> Capacity {
@@ -129,6 +136,16 @@ impl Limits {
 
     fn chunk_at(&self, depth: usize) -> usize {
         self.chunk.min(MAX_ROW_POSITIONS / depth).max(1)
+    }
+
+    /// The largest bucket at each depth.
+    pub fn largest_buckets(&self) -> impl Iterator<Item = Bucket> {
+        let deeper = |&depth: &usize| (depth < self.context).then(|| self.depth_bucket(depth + 1));
+        std::iter::successors(Some(self.depth_bucket(1)), deeper).map(|depth| {
+            let (prompt_rows, output_rows) = (self.chunk_at(depth), self.output_rows);
+            let score_tile = (self.score_budget / (prompt_rows + output_rows)).max(1);
+            Bucket { prompt_rows, output_rows, wanted_rows: self.wanted_rows, depth, score_tile, taps: false }
+        })
     }
 
     pub fn bucket(&self, step: &Step, taps: bool) -> Bucket {

@@ -5,6 +5,9 @@ use std::sync::Arc;
 pub(crate) trait Storage: Send + Sync {
     fn bytes(&self) -> &[u8];
     fn release(&self, _range: Range<usize>) {}
+    fn is_mapped(&self) -> bool {
+        false
+    }
 }
 
 impl Storage for Vec<u8> {
@@ -36,6 +39,23 @@ impl Bytes {
     pub(crate) fn get(&self, offset: u64, len: u64) -> Option<Self> {
         let end = usize::try_from(offset.checked_add(len)?).ok()?;
         (end <= self.len()).then(|| self.slice(offset as usize..end))
+    }
+
+    /// If these bytes are mapped, their whole file and their place in it. The file starts a page, and the rest of its
+    /// last page is readable.
+    pub fn mapping(&self) -> Option<(Self, Range<usize>)> {
+        let file = Self { storage: self.storage.clone(), range: 0..self.storage.bytes().len() };
+        self.storage.is_mapped().then(|| (file, self.range.clone()))
+    }
+
+    /// Brings a mapped range in from its disk, in order, which is many times as fast as when kernels ask for it.
+    /// `progress` hears of each batch of bytes.
+    pub fn prefetch(&self, progress: &dyn Fn(u64)) {
+        for batch in self.chunks(32 << 20) {
+            // Systems read at least this far around a fault.
+            std::hint::black_box(batch.iter().step_by(64 << 10).fold(0, |sum, byte| sum ^ byte));
+            progress(batch.len() as u64);
+        }
     }
 
     /// Drops a mapped range from resident memory, once it has been copied elsewhere. It stays readable.

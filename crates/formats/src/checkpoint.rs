@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use crate::{Bytes, Error, Metadata, Result, Tensor, gguf, safetensors};
+use crate::{Bytes, Error, Format, Metadata, Result, Tensor, gguf, safetensors};
 
 /// The text files that are read from beside safetensors weights, if they are there.
 pub const SIDECARS: [&str; 4] =
@@ -15,13 +15,31 @@ pub enum Container {
     Safetensors,
 }
 
+/// A tensor as a header lists it. One that cannot be read is an error only for a model that needs it.
+#[derive(Clone, Debug)]
+pub(crate) enum Listed {
+    Known(Tensor),
+    Unreadable { name: String, fault: Fault },
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Fault {
+    UnknownType(String),
+    Incomplete,
+}
+
+/// Whether the start of a GGUF or safetensors file is enough to read its header, or to find fault with it.
+pub fn holds_header(head: &[u8]) -> bool {
+    if head.starts_with(gguf::MAGIC) { gguf::holds_header(head) } else { safetensors::holds_header(head) }
+}
+
 /// A model's files, opened and checked. No weight has been read.
 #[derive(Clone, Debug)]
 pub struct Checkpoint {
     name: String,
     container: Container,
     config: Metadata,
-    tensors: BTreeMap<String, Tensor>,
+    tensors: BTreeMap<String, Listed>,
     sidecars: BTreeMap<String, String>,
 }
 
@@ -31,7 +49,7 @@ impl Checkpoint {
         let ((name, first), rest) = parts.split_first().expect("a GGUF has a part");
         let (config, mut tensors) = gguf::read(name, first)?;
         if config.optional::<usize>("split.count")?.unwrap_or(1) > parts.len() {
-            return Err(Error::MissingFile { file: format!("a part of the split model {name}") });
+            return Err(Error::LonePart { file: name.clone() });
         }
         for (name, part) in rest {
             tensors.extend(gguf::read(name, part)?.1);
@@ -45,11 +63,15 @@ impl Checkpoint {
         Self::new(name, Container::Safetensors, config, tensors)
     }
 
-    fn new(name: &str, container: Container, config: Metadata, list: Vec<Tensor>) -> Result<Self> {
+    fn new(name: &str, container: Container, config: Metadata, list: Vec<Listed>) -> Result<Self> {
         let mut tensors = BTreeMap::new();
-        for tensor in list {
-            if let Some(twin) = tensors.insert(tensor.name().to_owned(), tensor) {
-                return Err(twin.bad("is stored twice".to_owned()));
+        for listed in list {
+            let tensor = match &listed {
+                Listed::Known(tensor) => tensor.name().to_owned(),
+                Listed::Unreadable { name, .. } => name.clone(),
+            };
+            if tensors.insert(tensor.clone(), listed).is_some() {
+                return Err(Error::BadTensor { tensor, what: "is stored twice".to_owned() });
             }
         }
         Ok(Self { name: name.to_owned(), container, config, tensors, sidecars: BTreeMap::new() })
@@ -85,9 +107,9 @@ impl Checkpoint {
         self.sidecar(name).map_or(Ok(Metadata::default()), |text| Metadata::from_json(name, text))
     }
 
-    /// Every tensor, in order of name.
-    pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
-        self.tensors.values()
+    /// The name of every tensor, in order. Scales and biases are parts of their tensor, and have none.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.tensors.keys().map(String::as_str)
     }
 
     /// Whether a tensor is there.
@@ -97,7 +119,25 @@ impl Checkpoint {
 
     /// A tensor that must be there.
     pub fn tensor(&self, name: &str) -> Result<&Tensor> {
-        let missing = || Error::MissingTensor { file: self.name.clone(), tensor: name.to_owned() };
-        self.tensors.get(name).ok_or_else(missing)
+        let tensor = || name.to_owned();
+        match self.tensors.get(name) {
+            Some(Listed::Known(tensor)) => Ok(tensor),
+            Some(Listed::Unreadable { fault: Fault::Incomplete, .. }) => {
+                Err(Error::BadTensor { tensor: tensor(), what: "lacks its scales or biases".to_owned() })
+            }
+            Some(Listed::Unreadable { fault: Fault::UnknownType(kind), .. }) => {
+                let supported = match self.container {
+                    Container::Gguf => Format::GGML.map(Format::name).join(", "),
+                    Container::Safetensors => safetensors::SUPPORTED.to_owned(),
+                };
+                Err(Error::UnknownType { tensor: tensor(), found: kind.clone(), supported })
+            }
+            None => Err(Error::MissingTensor { file: self.name.clone(), tensor: tensor() }),
+        }
+    }
+
+    /// An error about the whole model: `what` continues "FILE has …".
+    pub fn unsupported(&self, what: impl Into<String>, advice: &'static str) -> Error {
+        Error::Unsupported { file: self.name.clone(), what: what.into(), advice }
     }
 }

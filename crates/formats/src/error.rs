@@ -15,6 +15,10 @@ pub enum Error {
     Damaged { file: String, what: String },
     #[error("{file} is missing; download every file of the model into one folder")]
     MissingFile { file: String },
+    #[error(
+        "{file} is one part of a split model; keep the parts in one folder, named NAME-00001-of-0000N.gguf"
+    )]
+    LonePart { file: String },
     #[error("{folder} holds several models ({names}); pass one of the files")]
     SeveralModels { folder: String, names: String },
     #[error("tensor {tensor:?} has the unsupported type {found}; use a file made of {supported}")]

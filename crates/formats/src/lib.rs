@@ -6,8 +6,9 @@
 mod byte_level;
 mod bytes;
 mod checkpoint;
-pub mod codebooks;
+mod codebooks;
 mod decode;
+mod encode;
 mod error;
 mod format;
 #[cfg(feature = "fs")]
@@ -15,18 +16,19 @@ mod fs;
 pub mod gguf;
 mod metadata;
 mod random;
-mod safetensors;
+mod random_tensor;
+pub mod safetensors;
 mod tensor;
 mod text;
 
 pub use byte_level::byte_level_alphabet;
 pub use bytes::Bytes;
-pub use checkpoint::{Checkpoint, Container, SIDECARS};
+pub use checkpoint::{Checkpoint, Container, SIDECARS, holds_header};
 pub use error::{Error, Result};
-pub use format::Format;
+pub use format::{Format, Scale, Scaling};
 #[cfg(feature = "fs")]
 pub use fs::read_text;
 pub use metadata::{FromMetadata, Metadata};
 pub use random::Rng;
-pub use tensor::Tensor;
+pub use tensor::{Entry, Tensor};
 pub use text::decode_text;

@@ -2,6 +2,27 @@ use std::ops::Range;
 
 use crate::{Bytes, Error, Format, Result, decode};
 
+/// A tensor that is to be written.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// Its name.
+    pub name: String,
+    /// A format that the file can hold.
+    pub format: Format,
+    /// Its dimensions, outermost first.
+    pub shape: Vec<usize>,
+}
+
+impl Entry {
+    /// Bytes in all its planes. Panics if the shape does not suit the format.
+    pub fn size(&self) -> u64 {
+        Tensor::plane_bytes(&self.name, self.format, &self.shape)
+            .expect("the shape suits the format")
+            .iter()
+            .sum()
+    }
+}
+
 /// A tensor as its file stores it: row-major, each row a whole number of blocks.
 ///
 /// Its bytes always match its shape, so nothing that follows the shape can read out of bounds.
@@ -10,8 +31,7 @@ pub struct Tensor {
     name: String,
     format: Format,
     shape: Vec<usize>,
-    data: Bytes,
-    scales: Option<Bytes>,
+    planes: Vec<Bytes>,
 }
 
 impl Tensor {
@@ -20,22 +40,26 @@ impl Tensor {
         name: impl Into<String>,
         format: Format,
         shape: &[usize],
-        data: Bytes,
-        scales: Option<Bytes>,
+        planes: impl Into<Vec<Bytes>>,
     ) -> Result<Self> {
-        let name = name.into();
-        let needed = Self::data_bytes(&name, format, shape)?;
-        let tensor = Self { name, format, shape: shape.to_vec(), data, scales };
-        if needed != tensor.data.len() as u64 {
-            let has = tensor.data.len();
-            return Err(tensor.bad(format!("has {has} bytes, but {shape:?} in {format} needs {needed}")));
-        }
-        let has = tensor.scales.as_ref().map_or(0, |scales| scales.len());
-        let needed = tensor.scale_bytes(tensor.rows());
+        let tensor = Self { name: name.into(), format, shape: shape.to_vec(), planes: planes.into() };
+        let needed = Self::plane_bytes(&tensor.name, format, shape)?;
+        let has: Vec<_> = tensor.planes.iter().map(|plane| plane.len() as u64).collect();
         if has != needed {
-            return Err(tensor.bad(format!("has {has} scales, but {shape:?} in {format} needs {needed}")));
+            return Err(
+                tensor.bad(format!("has parts of {has:?} bytes, but {shape:?} in {format} needs {needed:?}"))
+            );
         }
         Ok(tensor)
+    }
+
+    /// The size of each of the [`planes`](Self::planes) that `shape` has in `format`.
+    pub fn plane_bytes(name: &str, format: Format, shape: &[usize]) -> Result<Vec<u64>> {
+        let mut sizes = vec![Self::data_bytes(name, format, shape)?];
+        if let (Some(scaling), Some((&cols, outer))) = (format.scaling(), shape.split_last()) {
+            sizes.resize(1 + scaling.planes, scaling.bytes(outer.iter().product(), cols) as u64);
+        }
+        Ok(sizes)
     }
 
     /// The size that `shape` has in `format`, without any separate scales.
@@ -54,7 +78,7 @@ impl Tensor {
     /// An F32 tensor. Panics if `values` do not fill `shape`.
     pub fn from_f32(name: &str, shape: &[usize], values: &[f32]) -> Self {
         let data = bytemuck::cast_slice(values).to_vec();
-        Self::new(name, Format::F32, shape, data.into(), None).expect("values fill the shape")
+        Self::new(name, Format::F32, shape, [data.into()]).expect("values fill the shape")
     }
 
     /// An error about this tensor: `what` continues "tensor NAME …".
@@ -88,47 +112,64 @@ impl Tensor {
         self.shape.iter().rev().skip(1).product()
     }
 
-    /// The values, then the separate scales if the format has any.
-    pub fn planes(&self) -> impl Iterator<Item = &Bytes> {
-        std::iter::once(&self.data).chain(&self.scales)
+    /// The values, then any separate scales and biases.
+    pub fn planes(&self) -> &[Bytes] {
+        &self.planes
     }
 
     /// Bytes in all planes.
     pub fn size(&self) -> u64 {
-        self.planes().map(|plane| plane.len() as u64).sum()
+        self.planes.iter().map(|plane| plane.len() as u64).sum()
     }
 
-    /// Scale bytes that cover the first `rows` rows.
+    /// Bytes of a plane that cover the first `rows` rows.
     #[inline]
-    fn scale_bytes(&self, rows: usize) -> usize {
-        self.format
-            .scale_tile()
-            .map_or(0, |(down, across)| rows.div_ceil(down) * self.cols().div_ceil(across))
+    fn bytes_before(&self, plane: usize, rows: usize) -> usize {
+        match self.format.scaling() {
+            Some(scaling) if plane > 0 => scaling.bytes(rows, self.cols()),
+            _ => rows * self.format.row_bytes(self.cols()),
+        }
     }
 
     /// Some rows, as a matrix. They must start at the top of a scale tile.
     pub fn slice_rows(&self, rows: Range<usize>) -> Self {
-        assert!(self.format.scale_tile().is_none_or(|(down, _)| rows.start.is_multiple_of(down)));
-        let row_bytes = self.format.row_bytes(self.cols());
-        let scales = self.scale_bytes(rows.start)..self.scale_bytes(rows.end);
+        assert!(rows.start.is_multiple_of(self.format.tile_rows()));
+        let part = |(i, plane): (usize, &Bytes)| {
+            plane.slice(self.bytes_before(i, rows.start)..self.bytes_before(i, rows.end))
+        };
         Self {
             name: self.name.clone(),
             format: self.format,
             shape: vec![rows.len(), self.cols()],
-            data: self.data.slice(rows.start * row_bytes..rows.end * row_bytes),
-            scales: self.scales.as_ref().map(|all| all.slice(scales)),
+            planes: self.planes.iter().enumerate().map(part).collect(),
         }
+    }
+
+    /// The tensor with rows of `cols` values, if its bytes can be read so; otherwise as it is.
+    ///
+    /// An affine tensor's own shapes fix only the product of its bits and its group, and the width of its rows decides
+    /// between 8 by 32, 4 by 64 and 2 by 128. So no list of per-tensor settings has to be found and trusted.
+    pub fn with_cols(&self, cols: usize) -> Self {
+        let mut tensor = self.clone();
+        if let Format::Affine { bits, group, scale } = self.format
+            && let Some((bits, group)) = Format::affine_splits(usize::from(bits) * usize::from(group))
+                .find(|&(_, other)| self.cols() / usize::from(group) * usize::from(other) == cols)
+        {
+            tensor.format = Format::Affine { bits, group, scale };
+            tensor.shape.pop();
+            tensor.shape.push(cols);
+        }
+        tensor
     }
 
     /// Decodes one row into `out`, which has `cols` values.
     #[inline(always)]
     pub fn decode_row(&self, row: usize, out: &mut [f32]) {
-        let row_bytes = self.format.row_bytes(self.cols());
-        let scales = match (&self.scales, self.format.scale_tile()) {
-            (Some(scales), Some((down, _))) => &scales[self.scale_bytes(row / down * down)..],
-            _ => &[],
-        };
-        decode::row(self.format, &self.data[row * row_bytes..][..row_bytes], scales, out);
+        let (row_bytes, mut apart) = (self.bytes_before(0, 1), [&[][..]; 2]);
+        for (own, plane) in apart.iter_mut().zip(&self.planes[1..]) {
+            *own = &plane[self.bytes_before(1, row - row % self.format.tile_rows())..];
+        }
+        decode::row(self.format, &self.planes[0][row * row_bytes..][..row_bytes], apart, out);
     }
 
     /// Decodes every value. Meant for small tensors.
@@ -144,9 +185,11 @@ impl Tensor {
     pub fn to_i64(&self) -> Option<Vec<i64>> {
         match self.format {
             Format::I32 => {
-                Some(self.data.as_chunks().0.iter().map(|b| i32::from_le_bytes(*b).into()).collect())
+                Some(self.planes[0].as_chunks().0.iter().map(|b| i32::from_le_bytes(*b).into()).collect())
             }
-            Format::I64 => Some(self.data.as_chunks().0.iter().map(|b| i64::from_le_bytes(*b)).collect()),
+            Format::I64 => {
+                Some(self.planes[0].as_chunks().0.iter().map(|b| i64::from_le_bytes(*b)).collect())
+            }
             _ => None,
         }
     }

@@ -8,21 +8,28 @@ use minke_graph::{
 use crate::block::{self, Live};
 use crate::device::Device;
 use crate::lower::{Context, lower};
-use crate::placement::Placement;
+use crate::native::Residency;
+use crate::placement::{Placement, Rules};
 use crate::plan::{Compiler, Plan};
 use crate::residents::Residents;
 use crate::shaders::Shaders;
-use crate::{Adapter, Options, Stress, guards};
+use crate::{Adapter, Options, Stress, guards, windows};
 
 /// Runs graphs on an adapter.
 pub struct Gpu {
-    device: Device,
     shaders: Shaders,
     compiler: Compiler,
+    import: bool,
     stress: Stress,
     loaded: Option<Loaded>,
     plans: Vec<Plan>,
+    residency: Option<Residency>,
+    /// Dropped last, since it keeps the files under imported buffers mapped.
+    device: Device,
 }
+
+/// Storage buffers that a kernel needs if a gate and an up matrix each have three planes in three windows.
+const BINDINGS_TO_IMPORT: u32 = 10;
 
 struct Loaded {
     resources: Arc<Resources>,
@@ -37,11 +44,58 @@ impl Gpu {
     /// Opens the adapter's device.
     pub async fn open(
         adapter: &Adapter,
-        Options { kernels, default_limits, stress }: Options,
+        Options { kernels, default_limits, copy_weights, stress }: Options,
     ) -> Result<Self> {
         let device = Device::open(adapter, default_limits).await?;
         let shaders = Shaders::new(kernels, device.abilities.clone());
-        Ok(Self { device, shaders, compiler: Compiler::new(), stress, loaded: None, plans: Vec::new() })
+        let import = !copy_weights
+            && device.abilities.limits.max_storage_buffers_per_shader_stage >= BINDINGS_TO_IMPORT;
+        Ok(Self {
+            shaders,
+            compiler: Compiler::new(),
+            import,
+            stress,
+            loaded: None,
+            plans: Vec::new(),
+            residency: None,
+            device,
+        })
+    }
+
+    /// Whether it will try to read mapped weights where they lie.
+    pub fn can_import(&self) -> bool {
+        self.import && self.device.import_page().is_some()
+    }
+
+    /// Imports the weights if the device can, and copies them if it cannot or turns out not to.
+    async fn load_weights(
+        &mut self,
+        resources: &Resources,
+        device: usize,
+        progress: &dyn Fn(u64),
+    ) -> Result<(Placement, Vec<wgpu::Buffer>)> {
+        let Stress { window_bytes, shuffle, blank_imports, .. } = self.stress;
+        let limit = window_bytes.unwrap_or(self.device.abilities.binding_bytes());
+        let sample = self
+            .shaders
+            .get(windows::SAMPLE, Default::default())
+            .map_err(|what| self.device.failed(&what))?;
+        let mut page = self.device.import_page().filter(|_| self.import && shuffle.is_none());
+        loop {
+            let rules = Rules { window_bytes: limit, page: page.take(), shuffle };
+            let placement = Placement::new(resources, device, rules).map_err(|oversize| Error::TooLarge {
+                what: format!("tensor {:?}", oversize.tensor),
+                needs: oversize.bytes,
+                limit,
+                device: self.device.info.name.clone(),
+                advice: "pass --backend cpu",
+            })?;
+            if let Some(buffers) =
+                windows::load(&mut self.device, &placement.windows, &sample, blank_imports, progress).await?
+            {
+                return Ok((placement, buffers));
+            }
+        }
     }
 
     /// Uploads one block, submits the plan's command buffers and reads back once.
@@ -125,21 +179,10 @@ impl Backend for Gpu {
         progress: &'a dyn Fn(u64),
     ) -> BoxFuture<'a, ()> {
         Box::pin(async move {
-            let limit = self.stress.window_bytes.unwrap_or(self.device.abilities.binding_bytes());
-            let placement =
-                Placement::new(resources, device, limit, self.stress.shuffle).map_err(|oversize| {
-                    let (what, device) =
-                        (format!("tensor {:?}", oversize.tensor), self.device.info.name.clone());
-                    Error::TooLarge {
-                        what,
-                        needs: oversize.bytes,
-                        limit,
-                        device,
-                        advice: "pass --backend cpu",
-                    }
-                })?;
-            let residents =
-                Residents::load(&mut self.device, resources, device, &placement, &capacity, progress).await?;
+            let residents = Residents::new(&mut self.device, resources, device, &capacity)?;
+            let (placement, windows) = self.load_weights(resources, device, progress).await?;
+            self.residency = self.device.keep_resident(&windows);
+            let residents = Residents { windows, ..residents };
             self.loaded = Some(Loaded { resources: resources.clone(), capacity, placement, residents });
             Ok(())
         })

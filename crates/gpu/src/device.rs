@@ -1,13 +1,17 @@
 //! An open device. Every wgpu object is created here, and so counted here.
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::NonNull;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_channel::oneshot;
+use minke_formats::Bytes;
 use minke_graph::{Counters, DeviceInfo, Error, Result};
 
 use crate::adapter::{Abilities, Adapter};
+use crate::native::{self, Residency};
 use crate::shaders::{Access, Kernel};
 
 /// A step is many bounded submissions, so a real GPU that needs longer than this for one has hung.
@@ -21,6 +25,8 @@ pub(crate) struct Device {
     pub counters: Counters,
     /// The first error that wgpu reported. Later ones are its echoes.
     fault: Arc<OnceLock<Fault>>,
+    /// The files under imported buffers. As the last field, they are unmapped once the device is gone.
+    imported: Vec<Bytes>,
 }
 
 enum Fault {
@@ -47,8 +53,15 @@ impl Device {
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
         };
-        let opened = adapter.raw.request_device(&descriptor).await;
-        let (raw, queue) = opened.map_err(|error| failure(&adapter.name(), &error.to_string()))?;
+        let (raw, queue) = match (!default_limits).then(|| native::open(&adapter.raw, &descriptor)).flatten()
+        {
+            Some(opened) => opened,
+            None => adapter
+                .raw
+                .request_device(&descriptor)
+                .await
+                .map_err(|error| failure(&adapter.name(), &error.to_string()))?,
+        };
 
         let fault = Arc::new(OnceLock::new());
         let (on_error, on_loss) = (fault.clone(), fault.clone());
@@ -65,8 +78,9 @@ impl Device {
             name: adapter.name(),
             kind: adapter.kind(),
             max_block_bytes: abilities.binding_bytes(),
+            memory: native::memory(&adapter.raw, &raw),
         };
-        Ok(Self { raw, queue, info, abilities, counters: Counters::default(), fault })
+        Ok(Self { raw, queue, info, abilities, counters: Counters::default(), fault, imported: Vec::new() })
     }
 
     pub fn failed(&self, what: &str) -> Error {
@@ -93,6 +107,17 @@ impl Device {
     }
 
     pub fn buffer(&mut self, label: &str, size: u64, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer> {
+        self.counters.allocated_bytes += size;
+        self.passing_buffer(label, size, usage)
+    }
+
+    /// A buffer that is dropped again at once, and so takes no part in the count of bytes.
+    pub fn passing_buffer(
+        &mut self,
+        label: &str,
+        size: u64,
+        usage: wgpu::BufferUsages,
+    ) -> Result<wgpu::Buffer> {
         self.counters.objects += 1;
         let buffer = self.raw.create_buffer(&wgpu::BufferDescriptor {
             label: Some(label),
@@ -101,6 +126,32 @@ impl Device {
             mapped_at_creation: false,
         });
         self.check().map(|()| buffer)
+    }
+
+    /// What the ranges for [`import`](Self::import) must be multiples of; `None` if it cannot import.
+    pub fn import_page(&self) -> Option<usize> {
+        native::import_page(&self.raw)
+    }
+
+    /// A read-only buffer over whole pages of a mapped file; `None` if the driver declines.
+    #[allow(unsafe_code)]
+    pub fn import(&mut self, file: &Bytes, pages: Range<usize>) -> Option<wgpu::Buffer> {
+        let (page, (_, whole)) = (self.import_page()?, file.mapping()?);
+        assert!(whole.start == 0 && pages.end <= file.len().next_multiple_of(page));
+        let start = NonNull::from(&file[pages.start..]).cast();
+        assert!(start.addr().get().is_multiple_of(page) && pages.len().is_multiple_of(page));
+        self.counters.objects += 1;
+        self.imported.push(file.clone());
+        let (size, usage) = (pages.len() as u64, wgpu::BufferUsages::STORAGE);
+        let descriptor =
+            wgpu::BufferDescriptor { label: Some("mapped weights"), size, usage, mapped_at_creation: false };
+        // SAFETY: these are whole pages of a mapping that `imported` keeps, and kernels bind weights only to read.
+        unsafe { native::import(&self.raw, start, &descriptor) }
+    }
+
+    /// Keeps buffers in memory while the result lives, where the system would otherwise let go of them.
+    pub fn keep_resident(&self, buffers: &[wgpu::Buffer]) -> Option<Residency> {
+        Residency::hold(&self.raw, &self.queue, buffers)
     }
 
     pub fn pipeline(&mut self, kernel: &Kernel) -> Result<Pipeline> {
@@ -202,13 +253,16 @@ impl Device {
     }
 
     /// Copies byte ranges of buffers to the host, one after another, through a buffer that lasts only for this.
-    pub async fn download(&mut self, ranges: &[(&wgpu::Buffer, std::ops::Range<u64>)]) -> Result<Vec<u8>> {
+    pub async fn download(&mut self, ranges: &[(&wgpu::Buffer, Range<u64>)]) -> Result<Vec<u8>> {
         let total = ranges.iter().map(|(_, range)| range.end - range.start).sum();
         if total == 0 {
             return Ok(Vec::new());
         }
-        let staging =
-            self.buffer("download", total, wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST)?;
+        let staging = self.passing_buffer(
+            "download",
+            total,
+            wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST,
+        )?;
         let (mut encoder, mut at) = (self.encoder("download"), 0);
         for (buffer, range) in ranges {
             encoder.copy_buffer_to_buffer(buffer, range.start, &staging, at, range.end - range.start);

@@ -11,12 +11,14 @@ mod device;
 mod guards;
 mod launch;
 mod lower;
+mod native;
 mod options;
 mod placement;
 mod plan;
 mod pool;
 mod residents;
 mod shaders;
+mod windows;
 
 pub use adapter::{Adapter, adapters};
 pub use backend::Gpu;

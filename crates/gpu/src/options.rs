@@ -5,6 +5,8 @@ pub struct Options {
     pub kernels: Kernels,
     /// Asks the adapter for WebGPU's default limits and no optional feature.
     pub default_limits: bool,
+    /// Copies weights even where the mapped file could be imported.
+    pub copy_weights: bool,
     /// For tests.
     pub stress: Stress,
 }
@@ -30,6 +32,8 @@ pub struct Stress {
     pub window_bytes: Option<u64>,
     /// Places weights in an order drawn from this seed.
     pub shuffle: Option<u64>,
+    /// Shows zeros in place of an imported file, as a faulty driver might.
+    pub blank_imports: bool,
     /// Silently drops the step submission with this number, counted from 0, as a failed Metal command buffer does.
     pub lose_submission: Option<u64>,
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::num::NonZeroU64;
 
-use minke_graph::{MemoryPlan, Result, Stage, Value};
+use minke_graph::{Result, SlotPlan, Stage, Value};
 use wgpu::BufferUsages as Usage;
 
 use crate::block::Live;
@@ -20,7 +20,7 @@ const BINDING_ALIGN: usize = 256;
 pub(crate) struct Plan {
     pub stage: Stage,
     pub submissions: Vec<Submission>,
-    pub memory: MemoryPlan,
+    pub memory: SlotPlan,
     pub slots: Vec<Slot>,
     /// Words of guard values on each side of a slot.
     pub margin: usize,

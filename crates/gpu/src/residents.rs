@@ -6,15 +6,10 @@ use minke_graph::{Capacity, Resources, Result};
 use wgpu::BufferUsages as Usage;
 
 use crate::device::Device;
-use crate::placement::{Placement, Window};
-
-/// Bytes in flight between the file and the device. Each batch is awaited and its file pages released, so that
-/// weights are never held twice.
-const STAGING: usize = 32 << 20;
-/// Fills what lies between tensors. It is NaN in every float format, so a stray read shows.
-const FILLER: u8 = 0xff;
+use crate::windows::FILLER;
 
 pub(crate) struct Residents {
+    /// Empty until the weights are loaded.
     pub windows: Vec<wgpu::Buffer>,
     pub constants: HashMap<usize, wgpu::Buffer>,
     pub caches: HashMap<usize, wgpu::Buffer>,
@@ -23,16 +18,9 @@ pub(crate) struct Residents {
 }
 
 impl Residents {
-    pub async fn load(
-        gpu: &mut Device,
-        resources: &Resources,
-        device: usize,
-        placement: &Placement,
-        capacity: &Capacity,
-        progress: &dyn Fn(u64),
-    ) -> Result<Self> {
+    /// All but the weights: a context that is too long should fail before any of those is read.
+    pub fn new(gpu: &mut Device, resources: &Resources, device: usize, capacity: &Capacity) -> Result<Self> {
         let read_only = Usage::STORAGE | Usage::COPY_DST;
-        // Caches first: a context that is too long should fail before any weight is read.
         let mut caches = HashMap::new();
         for cache in resources.caches_on(device) {
             let advice = if cache.span().is_some() { "lower --chunk" } else { "lower --ctx-size" };
@@ -47,38 +35,11 @@ impl Residents {
             gpu.queue.write_buffer(&buffer, 0, &bytes);
             constants.insert(id, buffer);
         }
-        let mut windows = Vec::new();
-        for window in &placement.windows {
-            let buffer = gpu.buffer("weights", window.size(), read_only)?;
-            upload(gpu, window, &buffer, progress).await?;
-            windows.push(buffer);
-        }
-        Ok(Self { windows, constants, caches, ticks: gpu.buffer("ticks", 4, read_only | Usage::COPY_SRC)? })
+        Ok(Self {
+            windows: Vec::new(),
+            constants,
+            caches,
+            ticks: gpu.buffer("ticks", 4, read_only | Usage::COPY_SRC)?,
+        })
     }
-}
-
-async fn upload(gpu: &Device, window: &Window, buffer: &wgpu::Buffer, progress: &dyn Fn(u64)) -> Result<()> {
-    let ends = window.planes.iter().skip(1).map(|(offset, _)| *offset).chain([window.size()]);
-    let mut staged = 0;
-    for ((offset, plane), end) in window.planes.iter().zip(ends) {
-        // Copies are whole words. The last bytes go with the filler, which leaves wgpu nothing to zero later.
-        let whole = plane.len() / 4 * 4;
-        let mut tail = plane[whole..].to_vec();
-        tail.resize((end - offset) as usize - whole, FILLER);
-        if !tail.is_empty() {
-            gpu.queue.write_buffer(buffer, offset + whole as u64, &tail);
-        }
-        for start in (0..whole).step_by(STAGING) {
-            let batch = plane.slice(start..whole.min(start + STAGING));
-            gpu.queue.write_buffer(buffer, offset + start as u64, &batch);
-            batch.release();
-            staged += batch.len();
-            if staged >= STAGING {
-                gpu.flush().await?;
-                progress(std::mem::take(&mut staged) as u64);
-            }
-        }
-    }
-    progress(staged as u64);
-    gpu.flush().await
 }

@@ -45,6 +45,26 @@ pub struct DeviceInfo {
     pub kind: DeviceKind,
     /// The most bytes in one block of values.
     pub max_block_bytes: u64,
+    /// Where its buffers lie.
+    pub memory: DeviceMemory,
+}
+
+/// The memory that a device draws on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeviceMemory {
+    /// The system's, with no limit of its own.
+    System,
+    /// The system's, up to so many bytes.
+    Shared(u64),
+    /// The system's, up to Metal's recommended working set of so many bytes.
+    WorkingSet(u64),
+    /// Its own.
+    Dedicated {
+        /// Bytes in all.
+        total: u64,
+        /// Bytes that other processes leave, if the driver tells.
+        free: Option<u64>,
+    },
 }
 
 /// Running totals of what a backend has done. Tests assert on these, never on time.
@@ -58,6 +78,10 @@ pub struct Counters {
     pub read_backs: u64,
     /// Buffers, bind groups and pipelines created.
     pub objects: u64,
+    /// Bytes of memory taken, for as long as the backend lives.
+    pub allocated_bytes: u64,
+    /// Bytes of mapped files that are used where they lie.
+    pub imported_bytes: u64,
 }
 
 impl Counters {
@@ -67,6 +91,8 @@ impl Counters {
             submissions: f(self.submissions, other.submissions),
             read_backs: f(self.read_backs, other.read_backs),
             objects: f(self.objects, other.objects),
+            allocated_bytes: f(self.allocated_bytes, other.allocated_bytes),
+            imported_bytes: f(self.imported_bytes, other.imported_bytes),
         }
     }
 

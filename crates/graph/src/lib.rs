@@ -9,20 +9,20 @@ mod builder;
 mod cache;
 mod executor;
 mod graph;
-mod memory;
 pub mod ops;
 mod resources;
+mod slots;
 mod step;
 mod value;
 
 pub use backend::{
-    Backend, BoxFuture, Counters, DeviceInfo, DeviceKind, Error, PlanId, Result, SendOnNative,
+    Backend, BoxFuture, Counters, DeviceInfo, DeviceKind, DeviceMemory, Error, PlanId, Result, SendOnNative,
 };
 pub use builder::{Builder, Projections};
 pub use cache::{Cache, CacheLayout, CacheRange, Capacity, Precision};
 pub use executor::{Executor, Program, Results};
 pub use graph::{Graph, Node, Stage, Submission};
-pub use memory::MemoryPlan;
 pub use resources::{Constant, Matrix, Pairing, Resources, Rope};
+pub use slots::SlotPlan;
 pub use step::{Bucket, Class, Row, SequenceMap, Step};
 pub use value::{Rows, Value};

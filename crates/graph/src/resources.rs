@@ -136,6 +136,11 @@ impl Resources {
         self.on(device, &self.matrices).map(|(id, tensors)| (id, tensors.as_slice()))
     }
 
+    /// Whether the matrix with this id is a single tensor.
+    pub fn is_dense(&self, matrix: usize) -> bool {
+        self.matrices[matrix].item.len() == 1
+    }
+
     /// The layer of the matrix with this id.
     pub fn layer_of(&self, matrix: usize) -> usize {
         self.matrices[matrix].layer
@@ -167,6 +172,11 @@ impl Resources {
     /// Bytes in all matrices.
     pub fn weight_bytes(&self) -> u64 {
         self.matrices.iter().flat_map(|entry| &entry.item).map(Tensor::size).sum()
+    }
+
+    /// Bytes in all constants, once they are decoded.
+    pub fn constant_bytes(&self) -> u64 {
+        self.constants.iter().map(|entry| 4 * (entry.item.rows() * entry.item.cols()) as u64).sum()
     }
 
     fn on<'a, T>(&'a self, device: usize, all: &'a [Entry<T>]) -> impl Iterator<Item = (usize, &'a T)> {

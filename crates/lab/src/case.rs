@@ -71,6 +71,7 @@ impl Case {
             kernels: Kernels::Named(variant.to_owned()),
             default_limits: variant == "baseline",
             stress: Stress { guards: true, window_bytes, shuffle: window_bytes, ..Stress::default() },
+            ..Options::default()
         };
         prepared.compare(Box::new(block_on(Gpu::open(adapter, options))?), true)
     }

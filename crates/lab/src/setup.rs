@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use half::f16;
-use minke_formats::{Format, Rng, Tensor};
+use minke_formats::{Bytes, Format, Rng, Tensor};
 use minke_graph::ops::{Op, RmsNorm};
 use minke_graph::{
     Bucket, Builder, Cache, CacheLayout, CacheRange, Capacity, Class, Constant, Graph, Matrix, Pairing,
@@ -35,6 +35,8 @@ pub(crate) struct Setup {
     pub tolerances: Vec<Tolerance>,
     /// Keeps windows of weights this small, and shuffles their contents.
     pub window_bytes: Option<u64>,
+    /// Puts matrices in a mapped file, after so many bytes. A device that imports then reads them there.
+    pub file_offset: Option<usize>,
 }
 
 impl Setup {
@@ -72,7 +74,17 @@ impl Setup {
             taps: false,
         };
         let (resources, builder, inputs) = (Resources::default(), Builder::new(bucket), Results::default());
-        Self { rng, step, capacity, resources, builder, inputs, tolerances: Vec::new(), window_bytes: None }
+        Self {
+            rng,
+            step,
+            capacity,
+            resources,
+            builder,
+            inputs,
+            tolerances: Vec::new(),
+            window_bytes: None,
+            file_offset: None,
+        }
     }
 
     /// A value that `draw` fills, given the row and column. It lies between columns of NaN, which nothing may read.
@@ -102,7 +114,11 @@ impl Setup {
     pub fn matrices(&mut self, count: usize, format: Format, rows: usize, cols: usize) -> Matrix {
         let tensors =
             (0..count).map(|_| self.rng.tensor("matrix", format, &[rows, cols], 1.0 / (cols as f32).sqrt()));
-        self.resources.matrix(tensors.collect())
+        let tensors: Vec<_> = tensors.collect();
+        self.resources.matrix(match self.file_offset {
+            Some(offset) => in_file(&tensors, offset).expect("a temporary file can be written"),
+            None => tensors,
+        })
     }
 
     pub fn matrix(&mut self, format: Format, rows: usize, cols: usize) -> Matrix {
@@ -166,17 +182,24 @@ impl Setup {
         // Inputs keep their slots to the end, so that a result's unwritten words are still guard values.
         let stage = &mut graph.stages[0];
         stage.outputs.extend(&stage.inputs);
-        Prepared {
-            graph,
-            step,
-            capacity,
-            resources,
-            inputs,
-            caches,
-            tolerances,
-            window_bytes,
-        }
+        Prepared { graph, step, capacity, resources, inputs, caches, tolerances, window_bytes }
     }
+}
+
+fn in_file(tensors: &[Tensor], mut offset: usize) -> std::io::Result<Vec<Tensor>> {
+    let planes: Vec<_> = tensors.iter().flat_map(Tensor::planes).map(|plane| &plane[..]).collect();
+    let file = tempfile::NamedTempFile::new()?;
+    // These are NaN in every float format.
+    std::fs::write(&file, [vec![0xff; offset], planes.concat(), vec![0xff; 1024]].concat())?;
+    let bytes = Bytes::map(file.path())?;
+    let mut next = |plane: &Bytes| {
+        offset += plane.len();
+        bytes.slice(offset - plane.len()..offset)
+    };
+    let moved = tensors.iter().map(|t| {
+        Tensor::new(t.name(), t.format(), t.shape(), Vec::from_iter(t.planes().iter().map(&mut next)))
+    });
+    moved.collect::<Result<_, _>>().map_err(std::io::Error::other)
 }
 
 pub(crate) struct Prepared {

@@ -2,9 +2,10 @@
 
 use std::ops::RangeInclusive;
 
+use minke_formats::gguf::Value;
 use minke_formats::{Checkpoint, Container, Error, FromMetadata, Result};
 
-/// A key's name in `config.json`, and in a GGUF after the architecture's.
+/// A key's name in `config.json`, where `|` parts alternatives, and in a GGUF after the architecture's.
 #[derive(Clone, Copy)]
 pub(crate) struct Key(pub &'static str, pub &'static str);
 
@@ -39,7 +40,13 @@ impl<'a> Keys<'a> {
     }
 
     fn name(&self, Key(json, gguf): Key) -> String {
-        if self.is_gguf() { format!("{}.{gguf}", self.architecture) } else { json.to_owned() }
+        if self.is_gguf() {
+            return format!("{}.{gguf}", self.architecture);
+        }
+        json.split('|')
+            .min_by_key(|name| self.checkpoint.config().raw(name).is_none())
+            .unwrap_or(json)
+            .to_owned()
     }
 
     pub fn has(&self, key: Key) -> bool {
@@ -80,6 +87,10 @@ impl<'a> Keys<'a> {
         self.require(key, value > 0.0, "above 0").map(|()| value)
     }
 
+    pub fn positive_or(&self, key: Key, default: f32) -> Result<f32> {
+        if self.has(key) { self.positive(key) } else { Ok(default) }
+    }
+
     /// A setting that minke supports in one value only. It may be absent.
     pub fn fixed<T: FromMetadata<'a> + PartialEq + std::fmt::Debug>(&self, key: Key, only: T) -> Result<()> {
         self.require(key, self.optional::<T>(key)?.is_none_or(|value| value == only), &format!("{only:?}"))
@@ -100,6 +111,17 @@ impl<'a> Keys<'a> {
         }
         Ok(self.checkpoint.config().optional("tie_word_embeddings")?.unwrap_or(false))
     }
+}
+
+/// Keys under their names in a GGUF.
+pub(crate) fn in_gguf(architecture: &str, keys: Vec<(Key, Value)>) -> Vec<(String, Value)> {
+    let own = keys.into_iter().map(|(Key(_, key), value)| (format!("{architecture}.{key}"), value));
+    let general = [("architecture", architecture), ("quantized_by", "minke")];
+    general
+        .map(|(key, value)| (format!("general.{key}"), Value::String(value.to_owned())))
+        .into_iter()
+        .chain(own)
+        .collect()
 }
 
 /// RoPE's radians per position for each pair, before any scaling.

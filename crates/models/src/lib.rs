@@ -3,17 +3,26 @@
 //! Start at [`Model`]. Invariant: no device. Every dimension comes from the file and is checked here, as is every
 //! id that a kernel will use as an index.
 
+mod bind;
+mod convert;
 mod deepseek4;
+mod dialect;
+mod inventory;
 mod keys;
 mod llama;
 mod sampling;
+mod spec;
 pub mod synth;
 mod weights;
 
 use minke_formats::{Checkpoint, Container, Result};
 use minke_graph::{Bucket, Builder, Graph, Resources};
 
+pub use convert::Conversion;
+pub use deepseek4::origin::Revision;
+pub use inventory::{Inventory, Share};
 pub use sampling::Sampling;
+pub use spec::Role;
 
 /// The name of the graph's result that holds the wanted rows' logits. Any others are taps.
 pub const LOGITS: &str = "logits";
@@ -28,14 +37,28 @@ pub enum Family {
     Llama,
 }
 
+impl Family {
+    /// As users know it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DeepSeekV4 => "DeepSeek-V4",
+            Self::Llama => "Llama",
+        }
+    }
+}
+
 /// What callers need to know of a model.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ModelInfo {
     /// Its family.
     pub family: Family,
+    /// For DeepSeek-V4, its release and what shows that, if anything does.
+    pub revision: Option<(Revision, &'static str)>,
     /// Transformer layers.
     pub layers: usize,
+    /// Routed experts that a token uses in a layer, and how many there are.
+    pub experts: Option<(usize, usize)>,
     /// Token ids are below this.
     pub vocabulary: usize,
     /// Values in an embedding.
@@ -56,6 +79,7 @@ trait Forward: Send + Sync {
 /// A checked model, ready to build graphs.
 pub struct Model {
     info: ModelInfo,
+    inventory: Inventory,
     blocks: Box<dyn Forward>,
 }
 
@@ -64,15 +88,18 @@ impl Model {
     pub fn load(checkpoint: &Checkpoint) -> Result<(Self, Resources)> {
         let (config, gguf) = (checkpoint.config(), checkpoint.container() == Container::Gguf);
         let key = if gguf { "general.architecture" } else { "model_type" };
+        deepseek4::origin::refuse_relatives(checkpoint)?;
         match config.get(key)? {
-            "deepseek4" | "deepseek_v4" => deepseek4::load(checkpoint),
+            "deepseek4" | "deepseek_v4" | "deepseek_ref" => deepseek4::load(checkpoint),
             "llama" => llama::load(checkpoint),
-            _ => Err(minke_formats::Error::Unsupported {
-                file: checkpoint.name().to_owned(),
-                what: format!("the architecture {:?}", config.get::<&str>(key)?),
-                advice: "use a DeepSeek-V4 or Llama model",
-            }),
+            other => Err(checkpoint
+                .unsupported(format!("the architecture {other:?}"), "use a DeepSeek-V4 or Llama model")),
         }
+    }
+
+    /// What its files hold.
+    pub fn inventory(&self) -> &Inventory {
+        &self.inventory
     }
 
     /// Its sizes and defaults.

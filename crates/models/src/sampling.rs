@@ -1,3 +1,4 @@
+use minke_formats::gguf::Value;
 use minke_formats::{Checkpoint, Container, Metadata, Result};
 
 /// How a token is picked from logits. The filters apply in the order of the fields.
@@ -36,6 +37,21 @@ impl Sampling {
             Some(false) => Ok(Self::GREEDY),
             None => Ok(family),
         }
+    }
+
+    pub(crate) fn to_gguf(self) -> Vec<(String, Value)> {
+        let top_k = Value::I32(self.top_k.try_into().unwrap_or(0));
+        let all = [
+            ("temp", Value::F32(self.temperature)),
+            ("top_k", top_k),
+            ("top_p", Value::F32(self.top_p)),
+            ("min_p", Value::F32(self.min_p)),
+        ];
+        // Greedy is only the lack of a setting, and other programs have their own default.
+        all.into_iter()
+            .filter(|_| self.temperature > 0.0)
+            .map(|(name, value)| (format!("general.sampling.{name}"), value))
+            .collect()
     }
 
     fn read(keys: &Metadata, [temperature, top_k, top_p, min_p]: &[String; 4]) -> Result<Self> {

@@ -3,8 +3,10 @@
 //! Start at [`Tokenizer`]. Invariant: pure Rust, and a control token comes only from a place that the caller names,
 //! so that text stays text.
 
-mod gguf;
+mod from_gguf;
+mod splitting;
 mod stream;
+mod to_gguf;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -14,6 +16,7 @@ use minke_formats::{Checkpoint, Container, byte_level_alphabet};
 use tokenizers::{AddedVocabulary, DecoderWrapper};
 
 pub use stream::TextStream;
+pub use to_gguf::gguf_keys;
 
 /// A result whose error is about a tokenizer.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -24,6 +27,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("{file} has {what}; pass the model's tokenizer.json with --tokenizer")]
     Unusable { file: String, what: String },
+    #[error(
+        "the tokenizer of {file} has {what}; run the model as it is, or convert it with llama.cpp's script"
+    )]
+    Inconvertible { file: String, what: &'static str },
     #[error("the tokenizer has no token {0:?}; pass the model's own with --tokenizer, or use --raw")]
     MissingToken(String),
     #[error("cannot tokenize the text ({0}); split up its longest unbroken run")]
@@ -56,7 +63,7 @@ impl Tokenizer {
     /// The checkpoint's own.
     pub fn of(checkpoint: &Checkpoint) -> Result<Self> {
         match (checkpoint.container(), checkpoint.sidecar("tokenizer.json")) {
-            (Container::Gguf, _) => gguf::read(checkpoint),
+            (Container::Gguf, _) => from_gguf::read(checkpoint),
             (_, Some(json)) => Self::from_json(checkpoint.name(), json),
             (_, None) => Err(Error::Unusable {
                 file: checkpoint.name().to_owned(),

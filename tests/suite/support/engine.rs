@@ -43,6 +43,7 @@ impl Device {
             kernels: kernels.clone(),
             default_limits: matches!(kernels, Kernels::Named(_)),
             stress,
+            ..Options::default()
         };
         Box::new(block_on(Gpu::open(adapter(), options)).unwrap())
     }

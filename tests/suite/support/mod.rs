@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod engine;
+pub mod hub;
 mod program;
 
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ pub use self::program::{Minke, minke};
 pub enum Need {
     Adapter,
     Subgroups,
+    Import,
     Reference,
     SmolLm2,
     Chromium,
@@ -37,6 +39,7 @@ impl Need {
         match self {
             Self::Adapter => ADAPTER.is_some(),
             Self::Subgroups => ADAPTER.as_ref().is_some_and(Adapter::has_subgroups),
+            Self::Import => ADAPTER.as_ref().is_some_and(can_import),
             Self::Reference => std::env::var_os("MINKE_REFERENCE_DIR").is_some(),
             Self::SmolLm2 => *HAS_SMOLLM2,
             Self::Chromium => CHROMIUM.is_some(),
@@ -47,11 +50,16 @@ impl Need {
         match self {
             Self::Adapter => "an adapter",
             Self::Subgroups => "subgroups",
+            Self::Import => "an adapter that imports memory",
             Self::Reference => "MINKE_REFERENCE_DIR",
             Self::SmolLm2 => "SmolLM2 in the cache",
             Self::Chromium => "chromium on PATH",
         }
     }
+}
+
+fn can_import(adapter: &Adapter) -> bool {
+    pollster::block_on(minke_gpu::Gpu::open(adapter, Default::default())).is_ok_and(|gpu| gpu.can_import())
 }
 
 pub fn adapter() -> &'static Adapter {
@@ -86,7 +94,7 @@ pub fn scratch() -> tempfile::TempDir {
     tempfile::Builder::new().prefix("minke tést ").tempdir().unwrap()
 }
 
-/// Writes the tiny synthetic model into a folder.
+/// Writes the tiny synthetic model into a folder. For a recipe of safetensors, the path is a folder too.
 pub fn synth(folder: &Path, options: &str) -> PathBuf {
     let path = folder.join("model.gguf");
     minke(&format!("synth {options} --out")).arg(&path).stdout();
@@ -95,6 +103,25 @@ pub fn synth(folder: &Path, options: &str) -> PathBuf {
 
 pub fn read_json(path: &Path) -> serde_json::Value {
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
+/// Changes the header of a safetensors file, and pads it so that the data starts so many bytes past a multiple of 16.
+pub fn rewrite_header(
+    path: &Path,
+    skew: usize,
+    change: impl FnOnce(&mut serde_json::Map<String, serde_json::Value>),
+) {
+    let bytes = std::fs::read(path).unwrap();
+    let (header, data) = bytes[8..].split_at(u64::from_le_bytes(bytes[..8].try_into().unwrap()) as usize);
+    let mut header = serde_json::from_slice(header).unwrap();
+    change(&mut header);
+    let mut header = serde_json::to_vec(&header).unwrap();
+    header.resize(header.len().next_multiple_of(16) + 8 + skew, b' ');
+    std::fs::write(path, [&(header.len() as u64).to_le_bytes()[..], &header, data].concat()).unwrap();
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 pub fn read_safetensors(path: &Path) -> Checkpoint {

@@ -63,8 +63,20 @@ impl Minke {
         self.both().0
     }
 
+    pub fn json(self) -> serde_json::Value {
+        serde_json::from_str(&self.arg("--json").stdout()).unwrap()
+    }
+
     pub fn ids(self) -> Vec<u32> {
         serde_json::from_str(&self.stdout()).unwrap()
+    }
+
+    /// The last line on standard error of a run that must fail.
+    pub fn error(self) -> String {
+        let Output { status, stderr, .. } = self.output();
+        let stderr = String::from_utf8(stderr).unwrap();
+        assert_eq!(status.code(), Some(1), "{stderr}");
+        stderr.lines().last().unwrap().to_owned()
     }
 
     /// Asserts that it prints only one line, which names the cause and, after a semicolon, the way out.

@@ -1,4 +1,4 @@
-//! One repository's folder in the Hugging Face cache: `blobs/HASH`, `snapshots/COMMIT/PATH` and `refs/main`.
+//! One repository's folder in the Hugging Face cache: `blobs/HASH`, `snapshots/COMMIT/PATH` and `refs/BRANCH`.
 
 use std::fs::{self, File};
 use std::io;
@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 
 use super::client::RemoteFile;
 use super::{is_plain_name, variable};
-use crate::cli::files;
+use crate::cli::{files, terminal};
 
 pub struct Cache {
     folder: PathBuf,
@@ -39,15 +39,32 @@ impl Cache {
         self.folder.join("snapshots").join(commit)
     }
 
-    pub fn main(&self) -> Option<String> {
-        let commit = fs::read_to_string(self.folder.join("refs/main")).ok()?;
+    /// What a revision last stood for. A commit stands for itself.
+    pub fn commit(&self, revision: &str) -> Option<String> {
+        let commit =
+            fs::read_to_string(self.folder.join("refs").join(revision)).unwrap_or(revision.to_owned());
         Some(commit.trim().to_owned()).filter(|commit| is_plain_name(commit))
     }
 
-    /// Comes last, so that a download that was cut off is never taken for the model.
-    pub fn set_main(&self, commit: &str) -> Result<()> {
-        fs::create_dir_all(self.folder.join("refs")).map_err(|cause| self.unwritable(&cause))?;
-        files::write_whole(&self.folder.join("refs/main"), |out| Ok(out.write_all(commit.as_bytes())?))
+    /// Comes last, so that a download that was cut off does not displace a whole one.
+    pub fn set_commit(&self, revision: &str, commit: &str) -> Result<()> {
+        if self.commit(revision).is_some_and(|known| known == commit) {
+            return Ok(());
+        }
+        let path = self.folder.join("refs").join(revision);
+        fs::create_dir_all(path.parent().unwrap_or(&path)).map_err(|cause| self.unwritable(&cause))?;
+        files::write_whole(&path, |out| Ok(out.write_all(commit.as_bytes())?))
+    }
+
+    /// A file's blob, and its name until it is whole.
+    fn blob(&self, file: &RemoteFile) -> [PathBuf; 2] {
+        ["", ".incomplete"].map(|suffix| self.folder.join("blobs").join([file.hash(), suffix].concat()))
+    }
+
+    /// Bytes of a file that are still to be downloaded.
+    pub fn lacks(&self, file: &RemoteFile) -> u64 {
+        let sizes = self.blob(file).map(|path| path.metadata().map_or(0, |found| found.len()));
+        if sizes[0] == file.size { 0 } else { file.size.saturating_sub(sizes[1]) }
     }
 
     pub fn has(&self, commit: &str, file: &RemoteFile) -> bool {
@@ -62,13 +79,16 @@ impl Cache {
         download: impl FnOnce(&mut File) -> Result<()>,
     ) -> Result<()> {
         let (blobs, link) = (self.folder.join("blobs"), self.snapshot(commit).join(&file.path));
-        let (blob, partial) = (blobs.join(file.hash()), blobs.join(format!("{}.incomplete", file.hash())));
+        let [blob, partial] = self.blob(file);
         // The lock file that Hugging Face's own client takes.
         let locks = self.folder.with_file_name(".locks").join(self.folder.file_name().unwrap_or_default());
         let add = || -> Result<()> {
             [&blobs, &locks, link.parent().unwrap_or(&link)].into_iter().try_for_each(fs::create_dir_all)?;
             let lock = File::create(locks.join(format!("{}.lock", file.hash())))?;
-            lock.lock()?;
+            if lock.try_lock().is_err() {
+                terminal::note(format!("waiting for another download of {}", file.path));
+                lock.lock()?;
+            }
             if !has_size(&blob, file.size) {
                 download(
                     &mut File::options()

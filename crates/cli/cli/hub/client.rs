@@ -1,27 +1,30 @@
 //! The Hugging Face Hub's HTTP API.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom, Write};
+use std::io::Read;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use sha2::{Digest, Sha256};
 use ureq::http::Response;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
-use super::{cache, is_plain_name, variable};
+use super::{Repo, cache, is_plain_name, variable};
+use crate::cli::terminal;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-/// A transfer is resumed after this long, which is also how a stalled one gets noticed.
-const TRANSFER_TIMEOUT: Duration = Duration::from_secs(120);
-/// Attempts in a row that may bring no new byte.
-const ATTEMPTS: usize = 3;
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+/// Seconds before each further attempt at a request, unless the server names its own.
+const PAUSES: [u64; 3] = [1, 2, 4];
+/// The Hub counts requests over five minutes.
+const MAX_PAUSE: u64 = 300;
+/// Of a listing, at 1,000 files each.
+const MAX_PAGES: usize = 100;
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct RemoteFile {
     pub path: String,
     #[serde(default)]
@@ -30,13 +33,18 @@ pub struct RemoteFile {
     lfs: Option<Lfs>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Lfs {
     /// The contents' SHA-256.
     oid: String,
 }
 
 impl RemoteFile {
+    /// Whether it is stored outside Git.
+    pub fn is_large(&self) -> bool {
+        self.lfs.is_some()
+    }
+
     /// Its blob's name in the cache.
     pub fn hash(&self) -> &str {
         self.lfs.as_ref().map_or(&self.oid, |lfs| &lfs.oid)
@@ -47,11 +55,13 @@ pub struct Client {
     agent: Agent,
     endpoint: String,
     token: Option<String>,
-    repo: String,
+    repo: Repo,
+    /// Once the server has answered, a failure to reach it is worth another attempt.
+    answered: std::cell::Cell<bool>,
 }
 
 impl Client {
-    pub fn new(repo: &str) -> Self {
+    pub fn new(repo: &Repo) -> Self {
         #[allow(
             deprecated,
             reason = "it lacks post-quantum key exchange, but is linked already and builds without CMake"
@@ -65,7 +75,7 @@ impl Client {
             .user_agent(concat!("minke/", env!("CARGO_PKG_VERSION")))
             .timeout_resolve(Some(CONNECT_TIMEOUT))
             .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_per_call(Some(TRANSFER_TIMEOUT))
+            .http_status_as_error(false)
             // A renamed repository redirects on the same host; its files redirect to others.
             .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost);
         let saved_token = || std::fs::read_to_string(cache::home()?.join("token")).ok();
@@ -77,101 +87,144 @@ impl Client {
                 .trim_end_matches('/')
                 .to_owned(),
             token: variable("HF_TOKEN").or_else(saved_token).map(|token| token.trim().to_owned()),
-            repo: repo.to_owned(),
+            repo: repo.clone(),
+            answered: false.into(),
         }
     }
 
-    /// The commit at the head of `main`, and its files. Any whose name could leave the cache's folder is left out.
+    /// The revision's commit, and its files. Any whose name could leave the cache's folder is left out.
     pub fn list(&self) -> Result<(String, Vec<RemoteFile>)> {
         #[derive(Deserialize)]
         struct Revision {
             sha: String,
         }
-        let Revision { sha } = self.json("revision/main")?;
+        let api = format!("{}/api/models/{}", self.endpoint, self.repo.id);
+        let (Revision { sha }, _) =
+            self.json(&format!("{api}/revision/{}", self.repo.revision.replace('/', "%2F")))?;
         ensure!(is_plain_name(&sha), "{} gave the invalid commit {sha:?}; check HF_ENDPOINT", self.endpoint);
-        let mut files: Vec<RemoteFile> = self.json(&format!("tree/{sha}?recursive=true"))?;
-        files.retain(|file| file.path.split('/').all(is_plain_name) && is_plain_name(file.hash()));
-        Ok((sha, files))
+
+        let (mut files, mut query) = (Vec::new(), "recursive=true".to_owned());
+        for _ in 0..MAX_PAGES {
+            let (page, next): (Vec<RemoteFile>, _) = self.json(&format!("{api}/tree/{sha}?{query}"))?;
+            files.extend(
+                page.into_iter()
+                    .filter(|file| file.path.split('/').all(is_plain_name) && is_plain_name(file.hash())),
+            );
+            let Some(next) = next else { return Ok((sha, files)) };
+            query = next;
+        }
+        bail!(
+            "{} lists more than {MAX_PAGES} pages of files; download the model with another tool",
+            self.repo.id
+        )
     }
 
-    /// Completes `partial`, and checks it. `progress` hears how many bytes it has.
-    pub fn download(
+    /// Some bytes of a file, and where they really start: a server may ignore the range, and send everything.
+    pub fn range(
         &self,
         commit: &str,
         file: &RemoteFile,
-        partial: &mut File,
-        progress: &dyn Fn(u64),
-    ) -> Result<()> {
-        let url = format!("{}/{}/resolve/{commit}/{}", self.endpoint, self.repo, file.path);
-        let (mut has, mut fruitless) = (partial.metadata()?.len(), 0);
-        let mut most = has;
-        while has < file.size {
-            let response = self.get(&url, has)?;
-            // A server may ignore the range, and send everything.
-            has = partial.seek(SeekFrom::Start(if response.status() == 206 { has } else { 0 }))?;
-            let (mut body, mut buffer) =
-                (response.into_body().into_reader().take(file.size - has), vec![0; 1 << 20]);
-            while let Ok(read @ 1..) = body.read(&mut buffer) {
-                partial.write_all(&buffer[..read])?;
-                has += read as u64;
-                progress(has);
-            }
-            (fruitless, most) = if has > most { (0, has) } else { (fruitless + 1, most) };
-            ensure!(
-                fruitless < ATTEMPTS,
-                "the download of {} keeps breaking off; check the network and run again to resume",
-                file.path
-            );
-        }
-        if has != file.size || (file.lfs.is_some() && sha256(partial)? != file.hash()) {
-            partial.set_len(0)?;
-            bail!("{} arrived damaged; run again to download it anew", file.path);
-        }
-        Ok(partial.sync_all()?)
+        range: Range<u64>,
+        timeout: Duration,
+    ) -> Result<(u64, impl Read + use<>)> {
+        let url = format!("{}/{}/resolve/{commit}/{}", self.endpoint, self.repo.id, file.path);
+        let end = if range.end == file.size { String::new() } else { (range.end - 1).to_string() };
+        let asked = (range != (0..file.size)).then(|| format!("bytes={}-{end}", range.start));
+        let response = self.get(&url, asked.as_deref(), timeout)?;
+        let stated = header(&response, "content-range")
+            .and_then(|range| range.strip_prefix("bytes ")?.split_once('-')?.0.parse().ok());
+        let start = if response.status() == 206 { stated.unwrap_or(range.start) } else { 0 };
+        ensure!(
+            start <= range.start,
+            "{} sent the wrong part of {}; check HF_ENDPOINT and any proxy",
+            self.endpoint,
+            file.path
+        );
+        Ok((start, response.into_body().into_reader()))
     }
 
-    fn json<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        let mut response = self.get(&format!("{}/api/models/{}/{path}", self.endpoint, self.repo), 0)?;
-        let body = response.body_mut().read_to_vec().map_err(|cause| self.explain(cause))?;
-        serde_json::from_slice(&body).map_err(|cause| {
+    /// An answer, and the query of its next page. Only that is taken from the link, so the token goes to no other host.
+    fn json<T: DeserializeOwned>(&self, url: &str) -> Result<(T, Option<String>)> {
+        let mut response = self.get(url, None, ANSWER_TIMEOUT)?;
+        let next = header(&response, "link")
+            .and_then(|links| links.split(',').find(|link| link.contains("rel=\"next\"")));
+        let next = next.and_then(|link| Some(link.split_once('?')?.1.split_once('>')?.0.to_owned()));
+        let body = response.body_mut().read_to_vec().map_err(|cause| self.unreachable(&cause))?;
+        let answer = serde_json::from_slice(&body).map_err(|cause| {
             anyhow!("{} gave an unexpected answer ({cause}); check HF_ENDPOINT and any proxy", self.endpoint)
-        })
+        })?;
+        Ok((answer, next))
     }
 
-    fn get(&self, url: &str, from: u64) -> Result<Response<Body>> {
-        let mut request = self.agent.get(url);
-        if let Some(token) = &self.token {
-            request = request.header("Authorization", format!("Bearer {token}"));
+    /// Tries again where the server is busy, or was there a moment ago.
+    fn get(&self, url: &str, range: Option<&str>, timeout: Duration) -> Result<Response<Body>> {
+        let mut pauses = PAUSES.into_iter();
+        loop {
+            let mut request = self.agent.get(url).config().timeout_per_call(Some(timeout)).build();
+            if let Some(token) = &self.token {
+                request = request.header("Authorization", format!("Bearer {token}"));
+            }
+            if let Some(range) = range {
+                request = request.header("Range", range);
+            }
+            let outcome = request.call();
+            self.answered.update(|answered| answered || outcome.is_ok());
+            let pause = match (outcome, pauses.next()) {
+                (Ok(response), _) if response.status().is_success() => return Ok(response),
+                (Ok(response), Some(pause))
+                    if response.status() == 429 || response.status().is_server_error() =>
+                {
+                    let pause = header(&response, "retry-after")
+                        .and_then(|seconds| seconds.parse().ok())
+                        .unwrap_or(pause);
+                    ensure!(
+                        pause <= MAX_PAUSE,
+                        "{} asks for a pause of {pause} s; run again after that",
+                        self.endpoint
+                    );
+                    pause
+                }
+                (Ok(response), _) => return Err(self.refused(response.status().as_u16())),
+                (Err(_), Some(pause)) if self.answered.get() => pause,
+                (Err(cause), _) => return Err(self.unreachable(&cause)),
+            };
+            if pause > PAUSES[PAUSES.len() - 1] {
+                terminal::note(format!("{} is busy; trying again in {pause} s", self.endpoint));
+            }
+            std::thread::sleep(Duration::from_secs(pause));
         }
-        if from > 0 {
-            request = request.header("Range", format!("bytes={from}-"));
-        }
-        request.call().map_err(|cause| self.explain(cause))
     }
 
-    fn explain(&self, cause: ureq::Error) -> anyhow::Error {
-        let Self { endpoint, repo, .. } = self;
-        match cause {
-            ureq::Error::StatusCode(401 | 403 | 404) => {
-                anyhow!(
-                    "{repo} is neither a path nor a public repository on {endpoint}; check the name, or set HF_TOKEN"
-                )
-            }
-            ureq::Error::StatusCode(status) => {
-                anyhow!("{endpoint} answered {status} for {repo}; try again later")
-            }
-            cause => anyhow!(
-                "cannot reach {endpoint} to download {repo} ({cause}); check the network, or pass a local model with -m"
+    fn refused(&self, status: u16) -> anyhow::Error {
+        let (endpoint, Repo { id, revision, .. }) = (&self.endpoint, &self.repo);
+        match status {
+            // The Hub does not tell strangers whether a repository exists.
+            401 | 403 if self.token.is_none() => anyhow!(
+                "{id} is neither a path nor a public repository on {endpoint} ({status}); check the name, or set HF_TOKEN"
             ),
+            401 | 403 => anyhow!(
+                "{endpoint} refused the token for {id} ({status}); check HF_TOKEN, and accept the model's terms on its page"
+            ),
+            404 if revision == "main" => anyhow!(
+                "{id} is neither a path nor a repository on {endpoint} (404); check the name, or set HF_TOKEN"
+            ),
+            404 => anyhow!("{endpoint} has no {id} at {revision} (404); check the name and the revision"),
+            429 => anyhow!(
+                "{endpoint} is limiting requests (429); run again later to resume, or set HF_TOKEN for a higher limit"
+            ),
+            _ => anyhow!("{endpoint} answered {status} for {id}; try again later"),
         }
+    }
+
+    fn unreachable(&self, cause: &ureq::Error) -> anyhow::Error {
+        anyhow!(
+            "cannot reach {} for {} ({cause}); check the network, or pass a local model with -m",
+            self.endpoint,
+            self.repo.id
+        )
     }
 }
 
-fn sha256(file: &mut File) -> std::io::Result<String> {
-    file.rewind()?;
-    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 20]);
-    while let read @ 1.. = file.read(&mut buffer)? {
-        hasher.update(&buffer[..read]);
-    }
-    Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
 }

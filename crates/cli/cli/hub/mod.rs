@@ -2,81 +2,27 @@
 
 mod cache;
 mod client;
+mod repo;
+mod transfer;
 
 use std::io::{self, IsTerminal};
-use std::path::Path;
+use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
-use indicatif::DecimalBytes;
-use minke_formats::{Checkpoint, Container, SIDECARS};
+use anyhow::{Result, anyhow, bail, ensure};
+use minke_formats::{Bytes, Checkpoint, Container, Metadata, decode_text, holds_header};
 
 use self::cache::Cache;
 use self::client::{Client, RemoteFile};
-use super::terminal;
+use self::repo::CONFIG;
+pub use self::repo::Repo;
+use super::{files, terminal};
+use crate::budget::size;
 
-/// A larger download starts only once the user agrees.
+/// Unless `pull` was asked for, a larger download starts only once the user agrees.
 const ASK_ABOVE_BYTES: u64 = 5_000_000_000;
-
-/// `ORG/REPO[:QUANT]`.
-pub struct Repo {
-    id: String,
-    quant: Option<String>,
-}
-
-impl Repo {
-    /// `None` for what exists on disk, and for what is more likely a mistyped path.
-    pub fn named_by(path: &Path) -> Option<Self> {
-        let text = path.to_str().filter(|_| !path.exists())?;
-        let (id, quant) =
-            text.split_once(':').map_or((text, None), |(id, quant)| (id, Some(quant.to_lowercase())));
-        let (org, name) = id.split_once('/')?;
-        let is_file = [".gguf", ".safetensors", ".json"].iter().any(|extension| name.ends_with(extension));
-        (is_plain_name(org) && is_plain_name(name) && !is_file).then(|| Self { id: id.to_owned(), quant })
-    }
-
-    /// Which of a repository's files make the model. The first is the one to open.
-    fn select<'a>(&self, paths: &[&'a str]) -> Result<Vec<&'a str>> {
-        let top_weights = |path: &str| path.ends_with(".safetensors") && !path.contains('/');
-        if self.quant.is_none()
-            && paths.contains(&"config.json")
-            && paths.iter().any(|path| top_weights(path))
-        {
-            // Some repositories hold the same weights a second time, under other names.
-            let standard = paths.iter().any(|path| top_weights(path) && path.starts_with("model"));
-            let weights = |path: &str| top_weights(path) && (path.starts_with("model") || !standard);
-            let wanted = |path: &&str| {
-                weights(path) || SIDECARS.contains(path) || *path == "model.safetensors.index.json"
-            };
-            return Ok(std::iter::once("config.json").chain(paths.iter().copied().filter(wanted)).collect());
-        }
-
-        let ggufs =
-            || paths.iter().copied().filter(|path| path.ends_with(".gguf") && !path.contains("mmproj"));
-        let mut models: Vec<_> = ggufs().map(model_of).collect();
-        models.sort_unstable();
-        models.dedup();
-        let quant = self.quant.as_deref().unwrap_or_default();
-        let matching = |matches: fn(&str, &str) -> bool| {
-            models.iter().copied().filter(|model| matches(&model.to_lowercase(), quant)).collect::<Vec<_>>()
-        };
-        match (
-            &matching(|model, quant| model.ends_with(quant))[..],
-            &matching(|model, quant| model.contains(quant))[..],
-        ) {
-            ([model], _) | ([], [model]) => Ok(ggufs().filter(|path| model_of(path) == *model).collect()),
-            _ if models.is_empty() => {
-                bail!("{} has no such safetensors or GGUF model; check the name", self.id)
-            }
-            _ => bail!("name one of the models in {0} as {0}:QUANT; it has {1}", self.id, models.join(", ")),
-        }
-    }
-}
-
-/// A GGUF's path without its extension and its part's number.
-fn model_of(path: &str) -> &str {
-    let stem = path.trim_end_matches(".gguf");
-    stem.rsplit_once("-of-").and_then(|(rest, _)| rest.rsplit_once('-')).map_or(stem, |(model, _)| model)
-}
+/// Most shards' headers fit the first request, and each further one asks for four times as much.
+const FIRST_HEADER_BYTES: u64 = 256 << 10;
+const MAX_CONFIG_BYTES: u64 = 16 << 20;
 
 /// Whether a name is safe in both a URL and a path.
 fn is_plain_name(name: &str) -> bool {
@@ -90,99 +36,148 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+fn is_offline(told: bool) -> bool {
+    told || variable("HF_HUB_OFFLINE")
+        .is_some_and(|value| matches!(&*value.to_lowercase(), "1" | "true" | "yes" | "on"))
+}
+
 /// Opens a model from the cache, downloading what that lacks. A complete copy needs no network.
-pub fn open(repo: &Repo, offline: bool) -> Result<Checkpoint> {
-    let cache = Cache::of(&repo.id)?;
-    if let Some(checkpoint) = cached(repo, &cache) {
+pub fn open(repo: &Repo, offline: bool, agreed: bool) -> Result<Checkpoint> {
+    match cached(repo, offline)? {
+        Some((_, checkpoint)) => Ok(checkpoint),
+        None => Ok(Checkpoint::open(&download(repo, agreed)?)?),
+    }
+}
+
+/// Brings a model up to date, and returns its path.
+pub fn pull(repo: &Repo, offline: bool) -> Result<PathBuf> {
+    match is_offline(offline).then(|| cached(repo, true)).transpose()?.flatten() {
+        Some((path, _)) => Ok(path),
+        None => download(repo, true),
+    }
+}
+
+/// Opens a model from the cache, or else from its headers alone: its weights then read as zeros.
+pub fn headers(repo: &Repo, offline: bool) -> Result<Checkpoint> {
+    if let Some((_, checkpoint)) = cached(repo, offline)? {
         return Ok(checkpoint);
     }
-    let told_offline = variable("HF_HUB_OFFLINE")
-        .is_some_and(|value| matches!(&*value.to_lowercase(), "1" | "true" | "yes" | "on"));
-    ensure!(
-        !offline && !told_offline,
-        "{} is neither a path nor complete in {}; download it without --offline and HF_HUB_OFFLINE, or pass a local model with -m",
-        repo.id,
-        cache.folder().display()
-    );
+    let client = Client::new(repo);
+    let (commit, files) = select(repo, &client)?;
+    let weights: Vec<_> = files
+        .iter()
+        .filter(|file| file.path.ends_with(".gguf") || file.path.ends_with(".safetensors"))
+        .collect();
+    let bar = terminal::count_bar("reading headers", weights.len(), "files");
+    let header = |file: &&RemoteFile| {
+        let mut head = Vec::new();
+        while !holds_header(&head) && (head.len() as u64) < file.size {
+            let len = (4 * head.len() as u64).max(FIRST_HEADER_BYTES).min(file.size);
+            client.extend(&commit, file, &mut head, len)?;
+        }
+        let name = format!("{}/{}", repo.id, file.path);
+        let bytes = Bytes::padded(&head, file.size).map_err(|cause| {
+            anyhow!("cannot reserve addresses for {name}: {cause}; lift the limit on virtual memory")
+        })?;
+        bar.inc(1);
+        Ok((name, bytes))
+    };
+    let parts = weights.iter().map(header).collect::<Result<Vec<_>>>()?;
+    let Some(config) = files.iter().find(|file| file.path == CONFIG) else {
+        return Ok(Checkpoint::from_gguf(&parts)?);
+    };
+    let (mut text, name) = (Vec::new(), format!("{}/{CONFIG}", repo.id));
+    client.extend(&commit, config, &mut text, config.size.min(MAX_CONFIG_BYTES))?;
+    Ok(Checkpoint::from_safetensors(
+        &repo.id,
+        Metadata::from_json(&name, &decode_text(&name, &text)?)?,
+        &parts,
+    )?)
+}
 
-    let client = Client::new(&repo.id);
-    let (commit, listed) = client.list()?;
+/// The commit, and the files that make the model. The first is the one to open.
+fn select(repo: &Repo, client: &Client) -> Result<(String, Vec<RemoteFile>)> {
+    let (commit, mut listed) = client.list()?;
+    listed.sort_by(|a, b| a.path.cmp(&b.path));
     let paths = repo.select(&listed.iter().map(|file| file.path.as_str()).collect::<Vec<_>>())?;
-    let snapshot = cache.snapshot(&commit);
-    let missing: Vec<&RemoteFile> =
-        listed.iter().filter(|file| paths.contains(&&*file.path) && !cache.has(&commit, file)).collect();
-    let bytes = missing.iter().map(|file| file.size).sum();
-    confirm(repo, bytes)?;
-    terminal::note(format!(
-        "downloading {} ({}) into {}",
-        repo.id,
-        DecimalBytes(bytes),
-        cache.folder().display()
-    ));
-    let bar = terminal::bytes_bar("downloading", bytes);
+    let find = |path: &&str| listed.iter().find(|file| file.path == *path).cloned();
+    Ok((commit, paths.iter().filter_map(find).collect()))
+}
+
+/// A model's path, given the first of its files.
+fn model_path(snapshot: PathBuf, first: &str) -> PathBuf {
+    if first == CONFIG { snapshot } else { snapshot.join(first) }
+}
+
+fn download(repo: &Repo, agreed: bool) -> Result<PathBuf> {
+    let (cache, client) = (Cache::of(&repo.id)?, Client::new(repo));
+    let (commit, mut wanted) = select(repo, &client)?;
+    let path = model_path(cache.snapshot(&commit), &wanted[0].path);
+    wanted.retain(|file| !cache.has(&commit, file));
+    // A snapshot whose weights are all there then has everything else too.
+    wanted.sort_by_key(|file| file.size);
+
+    let bytes = wanted.iter().map(|file| cache.lacks(file)).fold(0, u64::saturating_add);
+    files::require_space(cache.folder(), bytes, "set HF_HOME to a folder on another disk")?;
+    if bytes > ASK_ABOVE_BYTES && !agreed {
+        confirm(repo, bytes)?;
+    }
+    if bytes > 0 {
+        terminal::note(format!(
+            "downloading {} ({}) into {}",
+            repo.id,
+            size(bytes),
+            cache.folder().display()
+        ));
+    }
+    let bar =
+        terminal::bytes_bar("downloading", wanted.iter().map(|file| file.size).fold(0, u64::saturating_add));
     let mut done = 0;
-    for file in missing {
+    for file in &wanted {
         cache.add(&commit, file, |partial| {
-            client.download(&commit, file, partial, &|has| bar.set_position(done + has))
+            bar.set_message("downloading");
+            client.download(&commit, file, partial, &|has| bar.set_position(done + has))?;
+            bar.set_message("verifying");
+            transfer::verify(file, partial)
         })?;
         done += file.size;
     }
-    cache.set_main(&commit)?;
-    Ok(Checkpoint::open(&snapshot.join(paths[0]))?)
+    cache.set_commit(&repo.revision, &commit)?;
+    Ok(path)
 }
 
 /// Other tools fetch only the files that they need, so a snapshot counts once it opens and can tokenize.
-fn cached(repo: &Repo, cache: &Cache) -> Option<Checkpoint> {
-    let snapshot = cache.snapshot(&cache.main()?);
-    let files = cache::files_under(&snapshot);
-    let paths = repo.select(&files.iter().map(String::as_str).collect::<Vec<_>>()).ok()?;
-    let checkpoint = Checkpoint::open(&snapshot.join(paths[0])).ok()?;
-    (checkpoint.container() == Container::Gguf || checkpoint.sidecar("tokenizer.json").is_some())
-        .then_some(checkpoint)
+/// Offline, the lack of one is an error.
+fn cached(repo: &Repo, offline: bool) -> Result<Option<(PathBuf, Checkpoint)>> {
+    let cache = Cache::of(&repo.id)?;
+    let find = || {
+        let snapshot = cache.snapshot(&cache.commit(&repo.revision)?);
+        let files = cache::files_under(&snapshot);
+        let path =
+            model_path(snapshot, repo.select(&files.iter().map(String::as_str).collect::<Vec<_>>()).ok()?[0]);
+        let checkpoint = Checkpoint::open(&path).ok()?;
+        (checkpoint.container() == Container::Gguf || checkpoint.sidecar("tokenizer.json").is_some())
+            .then_some((path, checkpoint))
+    };
+    match find() {
+        None if is_offline(offline) => bail!(
+            "{} is neither a path nor complete in {}; download it without --offline and HF_HUB_OFFLINE, or pass a local model with -m",
+            repo.id,
+            cache.folder().display()
+        ),
+        found => Ok(found),
+    }
 }
 
 fn confirm(repo: &Repo, bytes: u64) -> Result<()> {
-    if bytes <= ASK_ABOVE_BYTES {
-        return Ok(());
-    }
-    let mut reply = String::new();
+    let (need, mut reply) = (format!("{} needs a download of {}", repo.id, size(bytes)), String::new());
     if io::stdin().is_terminal() {
-        terminal::note(format!("{} needs a download of {}. Go ahead? [y/N]", repo.id, DecimalBytes(bytes)));
+        terminal::note(format!("{need}. Go ahead? [y/N]"));
         io::stdin().read_line(&mut reply)?;
     }
-    let agreed = matches!(&*reply.trim().to_lowercase(), "y" | "yes");
     ensure!(
-        agreed,
-        "{} needs a download of {}; agree to it at a terminal, or pass a local model with -m",
-        repo.id,
-        DecimalBytes(bytes)
+        matches!(&*reply.trim().to_lowercase(), "y" | "yes"),
+        "{need}; pass --yes, or fetch it with `minke pull`"
     );
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn paths_are_not_repositories() {
-        for path in ["./a/b", "/a/b", "a/b/c", "a", "../b", "models/x.gguf", "a/..", "crates/cli"] {
-            assert!(Repo::named_by(Path::new(path)).is_none(), "{path}");
-        }
-    }
-
-    #[test]
-    fn a_quant_selects_all_its_parts() {
-        let files =
-            ["Q2/m-Q2_K-00001-of-00002.gguf", "Q2/m-Q2_K-00002-of-00002.gguf", "m-Q2_K_XL.gguf", "README.md"];
-        let select = |name: &str| {
-            Repo::named_by(Path::new(name)).unwrap().select(&files).map_err(|error| error.to_string())
-        };
-        assert_eq!(select("org/m:q2_k").unwrap(), files[..2]);
-        assert_eq!(select("org/m:Q2_K_XL").unwrap(), [files[2]]);
-        assert_eq!(
-            select("org/m").unwrap_err(),
-            "name one of the models in org/m as org/m:QUANT; it has Q2/m-Q2_K, m-Q2_K_XL"
-        );
-    }
 }

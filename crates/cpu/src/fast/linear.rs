@@ -15,11 +15,13 @@ const TASK: usize = 64;
 pub(super) fn project(op: &Project, frame: &Frame, out: &mut Output) {
     let x = frame.rows(op.x);
     for (result, &matrix) in op.matrices.iter().enumerate() {
-        let share = matrix.rows / op.groups;
+        let share = matrix.count * matrix.rows / op.groups;
         for group in 0..op.groups {
             let x: Vec<_> = x.iter().map(|row| &row[group * matrix.cols..][..matrix.cols]).collect();
             let outputs = group * share..(group + 1) * share;
-            let y = across(outputs.clone(), x.len(), |part| multiply(frame.tensor(matrix, 0), part, &x));
+            let (tensor, first) =
+                (frame.tensor(matrix, outputs.start / matrix.rows), outputs.start % matrix.rows);
+            let y = across(first..first + share, x.len(), |part| multiply(tensor, part, &x));
             for (r, y) in y.chunks(share).enumerate() {
                 out.row(result, r)[outputs.clone()].copy_from_slice(y);
             }

@@ -38,7 +38,10 @@ pub(super) fn norm(op: &Norm, frame: &Frame, out: &mut Output) {
 pub(super) fn project(op: &Project, frame: &Frame, out: &mut Output) {
     for (result, &matrix) in op.matrices.iter().enumerate() {
         for r in out.rows() {
-            out.row(result, r).copy_from_slice(&multiply(frame.tensor(matrix, 0), frame.row(op.x, r)));
+            let shares = frame.row(op.x, r).chunks(op.x.width / matrix.count);
+            for (i, (x, y)) in shares.zip(out.row(result, r).chunks_mut(matrix.rows)).enumerate() {
+                y.copy_from_slice(&multiply(frame.tensor(matrix, i), x));
+            }
         }
     }
 }

@@ -5,22 +5,43 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapOptions};
 
 use crate::Bytes;
 use crate::bytes::Storage;
 
-pub(super) fn map(path: &Path) -> io::Result<Bytes> {
-    // Opening a pipe would wait for a writer.
-    if !path.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
+impl Bytes {
+    /// Maps a whole file.
+    pub fn map(path: &Path) -> io::Result<Self> {
+        // Opening a pipe would wait for a writer.
+        if !path.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        // SAFETY: the mapping is read-only. As with every engine that maps weights, the file must not be
+        // changed in place while it is in use; minke's own writers replace files by renaming.
+        Ok(Self::new(unsafe { Mmap::map(&File::open(path)?) }?))
     }
-    // SAFETY: the mapping is read-only. As with every engine that maps weights, the file must not be
-    // changed in place while it is in use; minke's own writers replace files by renaming.
-    Ok(Bytes::new(unsafe { Mmap::map(&File::open(path)?) }?))
+
+    /// A file of which only the start is at hand. The rest reads as zeros, and takes no memory.
+    pub fn padded(head: &[u8], len: u64) -> io::Result<Self> {
+        let len = usize::try_from(len).map_err(io::Error::other)?.max(head.len());
+        let mut zeros = MmapOptions::new().len(len).no_reserve_swap().map_anon()?;
+        zeros[..head.len()].copy_from_slice(head);
+        Ok(Self::new(zeros))
+    }
+}
+
+impl Storage for memmap2::MmapMut {
+    fn bytes(&self) -> &[u8] {
+        self
+    }
 }
 
 impl Storage for Mmap {
+    fn is_mapped(&self) -> bool {
+        true
+    }
+
     fn bytes(&self) -> &[u8] {
         self
     }

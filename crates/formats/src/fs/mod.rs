@@ -1,5 +1,6 @@
 //! From a path to a checkpoint: which files belong together.
 
+mod links;
 mod map;
 
 use std::collections::BTreeSet;
@@ -10,19 +11,21 @@ use crate::{Bytes, Checkpoint, Error, Metadata, Result, SIDECARS, decode_text, g
 const INDEX: &str = "model.safetensors.index.json";
 
 impl Checkpoint {
-    /// Opens a GGUF or any part of one, a safetensors shard, or a folder that holds either.
-    ///
-    /// Symbolic links are never resolved: in the Hugging Face cache, siblings stand beside the link.
+    /// Opens a GGUF or any part of one, a safetensors shard, or a folder that holds either. A file is recognised by
+    /// its content, whatever its name.
     pub fn open(path: &Path) -> Result<Self> {
         if path.is_dir() {
-            return open_folder(path);
+            return open_folder(&links::snapshot_of(path).unwrap_or_else(|| path.to_owned()));
         }
         let (name, bytes) = mapped(path)?;
+        // Siblings stand beside one of the file's names, and in the Hugging Face cache that is a link's.
+        let names = links::names_of(path);
         if bytes.starts_with(gguf::MAGIC) {
-            open_gguf(path)
+            open_gguf(names.iter().find(|name| parts(name).len() > 1).unwrap_or(&names[0]))
         } else if safetensors::recognise(&bytes) || path.ends_with("config.json") || path.ends_with(INDEX) {
+            let mut folders = names.iter().map(|name| links::folder_of(name));
             open_safetensors(
-                path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new(".")),
+                folders.find(|folder| folder.join("config.json").exists()).unwrap_or(links::folder_of(path)),
             )
         } else {
             Err(Error::foreign(&name, &bytes))
@@ -36,19 +39,40 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 fn open_folder(folder: &Path) -> Result<Checkpoint> {
-    if !files_ending(folder, ".safetensors")?.is_empty() || folder.join(INDEX).exists() {
+    let files = visible(folder)?;
+    if files.iter().any(|file| is_shard(file) || file.ends_with(INDEX)) {
         return open_safetensors(folder);
     }
-    let models: BTreeSet<_> =
-        files_ending(folder, ".gguf")?.iter().map(|file| parts(file).remove(0)).collect();
-    match Vec::from_iter(models).as_slice() {
+    let mut models = ggufs(&files);
+    // Publishers give each quant a folder.
+    if models.is_empty() {
+        models =
+            ggufs(&files.iter().flat_map(|inner| visible(inner).unwrap_or_default()).collect::<Vec<_>>());
+    }
+    match &models[..] {
         [] => Err(Error::Foreign { file: display(folder), found: "a folder with no model in it" }),
         [model] => open_gguf(model),
         models => {
-            let names: Vec<_> = models.iter().filter_map(|model| Some(display(model.file_name()?))).collect();
+            let names: Vec<_> =
+                models.iter().map(|model| display(model.strip_prefix(folder).unwrap_or(model))).collect();
             Err(Error::SeveralModels { folder: display(folder), names: names.join(", ") })
         }
     }
+}
+
+/// The first part of each model. Vision encoders are none, and neither are unfinished downloads.
+fn ggufs(files: &[PathBuf]) -> Vec<PathBuf> {
+    let is_model = |file: &&PathBuf| match file.extension() {
+        Some(extension) => {
+            extension == "gguf" && !file.file_name().is_some_and(|name| display(name).contains("mmproj"))
+        }
+        None => Bytes::map(file).is_ok_and(|bytes| bytes.starts_with(gguf::MAGIC)),
+    };
+    Vec::from_iter(files.iter().filter(is_model).map(|file| parts(file).remove(0)).collect::<BTreeSet<_>>())
+}
+
+fn is_shard(file: &Path) -> bool {
+    file.extension().is_some_and(|extension| extension == "safetensors")
 }
 
 fn open_gguf(path: &Path) -> Result<Checkpoint> {
@@ -77,7 +101,7 @@ fn open_safetensors(folder: &Path) -> Result<Checkpoint> {
         });
         Vec::from_iter(files.ok_or_else(|| index.bad("weight_map", "an object of file names"))?)
     } else {
-        files_ending(folder, ".safetensors")?
+        visible(folder)?.into_iter().filter(|file| is_shard(file)).collect()
     };
     let mut checkpoint = Checkpoint::from_safetensors(&display(folder), config, &map_all(shards)?)?;
     for name in SIDECARS.into_iter().filter(|name| folder.join(name).exists()) {
@@ -87,11 +111,11 @@ fn open_safetensors(folder: &Path) -> Result<Checkpoint> {
 }
 
 /// Hidden files are left out: macOS puts a `._NAME` beside each file on a foreign volume.
-fn files_ending(folder: &Path, suffix: &str) -> Result<Vec<PathBuf>> {
+fn visible(folder: &Path) -> Result<Vec<PathBuf>> {
     let entries = folder.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
     let mut names: Vec<_> =
         entries.map_err(|cause| unreadable(folder, cause))?.iter().map(|e| e.file_name()).collect();
-    names.retain(|name| name.to_string_lossy().ends_with(suffix) && !name.to_string_lossy().starts_with('.'));
+    names.retain(|name| !name.to_string_lossy().starts_with('.'));
     names.sort();
     Ok(names.iter().map(|name| folder.join(name)).collect())
 }
@@ -101,7 +125,7 @@ fn map_all(paths: Vec<PathBuf>) -> Result<Vec<(String, Bytes)>> {
 }
 
 fn mapped(path: &Path) -> Result<(String, Bytes)> {
-    Ok((display(path), map::map(path).map_err(|cause| unreadable(path, cause))?))
+    Ok((display(path), Bytes::map(path).map_err(|cause| unreadable(path, cause))?))
 }
 
 fn required(path: &Path) -> Result<&Path> {

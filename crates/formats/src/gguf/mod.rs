@@ -3,8 +3,8 @@
 mod read;
 mod write;
 
-pub(crate) use read::read;
-pub use write::{Entry, Value, Writer};
+pub(crate) use read::{holds_header, read};
+pub use write::{Value, Writer};
 
 pub(crate) const MAGIC: &[u8; 4] = b"GGUF";
 const DEFAULT_ALIGNMENT: u64 = 32;
@@ -31,7 +31,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::{Checkpoint, Format, Result, Rng, Tensor};
+    use crate::{Checkpoint, Entry, Format, Result, Rng, Tensor};
 
     fn sample() -> (Vec<u8>, [Tensor; 2]) {
         let keys = [
@@ -93,7 +93,9 @@ mod tests {
                 bytes[at] = byte;
             }
             match open(&bytes) {
-                Ok(file) => prop_assert!(file.tensors().all(|t| t.to_f32().len() == t.rows() * t.cols())),
+                Ok(file) => for tensor in file.names().flat_map(|name| file.tensor(name)) {
+                    prop_assert_eq!(tensor.to_f32().len(), tensor.rows() * tensor.cols());
+                },
                 Err(error) => prop_assert_eq!(error.to_string().lines().count(), 1),
             }
         }

@@ -1,6 +1,7 @@
 use serde_json::{Map, Value};
 
 use super::{DEFAULT_ALIGNMENT, MAGIC, kind};
+use crate::checkpoint::{Fault, Listed};
 use crate::{Bytes, Error, Format, Metadata, Result, Tensor};
 
 // A damaged count in a 100 GB file can fit the file and still exhaust memory. The largest real headers
@@ -8,43 +9,45 @@ use crate::{Bytes, Error, Format, Metadata, Result, Tensor};
 const MAX_HEADER_BYTES: u64 = 256 << 20;
 const MAX_VALUES: u64 = 1 << 23;
 
-pub(crate) fn read(file: &str, bytes: &Bytes) -> Result<(Metadata, Vec<Tensor>)> {
+pub(crate) fn read(file: &str, bytes: &Bytes) -> Result<(Metadata, Vec<Listed>)> {
     if !bytes.starts_with(MAGIC) {
         return Err(Error::foreign(file, bytes));
     }
-    let mut header = Header { file, bytes, at: MAGIC.len() as u64, values: 0 };
-    if !matches!(header.u32()?, 2 | 3) {
-        let found = "a GGUF of another version than 2 or 3, or a big-endian one";
-        return Err(Error::Foreign { file: file.to_owned(), found });
-    }
-    let (tensor_count, key_count) = (header.count()?, header.count()?);
-
-    let mut keys = Map::new();
-    for _ in 0..key_count {
-        let (key, kind) = (header.string()?, header.u32()?);
-        keys.insert(key, header.value(kind)?);
-    }
-    let keys = Metadata::new(file, keys);
+    let mut header = Header::of(file, bytes);
+    let (keys, mut entries) = header.all()?;
     let alignment = keys.optional::<u32>("general.alignment")?.map_or(DEFAULT_ALIGNMENT, u64::from);
     if !alignment.is_power_of_two() {
         return Err(keys.bad("general.alignment", "a power of two"));
     }
 
-    let listed = (0..tensor_count).map(|_| header.tensor()).collect::<Result<Vec<_>>>()?;
     let start = header.at.next_multiple_of(alignment);
-    let end = listed.iter().map(|t| start.saturating_add(t.offset).saturating_add(t.len)).max().unwrap_or(0);
-    let tensors = listed.into_iter().map(|t| {
-        let data = bytes.get(start.saturating_add(t.offset), t.len).ok_or_else(|| header.truncated(end))?;
-        Tensor::new(t.name, t.format, &t.shape, data, None)
+    // Without this, a small file could claim any amount of weights.
+    entries.sort_by_key(|entry| (entry.offset, entry.len));
+    if let Some([a, b]) = entries.array_windows().find(|[a, b]| a.offset.saturating_add(a.len) > b.offset) {
+        let what = format!("the tensors {:?} and {:?} overlap", a.name, b.name);
+        return Err(Error::Damaged { file: file.to_owned(), what });
+    }
+    let end = entries.last().map_or(0, |last| start.saturating_add(last.offset).saturating_add(last.len));
+    let tensors = entries.into_iter().map(|Entry { name, id, shape, offset, len }| {
+        let Some(format) = Format::from_ggml_type(id) else {
+            return Ok(Listed::Unreadable { name, fault: Fault::UnknownType(type_name(id)) });
+        };
+        let data = bytes.get(start.saturating_add(offset), len).ok_or_else(|| header.truncated(end))?;
+        Tensor::new(name, format, &shape, [data]).map(Listed::Known)
     });
     Ok((keys, tensors.collect::<Result<_>>()?))
 }
 
-struct Listed {
+pub(crate) fn holds_header(head: &[u8]) -> bool {
+    !matches!(Header::of("", head).all(), Err(Error::Truncated { .. }))
+}
+
+struct Entry {
     name: String,
-    format: Format,
+    id: u32,
     shape: Vec<usize>,
     offset: u64,
+    /// 0 for an unknown type.
     len: u64,
 }
 
@@ -56,6 +59,25 @@ struct Header<'a> {
 }
 
 impl<'a> Header<'a> {
+    fn of(file: &'a str, bytes: &'a [u8]) -> Self {
+        Self { file, bytes, at: MAGIC.len() as u64, values: 0 }
+    }
+
+    fn all(&mut self) -> Result<(Metadata, Vec<Entry>)> {
+        if !matches!(self.u32()?, 2 | 3) {
+            let found = "a GGUF of another version than 2 or 3, or a big-endian one";
+            return Err(Error::Foreign { file: self.file.to_owned(), found });
+        }
+        let (tensor_count, key_count) = (self.count()?, self.count()?);
+        let mut keys = Map::new();
+        for _ in 0..key_count {
+            let (key, kind) = (self.string()?, self.u32()?);
+            keys.insert(key, self.value(kind)?);
+        }
+        let entries = (0..tensor_count).map(|_| self.tensor()).collect::<Result<_>>()?;
+        Ok((Metadata::new(self.file, keys), entries))
+    }
+
     fn truncated(&self, needs: u64) -> Error {
         Error::Truncated { file: self.file.to_owned(), has: self.bytes.len() as u64, needs }
     }
@@ -126,7 +148,7 @@ impl<'a> Header<'a> {
         })
     }
 
-    fn tensor(&mut self) -> Result<Listed> {
+    fn tensor(&mut self) -> Result<Entry> {
         let name = self.string()?;
         let rank = self.u32()?;
         if rank > 4 {
@@ -136,22 +158,16 @@ impl<'a> Header<'a> {
         let mut shape = dims.collect::<Result<Vec<usize>>>()?;
         shape.reverse();
         let id = self.u32()?;
-        let format = Format::from_ggml_type(id).ok_or_else(|| unknown_type(&name, id))?;
-        let len = Tensor::data_bytes(&name, format, &shape)?;
-        Ok(Listed { name, format, shape, offset: self.u64()?, len })
+        let len =
+            Format::from_ggml_type(id).map_or(Ok(0), |format| Tensor::data_bytes(&name, format, &shape))?;
+        Ok(Entry { name, id, shape, offset: self.u64()?, len })
     }
 }
 
-fn unknown_type(tensor: &str, id: u32) -> Error {
+fn type_name(id: u32) -> String {
     // ggml's names, in the order of their numbers.
     const NAMES: &str = "F32 F16 Q4_0 Q4_1 - - Q5_0 Q5_1 Q8_0 Q8_1 Q2_K Q3_K Q4_K Q5_K Q6_K Q8_K IQ2_XXS IQ2_XS \
         IQ3_XXS IQ1_S IQ4_NL IQ3_S IQ2_S IQ4_XS I8 I16 I32 I64 F64 IQ1_M BF16 - - - TQ1_0 TQ2_0 - - - MXFP4 NVFP4";
     let name = NAMES.split(' ').nth(id as usize).filter(|name| *name != "-");
-    let supported: Vec<_> =
-        Format::WEIGHTS.iter().filter(|f| f.ggml_type().is_some()).map(|f| f.name()).collect();
-    Error::UnknownType {
-        tensor: tensor.to_owned(),
-        found: name.map_or(id.to_string(), |name| format!("{name} ({id})")),
-        supported: supported.join(", "),
-    }
+    name.map_or(id.to_string(), |name| format!("{name} ({id})"))
 }

@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 use std::io::{self, Write};
 
 use super::{DEFAULT_ALIGNMENT, MAGIC, kind};
-use crate::{Format, Tensor};
+use crate::{Entry, Tensor};
 
 /// A header value. llama.cpp insists on each key's exact type.
 #[derive(Clone, Debug)]
@@ -10,6 +10,7 @@ use crate::{Format, Tensor};
 pub enum Value {
     Bool(bool),
     U32(u32),
+    I32(i32),
     F32(f32),
     String(String),
     I32s(Vec<i32>),
@@ -17,15 +18,19 @@ pub enum Value {
     Strings(Vec<String>),
 }
 
-/// A tensor as the header lists it.
-#[derive(Clone, Debug)]
-pub struct Entry {
-    /// Its name.
-    pub name: String,
-    /// A format that has a ggml type.
-    pub format: Format,
-    /// Its dimensions, outermost first.
-    pub shape: Vec<usize>,
+impl From<Value> for serde_json::Value {
+    fn from(value: Value) -> Self {
+        match value {
+            Value::Bool(flag) => flag.into(),
+            Value::U32(number) => number.into(),
+            Value::I32(number) => number.into(),
+            Value::F32(number) => number.into(),
+            Value::String(text) => text.into(),
+            Value::I32s(items) => items.into(),
+            Value::F32s(items) => items.into(),
+            Value::Strings(items) => items.into(),
+        }
+    }
 }
 
 /// Streams a GGUF: the header at once, then the tensors' bytes in their order, in pieces of any size.
@@ -100,6 +105,7 @@ fn typed(value: &Value) -> Vec<u8> {
     match value {
         Value::Bool(flag) => scalar(kind::BOOL, &[u8::from(*flag)]),
         Value::U32(number) => scalar(kind::U32, &number.to_le_bytes()),
+        Value::I32(number) => scalar(kind::I32, &number.to_le_bytes()),
         Value::F32(number) => scalar(kind::F32, &number.to_le_bytes()),
         Value::String(text) => scalar(kind::STRING, &string(text)),
         Value::I32s(items) => array(kind::I32, items.len(), bytemuck::cast_slice(items)),

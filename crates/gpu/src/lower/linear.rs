@@ -45,6 +45,10 @@ impl<'a> Lowering<'a> {
     pub(super) fn project(&mut self, op: &Project, results: &[Value]) -> Result {
         let mut pieces = Vec::new();
         for (&matrix, result) in op.matrices.iter().zip(results) {
+            if matrix.count > 1 {
+                pieces.extend(self.block_pieces(matrix, result.start));
+                continue;
+            }
             let share = matrix.rows / op.groups;
             for group in 0..op.groups {
                 let rows = group * share..(group + 1) * share;

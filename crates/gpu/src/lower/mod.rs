@@ -10,23 +10,23 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use minke_graph::ops::Op;
-use minke_graph::{Bucket, Capacity, MemoryPlan, Node, Resources, Rows, Stage, Value};
+use minke_graph::{Bucket, Capacity, Node, Resources, Rows, SlotPlan, Stage, Value};
 use minke_wgsl::{Define, Defines};
 
 use crate::adapter::Abilities;
 use crate::block::Span;
 use crate::launch::{Launch, Resource, View};
-use crate::placement::Placement;
+use crate::placement::{Placement, Rules};
 use crate::shaders::Shaders;
-use crate::{Kernel, Kernels};
+use crate::{Kernel, Kernels, windows};
 
 /// The error says which line of which kernel does not compile.
 type Result<T = ()> = std::result::Result<T, String>;
 
 pub(crate) struct Lowered {
     pub submissions: Vec<Vec<Launch>>,
-    pub memory: MemoryPlan,
-    /// The memory plan's slots, then those that ops keep to themselves. Margins are not counted.
+    pub memory: SlotPlan,
+    /// The slot plan's slots, then those that ops keep to themselves. Margins are not counted.
     pub slot_words: Vec<usize>,
     pub margin: usize,
 }
@@ -53,7 +53,7 @@ pub(crate) fn lower(
     stage: &Stage,
     Context { shaders, placement, capacity, margin }: Context,
 ) -> Result<Lowered> {
-    let memory = MemoryPlan::new(stage);
+    let memory = SlotPlan::new(stage);
     let lowered =
         Lowered { submissions: Vec::new(), slot_words: memory.slot_words().to_vec(), memory, margin };
     let (bucket, temporaries, launches) = (stage.bucket, HashMap::new(), Vec::new());
@@ -69,7 +69,7 @@ pub(crate) fn lower(
     Ok(cx.lowered)
 }
 
-/// The kernels that a stage would run with a choice of variants, under WebGPU's default limits plus subgroups.
+/// The kernels that loading and a stage would run with a choice of variants, under WebGPU's default limits plus subgroups.
 pub fn shaders_of(
     stage: &Stage,
     resources: &Resources,
@@ -78,16 +78,15 @@ pub fn shaders_of(
     window_bytes: Option<u64>,
 ) -> Result<Vec<Arc<Kernel>>> {
     let abilities = Abilities { subgroups: true, steady_subgroups: true, ..Abilities::default() };
-    let placement =
-        Placement::new(resources, stage.device, window_bytes.unwrap_or(abilities.binding_bytes()), None)
-            .map_err(|oversize| format!("{} does not fit a window", oversize.tensor))?;
-    let context = Context {
-        shaders: &mut Shaders::new(kernels, abilities),
-        placement: &placement,
-        capacity,
-        margin: 0,
-    };
-    Ok(lower(stage, context)?.submissions.into_iter().flatten().map(|launch| launch.kernel).collect())
+    let rules =
+        Rules { window_bytes: window_bytes.unwrap_or(abilities.binding_bytes()), page: None, shuffle: None };
+    let placement = Placement::new(resources, stage.device, rules)
+        .map_err(|oversize| format!("{} does not fit a window", oversize.tensor))?;
+    let mut shaders = Shaders::new(kernels, abilities);
+    let sample = shaders.get(windows::SAMPLE, Defines::new())?;
+    let lowered =
+        lower(stage, Context { shaders: &mut shaders, placement: &placement, capacity, margin: 0 })?;
+    Ok(lowered.submissions.into_iter().flatten().map(|launch| launch.kernel).chain([sample]).collect())
 }
 
 fn numbers(defines: &[(&str, usize)]) -> Defines {

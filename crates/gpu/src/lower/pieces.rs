@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use minke_formats::{Format, codebooks};
+use minke_formats::Format;
 use minke_graph::Matrix;
 use minke_wgsl::Define;
 
@@ -19,7 +19,7 @@ const MAX_WINDOWS: usize = 12;
 const MAX_OUTPUTS: usize = 130_000;
 const MAX_PIECES: usize = 256;
 
-const PIECE_WORDS: usize = 22;
+const PIECE_WORDS: usize = 28;
 
 /// Consecutive outputs that lie in one slab of a matrix, or in one each of a gate and up pair.
 #[derive(Clone)]
@@ -36,8 +36,12 @@ impl Piece<'_> {
         self.sources.iter().map(|(slab, _)| slab.tensor.format()).collect()
     }
 
+    fn places(&self) -> impl Iterator<Item = &Place> {
+        self.sources.iter().flat_map(|(slab, _)| &slab.places)
+    }
+
     fn windows(&self) -> impl Iterator<Item = usize> {
-        self.sources.iter().flat_map(|(slab, _)| &slab.places).map(|place| place.window)
+        self.places().map(|place| place.window)
     }
 }
 
@@ -91,6 +95,16 @@ impl<'a> Lowering<'a> {
         (0..matrices[0].count).map(piece).collect()
     }
 
+    /// One piece for each block of a block-diagonal matrix whose blocks are stored apart.
+    pub(super) fn block_pieces(&self, matrix: Matrix, y_column: usize) -> impl Iterator<Item = Piece<'a>> {
+        let place = move |(block, piece): (usize, Piece<'a>)| Piece {
+            x_column: block * matrix.cols,
+            y_column: y_column + block * matrix.rows,
+            ..piece
+        };
+        self.expert_pieces(&[matrix]).into_iter().enumerate().map(place)
+    }
+
     /// Shares pieces among as few dispatches as the limits allow.
     pub(super) fn batches(&self, pieces: Vec<Piece<'a>>, lookup: Lookup) -> Vec<Batch<'a>> {
         let bindings = self.shaders.abilities().limits.max_storage_buffers_per_shader_stage as usize;
@@ -126,7 +140,8 @@ impl<'a> Lowering<'a> {
     ) -> Result<(Launch, usize)> {
         let first = &batch.pieces[0].1;
         let (formats, cols) = (first.formats(), first.sources[0].0.tensor.cols());
-        let books: Vec<_> = formats.iter().map(|&format| codebook(format)).collect();
+        let books: Vec<Vec<u32>> =
+            formats.iter().map(|format| bytemuck::pod_collect_to_vec(format.codebook())).collect();
         let mut table: Vec<u32> = books.concat();
         // An array cannot be empty.
         table.resize(table.len().max(1), 0);
@@ -137,11 +152,16 @@ impl<'a> Lowering<'a> {
             ("GATED", formats.len() - 1),
             ("WINDOWS", batch.windows.len()),
             ("RAGGED", ragged.into()),
-            ("ROW_ALIGN", if ragged { 4 } else { 16 }),
+            ("ALIGN", batch.alignment().min(if ragged { 4 } else { 16 })),
             ("CODEBOOK_WORDS", table.len()),
         ]));
-        let decoders = formats.iter().map(|format| Define::Text(format.name().to_lowercase()));
-        all.extend(["FIRST", "SECOND"].map(str::to_owned).into_iter().zip(decoders));
+        for (role, &format) in ["FIRST", "SECOND"].into_iter().zip(&formats) {
+            let (name, arguments) = decoder(format);
+            all.extend([
+                (role.to_owned(), Define::Text(name)),
+                (format!("{role}_ARGUMENTS"), Define::Text(arguments)),
+            ]);
+        }
         let mut launch = Launch::new(self.shaders.get(kernel, all)?);
 
         let (start, mut tiles) = (table.len(), 0);
@@ -168,29 +188,32 @@ impl<'a> Lowering<'a> {
 }
 
 impl Batch<'_> {
-    fn matrix_words(&self, (slab, first_row): (&Slab, usize), codebook: usize) -> [usize; 9] {
+    /// What divides the offset of every plane: one of three values, so that there are few pipelines.
+    fn alignment(&self) -> usize {
+        let offsets =
+            self.pieces.iter().flat_map(|(_, piece)| piece.places()).fold(0, |all, place| all | place.offset);
+        [16, 4].into_iter().find(|&align| offsets.is_multiple_of(align)).unwrap_or(1) as usize
+    }
+
+    fn matrix_words(&self, (slab, first_row): (&Slab, usize), codebook: usize) -> Vec<usize> {
         let (format, cols) = (slab.tensor.format(), slab.tensor.cols());
-        let (tile_rows, tile_cols) = format.scale_tile().unwrap_or((1, cols));
-        let bound = |place: &Place| (self.windows.range(..place.window).count(), place.offset as usize);
-        let (data, scales) = (bound(&slab.places[0]), bound(&slab.places[slab.places.len() - 1]));
-        let (row_bytes, scale_row_bytes) = (format.row_bytes(cols), cols.div_ceil(tile_cols));
-        [
-            data.0,
-            data.1,
-            scales.0,
-            scales.1,
-            first_row,
-            row_bytes,
-            scale_row_bytes,
-            tile_rows.ilog2() as usize,
-            codebook,
-        ]
+        // A plane that the format lacks is never read.
+        let places = slab.places.iter().cycle().take(3);
+        let places =
+            places.flat_map(|place| [self.windows.range(..place.window).count(), place.offset as usize]);
+        let scaling = format.scaling().map_or([0; 3], |scaling| {
+            [scaling.bytes(1, cols), scaling.rows.ilog2() as usize, scaling.cols.ilog2() as usize]
+        });
+        places.chain([first_row, format.row_bytes(cols)]).chain(scaling).chain([codebook]).collect()
     }
 }
 
-fn codebook(format: Format) -> Vec<u32> {
+/// The name of a format's file in `wgsl/formats`, and the constants that its decoder takes.
+fn decoder(format: Format) -> (String, String) {
     match format {
-        Format::IQ2_XXS => bytemuck::pod_collect_to_vec(&codebooks::IQ2_XXS),
-        _ => Vec::new(),
+        Format::FP8 { scale, .. } => ("fp8".to_owned(), format!(", SCALE_{scale:?}")),
+        Format::MXFP8 => ("fp8".to_owned(), ", SCALE_E8M0".to_owned()),
+        Format::Affine { bits, scale, .. } => ("affine".to_owned(), format!(", {bits}u, SCALE_{scale:?}")),
+        _ => (format.name().to_lowercase(), String::new()),
     }
 }

@@ -80,6 +80,10 @@ impl Signature for Experts {
         operands!(Value: [self.x, self.choices]; Matrix: [self.gate, self.up, self.down];)
     }
 
+    fn scratch(&self) -> usize {
+        self.choices.width * self.gate.rows
+    }
+
     fn work(&self, _: &Bucket) -> usize {
         3 * self.choices.width * self.gate.rows * self.gate.cols
     }

@@ -96,17 +96,19 @@ pub struct Project {
     pub x: Value,
     /// Each `[rows, cols]`, in any mix of formats.
     pub matrices: Vec<Matrix>,
-    /// Above 1 the matrices are block-diagonal: the g-th share of the rows reads the g-th share of `x`.
+    /// Above 1 the matrices are block-diagonal: the g-th share of the rows reads the g-th share of `x`. A
+    /// matrix may then also come as one tensor for each share.
     pub groups: usize,
 }
 
 impl Signature for Project {
     fn widths(&self) -> Vec<usize> {
         let fits = |m: &Matrix| {
-            m.count == 1 && m.cols * self.groups == self.x.width && m.rows.is_multiple_of(self.groups)
+            m.cols * self.groups == self.x.width
+                && (m.count == self.groups || (m.count == 1 && m.rows.is_multiple_of(self.groups)))
         };
         assert!(self.matrices.iter().all(fits));
-        self.matrices.iter().map(|matrix| matrix.rows).collect()
+        self.matrices.iter().map(|matrix| matrix.count * matrix.rows).collect()
     }
 
     fn operands(&self) -> Vec<Operand> {
@@ -114,7 +116,7 @@ impl Signature for Project {
     }
 
     fn work(&self, _: &Bucket) -> usize {
-        self.matrices.iter().map(|matrix| matrix.rows * matrix.cols).sum()
+        self.matrices.iter().map(|matrix| matrix.count * matrix.rows * matrix.cols).sum()
     }
 }
 

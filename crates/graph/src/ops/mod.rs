@@ -40,6 +40,11 @@ pub trait Signature {
     /// Everything that it refers to.
     fn operands(&self) -> Vec<Operand>;
 
+    /// Words for each row that a backend needs only while the op runs.
+    fn scratch(&self) -> usize {
+        0
+    }
+
     /// Multiply-adds for one row, where they matter to the length of a submission.
     fn work(&self, _bucket: &Bucket) -> usize {
         0

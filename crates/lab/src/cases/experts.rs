@@ -1,4 +1,4 @@
-use minke_formats::{Format, Tensor};
+use minke_formats::{Format, Scale, Tensor};
 use minke_graph::Class::{Output, Prompt};
 use minke_graph::Value;
 use minke_graph::ops::{Experts, Route, Selection};
@@ -42,7 +42,7 @@ pub(super) fn cases(every_format: bool) -> Vec<Case> {
             let logits = s.value_with(9, |rng, row, _| row.position as f32 - 78.0 + rng.uniform(-2.0..2.0));
             let ids: Vec<u8> =
                 (0..VOCABULARY * 4).flat_map(|_| (s.rng.below(9) as i32).to_le_bytes()).collect();
-            let table = Tensor::new("table", Format::I32, &[VOCABULARY, 4], ids.into(), None)
+            let table = Tensor::new("table", Format::I32, &[VOCABULARY, 4], [ids.into()])
                 .expect("the ids fill the table");
             let table = s.resources.constant(table);
             route(s, logits, Selection::Hashed(table), 4);
@@ -56,8 +56,22 @@ pub(super) fn cases(every_format: bool) -> Vec<Case> {
         })
         .on(&[(Prompt, 0..9), (Output, 0..2)]),
     ];
-    for format in Format::WEIGHTS.into_iter().filter(|_| every_format) {
+    for format in Format::weights().filter(|_| every_format) {
         cases.push(Case::new(format!("experts/{format}"), move |s| experts(s, 3, [format; 2], [256, 512])));
+    }
+    // Safetensors promises no alignment, and MLX's files have none.
+    let few = [Format::FP4, Format::Affine { bits: 3, group: 32, scale: Scale::BF16 }];
+    let in_safetensors =
+        Format::weights().filter(|format| format.scaling().is_some() || format.block_values() == 1);
+    for format in in_safetensors.filter(|format| every_format || few.contains(format)) {
+        cases.extend([7, 8].into_iter().filter(|&offset| every_format || offset == 7).map(|offset| {
+            let build = move |s: &mut Setup| {
+                s.file_offset = Some(offset);
+                experts(s, 3, [format; 2], [128, 128]);
+            };
+            Case::new(format!("experts/{format}/at_byte_{offset}"), build)
+                .on(&[(Prompt, 0..3), (Output, 0..2)])
+        }));
     }
     cases
 }

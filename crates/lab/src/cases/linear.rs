@@ -1,4 +1,4 @@
-use minke_formats::Format;
+use minke_formats::{Format, Scale};
 use minke_graph::Class::{Output, Prompt};
 use minke_graph::ops::{Add, Embed, Gather, Norm, Project, SwiGlu};
 
@@ -7,9 +7,14 @@ use crate::Case;
 use crate::compare::Tolerance::{Exact, OfValue};
 use crate::setup::{Setup, VOCABULARY};
 
-/// Three blocks of 256, or an odd number of smaller ones, so that rows start at every alignment.
+/// An odd number of blocks, so that rows start at every alignment.
 pub(super) fn awkward_cols(format: Format) -> usize {
-    if format.block_values() == 256 { 768 } else { 17 * 32 }
+    match format.block_values() {
+        ..=32 => 17 * 32,
+        64 => 9 * 64,
+        128 => 5 * 128,
+        _ => 3 * 256,
+    }
 }
 
 fn project(s: &mut Setup, format: Format, rows: usize, cols: usize) {
@@ -26,11 +31,11 @@ fn swiglu(s: &mut Setup, [gate, up]: [Format; 2]) {
 
 pub(super) fn cases(every_format: bool) -> Vec<Case> {
     let mut cases = fixed();
-    for format in Format::WEIGHTS {
+    for format in Format::weights() {
         let cols = awkward_cols(format);
         let matrix = move |s: &mut Setup| project(s, format, 133, cols);
         cases.push(Case::new(format!("project/{format}/one_row"), matrix).on(&[(Output, 0..1)]));
-        if every_format || matches!(format, Format::Q8_0 | Format::FP8 { .. }) {
+        if every_format || matches!(format, Format::Q8_0 | Format::OFFICIAL_FP8) {
             cases.push(Case::new(format!("project/{format}/many_rows"), matrix));
         }
         if every_format {
@@ -38,8 +43,17 @@ pub(super) fn cases(every_format: bool) -> Vec<Case> {
         }
         cases.push(Case::new(format!("embed/{format}"), move |s| {
             let table = s.matrix(format, VOCABULARY, cols);
-            // Only Q2_K's subtraction can round differently, if it is fused.
-            s.check(Embed { table, copies: 3 }, [if format == Format::Q2_K { CLOSE } else { OfValue(2e-7) }]);
+            // An offset rounds differently if it is fused, and may cancel most of a value.
+            let offset = matches!(
+                format,
+                Format::Q4_1
+                    | Format::Q5_1
+                    | Format::Q2_K
+                    | Format::Q4_K
+                    | Format::Q5_K
+                    | Format::Affine { .. }
+            );
+            s.check(Embed { table, copies: 3 }, [if offset { CLOSE } else { OfValue(2e-7) }]);
         }));
     }
     for rows in [2, 3] {
@@ -75,7 +89,9 @@ fn fixed() -> Vec<Case> {
                 s.check(op, [CLOSE]);
             }
         }),
-        Case::new("project/ragged_columns", |s| project(s, Format::FP8 { tile: 32 }, 70, 100)),
+        Case::new("project/ragged_columns", |s| {
+            project(s, Format::FP8 { tile: 32, scale: Scale::E8M0 }, 70, 100)
+        }),
         Case::new("project/short_and_long", |s| project(s, Format::F16, 24, 16384)).on(&[(Output, 0..1)]),
         Case::new("project/more_outputs_than_a_dispatch", |s| project(s, Format::F16, 270_001, 16))
             .on(&[(Output, 0..1)]),
@@ -88,7 +104,15 @@ fn fixed() -> Vec<Case> {
         Case::new("project/groups_across_scale_tiles", |s| {
             let op = Project {
                 x: s.value(3 * 160, 1.0),
-                matrices: vec![s.matrix(Format::FP8 { tile: 128 }, 3 * 50, 160)],
+                matrices: vec![s.matrix(Format::OFFICIAL_FP8, 3 * 50, 160)],
+                groups: 3,
+            };
+            s.check(op, [CLOSE]);
+        }),
+        Case::new("project/groups_stored_apart", |s| {
+            let op = Project {
+                x: s.value(3 * 96, 1.0),
+                matrices: vec![s.matrices(3, Format::Q8_0, 22, 96)],
                 groups: 3,
             };
             s.check(op, [CLOSE]);

@@ -13,7 +13,8 @@ pub(crate) const O_GROUPS: Key = Key("o_groups", "attention.output_group_count")
 pub(crate) const O_RANK: Key = Key("o_lora_rank", "attention.output_lora_rank");
 pub(crate) const WINDOW: Key = Key("sliding_window", "attention.sliding_window");
 pub(crate) const RATIOS: Key = Key("compress_ratios", "attention.compress_ratios");
-pub(crate) const COMPRESS_ROPE_BASE: Key = Key("compress_rope_theta", "attention.compress_rope_freq_base");
+pub(crate) const COMPRESS_ROPE_BASE: Key =
+    Key("compress_rope_theta|rope_parameters.compress.rope_theta", "attention.compress_rope_freq_base");
 pub(crate) const INDEX_HEADS: Key = Key("index_n_heads", "attention.indexer.head_count");
 pub(crate) const INDEX_DIM: Key = Key("index_head_dim", "attention.indexer.key_length");
 pub(crate) const INDEX_TOP_K: Key = Key("index_topk", "attention.indexer.top_k");
@@ -30,12 +31,30 @@ pub(crate) const SHARED_LIMIT: Key = Key("swiglu_limit", "swiglu_clamp_shexp");
 pub(crate) const STREAMS: Key = Key("hc_mult", "hyper_connection.count");
 pub(crate) const SINKHORN_ROUNDS: Key = Key("hc_sinkhorn_iters", "hyper_connection.sinkhorn_iterations");
 pub(crate) const STREAM_EPS: Key = Key("hc_eps", "hyper_connection.epsilon");
-pub(crate) const YARN_TYPE: Key = Key("rope_scaling.type", "rope.scaling.type");
-pub(crate) const YARN_FACTOR: Key = Key("rope_scaling.factor", "rope.scaling.factor");
-pub(crate) const YARN_CONTEXT: Key =
-    Key("rope_scaling.original_max_position_embeddings", "rope.scaling.original_context_length");
-pub(crate) const YARN_FAST: Key = Key("rope_scaling.beta_fast", "rope.scaling.yarn_beta_fast");
-pub(crate) const YARN_SLOW: Key = Key("rope_scaling.beta_slow", "rope.scaling.yarn_beta_slow");
+pub(crate) const ROPE_BASE: Key = Key("rope_theta|rope_parameters.main.rope_theta", "rope.freq_base");
+
+/// transformers 5 moved `rope_scaling` under `rope_parameters`.
+macro_rules! yarn_key {
+    ($json:literal, $gguf:literal) => {
+        Key(
+            concat!("rope_scaling.", $json, "|rope_parameters.compress.", $json, "|rope_parameters.", $json),
+            concat!("rope.scaling.", $gguf),
+        )
+    };
+}
+pub(crate) const YARN_TYPE: Key = yarn_key!("type", "type");
+pub(crate) const YARN_FACTOR: Key = yarn_key!("factor", "factor");
+pub(crate) const YARN_CONTEXT: Key = yarn_key!("original_max_position_embeddings", "original_context_length");
+pub(crate) const YARN_FAST: Key = yarn_key!("beta_fast", "yarn_beta_fast");
+pub(crate) const YARN_SLOW: Key = yarn_key!("beta_slow", "yarn_beta_slow");
+
+// What transformers saves in place of the ratios and the number of hashed layers.
+const LAYER_TYPES: Key = Key("layer_types", "");
+const MLP_TYPES: Key = Key("mlp_layer_types", "");
+const RATES: [(&str, Key); 2] = [
+    ("compressed_sparse_attention", Key("compress_rates.compressed_sparse_attention", "")),
+    ("heavily_compressed_attention", Key("compress_rates.heavily_compressed_attention", "")),
+];
 
 /// GGUF's number for `sqrt(softplus(x))`.
 pub(crate) const SQRT_SOFTPLUS: u32 = 4;
@@ -118,12 +137,15 @@ impl Config {
             "a divisor of the number of heads",
         )?;
         keys.require(O_RANK, (o_groups * o_rank).is_multiple_of(4), "a multiple of 4")?;
+        // SGLang's FP8 repacking leaves these to transformers' defaults.
+        let defaulted =
+            |key, default| if keys.is_gguf() { keys.positive(key) } else { keys.positive_or(key, default) };
         Ok(Self {
             vocabulary: keys.vocabulary()?,
             context: keys.count(keys::CONTEXT, 1..=1 << 28)?,
             hidden: keys.width(keys::HIDDEN, MAX_WIDTH)?,
             tied: keys.tied(false)?,
-            norm_eps: keys.positive(keys::NORM_EPS)?,
+            norm_eps: defaulted(keys::NORM_EPS, 1e-6)?,
             layers: LayerConfig::read(&keys)?,
             streams: keys.count(STREAMS, 1..=MAX_STREAMS)?,
             sinkhorn_rounds: keys.count(SINKHORN_ROUNDS, 1..=1000)?,
@@ -138,14 +160,14 @@ impl Config {
             index_dim,
             index_top_k: keys.count(INDEX_TOP_K, 1..=1 << 16)?,
             rope_dims: keys.width(ROPE_DIMS, head_dim.min(index_dim))?,
-            rope_base: keys.positive(keys::ROPE_BASE)?,
+            rope_base: defaulted(ROPE_BASE, 10_000.0)?,
             compress_rope_base: keys.positive(COMPRESS_ROPE_BASE)?,
             yarn: Yarn::read(&keys)?,
             experts,
             chosen: keys.count(CHOSEN, 1..=experts.min(64))?,
             shared: keys.count(SHARED, 1..=64)?,
             expert_width: keys.width(EXPERT_WIDTH, MAX_WIDTH)?,
-            route_scale: keys.positive(ROUTE_SCALE)?,
+            route_scale: defaulted(ROUTE_SCALE, 1.5)?,
         })
     }
 
@@ -176,12 +198,16 @@ impl LayerConfig {
     fn read(keys: &Keys) -> Result<Vec<Self>> {
         let count = keys.count(keys::LAYERS, 1..=MAX_LAYERS)?;
         // The list goes on with an entry for each block of the drafter.
-        let ratios: Vec<usize> = keys.get(RATIOS)?;
+        let ratios = if keys.has(LAYER_TYPES) && !keys.has(RATIOS) {
+            Self::ratios_by_type(keys)?
+        } else {
+            keys.get(RATIOS)?
+        };
         keys.require(RATIOS, ratios.len() >= count, &format!("a list for all {count} layers"))?;
         keys.require(RATIOS, ratios.iter().all(|&ratio| is_ratio(ratio)), &ratios_in_words())?;
 
         let limits = |key: Key| -> Result<Vec<f32>> {
-            let given: Vec<f32> = keys.get(key)?;
+            let given: Vec<f32> = if keys.is_gguf() || keys.has(key) { keys.get(key)? } else { vec![10.0] };
             keys.require(key, given.len() == 1 || given.len() >= count, "one number, or one for each layer")?;
             Ok(given
                 .iter()
@@ -193,7 +219,10 @@ impl LayerConfig {
         let routed = limits(ROUTED_LIMIT)?;
         // ds4's files leave the shared expert's limit out.
         let shared = if keys.has(SHARED_LIMIT) { limits(SHARED_LIMIT)? } else { routed.clone() };
-        let hashed: usize = keys.get(HASH_LAYERS)?;
+        let hashed = match keys.optional::<Vec<&str>>(MLP_TYPES)? {
+            Some(types) => types.iter().take_while(|kind| **kind == "hash_moe").count(),
+            None => keys.get(HASH_LAYERS)?,
+        };
         let layer = |i: usize| Self {
             ratio: ratios[i],
             hashed: i < hashed,
@@ -201,6 +230,16 @@ impl LayerConfig {
             shared_limit: shared[i],
         };
         Ok((0..count).map(layer).collect())
+    }
+
+    fn ratios_by_type(keys: &Keys) -> Result<Vec<usize>> {
+        let ratio = |kind: &str| match RATES.iter().find(|(name, _)| *name == kind) {
+            Some(&(_, rate)) => keys.get(rate),
+            None => keys
+                .require(LAYER_TYPES, kind == "sliding_attention", "a list of V4's three kinds of attention")
+                .map(|()| 0),
+        };
+        keys.get::<Vec<&str>>(LAYER_TYPES)?.into_iter().map(ratio).collect()
     }
 }
 
@@ -218,12 +257,11 @@ impl Yarn {
             return Ok(None);
         }
         keys.fixed(YARN_TYPE, "yarn")?;
-        let beta = |key, default| if keys.has(key) { keys.positive(key) } else { Ok(default) };
         Ok(Some(Self {
             factor: keys.positive(YARN_FACTOR)?,
             context: keys.count(YARN_CONTEXT, 1..=1 << 28)?,
-            beta_fast: beta(YARN_FAST, 32.0)?,
-            beta_slow: beta(YARN_SLOW, 1.0)?,
+            beta_fast: keys.positive_or(YARN_FAST, 32.0)?,
+            beta_slow: keys.positive_or(YARN_SLOW, 1.0)?,
         }))
     }
 }

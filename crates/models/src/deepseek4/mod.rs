@@ -5,11 +5,14 @@
 
 mod attention;
 pub(crate) mod config;
+pub(crate) mod dialects;
+mod header;
 mod moe;
+pub(crate) mod origin;
 mod streams;
 pub(crate) mod tensors;
 
-use minke_formats::{Checkpoint, Container, Result};
+use minke_formats::{Checkpoint, Result};
 use minke_graph::ops::{Embed, Gather};
 use minke_graph::{Builder, Matrix, Resources, Value};
 
@@ -17,9 +20,13 @@ use self::attention::Attention;
 use self::config::{Config, LayerConfig};
 use self::moe::Moe;
 use self::streams::HyperConnection;
+use crate::bind::{self, Bound};
 use crate::sampling::stop_tokens;
 use crate::weights::Weights;
-use crate::{Family, Forward, LOGITS, Model, ModelInfo, Sampling};
+use crate::{Family, Forward, Inventory, LOGITS, Model, ModelInfo, Sampling};
+
+/// For configs that do not name it.
+const END_OF_SENTENCE: u32 = 1;
 
 struct DeepSeekV4 {
     embed: Embed,
@@ -28,10 +35,17 @@ struct DeepSeekV4 {
     head: Matrix,
 }
 
-pub(crate) fn load(checkpoint: &Checkpoint) -> Result<(Model, Resources)> {
+pub(crate) fn bind(checkpoint: &Checkpoint) -> Result<(Config, Bound)> {
     let config = Config::read(checkpoint)?;
-    let dialect = if checkpoint.container() == Container::Gguf { &tensors::GGUF } else { &tensors::OFFICIAL };
-    let mut w = Weights::bind(checkpoint, dialect, tensors::specs(&config), config.norm_eps)?;
+    let bound = bind::bind(checkpoint, &dialects::ALL, tensors::specs(&config))?;
+    Ok((config, bound))
+}
+
+pub(crate) fn load(checkpoint: &Checkpoint) -> Result<(Model, Resources)> {
+    let (config, bound) = bind(checkpoint)?;
+    let mut inventory = Inventory::of(&bound);
+    inventory.dialect.extend(origin::gguf_maker(checkpoint).map(|maker| format!(" from {maker}")));
+    let mut w = Weights::new(bound, config.norm_eps);
     let table = w.linear("embed");
     let blocks = DeepSeekV4 {
         embed: Embed { table, copies: config.streams },
@@ -41,14 +55,18 @@ pub(crate) fn load(checkpoint: &Checkpoint) -> Result<(Model, Resources)> {
     };
     let info = ModelInfo {
         family: Family::DeepSeekV4,
+        revision: origin::revision(checkpoint, &config),
         layers: config.layers.len(),
+        experts: Some((config.chosen, config.experts)),
         vocabulary: config.vocabulary,
         hidden: config.hidden,
         max_context: config.context,
         sampling: Sampling::of(checkpoint, Sampling::at(1.0))?,
-        stop_tokens: stop_tokens(checkpoint)?,
+        stop_tokens: Some(stop_tokens(checkpoint)?)
+            .filter(|tokens| !tokens.is_empty())
+            .unwrap_or(vec![END_OF_SENTENCE]),
     };
-    Ok((Model { info, blocks: Box::new(blocks) }, w.resources))
+    Ok((Model { info, inventory, blocks: Box::new(blocks) }, w.resources))
 }
 
 impl Forward for DeepSeekV4 {

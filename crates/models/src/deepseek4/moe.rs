@@ -40,7 +40,7 @@ impl Moe {
             k: config.chosen,
             scale: config.route_scale,
             shared: Mlp::load(w, "ffn.shared_experts", layer.shared_limit),
-            routed: Mlp::load(w, "ffn.experts.{e}", layer.routed_limit),
+            routed: Mlp::load(w, "ffn.experts.{n}", layer.routed_limit),
         }
     }
 

@@ -1,55 +1,8 @@
-//! Every tensor of the trunk with its shape, and its name in each dialect.
+//! Every tensor of the trunk, with its official name and its shape.
 
 use super::config::{Config, INDEXED_RATIO};
-use crate::weights::Kind::{Constant, ExpertIds, Experts, Matrix};
-use crate::weights::{Dialect, Kind, Spec};
-
-pub(crate) const OFFICIAL: Dialect = Dialect { layers: "layers.", names: &[] };
-
-pub(crate) const GGUF: Dialect = Dialect {
-    layers: "blk.",
-    names: &[
-        ("embed.weight", "token_embd.weight"),
-        ("head.weight", "output.weight"),
-        ("norm.weight", "output_norm.weight"),
-        ("hc_head_fn", "output_hc_fn.weight"),
-        ("hc_head_base", "output_hc_base.weight"),
-        ("hc_head_scale", "output_hc_scale.weight"),
-        ("hc_attn_fn", "hc_attn_fn.weight"),
-        ("hc_attn_base", "hc_attn_base.weight"),
-        ("hc_attn_scale", "hc_attn_scale.weight"),
-        ("hc_ffn_fn", "hc_ffn_fn.weight"),
-        ("hc_ffn_base", "hc_ffn_base.weight"),
-        ("hc_ffn_scale", "hc_ffn_scale.weight"),
-        ("attn.wq_a.weight", "attn_q_a.weight"),
-        ("attn.q_norm.weight", "attn_q_a_norm.weight"),
-        ("attn.wq_b.weight", "attn_q_b.weight"),
-        ("attn.wkv.weight", "attn_kv.weight"),
-        ("attn.kv_norm.weight", "attn_kv_a_norm.weight"),
-        ("attn.attn_sink", "attn_sinks.weight"),
-        ("attn.wo_a.weight", "attn_output_a.weight"),
-        ("attn.wo_b.weight", "attn_output_b.weight"),
-        ("attn.compressor.wkv.weight", "attn_compressor_kv.weight"),
-        ("attn.compressor.wgate.weight", "attn_compressor_gate.weight"),
-        ("attn.compressor.ape", "attn_compressor_ape.weight"),
-        ("attn.compressor.norm.weight", "attn_compressor_norm.weight"),
-        ("attn.indexer.wq_b.weight", "indexer.attn_q_b.weight"),
-        ("attn.indexer.weights_proj.weight", "indexer.proj.weight"),
-        ("attn.indexer.compressor.wkv.weight", "indexer_compressor_kv.weight"),
-        ("attn.indexer.compressor.wgate.weight", "indexer_compressor_gate.weight"),
-        ("attn.indexer.compressor.ape", "indexer_compressor_ape.weight"),
-        ("attn.indexer.compressor.norm.weight", "indexer_compressor_norm.weight"),
-        ("ffn.gate.weight", "ffn_gate_inp.weight"),
-        ("ffn.gate.bias", "exp_probs_b.bias"),
-        ("ffn.gate.tid2eid", "ffn_gate_tid2eid.weight"),
-        ("ffn.experts.{e}.w1.weight", "ffn_gate_exps.weight"),
-        ("ffn.experts.{e}.w3.weight", "ffn_up_exps.weight"),
-        ("ffn.experts.{e}.w2.weight", "ffn_down_exps.weight"),
-        ("ffn.shared_experts.w1.weight", "ffn_gate_shexp.weight"),
-        ("ffn.shared_experts.w3.weight", "ffn_up_shexp.weight"),
-        ("ffn.shared_experts.w2.weight", "ffn_down_shexp.weight"),
-    ],
-};
+use crate::spec::Kind::{Blocks, Constant, ExpertIds, Experts, Matrix};
+use crate::spec::{Kind, Spec};
 
 pub(crate) fn specs(c: &Config) -> Vec<Spec> {
     let (d, n) = (c.hidden, c.streams);
@@ -70,7 +23,11 @@ pub(crate) fn specs(c: &Config) -> Vec<Spec> {
         add("attn.wkv.weight", Matrix, &[c.head_dim, d]);
         add("attn.kv_norm.weight", Constant, &[c.head_dim]);
         add("attn.attn_sink", Constant, &[c.heads]);
-        add("attn.wo_a.weight", Matrix, &[c.o_groups * c.o_rank, c.heads * c.head_dim / c.o_groups]);
+        add(
+            "attn.wo_a.weight",
+            Blocks(c.o_groups),
+            &[c.o_groups * c.o_rank, c.heads * c.head_dim / c.o_groups],
+        );
         add("attn.wo_b.weight", Matrix, &[d, c.o_groups * c.o_rank]);
         let indexed = layer.ratio == INDEXED_RATIO;
         for (owner, dim, present) in
@@ -98,7 +55,7 @@ pub(crate) fn specs(c: &Config) -> Vec<Spec> {
         for name in ["w1", "w3", "w2"] {
             let shape = |width| if name == "w2" { [d, width] } else { [width, d] };
             let [rows, cols] = shape(c.expert_width);
-            add(&format!("ffn.experts.{{e}}.{name}.weight"), Experts, &[c.experts, rows, cols]);
+            add(&format!("ffn.experts.{{n}}.{name}.weight"), Experts(c.chosen), &[c.experts, rows, cols]);
             add(&format!("ffn.shared_experts.{name}.weight"), Matrix, &shape(c.shared * c.expert_width));
         }
     }

@@ -1,6 +1,7 @@
 use std::f64::consts::TAU;
 
-use minke_formats::{Checkpoint, Result};
+use minke_formats::gguf::Value;
+use minke_formats::{Checkpoint, Result, Tensor};
 use minke_graph::Pairing;
 use minke_graph::ops::MAX_HEAD_DIM;
 
@@ -8,7 +9,10 @@ use crate::keys::{self, Key, Keys, MAX_HEADS, MAX_LAYERS, MAX_WIDTH};
 
 const MLP_WIDTH: Key = Key("intermediate_size", "feed_forward_length");
 
-pub(super) struct Config {
+/// A GGUF holds Llama 3's scaling as a divisor for each pair.
+pub(crate) const DIVISORS: &str = "rope_freqs.weight";
+
+pub(crate) struct Config {
     pub vocabulary: usize,
     pub context: usize,
     pub hidden: usize,
@@ -19,6 +23,7 @@ pub(super) struct Config {
     pub kv_heads: usize,
     pub head_dim: usize,
     pub mlp_width: usize,
+    pub rope_base: f32,
     pub frequencies: Vec<f64>,
     pub pairing: Pairing,
 }
@@ -28,8 +33,8 @@ impl Config {
         let keys = Keys::new(checkpoint, "llama");
         keys.fixed(Key("hidden_act", "hidden_act"), "silu")?;
         keys.fixed(Key("num_local_experts", "expert_count"), 0u32)?;
-        if let Some(bias) = checkpoint.tensors().find(|tensor| tensor.name().ends_with(".bias")) {
-            return Err(bias.bad("is a bias, which minke's Llama does not have".to_owned()));
+        if checkpoint.names().any(|name| name.ends_with(".bias")) {
+            return Err(checkpoint.unsupported("a Llama with biases", "use one without"));
         }
 
         let (hidden, heads) = (keys.width(keys::HIDDEN, MAX_WIDTH)?, keys.count(keys::HEADS, 1..=MAX_HEADS)?);
@@ -38,6 +43,9 @@ impl Config {
         let head_dim = keys.optional(keys::HEAD_DIM)?.unwrap_or(hidden / heads);
         let fits = (8..=MAX_HEAD_DIM).contains(&head_dim) && head_dim.is_multiple_of(8);
         keys.require(keys::HEAD_DIM, fits, &format!("a multiple of 8 up to {MAX_HEAD_DIM}"))?;
+        let rope_base =
+            keys.positive_or(Key("rope_parameters.rope_theta|rope_theta", keys::ROPE_BASE.1), DEFAULT_BASE)?;
+        let plain = keys::frequencies(rope_base, head_dim);
         Ok(Self {
             vocabulary: keys.vocabulary()?,
             context: keys.count(keys::CONTEXT, 1..=1 << 28)?,
@@ -49,25 +57,51 @@ impl Config {
             kv_heads,
             head_dim,
             mlp_width: keys.width(MLP_WIDTH, MAX_WIDTH)?,
+            rope_base,
             frequencies: if keys.is_gguf() {
-                gguf_rope(checkpoint, &keys, head_dim)
+                gguf_rope(checkpoint, &keys, plain)
             } else {
-                json_rope(checkpoint, head_dim)
+                json_rope(checkpoint, plain)
             }?,
             // llama.cpp's converter permutes the rows of the query and key matrices.
             pairing: if keys.is_gguf() { Pairing::Adjacent } else { Pairing::Halves },
         })
     }
+
+    /// Typed as llama.cpp's converter types them.
+    pub fn keys(&self) -> Vec<(Key, Value)> {
+        let counts = [
+            (keys::LAYERS, self.layers),
+            (keys::CONTEXT, self.context),
+            (keys::HIDDEN, self.hidden),
+            (keys::VOCABULARY, self.vocabulary),
+            (MLP_WIDTH, self.mlp_width),
+            (keys::HEADS, self.heads),
+            (keys::KV_HEADS, self.kv_heads),
+            (keys::HEAD_DIM, self.head_dim),
+            (Key("", "attention.value_length"), self.head_dim),
+            (Key("", "rope.dimension_count"), self.head_dim),
+        ];
+        let numbers =
+            [(keys::NORM_EPS, Value::F32(self.norm_eps)), (keys::ROPE_BASE, Value::F32(self.rope_base))];
+        counts.map(|(key, count)| (key, Value::U32(count as u32))).into_iter().chain(numbers).collect()
+    }
+
+    /// The tensor that a GGUF needs if the frequencies are scaled.
+    pub fn divisors(&self) -> Option<Tensor> {
+        let plain = keys::frequencies(self.rope_base, self.head_dim);
+        let divisors: Vec<_> =
+            plain.iter().zip(&self.frequencies).map(|(plain, own)| (plain / own) as f32).collect();
+        (plain != self.frequencies).then(|| Tensor::from_f32(DIVISORS, &[divisors.len()], &divisors))
+    }
 }
 
 const DEFAULT_BASE: f32 = 10_000.0;
 
-/// A GGUF holds Llama 3's scaling as a divisor for each pair.
-fn gguf_rope(checkpoint: &Checkpoint, keys: &Keys, head_dim: usize) -> Result<Vec<f64>> {
+fn gguf_rope(checkpoint: &Checkpoint, keys: &Keys, plain: Vec<f64>) -> Result<Vec<f64>> {
     keys.fixed(Key("", "rope.scaling.type"), "none")?;
-    keys.fixed(Key("", "rope.dimension_count"), head_dim)?;
-    let plain = keys::frequencies(keys.optional(keys::ROPE_BASE)?.unwrap_or(DEFAULT_BASE), head_dim);
-    let Ok(divisors) = checkpoint.tensor("rope_freqs.weight") else { return Ok(plain) };
+    keys.fixed(Key("", "rope.dimension_count"), 2 * plain.len())?;
+    let Ok(divisors) = checkpoint.tensor(DIVISORS) else { return Ok(plain) };
     if divisors.shape() != [plain.len()] {
         return Err(divisors.bad(format!(
             "has the shape {:?}, but a head has {} pairs",
@@ -78,14 +112,11 @@ fn gguf_rope(checkpoint: &Checkpoint, keys: &Keys, head_dim: usize) -> Result<Ve
     Ok(plain.iter().zip(divisors.to_f32()).map(|(plain, divisor)| plain / f64::from(divisor)).collect())
 }
 
-fn json_rope(checkpoint: &Checkpoint, head_dim: usize) -> Result<Vec<f64>> {
+fn json_rope(checkpoint: &Checkpoint, plain: Vec<f64>) -> Result<Vec<f64>> {
     let config = checkpoint.config();
     // transformers 5 moved all of this into one object.
     let object = if config.raw("rope_parameters").is_some() { "rope_parameters" } else { "rope_scaling" };
     let key = |name: &str| format!("{object}.{name}");
-    let base = config.optional(&key("rope_theta"))?.or(config.optional("rope_theta")?);
-    let plain = keys::frequencies(base.unwrap_or(DEFAULT_BASE), head_dim);
-
     let kind = if config.raw(&key("type")).is_some() { key("type") } else { key("rope_type") };
     match config.optional(&kind)? {
         None | Some("default") => Ok(plain),

@@ -1,16 +1,17 @@
 //! Llama. Small ones are trained and freely available, so they put real weights through the same kernels.
 
-mod config;
-mod tensors;
+pub(crate) mod config;
+pub(crate) mod tensors;
 
-use minke_formats::{Checkpoint, Container, Result};
+use minke_formats::{Checkpoint, Result};
 use minke_graph::ops::{Add, Embed, Gather, Norm, Project, RmsNorm, SparseAttention, Store, SwiGlu};
 use minke_graph::{Builder, Cache, CacheLayout, Matrix, Resources, Rope, Value};
 
 use self::config::Config;
+use crate::bind::{self, Bound};
 use crate::sampling::stop_tokens;
 use crate::weights::Weights;
-use crate::{Family, Forward, LOGITS, Model, ModelInfo, Sampling};
+use crate::{Family, Forward, Inventory, LOGITS, Model, ModelInfo, Sampling};
 
 struct Llama {
     table: Matrix,
@@ -19,10 +20,17 @@ struct Llama {
     head: Matrix,
 }
 
-pub(crate) fn load(checkpoint: &Checkpoint) -> Result<(Model, Resources)> {
+pub(crate) fn bind(checkpoint: &Checkpoint) -> Result<(Config, Bound)> {
     let config = Config::read(checkpoint)?;
-    let dialect = if checkpoint.container() == Container::Gguf { &tensors::GGUF } else { &tensors::OFFICIAL };
-    let mut w = Weights::bind(checkpoint, dialect, tensors::specs(&config), config.norm_eps)?;
+    let mut bound = bind::bind(checkpoint, &[&tensors::OFFICIAL, &tensors::GGUF], tensors::specs(&config))?;
+    bound.unused.retain(|name| name != config::DIVISORS);
+    Ok((config, bound))
+}
+
+pub(crate) fn load(checkpoint: &Checkpoint) -> Result<(Model, Resources)> {
+    let (config, bound) = bind(checkpoint)?;
+    let inventory = Inventory::of(&bound);
+    let mut w = Weights::new(bound, config.norm_eps);
     let table = w.linear("model.embed_tokens");
     let blocks = Llama {
         table,
@@ -32,7 +40,9 @@ pub(crate) fn load(checkpoint: &Checkpoint) -> Result<(Model, Resources)> {
     };
     let info = ModelInfo {
         family: Family::Llama,
+        revision: None,
         layers: config.layers,
+        experts: None,
         vocabulary: config.vocabulary,
         hidden: config.hidden,
         max_context: config.context,
@@ -40,7 +50,7 @@ pub(crate) fn load(checkpoint: &Checkpoint) -> Result<(Model, Resources)> {
         sampling: Sampling::of(checkpoint, Sampling::GREEDY)?,
         stop_tokens: stop_tokens(checkpoint)?,
     };
-    Ok((Model { info, blocks: Box::new(blocks) }, w.resources))
+    Ok((Model { info, inventory, blocks: Box::new(blocks) }, w.resources))
 }
 
 impl Forward for Llama {

@@ -1,12 +1,14 @@
 //! Every tensor with its shape, and its name in each dialect.
 
 use super::config::Config;
-use crate::weights::Kind::{Constant, Matrix};
-use crate::weights::{Dialect, Spec};
+use crate::dialect::Dialect;
+use crate::spec::Kind::{Constant, Matrix};
+use crate::spec::Spec;
 
-pub(super) const OFFICIAL: Dialect = Dialect { layers: "model.layers.", names: &[] };
+pub(super) const OFFICIAL: Dialect = Dialect { name: "transformers", layers: "model.layers.", names: &[] };
 
-pub(super) const GGUF: Dialect = Dialect {
+pub(crate) const GGUF: Dialect = Dialect {
+    name: "GGUF",
     layers: "blk.",
     names: &[
         ("model.embed_tokens.weight", "token_embd.weight"),

@@ -1,17 +1,23 @@
-//! Writes a DeepSeek-V4 of seeded random weights as a GGUF, for tests and benchmarks at any scale.
+//! Writes a DeepSeek-V4 of seeded random weights, for tests and benchmarks at any scale.
 
-mod header;
 mod presets;
+mod recipes;
+mod vocabulary;
 
 use std::io::{self, Write};
 
-use minke_formats::gguf::{Entry, Writer};
-use minke_formats::{Format, Rng, Tensor};
+use minke_formats::gguf::{Value, Writer};
+use minke_formats::safetensors::{self, Convention};
+use minke_formats::{Bytes, Entry, Format, Rng, Tensor};
 
-pub use self::presets::{Preset, Recipe};
-use crate::deepseek4::config::Config;
-use crate::deepseek4::tensors;
-use crate::weights::{Kind, Spec};
+pub use self::presets::Preset;
+pub use self::recipes::Recipe;
+use self::vocabulary::Vocabulary;
+use crate::deepseek4::config::{ARCHITECTURE, Config};
+use crate::deepseek4::{dialects, tensors};
+use crate::dialect::PART;
+use crate::keys;
+use crate::spec::{Kind, Role, Spec};
 
 /// Rows are made in pieces of about this many values, so that memory stays small.
 const PIECE: usize = 1 << 23;
@@ -45,6 +51,7 @@ pub struct InvalidSettings {
 #[derive(Debug)]
 pub struct Synth {
     config: Config,
+    convention: Option<Convention>,
     tensors: Vec<(Spec, Entry)>,
     seed: u64,
 }
@@ -53,73 +60,122 @@ impl Synth {
     /// Lists the tensors.
     pub fn new(settings: &Settings) -> Result<Self, InvalidSettings> {
         let config = presets::config(settings)?;
-        let entry = |spec: Spec| {
-            let entry = Entry {
-                name: tensors::GGUF.name(&spec),
-                format: settings.recipe.format(&spec),
-                shape: spec.shape.clone(),
-            };
-            (spec, entry)
-        };
-        Ok(Self {
-            tensors: tensors::specs(&config).into_iter().map(entry).collect(),
-            config,
-            seed: settings.seed,
-        })
+        let convention = settings.recipe.convention();
+        let tensors = tensors::specs(&config).into_iter().flat_map(|spec| {
+            entries(&spec, settings.recipe).into_iter().map(move |entry| (spec.clone(), entry))
+        });
+        Ok(Self { tensors: tensors.collect(), config, convention, seed: settings.seed })
     }
 
     /// Bytes of tensors: the file's size, less its header.
     pub fn bytes(&self) -> u64 {
-        self.tensors
-            .iter()
-            .filter_map(|(_, entry)| Tensor::data_bytes(&entry.name, entry.format, &entry.shape).ok())
-            .sum()
+        self.tensors.iter().map(|(_, entry)| entry.size()).sum()
     }
 
-    /// Streams the file.
-    pub fn write(&self, out: impl Write) -> io::Result<()> {
-        let entries: Vec<_> = self.tensors.iter().map(|(_, entry)| entry.clone()).collect();
-        let mut writer = Writer::new(out, &header::keys(&self.config), &entries)?;
-        for (spec, Entry { name, format, shape }) in &self.tensors {
-            let mut rng = Rng::named(self.seed, name);
-            let cols = shape[shape.len() - 1];
-            let (rows, piece_rows) = (shape.iter().product::<usize>() / cols, PIECE.div_ceil(cols));
-            for first in (0..rows).step_by(piece_rows) {
-                writer.write(&piece(&mut rng, spec, *format, [piece_rows.min(rows - first), cols]))?;
-            }
+    /// The names and texts of the files that go beside safetensors weights; none for a GGUF.
+    pub fn sidecars(&self) -> Vec<(&'static str, String)> {
+        let Some(convention) = self.convention else { return Vec::new() };
+        let mut config = self.config.to_json();
+        if convention == Convention::Mlx {
+            config["quantization"] = serde_json::json!({"group_size": 64, "bits": 4, "mode": "affine"});
         }
+        for (_, Entry { name, format, .. }) in self.tensors.iter().filter(|_| convention == Convention::Mlx) {
+            let (bits, group, mode) = match *format {
+                Format::Affine { bits, group, .. } => (bits, group, "affine"),
+                Format::FP4 => (4, 32, "mxfp4"),
+                _ => continue,
+            };
+            config["quantization"][name.trim_end_matches(".weight")] =
+                serde_json::json!({"group_size": group, "bits": bits, "mode": mode});
+        }
+        let tokenizer = Vocabulary::new(self.config.vocabulary).into_json();
+        vec![("config.json", format!("{config:#}\n")), ("tokenizer.json", tokenizer.to_string())]
+    }
+
+    /// Streams the weights, as a GGUF or as safetensors.
+    pub fn write(&self, mut out: impl Write) -> io::Result<()> {
+        let entries: Vec<_> = self.tensors.iter().map(|(_, entry)| entry.clone()).collect();
+        if let Some(convention) = self.convention {
+            out.write_all(&safetensors::header(&entries, convention))?;
+            return self.stream(|bytes| out.write_all(bytes));
+        }
+        let mut keys = keys::in_gguf(ARCHITECTURE, self.config.keys());
+        keys.push(("general.name".to_owned(), Value::String("random weights from minke synth".to_owned())));
+        keys.extend(Vocabulary::new(self.config.vocabulary).into_gguf());
+        let mut writer = Writer::new(out, &keys, &entries)?;
+        self.stream(|bytes| writer.write(bytes))?;
         writer.finish().map(drop)
+    }
+
+    fn stream(&self, mut write: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+        for (spec, Entry { name, format, shape }) in &self.tensors {
+            let (mut rng, cols) = (Rng::named(self.seed, name), spec.cols());
+            let rows = shape.iter().product::<usize>() / cols;
+            let piece_rows = PIECE.div_ceil(cols).next_multiple_of(format.tile_rows());
+            // Scales and biases follow all the codes, and are small enough to wait.
+            let mut later: [Vec<Bytes>; 2] = Default::default();
+            for first in (0..rows).step_by(piece_rows) {
+                let piece = piece(&mut rng, spec, *format, [piece_rows.min(rows - first), cols]);
+                write(&piece.planes()[0])?;
+                later.iter_mut().zip(&piece.planes()[1..]).for_each(|(held, plane)| held.push(plane.clone()));
+            }
+            later.iter().flatten().try_for_each(|plane| write(plane))?;
+        }
+        Ok(())
+    }
+}
+
+/// A tensor as the recipe's publisher stores it.
+fn entries(spec: &Spec, recipe: Recipe) -> Vec<Entry> {
+    let entry =
+        |name: String, shape: &[usize]| Entry { name, format: recipe.format(spec), shape: shape.to_vec() };
+    let in_parts = [spec.parts(), spec.rows() / spec.parts(), spec.cols()];
+    match recipe.convention() {
+        None => vec![entry(dialects::GGUF.name(spec), &spec.shape)],
+        Some(Convention::DeepSeek) if matches!(spec.kind, Kind::Experts(_)) => {
+            let expert =
+                |n: usize| entry(dialects::OFFICIAL.name(spec).replace(PART, &n.to_string()), &in_parts[1..]);
+            (0..spec.parts()).map(expert).collect()
+        }
+        Some(Convention::DeepSeek) => vec![entry(dialects::OFFICIAL.name(spec), &spec.shape)],
+        Some(Convention::Mlx) => {
+            let root = if spec.role() == Role::Head { "" } else { "model." };
+            let shape = if matches!(spec.kind, Kind::Blocks(_)) { &in_parts } else { &spec.shape[..] };
+            vec![entry(format!("{root}{}", dialects::MLX.name(spec)), shape)]
+        }
     }
 }
 
 /// Scaled so that activations stay near 1 and logits near 2, and so that every part changes the result.
-fn piece(rng: &mut Rng, spec: &Spec, format: Format, [rows, cols]: [usize; 2]) -> Vec<u8> {
+fn piece(rng: &mut Rng, spec: &Spec, format: Format, shape @ [rows, cols]: [usize; 2]) -> Tensor {
     let name = spec.name.as_str();
+    let stored =
+        |bytes: Vec<u8>| Tensor::new(name, format, &shape, [bytes.into()]).expect("the bytes fill the shape");
     let deviation = match spec.kind {
-        Kind::ExpertIds(experts) => return expert_ids(rng, rows, cols, experts),
-        Kind::Constant if name.ends_with("norm.weight") || name.ends_with("_scale") => {
-            return (0..rows * cols).flat_map(|_| rng.uniform(0.75..1.25).to_le_bytes()).collect();
+        Kind::ExpertIds(experts) => {
+            let ids = expert_ids(rng, rows, cols, experts);
+            return stored(
+                ids.flat_map(|id| id.to_le_bytes().into_iter().take(format.block_bytes())).collect(),
+            );
+        }
+        Kind::Constant if spec.role() == Role::Norms || name.ends_with("_scale") => {
+            let values: Vec<_> = (0..rows * cols).map(|_| rng.uniform(0.75..1.25)).collect();
+            return stored(Tensor::from_f32(name, &shape, &values).encode(format));
         }
         Kind::Constant if name.ends_with("bias") => 0.1,
         Kind::Constant => 1.0,
-        _ if name == "embed.weight" => 1.0,
-        _ if name == "head.weight" => 2.0 / (cols as f32).sqrt(),
+        _ if spec.role() == Role::Embedding => 1.0,
+        _ if spec.role() == Role::Head => 2.0 / (cols as f32).sqrt(),
         _ => 1.0 / (cols as f32).sqrt(),
     };
-    rng.tensor(name, format, &[rows, cols], deviation)
-        .planes()
-        .map(|plane| &plane[..])
-        .collect::<Vec<_>>()
-        .concat()
+    rng.tensor(name, format, &shape, deviation)
 }
 
 /// For each token, `k` different experts.
-fn expert_ids(rng: &mut Rng, tokens: usize, k: usize, experts: usize) -> Vec<u8> {
-    let mut ids: Vec<i32> = (0..experts as i32).collect();
-    let mut bytes = Vec::new();
-    for choice in (0..tokens).flat_map(|_| 0..k) {
+fn expert_ids(rng: &mut Rng, tokens: usize, k: usize, experts: usize) -> impl Iterator<Item = i64> {
+    let mut ids: Vec<_> = (0..experts as i64).collect();
+    (0..tokens).flat_map(move |_| 0..k).map(move |choice| {
         ids.swap(choice, choice + rng.below(experts - choice));
-        bytes.extend(ids[choice].to_le_bytes());
-    }
-    bytes
+        ids[choice]
+    })
 }

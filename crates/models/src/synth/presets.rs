@@ -1,11 +1,9 @@
-use minke_formats::Format;
 use minke_graph::ops::MAX_EXPERTS;
 
-use super::header::MIN_VOCABULARY;
+use super::vocabulary::MIN_VOCABULARY;
 use super::{InvalidSettings, Settings};
 use crate::deepseek4::config::{Config, LayerConfig, Yarn, is_ratio, ratios_in_words};
 use crate::keys::MAX_LAYERS;
-use crate::weights::{Kind, Spec};
 
 /// A set of widths.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,41 +13,17 @@ pub enum Preset {
     Tiny,
     /// V4-Flash's real shapes, and by default its first four layers.
     Flash,
-}
-
-/// A choice of formats.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Recipe {
-    /// ds4's 2-bit file: IQ2_XXS and Q2_K experts, Q8_0 attention, shared expert and head, and F16 for the rest.
-    #[default]
-    Q2,
-    /// The same with MXFP4 experts.
-    Mxfp4,
-}
-
-impl Recipe {
-    pub(super) fn format(self, spec: &Spec) -> Format {
-        let name = spec.name.as_str();
-        match spec.kind {
-            Kind::ExpertIds(_) => Format::I32,
-            Kind::Experts if self == Self::Mxfp4 => Format::MXFP4,
-            Kind::Experts if name.ends_with("w2.weight") => Format::Q2_K,
-            Kind::Experts => Format::IQ2_XXS,
-            Kind::Matrix if ["attn.w", "ffn.shared", "head"].iter().any(|start| name.starts_with(start)) => {
-                Format::Q8_0
-            }
-            Kind::Constant if !name.ends_with("ape") => Format::F32,
-            Kind::Matrix | Kind::Constant => Format::F16,
-        }
-    }
+    /// V4-Pro's, and by default its first three layers.
+    Pro,
 }
 
 pub(super) fn config(settings: &Settings) -> Result<Config, InvalidSettings> {
     let (mut config, ratios, hashed) = match settings.preset {
-        Preset::Tiny => (tiny(), [0, 4, 128, 4], 2),
-        Preset::Flash => (flash(), [0, 0, 4, 128], 3),
+        Preset::Tiny => (tiny(), &[0, 4, 128, 4][..], 2),
+        Preset::Flash => (flash(), &[0, 0, 4, 128][..], 3),
+        Preset::Pro => (pro(), &[128, 128, 4][..], 3),
     };
-    let ratios = if settings.layers.is_empty() { &ratios[..] } else { &settings.layers };
+    let ratios = if settings.layers.is_empty() { ratios } else { &settings.layers };
     // The last layer always has learned routing.
     let hashed = hashed.min(ratios.len() - 1);
     let layer = |(index, &ratio)| LayerConfig {
@@ -104,6 +78,20 @@ fn flash() -> Config {
         shared: 1,
         expert_width: 2048,
         route_scale: 1.5,
+    }
+}
+
+fn pro() -> Config {
+    Config {
+        hidden: 7168,
+        heads: 128,
+        q_rank: 1536,
+        o_groups: 16,
+        index_top_k: 1024,
+        experts: 384,
+        expert_width: 3072,
+        route_scale: 2.5,
+        ..flash()
     }
 }
 

@@ -1,27 +1,26 @@
-//! Safetensors shards. DeepSeek stores a quantised `X.weight` apart from its `X.scale`; here they are one tensor.
-
 use std::collections::BTreeMap;
 
-use safetensors::Dtype;
 use safetensors::tensor::Metadata as Header;
 
-use crate::{Bytes, Error, Format, Metadata, Result, Tensor};
+use super::join::{Stored, join_all};
+use crate::checkpoint::Listed;
+use crate::{Bytes, Error, Metadata, Result};
 
 /// The limit that the format's own library sets.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
-
-struct Stored {
-    dtype: Dtype,
-    shape: Vec<usize>,
-    data: Bytes,
-}
 
 /// Whether a file starts as safetensors do: a length, then a JSON object.
 pub(crate) fn recognise(bytes: &[u8]) -> bool {
     matches!(bytes, [_, _, _, _, 0, 0, 0, 0, b'{', ..])
 }
 
-pub(crate) fn read(config: &Metadata, shards: &[(String, Bytes)]) -> Result<Vec<Tensor>> {
+pub(crate) fn holds_header(head: &[u8]) -> bool {
+    head.split_first_chunk().is_some_and(|(len, rest)| {
+        !(rest.len() as u64 + 1..=MAX_HEADER_BYTES).contains(&u64::from_le_bytes(*len))
+    })
+}
+
+pub(crate) fn read(config: &Metadata, shards: &[(String, Bytes)]) -> Result<Vec<Listed>> {
     let mut stored = BTreeMap::new();
     for (file, bytes) in shards {
         for (name, tensor) in read_shard(file, bytes)? {
@@ -30,9 +29,7 @@ pub(crate) fn read(config: &Metadata, shards: &[(String, Bytes)]) -> Result<Vec<
             }
         }
     }
-    let tile = fp8_tile(config)?;
-    let weights = stored.iter().filter(|(_, tensor)| tensor.dtype != Dtype::F8_E8M0);
-    weights.map(|(name, tensor)| join(name, tensor, &stored, tile)).collect()
+    join_all(&stored, fp8_tile(config)?)
 }
 
 fn read_shard(file: &str, bytes: &Bytes) -> Result<Vec<(String, Stored)>> {
@@ -67,39 +64,4 @@ fn fp8_tile(config: &Metadata) -> Result<u16> {
         }
         Some(_) => Err(config.bad(key, "a square whose side is a power of two from 16 to 1024")),
     }
-}
-
-fn join(name: &str, tensor: &Stored, all: &BTreeMap<String, Stored>, tile: u16) -> Result<Tensor> {
-    let unknown = |found| Error::UnknownType {
-        tensor: name.to_owned(),
-        found,
-        supported: "F32, F16, BF16, and DeepSeek's FP8 and FP4 with E8M0 scales".to_owned(),
-    };
-    let mut shape = tensor.shape.clone();
-    let format = match (tensor.dtype, shape.as_mut_slice()) {
-        (Dtype::F32, _) => Format::F32,
-        (Dtype::F16, _) => Format::F16,
-        (Dtype::BF16, _) => Format::BF16,
-        (Dtype::I32, _) => Format::I32,
-        (Dtype::I64, _) => Format::I64,
-        (Dtype::F8_E4M3, [_, _]) => Format::FP8 { tile },
-        (Dtype::I8, [_, pairs]) => {
-            *pairs = pairs.saturating_mul(2);
-            Format::FP4
-        }
-        (other, _) => return Err(unknown(other.to_string())),
-    };
-    let scale_name = format!("{}.scale", name.strip_suffix(".weight").unwrap_or(name));
-    let scales = match (format.scale_tile(), all.get(&scale_name)) {
-        (None, _) => None,
-        (Some(_), Some(scales)) if scales.dtype == Dtype::F8_E8M0 => Some(scales.data.clone()),
-        (Some(_), Some(scales)) => return Err(unknown(format!("{format} with {} scales", scales.dtype))),
-        (Some(_), None) => {
-            return Err(Error::BadTensor {
-                tensor: name.to_owned(),
-                what: format!("lacks its {scale_name:?}"),
-            });
-        }
-    };
-    Tensor::new(name, format, &shape, tensor.data.clone(), scales)
 }

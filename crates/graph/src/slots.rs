@@ -7,12 +7,12 @@ use crate::{Stage, Value};
 /// A slot is a buffer of its own, and no op's result shares one with its inputs: wgpu tracks use by buffer, and
 /// forbids reading one that the same dispatch writes.
 #[derive(Clone, Debug)]
-pub struct MemoryPlan {
+pub struct SlotPlan {
     slot_of: HashMap<usize, usize>,
     words: Vec<usize>,
 }
 
-impl MemoryPlan {
+impl SlotPlan {
     /// Plans by lifetime, with the best fit first.
     pub fn new(stage: &Stage) -> Self {
         let mut last_use = HashMap::new();

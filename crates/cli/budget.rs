@@ -1,0 +1,205 @@
+//! How much memory a model may take, and what to tell a user whose model takes more.
+
+use minke_engine::MemoryPlan;
+use minke_graph::DeviceMemory;
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+
+/// What macOS should keep for itself when the GPU's share is raised.
+const MACOS_RESERVE: u64 = 6 << 30;
+
+/// Bytes as people read them, in the decimal units that file sizes come in.
+pub(crate) fn size(bytes: u64) -> String {
+    match bytes as f64 {
+        bytes if bytes >= 1e9 => format!("{:.2} GB", bytes / 1e9),
+        bytes if bytes >= 1e6 => format!("{:.1} MB", bytes / 1e6),
+        bytes if bytes >= 1e3 => format!("{:.1} kB", bytes / 1e3),
+        bytes => format!("{bytes} B"),
+    }
+}
+
+/// The system's memory, as far as this process may use it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Host {
+    total: u64,
+    /// Cached files count as free.
+    free: u64,
+    contained: bool,
+}
+
+impl Host {
+    /// `None` on a system that does not tell.
+    pub fn measure() -> Option<Self> {
+        let (mut system, own) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+        system.refresh_memory();
+        let _ = system.refresh_processes_specifics(
+            ProcessesToUpdate::Some(&[own]),
+            false,
+            ProcessRefreshKind::nothing(),
+        );
+        let (total, free) = (system.total_memory(), system.available_memory());
+        let container =
+            system.process(own).and_then(|own| own.cgroup_limits()).or_else(|| system.cgroup_limits());
+        let host = match container.filter(|limits| limits.total_memory < total) {
+            Some(limits) => Self {
+                total: limits.total_memory,
+                free: free.min(limits.total_memory.saturating_sub(limits.rss)),
+                contained: true,
+            },
+            None => Self { total, free, contained: false },
+        };
+        (total > 0).then_some(host)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Source {
+    Option,
+    System,
+    Container,
+    Device,
+    WorkingSet { installed: u64 },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Budget {
+    pub bytes: u64,
+    /// What other processes leave, where that is known.
+    pub free: Option<u64>,
+    source: Source,
+}
+
+impl Budget {
+    pub fn new(asked: Option<u64>, device: DeviceMemory, host: Option<Host>) -> Self {
+        let (installed, free) = (host.map_or(u64::MAX, |host| host.total), host.map(|host| host.free));
+        let (bytes, source, free) = match device {
+            DeviceMemory::Dedicated { total, free } => (total, Source::Device, free),
+            DeviceMemory::WorkingSet(bytes) => (bytes, Source::WorkingSet { installed }, free),
+            DeviceMemory::Shared(bytes) if bytes < installed => (bytes, Source::Device, free),
+            _ if host.is_some_and(|host| host.contained) => (installed, Source::Container, free),
+            _ => (installed, Source::System, free),
+        };
+        asked.map_or(Self { bytes, free, source }, |bytes| Self { bytes, free, source: Source::Option })
+    }
+
+    /// Where it comes from.
+    pub fn source(&self) -> &'static str {
+        match self.source {
+            Source::Option => "--memory",
+            Source::System => "the system's memory",
+            Source::Container => "the container's limit",
+            Source::Device => "the GPU's memory",
+            Source::WorkingSet { .. } => "Metal's recommended working set",
+        }
+    }
+
+    /// Why a plan does not fit, and what would. `lesser` is a plan that does.
+    pub fn refusal(&self, plan: &MemoryPlan, lesser: Option<MemoryPlan>) -> String {
+        let lower = lesser.map(|lesser| match lesser.chunk < plan.chunk.min(lesser.context) {
+            true => format!("pass --ctx-size {} --chunk {}", lesser.context, lesser.chunk),
+            false => format!("pass --ctx-size {}", lesser.context),
+        });
+        let least = plan.least_budget();
+        let raise = match self.source {
+            Source::Option => Some(format!("raise --memory to {}MB", least.div_ceil(1_000_000))),
+            Source::Container => {
+                Some(format!("give the container {}", size(least.next_multiple_of(10_000_000))))
+            }
+            Source::WorkingSet { installed } if least + MACOS_RESERVE <= installed => Some(format!(
+                "raise the budget with `sudo sysctl iogpu.wired_limit_mb={}`",
+                least.div_ceil(1 << 20)
+            )),
+            Source::Device => Some("pass --backend cpu".to_owned()),
+            _ => None,
+        };
+        let smaller = lesser.is_none().then(|| {
+            let room = (plan.budget - plan.headroom).saturating_sub(plan.scratch + plan.cache);
+            if room == 0 {
+                "use a smaller model".to_owned()
+            } else {
+                format!("use a file of at most {}", size(room))
+            }
+        });
+        format!(
+            "the model needs {} and {} of headroom, but the budget is {} ({}); {}",
+            spending(plan),
+            size(plan.headroom),
+            size(plan.budget),
+            self.source(),
+            [lower, raise, smaller].into_iter().flatten().collect::<Vec<_>>().join(", or "),
+        )
+    }
+
+    /// For a plan that fits the budget, but not what is left of it.
+    pub fn warning(&self, plan: &MemoryPlan) -> Option<String> {
+        let (free, needed) = (size(self.free.filter(|&free| free < plan.total())?), size(plan.total()));
+        Some(format!(
+            "only {free} of the {needed} needed is free; close other programs or lower --ctx-size, or expect swapping"
+        ))
+    }
+}
+
+/// A plan's total and its parts.
+pub(crate) fn spending(plan: &MemoryPlan) -> String {
+    let [total, weights, scratch, cache] = [plan.total(), plan.weights, plan.scratch, plan.cache].map(size);
+    format!("{total} (weights {weights}, scratch {scratch}, cache {cache} for {} tokens)", plan.context)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GIB: u64 = 1 << 30;
+
+    /// ds4's 2-bit file.
+    fn plan(budget: &Budget) -> MemoryPlan {
+        let (weights, scratch, cache) = (86_720_000_000, 400_000_000, 100_000_000);
+        MemoryPlan {
+            budget: budget.bytes,
+            headroom: 3_000_000_000,
+            weights,
+            scratch,
+            cache,
+            context: 4096,
+            chunk: 512,
+        }
+    }
+
+    fn host(total: u64, free: u64, contained: bool) -> Option<Host> {
+        Some(Host { total: total * GIB, free: free * GIB, contained })
+    }
+
+    #[test]
+    fn the_wired_limit_is_named_only_where_raising_it_helps() {
+        let refusal = |installed: u64| {
+            let budget = Budget::new(
+                None,
+                DeviceMemory::WorkingSet(installed * GIB / 4 * 3),
+                host(installed, 50, false),
+            );
+            budget.refusal(&plan(&budget), None)
+        };
+        assert!(refusal(96).contains("`sudo sysctl iogpu.wired_limit_mb=86995`"), "{}", refusal(96));
+        assert!(refusal(64).ends_with("working set); use a file of at most 48.04 GB"), "{}", refusal(64));
+    }
+
+    #[test]
+    fn a_container_bounds_all_but_a_card() {
+        let bytes = |device| Budget::new(None, device, host(8, 8, true)).bytes / GIB;
+        let card = DeviceMemory::Dedicated { total: 24 * GIB, free: None };
+        assert_eq!(
+            [DeviceMemory::System, DeviceMemory::Shared(16 * GIB), DeviceMemory::Shared(4 * GIB), card]
+                .map(bytes),
+            [8, 8, 4, 24]
+        );
+    }
+
+    #[test]
+    fn memory_that_others_hold_brings_a_warning() {
+        let warning = |free| {
+            let budget = Budget::new(None, DeviceMemory::System, host(128, free, false));
+            budget.warning(&plan(&budget))
+        };
+        assert!(warning(60).unwrap().starts_with("only 64.42 GB of the 87.22 GB needed is free"));
+        assert_eq!(warning(100), None);
+    }
+}

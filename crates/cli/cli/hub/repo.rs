@@ -1,0 +1,112 @@
+//! What a user's name for a model stands for.
+
+use anyhow::{Result, bail};
+use minke_formats::SIDECARS;
+
+use super::is_plain_name;
+
+pub const CONFIG: &str = "config.json";
+
+/// `ORG/REPO[@REVISION][:QUANT]`.
+#[derive(Clone)]
+pub struct Repo {
+    pub id: String,
+    /// A branch, a tag or a commit.
+    pub revision: String,
+    quant: Option<String>,
+}
+
+impl Repo {
+    /// `None` for what is more likely a mistyped path.
+    pub fn parse(text: &str) -> Option<Self> {
+        let text = ["https://huggingface.co/", "hf.co/"]
+            .iter()
+            .find_map(|site| text.strip_prefix(site))
+            .unwrap_or(text);
+        let (rest, quant) =
+            text.split_once(':').map_or((text, None), |(rest, quant)| (rest, Some(quant.to_lowercase())));
+        let (id, revision) = rest.split_once('@').unwrap_or((rest, "main"));
+        let (org, name) = id.split_once('/')?;
+        let is_file = [".gguf", ".safetensors", ".json"].iter().any(|extension| name.ends_with(extension));
+        let repo = Self { id: id.to_owned(), revision: String::new(), quant };
+        (is_plain_name(org) && is_plain_name(name) && !is_file).then_some(repo)?.at(revision)
+    }
+
+    /// `None` if that cannot be a revision.
+    pub fn at(self, revision: &str) -> Option<Self> {
+        revision.split('/').all(is_plain_name).then(|| Self { revision: revision.to_owned(), ..self })
+    }
+
+    /// Which of a repository's files make the model. The first is the one to open.
+    pub fn select<'a>(&self, paths: &[&'a str]) -> Result<Vec<&'a str>> {
+        let top_weights = |path: &str| path.ends_with(".safetensors") && !path.contains('/');
+        if self.quant.is_none() && paths.contains(&CONFIG) && paths.iter().any(|path| top_weights(path)) {
+            // Some repositories hold the same weights a second time, under other names.
+            let standard = paths.iter().any(|path| top_weights(path) && path.starts_with("model"));
+            let weights = |path: &str| top_weights(path) && (path.starts_with("model") || !standard);
+            let wanted = |path: &&str| {
+                weights(path) || SIDECARS.contains(path) || *path == "model.safetensors.index.json"
+            };
+            return Ok(std::iter::once(CONFIG).chain(paths.iter().copied().filter(wanted)).collect());
+        }
+
+        let ggufs =
+            || paths.iter().copied().filter(|path| path.ends_with(".gguf") && !path.contains("mmproj"));
+        let mut models: Vec<_> = ggufs().map(model_of).collect();
+        models.sort_unstable();
+        models.dedup();
+        let quant = self.quant.as_deref().unwrap_or_default().trim_end_matches(".gguf");
+        let matching = |matches: fn(&str, &str) -> bool| {
+            models.iter().copied().filter(|model| matches(&model.to_lowercase(), quant)).collect::<Vec<_>>()
+        };
+        match (
+            &matching(|model, quant| {
+                model.strip_suffix(quant).is_some_and(|rest| !rest.ends_with(char::is_alphanumeric))
+            })[..],
+            &matching(|model, quant| model.contains(quant))[..],
+        ) {
+            ([model], _) | ([], [model]) => Ok(ggufs().filter(|path| model_of(path) == *model).collect()),
+            _ if models.is_empty() => {
+                bail!("{} has no such safetensors or GGUF model; check the name", self.id)
+            }
+            _ => bail!("name one of the models in {0} as {0}:QUANT; it has {1}", self.id, models.join(", ")),
+        }
+    }
+}
+
+/// A GGUF's path without its extension and its part's number.
+fn model_of(path: &str) -> &str {
+    let stem = path.trim_end_matches(".gguf");
+    stem.rsplit_once("-of-").and_then(|(rest, _)| rest.rsplit_once('-')).map_or(stem, |(model, _)| model)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_are_not_repositories() {
+        for path in ["./a/b", "/a/b", "a/b/c", "a", "../b", "models/x.gguf", "a/..", "a/b@../c"] {
+            assert!(Repo::parse(path).is_none(), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_quant_selects_all_its_parts() {
+        let files = [
+            "Q2/m-Q2_K-00001-of-00002.gguf",
+            "Q2/m-Q2_K-00002-of-00002.gguf",
+            "m-Q2_K_XL.gguf",
+            "m-IQ2_K.gguf",
+            "README.md",
+        ];
+        let select =
+            |name: &str| Repo::parse(name).unwrap().select(&files).map_err(|error| error.to_string());
+        assert_eq!(select("org/m:q2_k").unwrap(), files[..2]);
+        assert_eq!(select("org/m:Q2_K_XL").unwrap(), [files[2]]);
+        assert_eq!(
+            select("org/m").unwrap_err(),
+            "name one of the models in org/m as org/m:QUANT; it has Q2/m-Q2_K, m-IQ2_K, m-Q2_K_XL"
+        );
+    }
+}

@@ -1,0 +1,162 @@
+mod text;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use minke_graph::Bucket;
+use minke_models::{Family, Model, Revision};
+use serde::Serialize;
+
+pub use self::text::summarise;
+use super::args::{DeviceArgs, ModelArgs};
+use super::terminal;
+use crate::setup::Setup;
+
+#[derive(clap::Args)]
+pub struct Inspect {
+    /// The same as -m. Of a model on Hugging Face, only the headers are read
+    #[arg(value_name = "MODEL", conflicts_with = "model")]
+    path: Option<PathBuf>,
+    /// Memory bandwidths to give the speed ceiling for; the defaults are an M4 Pro's, an M4 Max's and an M3 Ultra's
+    #[arg(long, value_name = "GB/S", value_delimiter = ',', default_value = "273,546,819", value_parser = clap::value_parser!(u32).range(1..))]
+    bandwidth: Vec<u32>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Print the submissions and ops of a decode step instead
+    #[arg(long, conflicts_with = "json")]
+    graph: bool,
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+#[derive(Serialize)]
+struct Report {
+    model: String,
+    family: &'static str,
+    dialect: String,
+    revision: Option<&'static str>,
+    /// What shows the revision.
+    revision_source: Option<&'static str>,
+    layers: usize,
+    experts: Option<usize>,
+    experts_per_token: Option<usize>,
+    vocabulary: usize,
+    max_context: usize,
+    tensors: Vec<Class>,
+    unused_tensors: Vec<String>,
+    weight_bytes: u64,
+    bytes_per_token: u64,
+    speed_ceiling: Vec<Ceiling>,
+    plan: Plan,
+}
+
+#[derive(Serialize)]
+struct Class {
+    class: &'static str,
+    bytes: u64,
+    bytes_per_token: u64,
+    /// Bytes in each.
+    formats: BTreeMap<String, u64>,
+}
+
+#[derive(Serialize)]
+struct Ceiling {
+    bandwidth_gb_s: u32,
+    decode_tok_s: f64,
+}
+
+#[derive(Serialize)]
+struct Plan {
+    device: String,
+    budget_bytes: u64,
+    budget_source: &'static str,
+    headroom_bytes: u64,
+    weight_bytes: u64,
+    scratch_bytes: u64,
+    cache_bytes: u64,
+    total_bytes: u64,
+    context: usize,
+    chunk: usize,
+    fits: bool,
+    /// Why not, and what would.
+    refusal: Option<String>,
+    warning: Option<String>,
+}
+
+impl Inspect {
+    pub fn run(self) -> Result<()> {
+        let args = self.model.or(self.path);
+        let checkpoint = args.headers()?;
+        let (model, resources) = Model::load(&checkpoint)?;
+        let (info, inventory) = (model.info(), model.inventory());
+        let setup = Setup::new(&model, &resources, &self.device.options(info, None)?, false)?;
+        if self.graph {
+            let (depth, score_tile) = (setup.plan.context, setup.settings.score_budget);
+            let bucket =
+                Bucket { prompt_rows: 0, output_rows: 1, wanted_rows: 1, depth, score_tile, taps: false };
+            return Ok(terminal::print(&model.graph(bucket, &resources).to_string())?);
+        }
+
+        let revision = args.revision().map(|revision| (revision, "--revision")).or(info.revision);
+        let revision = (info.family == Family::DeepSeekV4)
+            .then(|| revision.unwrap_or((Revision::July, "default, as nothing in the file tells")));
+        let classes = inventory.roles.iter().map(|(role, share)| Class {
+            class: role.name(),
+            bytes: share.bytes(),
+            bytes_per_token: share.bytes_per_token,
+            formats: share.formats.iter().map(|(format, bytes)| (format.to_string(), *bytes)).collect(),
+        });
+        let bytes_per_token = inventory.bytes_per_token();
+        let ceiling = |&bandwidth_gb_s: &u32| Ceiling {
+            bandwidth_gb_s,
+            decode_tok_s: f64::from(bandwidth_gb_s) * 1e9 / bytes_per_token as f64,
+        };
+        let report = Report {
+            model: checkpoint.name().to_owned(),
+            family: info.family.name(),
+            dialect: inventory.dialect.clone(),
+            revision: revision.map(|(revision, _)| revision.name()),
+            revision_source: revision.map(|(_, source)| source),
+            layers: info.layers,
+            experts: info.experts.map(|(_, all)| all),
+            experts_per_token: info.experts.map(|(chosen, _)| chosen),
+            vocabulary: info.vocabulary,
+            max_context: info.max_context,
+            weight_bytes: classes.clone().map(|class| class.bytes).sum(),
+            tensors: classes.collect(),
+            unused_tensors: inventory.unused.clone(),
+            bytes_per_token,
+            speed_ceiling: self.bandwidth.iter().map(ceiling).collect(),
+            plan: Plan::of(setup),
+        };
+        Ok(terminal::print(&if self.json {
+            serde_json::to_string(&report)? + "\n"
+        } else {
+            report.to_string()
+        })?)
+    }
+}
+
+impl Plan {
+    fn of(Setup { backend, budget, plan, refusal, .. }: Setup) -> Self {
+        Self {
+            device: backend.info().name.clone(),
+            budget_bytes: plan.budget,
+            budget_source: budget.source(),
+            headroom_bytes: plan.headroom,
+            weight_bytes: plan.weights,
+            scratch_bytes: plan.scratch,
+            cache_bytes: plan.cache,
+            total_bytes: plan.total(),
+            context: plan.context,
+            chunk: plan.chunk,
+            fits: plan.fits(),
+            refusal,
+            warning: budget.warning(&plan).filter(|_| plan.fits()),
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! Loading, as a user sees it: where the model runs, the plan, and a progress bar.
+
+use anyhow::Result;
+use minke_engine::Engine;
+use minke_graph::{DeviceKind, Resources};
+
+use super::terminal;
+use crate::budget::{size, spending};
+use crate::setup::Setup;
+use crate::{Backend, Model, Options, Session};
+
+/// For generating text. A `prompt` that the planned context cannot hold is refused first.
+pub fn session(
+    Model { model, resources, prompts }: Model,
+    options: &Options,
+    prompt: Option<&[u32]>,
+) -> Result<Session> {
+    let setup = Setup::new(&model, &resources, options, false)?;
+    setup.check()?;
+    prompt.map_or(Ok(()), |prompt| setup.settings.check_prompt(model.info(), prompt))?;
+    Ok(Session::new(engine(model, resources, options, setup)?, prompts)?)
+}
+
+pub fn engine(
+    model: minke_models::Model,
+    resources: Resources,
+    options: &Options,
+    setup: Setup,
+) -> Result<Engine> {
+    setup.check()?;
+    let (device, plan) = (setup.backend.info(), setup.plan);
+    let fell_back = options.backend == Backend::Auto && device.kind == DeviceKind::Cpu;
+    terminal::note(format!(
+        "running on {}{}",
+        device.name,
+        if fell_back { ", since there is no hardware GPU" } else { "" }
+    ));
+    terminal::note(format!(
+        "memory: {} of {}, with {} of headroom",
+        spending(&plan),
+        size(plan.budget),
+        size(plan.headroom)
+    ));
+    if let Some(warning) = setup.budget.warning(&plan) {
+        terminal::note(format!("warning: {warning}"));
+    }
+    let bar = terminal::bytes_bar("loading", resources.weight_bytes());
+    Ok(setup.load(model, resources, &|bytes| bar.inc(bytes))?)
+}

@@ -1,0 +1,65 @@
+//! From options to an open backend and a memory plan, and from there to a loaded engine.
+
+use minke_cpu::Cpu;
+use minke_engine::{Engine, MemoryPlan, Planner, Settings};
+use minke_gpu::{Adapter, Gpu};
+use minke_graph::{DeviceKind, Resources};
+use minke_models::Model;
+
+use crate::budget::{Budget, Host};
+use crate::{Backend, Error, Kernels, Options, Result};
+
+/// Everything is decided, and no weight has been read.
+pub(crate) struct Setup {
+    pub backend: Box<dyn minke_graph::Backend>,
+    pub budget: Budget,
+    pub plan: MemoryPlan,
+    /// Why the plan does not fit, if it does not.
+    pub refusal: Option<String>,
+    pub settings: Settings,
+}
+
+impl Setup {
+    /// For `prompt_logits`, see [`Settings`].
+    pub fn new(model: &Model, resources: &Resources, options: &Options, prompt_logits: bool) -> Result<Self> {
+        let backend = pollster::block_on(open_backend(options))?;
+        let budget = Budget::new(options.memory, backend.info().memory, Host::measure());
+        let planner =
+            Planner { model, resources, budget: budget.bytes, block_bytes: backend.info().max_block_bytes };
+        let mut settings = options.settings();
+        settings.prompt_logits = prompt_logits;
+        let plan = planner.plan(&settings)?;
+        let refusal = (!plan.fits()).then(|| budget.refusal(&plan, planner.lesser(&settings)));
+        settings.context = Some(plan.context);
+        Ok(Self { backend, budget, plan, refusal, settings })
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.refusal.clone().map_or(Ok(()), |refusal| Err(Error(refusal.into())))
+    }
+
+    /// `progress` hears of each batch of the weights' bytes.
+    pub fn load(self, model: Model, resources: Resources, progress: &dyn Fn(u64)) -> Result<Engine> {
+        self.check()?;
+        Ok(pollster::block_on(Engine::new(model, resources, vec![self.backend], &self.settings, progress))?)
+    }
+}
+
+async fn open_backend(options: &Options) -> Result<Box<dyn minke_graph::Backend>> {
+    let adapter = match (options.backend, options.device.as_deref()) {
+        (Backend::Cpu, _) => None,
+        // The CPU backend is many times faster than a software adapter.
+        (Backend::Auto, None) => {
+            Adapter::find(None).await.ok().filter(|best| best.kind() == DeviceKind::Hardware)
+        }
+        (_, wanted) => Some(Adapter::find(wanted).await?),
+    };
+    let Some(adapter) = adapter else { return Ok(Box::new(Cpu::new())) };
+    let kernels = match options.kernels {
+        Kernels::Auto => minke_gpu::Kernels::Auto,
+        Kernels::Hardware => minke_gpu::Kernels::Hardware,
+        Kernels::Baseline => minke_gpu::Kernels::Named("baseline".to_owned()),
+    };
+    let options = minke_gpu::Options { kernels, copy_weights: options.copy_weights, ..Default::default() };
+    Ok(Box::new(Gpu::open(&adapter, options).await?))
+}

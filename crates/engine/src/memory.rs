@@ -1,0 +1,114 @@
+//! What a model will take, from the real sizes, before any weight is read.
+
+use minke_graph::{Graph, Resources, Rows, SlotPlan};
+use minke_models::Model;
+
+use crate::limits::{Limits, PAGE_TOKENS};
+use crate::{Result, Settings};
+
+/// The most that is left for what no plan counts: the program, its tokenizer, pipelines and the driver.
+const MAX_HEADROOM: u64 = 4_000_000_000;
+/// Below this, a context is too short to be chosen unasked.
+const MIN_DEFAULT_CONTEXT: usize = 4096;
+/// Tried in turn, for a model that barely fits.
+const SMALL_CHUNKS: [usize; 2] = [128, 32];
+
+/// Makes plans for one model on one device.
+pub struct Planner<'a> {
+    /// The model.
+    pub model: &'a Model,
+    /// What it declared.
+    pub resources: &'a Resources,
+    /// Bytes that may be spent, headroom included.
+    pub budget: u64,
+    /// The most bytes that the device holds in one block.
+    pub block_bytes: u64,
+}
+
+/// How a budget is spent, in bytes and in order: weights, scratch, then the cache.
+#[derive(Clone, Copy, Debug)]
+pub struct MemoryPlan {
+    /// What may be spent.
+    pub budget: u64,
+    /// What is left unspent: 5% of the budget, and at most 4 GB.
+    pub headroom: u64,
+    /// Matrices as they are stored, and small tensors decoded.
+    pub weights: u64,
+    /// A step's values.
+    pub scratch: u64,
+    /// Pages and tails.
+    pub cache: u64,
+    /// Tokens in a sequence.
+    pub context: usize,
+    /// Prompt rows in a step.
+    pub chunk: usize,
+}
+
+impl MemoryPlan {
+    /// What is spent.
+    pub fn total(&self) -> u64 {
+        self.weights + self.scratch + self.cache
+    }
+
+    /// Whether that leaves the headroom.
+    pub fn fits(&self) -> bool {
+        self.total() + self.headroom <= self.budget
+    }
+
+    /// A budget that it would fit, with little to spare.
+    pub fn least_budget(&self) -> u64 {
+        self.total() + self.total().div_ceil(19).min(MAX_HEADROOM)
+    }
+}
+
+impl Planner<'_> {
+    /// The plan for these settings, which may not fit. Without a context in them, it has the longest that does.
+    pub fn plan(&self, settings: &Settings) -> Result<MemoryPlan> {
+        self.longest(settings, settings.context.unwrap_or(MIN_DEFAULT_CONTEXT))
+    }
+
+    /// A plan that fits with a shorter context or a smaller chunk, if there is one.
+    pub fn lesser(&self, settings: &Settings) -> Option<MemoryPlan> {
+        let chunks = std::iter::once(settings.chunk)
+            .chain(SMALL_CHUNKS.into_iter().filter(|&chunk| chunk < settings.chunk));
+        let plans =
+            chunks.flat_map(|chunk| self.longest(&Settings { chunk, ..settings.clone() }, PAGE_TOKENS));
+        // The largest chunk that leaves a useful context, or else the most context.
+        plans.filter(MemoryPlan::fits).min_by_key(|plan| MIN_DEFAULT_CONTEXT.saturating_sub(plan.context))
+    }
+
+    /// With the longest context that fits, from `least` up to that of the settings.
+    fn longest(&self, settings: &Settings, least: usize) -> Result<MemoryPlan> {
+        let limits = Limits::new(settings, self.model, self.resources, self.block_bytes)?;
+        // Scratch barely grows with depth, so that of the longest context stands for all.
+        let graphs = limits.largest_buckets().map(|bucket| self.model.graph(bucket, self.resources));
+        let fixed = MemoryPlan {
+            budget: self.budget,
+            headroom: (self.budget / 20).min(MAX_HEADROOM),
+            weights: self.resources.weight_bytes() + self.resources.constant_bytes(),
+            scratch: graphs.map(|graph| scratch(&graph)).max().unwrap_or(0),
+            cache: 0,
+            context: 0,
+            chunk: limits.chunk,
+        };
+        let with = |context: usize| {
+            let capacity = limits.with_context(context).capacity(settings);
+            let sizes = || self.resources.caches().map(|cache| cache.bytes(&capacity));
+            let plan = MemoryPlan { cache: sizes().sum(), context, ..fixed };
+            (plan, plan.fits() && sizes().all(|bytes| bytes <= self.block_bytes))
+        };
+        let contexts: Vec<_> = (least..limits.context).step_by(PAGE_TOKENS).chain([limits.context]).collect();
+        Ok(with(contexts[contexts.partition_point(|&context| with(context).1).saturating_sub(1)]).0)
+    }
+}
+
+/// The slots, what ops keep to themselves, and the buffer that results are read back through.
+fn scratch(graph: &Graph) -> u64 {
+    let words = graph.stages.iter().map(|stage| {
+        let private = stage.nodes().map(|node| node.op.signature().scratch()).max().unwrap_or(0);
+        let results = stage.outputs.iter().map(|value| stage.bucket.rows(value.rows) * value.stride);
+        SlotPlan::new(stage).slot_words().iter().copied().chain(results).sum::<usize>()
+            + private * stage.bucket.rows(Rows::All)
+    });
+    4 * words.sum::<usize>() as u64
+}

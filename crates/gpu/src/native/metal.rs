@@ -1,0 +1,101 @@
+use std::ffi::c_void;
+use std::ptr::NonNull;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use minke_graph::DeviceMemory;
+use objc2::rc::Retained;
+use objc2::runtime::ProtocolObject;
+use objc2_metal::{MTLCommandQueue, MTLDevice, MTLResidencySet, MTLResidencySetDescriptor, MTLResourceOptions};
+use wgpu::hal::api::Metal;
+
+/// Apple Silicon's.
+const PAGE: usize = 16 << 10;
+/// macOS lets go of an idle process's GPU memory, and getting 100 GB back takes seconds.
+const HEARTBEAT: Duration = Duration::from_millis(500);
+
+/// Metal needs nothing added to its device.
+pub fn open(_: &wgpu::Adapter, _: &wgpu::DeviceDescriptor) -> Option<(wgpu::Device, wgpu::Queue)> {
+    None
+}
+
+fn raw_device(device: &wgpu::Device) -> Option<Retained<ProtocolObject<dyn MTLDevice>>> {
+    // SAFETY: Metal's objects are counted, so a second reference destroys nothing.
+    unsafe { device.as_hal::<Metal>() }.map(|hal| hal.raw_device().clone())
+}
+
+pub fn memory(_: &wgpu::Adapter, device: &wgpu::Device) -> DeviceMemory {
+    raw_device(device).map_or(DeviceMemory::System, |raw| match raw.recommendedMaxWorkingSetSize() {
+        bytes if raw.hasUnifiedMemory() => DeviceMemory::WorkingSet(bytes),
+        total => DeviceMemory::Dedicated { total, free: None },
+    })
+}
+
+/// What an imported range's address and length must be multiples of; `None` if the device cannot import.
+pub fn import_page(device: &wgpu::Device) -> Option<usize> {
+    (cfg!(target_arch = "aarch64") && raw_device(device)?.hasUnifiedMemory()).then_some(PAGE)
+}
+
+/// A storage buffer over host memory; `None` if Metal declines.
+///
+/// # Safety
+/// The range is whole pages, as [`import_page`] gives them, and stays mapped while the device lives. Nothing writes
+/// through the buffer.
+pub unsafe fn import(device: &wgpu::Device, start: NonNull<c_void>, descriptor: &wgpu::BufferDescriptor) -> Option<wgpu::Buffer> {
+    let (len, shared) = (descriptor.size as usize, MTLResourceOptions::StorageModeShared);
+    // SAFETY: the caller vouches for the range. With no deallocator, Metal leaves the mapping alone.
+    unsafe {
+        let raw = raw_device(device)?.newBufferWithBytesNoCopy_length_options_deallocator(start, len, shared, None)?;
+        Some(device.create_buffer_from_hal::<Metal>(wgpu::hal::metal::Device::buffer_from_raw(raw), descriptor))
+    }
+}
+
+/// Keeps buffers wired until it is dropped.
+pub struct Residency(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
+
+struct Set(Retained<ProtocolObject<dyn MTLResidencySet>>);
+
+// SAFETY: a residency set may be used from any one thread at a time, and once it is sent only the heartbeat does.
+unsafe impl Send for Set {}
+
+impl Set {
+    fn renew_until(self, stopped: &mpsc::Receiver<()>) {
+        while stopped.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
+            self.0.requestResidency();
+        }
+        self.0.endResidency();
+    }
+}
+
+impl Residency {
+    /// `None` before macOS 15, where each submission wires what it uses.
+    pub fn hold(device: &wgpu::Device, queue: &wgpu::Queue, buffers: &[wgpu::Buffer]) -> Option<Self> {
+        if !objc2::available!(macos = 15.0) {
+            return None;
+        }
+        let set = raw_device(device)?.newResidencySetWithDescriptor_error(&MTLResidencySetDescriptor::new()).ok()?;
+        for buffer in buffers {
+            // SAFETY: the set only takes a reference of its own.
+            set.addAllocation(ProtocolObject::from_ref(unsafe { buffer.as_hal::<Metal>() }?.raw_handle()));
+        }
+        set.commit();
+        set.requestResidency();
+        // SAFETY: nothing is submitted to the queue behind wgpu's back.
+        unsafe { queue.as_hal::<Metal>() }?.as_raw().addResidencySet(&set);
+
+        let (set, (stop, stopped)) = (Set(set), mpsc::channel());
+        let heartbeat = thread::Builder::new().name("residency".to_owned()).spawn(move || set.renew_until(&stopped));
+        Some(Self(Some((stop, heartbeat.ok()?))))
+    }
+}
+
+impl Drop for Residency {
+    /// The set must be gone before the files under its buffers are unmapped.
+    fn drop(&mut self) {
+        if let Some((stop, heartbeat)) = self.0.take() {
+            drop(stop);
+            let _ = heartbeat.join();
+        }
+    }
+}

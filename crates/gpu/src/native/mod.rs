@@ -1,0 +1,19 @@
+//! What wgpu does not offer: memory budgets, buffers over mapped files, and keeping weights resident.
+//!
+//! Each API has the same few items. This is the only place that reaches under wgpu.
+#![allow(unsafe_code)]
+
+cfg_select! {
+    target_os = "macos" => {
+        mod metal;
+        pub(crate) use metal::*;
+    }
+    any(target_os = "linux", windows) => {
+        mod vulkan;
+        pub(crate) use vulkan::*;
+    }
+    _ => {
+        mod none;
+        pub(crate) use none::*;
+    }
+}

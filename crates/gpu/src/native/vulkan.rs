@@ -1,0 +1,118 @@
+use std::ffi::c_void;
+use std::ptr::NonNull;
+
+use ash::ext::{external_memory_host, memory_budget};
+use ash::vk;
+use minke_graph::DeviceMemory;
+use wgpu::DeviceType;
+use wgpu::hal::api::Vulkan;
+use wgpu::hal::vulkan::{Buffer, CreateDeviceCallbackArgs};
+
+/// No system has smaller pages, so a mapping always covers whole ones of this size.
+const PAGE: usize = 4096;
+const HOST: vk::ExternalMemoryHandleTypeFlags = vk::ExternalMemoryHandleTypeFlags::HOST_ALLOCATION_EXT;
+const AMD: u32 = 0x1002;
+
+/// A device that can import, where memory is unified. AMD's driver would fault all pages in again at each submission.
+pub fn open(adapter: &wgpu::Adapter, descriptor: &wgpu::DeviceDescriptor) -> Option<(wgpu::Device, wgpu::Queue)> {
+    let info = adapter.get_info();
+    if !matches!(info.device_type, DeviceType::IntegratedGpu | DeviceType::Cpu) || info.vendor == AMD {
+        return None;
+    }
+    // SAFETY: the extension is one that the adapter lists, the features and limits are its own, and the device goes
+    // straight back to the adapter that opened it.
+    unsafe {
+        let raw = adapter.as_hal::<Vulkan>()?;
+        if !raw.physical_device_capabilities().supports_extension(external_memory_host::NAME) {
+            return None;
+        }
+        let extend = Box::new(|args: CreateDeviceCallbackArgs| args.extensions.push(external_memory_host::NAME));
+        let wgpu::DeviceDescriptor { required_features, required_limits, memory_hints, .. } = descriptor;
+        let opened = raw.open_with_callback(*required_features, required_limits, memory_hints, Some(extend)).ok()?;
+        adapter.create_device_from_hal(opened, descriptor).ok()
+    }
+}
+
+pub fn memory(adapter: &wgpu::Adapter, _: &wgpu::Device) -> DeviceMemory {
+    // SAFETY: the adapter is only asked for its properties.
+    let Some(raw) = (unsafe { adapter.as_hal::<Vulkan>() }) else { return DeviceMemory::System };
+    let (instance, physical) = (raw.shared_instance().raw_instance(), raw.raw_physical_device());
+    // SAFETY: both handles live as long as `raw`.
+    let properties = unsafe { instance.get_physical_device_memory_properties(physical) };
+    let heaps = properties.memory_heaps_as_slice().iter();
+    let local = heaps.clone().enumerate().filter(|(_, heap)| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+    match (adapter.get_info().device_type, local.max_by_key(|(_, heap)| heap.size)) {
+        (DeviceType::IntegratedGpu, _) => DeviceMemory::Shared(heaps.map(|heap| heap.size).sum()),
+        (DeviceType::Cpu, _) | (_, None) => DeviceMemory::System,
+        (_, Some((index, heap))) => {
+            let tells = raw.physical_device_capabilities().supports_extension(memory_budget::NAME)
+                && raw.shared_instance().instance_api_version() >= vk::API_VERSION_1_1;
+            let free = tells.then(|| {
+                let mut budgets = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
+                let mut query = vk::PhysicalDeviceMemoryProperties2::default().push_next(&mut budgets);
+                // SAFETY: the instance has the function, and the device the extension.
+                unsafe { instance.get_physical_device_memory_properties2(physical, &mut query) };
+                budgets.heap_budget[index]
+            });
+            DeviceMemory::Dedicated { total: heap.size, free }
+        }
+    }
+}
+
+/// What an imported range's address and length must be multiples of; `None` if the device cannot import.
+pub fn import_page(device: &wgpu::Device) -> Option<usize> {
+    let mut host = vk::PhysicalDeviceExternalMemoryHostPropertiesEXT::default();
+    // SAFETY: the device is only asked for its properties, and for these only if it has their extension.
+    unsafe {
+        let raw = device.as_hal::<Vulkan>().filter(|raw| raw.enabled_device_extensions().contains(&external_memory_host::NAME))?;
+        let mut query = vk::PhysicalDeviceProperties2::default().push_next(&mut host);
+        raw.shared_instance().raw_instance().get_physical_device_properties2(raw.raw_physical_device(), &mut query);
+    }
+    (host.min_imported_host_pointer_alignment <= PAGE as u64).then_some(PAGE)
+}
+
+/// A storage buffer over host memory; `None` if the driver declines.
+///
+/// # Safety
+/// The range is whole pages, as [`import_page`] gives them, and stays mapped while the device lives. Nothing writes
+/// through the buffer.
+pub unsafe fn import(device: &wgpu::Device, start: NonNull<c_void>, descriptor: &wgpu::BufferDescriptor) -> Option<wgpu::Buffer> {
+    // SAFETY: the caller vouches for the range. Every handle is this device's, and is either destroyed here or handed
+    // to wgpu, which destroys it with the buffer.
+    unsafe {
+        let hal = device.as_hal::<Vulkan>()?;
+        let (raw, size) = (hal.raw_device(), descriptor.size);
+        let host = external_memory_host::Device::new(hal.shared_instance().raw_instance(), raw);
+        let mut accepted = vk::MemoryHostPointerPropertiesEXT::default();
+        (host.fp().get_memory_host_pointer_properties_ext)(raw.handle(), HOST, start.as_ptr(), &mut accepted).result().ok()?;
+
+        let mut external = vk::ExternalMemoryBufferCreateInfo::default().handle_types(HOST);
+        let info = vk::BufferCreateInfo::default().size(size).usage(vk::BufferUsageFlags::STORAGE_BUFFER);
+        let buffer = raw.create_buffer(&info.push_next(&mut external), None).ok()?;
+        let bind = || {
+            let needs = raw.get_buffer_memory_requirements(buffer);
+            let kind = (needs.memory_type_bits & accepted.memory_type_bits).trailing_zeros();
+            if kind == u32::BITS || needs.size > size {
+                return None;
+            }
+            let mut pointer = vk::ImportMemoryHostPointerInfoEXT::default().handle_type(HOST).host_pointer(start.as_ptr());
+            let info = vk::MemoryAllocateInfo::default().allocation_size(size).memory_type_index(kind);
+            let memory = raw.allocate_memory(&info.push_next(&mut pointer), None).ok()?;
+            raw.bind_buffer_memory(buffer, memory, 0).inspect_err(|_| raw.free_memory(memory, None)).ok().map(|()| memory)
+        };
+        let Some(memory) = bind() else {
+            raw.destroy_buffer(buffer, None);
+            return None;
+        };
+        Some(device.create_buffer_from_hal::<Vulkan>(Buffer::from_raw_managed(buffer, memory, 0, size), descriptor))
+    }
+}
+
+/// Vulkan has nothing to ask for.
+pub struct Residency;
+
+impl Residency {
+    pub fn hold(_: &wgpu::Device, _: &wgpu::Queue, _: &[wgpu::Buffer]) -> Option<Self> {
+        None
+    }
+}

@@ -1,0 +1,112 @@
+//! Where each weight goes: windows, each as large as one binding may be. Nothing here touches a device.
+//!
+//! A window is either a stretch of a mapped file or a buffer to copy into. Both keep a layer or a stack of experts in
+//! one window where they can, since a kernel with one window has no switch.
+
+mod copied;
+mod mapped;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use minke_formats::{Bytes, Tensor};
+use minke_graph::{Matrix, Resources};
+
+/// Wide loads want planes to start at multiples of this.
+const ALIGN: u64 = 16;
+/// Kernels read whole runs and whole vectors, so up to this far past a plane's end.
+const OVERRUN: u64 = 128;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Place {
+    pub window: usize,
+    pub offset: u64,
+}
+
+/// Rows that lie together: one expert, a dense matrix, or as much of one as a window holds.
+#[derive(Clone, Debug)]
+pub(crate) struct Slab {
+    /// For a dense matrix, the rows before this slab.
+    pub first_row: usize,
+    pub tensor: Tensor,
+    /// One for each of the tensor's planes.
+    pub places: Vec<Place>,
+    matrix: usize,
+    layer: usize,
+}
+
+#[derive(Debug)]
+pub(crate) enum Window {
+    /// Whole pages of a file, and the planes in them.
+    Mapped { file: Bytes, pages: Range<usize>, planes: Vec<Bytes> },
+    /// Planes and their offsets, ascending.
+    Copied { planes: Vec<(u64, Bytes)>, size: u64 },
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Rules {
+    pub window_bytes: u64,
+    /// The unit of importing; without it, everything is copied.
+    pub page: Option<usize>,
+    /// Copies in an order drawn from this seed, for tests.
+    pub shuffle: Option<u64>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Placement {
+    /// The mapped ones come first.
+    pub windows: Vec<Window>,
+    slabs: BTreeMap<usize, Vec<Slab>>,
+}
+
+/// A tensor that cannot be cut small enough for a window.
+pub(crate) struct Oversize {
+    pub tensor: String,
+    pub bytes: u64,
+}
+
+impl Placement {
+    pub fn new(resources: &Resources, device: usize, rules: Rules) -> Result<Self, Oversize> {
+        let room = rules.window_bytes - OVERRUN - 2 * rules.page.unwrap_or(0) as u64;
+        let cut = |(matrix, tensors)| (matrix, cut(tensors, room, matrix, resources.layer_of(matrix)));
+        let mut slabs: BTreeMap<_, _> = resources.matrices_on(device).map(cut).collect();
+        if let Some(Slab { tensor, .. }) =
+            slabs.values().flatten().find(|slab| footprint(&slab.tensor) > room)
+        {
+            return Err(Oversize { tensor: tensor.name().to_owned(), bytes: footprint(tensor) + OVERRUN });
+        }
+
+        let (mut to_map, mut to_copy) = (Vec::new(), Vec::new());
+        for slab in slabs.values_mut().flatten() {
+            let dense = resources.is_dense(slab.matrix);
+            let in_place = rules.page.is_some_and(|page| mapped::suits(&slab.tensor, dense, page));
+            if in_place { &mut to_map } else { &mut to_copy }.push(slab);
+        }
+        let mut windows =
+            rules.page.map_or(Vec::new(), |page| mapped::place(to_map, page, rules.window_bytes));
+        copied::place(to_copy, room, rules.shuffle, &mut windows);
+        Ok(Self { windows, slabs })
+    }
+
+    /// One for each expert, or a dense matrix's in order of rows.
+    pub fn slabs(&self, matrix: Matrix) -> &[Slab] {
+        &self.slabs[&matrix.id]
+    }
+}
+
+fn footprint(tensor: &Tensor) -> u64 {
+    tensor.planes().iter().map(|plane| (plane.len() as u64).next_multiple_of(ALIGN)).sum()
+}
+
+fn cut(tensors: &[Tensor], room: u64, matrix: usize, layer: usize) -> Vec<Slab> {
+    let slab = |first_row, tensor| Slab { first_row, tensor, places: Vec::new(), matrix, layer };
+    let [dense] = tensors else { return tensors.iter().map(|expert| slab(0, expert.clone())).collect() };
+    let unit = dense.format().tile_rows().min(dense.rows());
+    let units =
+        (room.saturating_sub(3 * ALIGN) / dense.slice_rows(0..unit).size()).clamp(1, dense.rows() as u64);
+    let rows = units as usize * unit;
+    (0..dense.rows())
+        .step_by(rows)
+        .map(|first| slab(first, dense.slice_rows(first..dense.rows().min(first + rows))))
+        .collect()
+}

@@ -1,0 +1,84 @@
+//! Finds the tensors that a model needs in a file, and checks them.
+
+use std::collections::HashSet;
+
+use minke_formats::{Checkpoint, Result, Tensor};
+
+use crate::dialect::{Dialect, Location, PART};
+use crate::spec::{Kind, Spec};
+
+/// Every spec with its matrices: one, or one for each expert, or for each block if the file parts them.
+pub(crate) struct Bound {
+    pub dialect: &'static str,
+    pub tensors: Vec<(Spec, Vec<Tensor>)>,
+    /// The file's other tensors.
+    pub unused: Vec<String>,
+}
+
+pub(crate) fn bind(checkpoint: &Checkpoint, dialects: &[&Dialect], specs: Vec<Spec>) -> Result<Bound> {
+    let dialect = Dialect::choose(dialects, checkpoint, &specs);
+    let bind = |spec: Spec| {
+        let usual = || Location { name: dialect.name(&spec), half: None };
+        let tensors = find(checkpoint, &dialect.locate(checkpoint, &spec).unwrap_or_else(usual), &spec)?;
+        Ok((spec, tensors))
+    };
+    let tensors = specs.into_iter().map(bind).collect::<Result<Vec<_>>>()?;
+    let used: HashSet<_> = tensors.iter().flat_map(|(_, tensors)| tensors).map(Tensor::name).collect();
+    let unused = checkpoint.names().filter(|name| !used.contains(name)).map(str::to_owned).collect();
+    Ok(Bound { dialect: dialect.name, tensors, unused })
+}
+
+fn find(checkpoint: &Checkpoint, Location { name, half }: &Location, spec: &Spec) -> Result<Vec<Tensor>> {
+    let (parts, rows, cols) = (spec.parts(), spec.rows() / spec.parts(), spec.cols());
+    if name.contains(PART) {
+        let part =
+            |n: usize| checked(checkpoint, &name.replace(PART, &n.to_string()), &[rows, cols], spec.kind);
+        let parts = (0..parts).map(part).collect::<Result<Vec<_>>>()?;
+        let first = &parts[0];
+        return match parts.iter().find(|part| part.format() != first.format()) {
+            Some(odd) => {
+                Err(odd.bad(format!("is {}, but {:?} is {}", odd.format(), first.name(), first.format())))
+            }
+            None => Ok(parts),
+        };
+    }
+    match spec.kind {
+        Kind::Experts(_) => {
+            let stride = if half.is_some() { 2 * rows } else { rows };
+            let stack = checked(checkpoint, name, &[parts, stride, cols], spec.kind)?;
+            if !rows.is_multiple_of(stack.format().tile_rows()) {
+                return Err(stack.bad("has scales that run across its experts".to_owned()));
+            }
+            let starts = (0..parts).map(|expert| expert * stride + half.unwrap_or(0) * rows);
+            Ok(starts.map(|start| stack.slice_rows(start..start + rows)).collect())
+        }
+        Kind::Blocks(_) if checkpoint.tensor(name)?.shape().len() == 3 => {
+            Ok(vec![checked(checkpoint, name, &[parts, rows, cols], spec.kind)?])
+        }
+        _ => Ok(vec![checked(checkpoint, name, &spec.shape, spec.kind)?]),
+    }
+}
+
+/// The tensor as a matrix, once it has the shape.
+fn checked(checkpoint: &Checkpoint, name: &str, shape: &[usize], kind: Kind) -> Result<Tensor> {
+    let tensor = checkpoint.tensor(name)?.with_cols(shape[shape.len() - 1]);
+    // ggml drops outer dimensions of 1.
+    let inner = |shape: &[usize]| shape.iter().copied().skip_while(|&dim| dim == 1).collect::<Vec<_>>();
+    if inner(tensor.shape()) != inner(shape) {
+        return Err(tensor
+            .bad(format!("has the shape {:?}, but the model's settings make it {shape:?}", tensor.shape())));
+    }
+    if tensor.format().is_integer() != matches!(kind, Kind::ExpertIds(_)) {
+        return Err(tensor.bad(format!("cannot have the type {}", tensor.format())));
+    }
+    if let (Kind::ExpertIds(experts), Some(ids)) = (kind, tensor.to_i64())
+        && let Some(at) = ids.iter().position(|id| !(0..experts as i64).contains(id))
+    {
+        let (token, id) = (at / shape[1], ids[at]);
+        return Err(tensor.bad(format!(
+            "sends token {token} to expert {id}, but expert ids run from 0 to {}",
+            experts - 1
+        )));
+    }
+    Ok(tensor.slice_rows(0..tensor.rows()))
+}

@@ -1,0 +1,78 @@
+//! A config as keys again, for the files that minke writes.
+
+use minke_formats::gguf::Value;
+use serde_json::json;
+
+use super::config::{self, Config, LayerConfig};
+use crate::keys::{self, Key};
+
+impl Config {
+    /// Typed as llama.cpp's converter types them.
+    pub fn keys(&self) -> Vec<(Key, Value)> {
+        let count = |value: usize| Value::U32(value as u32);
+        let limits = |of: fn(&LayerConfig) -> f32| {
+            Value::F32s(
+                self.layers.iter().map(of).map(|limit| if limit == f32::MAX { 0.0 } else { limit }).collect(),
+            )
+        };
+        let mut all = vec![
+            (keys::LAYERS, count(self.layers.len())),
+            (keys::CONTEXT, count(self.context)),
+            (keys::HIDDEN, count(self.hidden)),
+            (keys::VOCABULARY, count(self.vocabulary)),
+            (keys::HEADS, count(self.heads)),
+            (keys::KV_HEADS, count(1)),
+            (keys::HEAD_DIM, count(self.head_dim)),
+            (Key("", "attention.value_length"), count(self.head_dim)),
+            (Key("", "embedding_length_out"), count(self.streams * self.hidden)),
+            (keys::NORM_EPS, Value::F32(self.norm_eps)),
+            (config::ROPE_BASE, Value::F32(self.rope_base)),
+            (config::ROPE_DIMS, count(self.rope_dims)),
+            (config::COMPRESS_ROPE_BASE, Value::F32(self.compress_rope_base)),
+            (config::Q_RANK, count(self.q_rank)),
+            (config::O_GROUPS, count(self.o_groups)),
+            (config::O_RANK, count(self.o_rank)),
+            (config::WINDOW, count(self.window)),
+            (config::RATIOS, Value::I32s(self.layers.iter().map(|layer| layer.ratio as i32).collect())),
+            (config::INDEX_HEADS, count(self.index_heads)),
+            (config::INDEX_DIM, count(self.index_dim)),
+            (config::INDEX_TOP_K, count(self.index_top_k)),
+            (config::EXPERTS, count(self.experts)),
+            (config::CHOSEN, count(self.chosen)),
+            (config::SHARED, count(self.shared)),
+            (config::EXPERT_WIDTH, count(self.expert_width)),
+            (config::ROUTE_SCALE, Value::F32(self.route_scale)),
+            (config::ROUTE_NORM, Value::Bool(true)),
+            (config::SCORING, Value::U32(config::SQRT_SOFTPLUS)),
+            (config::HASH_LAYERS, count(self.layers.iter().filter(|layer| layer.hashed).count())),
+            (config::ROUTED_LIMIT, limits(|layer| layer.routed_limit)),
+            (config::SHARED_LIMIT, limits(|layer| layer.shared_limit)),
+            (config::STREAMS, count(self.streams)),
+            (config::SINKHORN_ROUNDS, count(self.sinkhorn_rounds)),
+            (config::STREAM_EPS, Value::F32(self.stream_eps)),
+        ];
+        if let Some(yarn) = self.yarn {
+            all.extend([
+                (config::YARN_TYPE, Value::String("yarn".to_owned())),
+                (config::YARN_FACTOR, Value::F32(yarn.factor)),
+                (config::YARN_CONTEXT, count(yarn.context)),
+                (config::YARN_FAST, Value::F32(yarn.beta_fast)),
+                (config::YARN_SLOW, Value::F32(yarn.beta_slow)),
+            ]);
+        }
+        all
+    }
+
+    /// The official `config.json`.
+    pub fn to_json(&self) -> serde_json::Value {
+        let mut json = json!({"architectures": ["DeepseekV4ForCausalLM"], "model_type": "deepseek_v4", "bos_token_id": 0, "eos_token_id": 1});
+        for (Key(names, _), value) in self.keys() {
+            if let Some(name) = names.split('|').next().filter(|name| !name.is_empty()) {
+                *name.split('.').fold(&mut json, |object, member| &mut object[member]) = value.into();
+            }
+        }
+        json[config::SCORING.0] = json!("sqrtsoftplus");
+        json[config::ROUTED_LIMIT.0] = json!(self.layers[0].routed_limit);
+        json
+    }
+}

@@ -1,0 +1,102 @@
+//! Which release of DeepSeek-V4 a checkpoint is, who converted it, and the relatives that minke refuses.
+
+use minke_formats::{Checkpoint, Container, Result};
+
+use super::config::{ARCHITECTURE, Config, RATIOS, SHARED_LIMIT};
+use crate::keys::{self, Keys};
+
+/// A release of DeepSeek-V4. Their shapes are the same, but they ask for reasoning in different words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Revision {
+    /// The first, of April 2026.
+    April,
+    /// 0731.
+    July,
+}
+
+impl Revision {
+    /// As users know it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::April => "april",
+            Self::July => "0731",
+        }
+    }
+}
+
+/// The revision, and what shows it. `None` if nothing does.
+pub(super) fn revision(checkpoint: &Checkpoint, config: &Config) -> Option<(Revision, &'static str)> {
+    let has_tensor = |part: &str| checkpoint.names().any(|name| name.contains(part));
+    let text = |key: &str| checkpoint.config().raw(key).and_then(|value| value.as_str()).unwrap_or_default();
+    let says_0731 = |text: &str| text.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| word == "0731");
+    // The list has an entry for each block of the drafter, even where the drafter was left out.
+    let listed =
+        Keys::new(checkpoint, ARCHITECTURE).get::<Vec<usize>>(RATIOS).map_or(0, |ratios| ratios.len());
+    let drafter_blocks = listed.saturating_sub(config.layers.len());
+    let signs = [
+        (
+            checkpoint.config().raw("dspark_block_size").is_some() || has_tensor(".main_proj"),
+            Revision::July,
+            "its DSpark drafter",
+        ),
+        (has_tensor(".e_proj"), Revision::April, "its MTP drafter"),
+        (drafter_blocks == 3, Revision::July, "its list of compression ratios"),
+        (text("general.version") == Revision::April.name(), Revision::April, "its metadata"),
+        (
+            ["general.version", "general.name", "general.basename"].map(text).into_iter().any(says_0731),
+            Revision::July,
+            "its metadata",
+        ),
+        (says_0731(checkpoint.name()), Revision::July, "its name"),
+        (drafter_blocks == 1, Revision::April, "its list of compression ratios"),
+    ];
+    signs.into_iter().find_map(|(shown, revision, by)| shown.then_some((revision, by)))
+}
+
+/// GGUFs share their names. Their makers differ in small habits.
+pub(super) fn gguf_maker(checkpoint: &Checkpoint) -> Option<&'static str> {
+    let (keys, text) = (Keys::new(checkpoint, ARCHITECTURE), |key| checkpoint.config().raw(key)?.as_str());
+    let signs = [
+        (text("general.quantized_by").is_some_and(|by| by.eq_ignore_ascii_case("unsloth")), "Unsloth"),
+        (keys.has(keys::VOCABULARY) && !keys.has(SHARED_LIMIT), "ds4"),
+        (text("tokenizer.ggml.pre") == Some("deepseek-v3"), "hf2q"),
+        (text("general.quantized_by") == Some("minke"), "minke"),
+        (text("general.size_label").is_some(), "llama.cpp"),
+    ];
+    signs
+        .into_iter()
+        .find_map(|(shown, maker)| (shown && checkpoint.container() == Container::Gguf).then_some(maker))
+}
+
+/// Left to the loader, these would fail on some missing tensor or key, or run and be wrong.
+pub(crate) fn refuse_relatives(checkpoint: &Checkpoint) -> Result<()> {
+    let has_tensor = |part: &str| checkpoint.names().any(|name| name.contains(part));
+    let text = |key: &str| checkpoint.config().raw(key).and_then(|value| value.as_str());
+    let only_drafter = has_tensor("mtp.") && checkpoint.names().all(|name| name.starts_with("mtp."));
+    let relatives = [
+        (
+            has_tensor("attn_kv_latent") || has_tensor("attn_compress_"),
+            "the tensor names and private FP8 type of an early llama.cpp fork",
+            "use a GGUF from llama.cpp, Unsloth or ds4, or the official safetensors",
+        ),
+        (
+            ["moe_quant_algo", "quant_algo"]
+                .iter()
+                .any(|key| text(&format!("quantization_config.{key}")) == Some("NVFP4")),
+            "NVIDIA's NVFP4 weights",
+            "use the official checkpoint that they were made from, or a GGUF of it",
+        ),
+        (
+            has_tensor("bias_vl") || has_tensor("exp_probs_b_vl"),
+            "the image routing of DeepSeek-V4-Flash-Vision-Exp",
+            "use DeepSeek-V4-Flash or its 0731 release",
+        ),
+        (
+            only_drafter || text("general.architecture") == Some("dflash"),
+            "only a drafter for speculative decoding",
+            "pass the model's main file",
+        ),
+    ];
+    let found = relatives.into_iter().find(|(shown, ..)| *shown);
+    found.map_or(Ok(()), |(_, what, advice)| Err(checkpoint.unsupported(what, advice)))
+}

@@ -1,0 +1,64 @@
+//! Models use their official names for tensors. A dialect is a table from those to a file's own.
+
+use minke_formats::Checkpoint;
+
+use crate::spec::Spec;
+
+/// In a name, the number of an expert or a block. Without it, all of them are in one tensor.
+pub(crate) const PART: &str = "{n}";
+/// After a name: each expert's rows are the first or the second half of what the tensor has for it.
+const HALVES: [&str; 2] = ["[first half]", "[second half]"];
+/// What wrappers put before names. One file may mix them.
+const ROOTS: [&str; 5] = ["", "model.", "language_model.", "language_model.model.", "model.language_model."];
+/// Tensors that a dialect is judged by: more than a layer has.
+const SAMPLE: usize = 64;
+
+pub(crate) struct Dialect {
+    pub name: &'static str,
+    /// Comes before a layer's number.
+    pub layers: &'static str,
+    /// Official names, each with one or more of this dialect's. The official one is always tried last.
+    pub names: &'static [(&'static str, &'static str)],
+}
+
+/// Where a file has a tensor.
+pub(crate) struct Location {
+    /// May contain [`PART`].
+    pub name: String,
+    pub half: Option<usize>,
+}
+
+impl Dialect {
+    /// The one that finds the most, and of equals the first.
+    pub fn choose<'a>(all: &[&'a Self], checkpoint: &Checkpoint, specs: &[Spec]) -> &'a Self {
+        let misses = |dialect: &&&Self| {
+            specs.iter().take(SAMPLE).filter(|spec| dialect.locate(checkpoint, spec).is_none()).count()
+        };
+        all.iter().min_by_key(misses).expect("a family has a dialect")
+    }
+
+    /// The usual name, without any root.
+    pub fn name(&self, spec: &Spec) -> String {
+        self.spellings(spec).next().expect("there is the official name").name
+    }
+
+    pub fn locate(&self, checkpoint: &Checkpoint, spec: &Spec) -> Option<Location> {
+        self.spellings(spec)
+            .flat_map(|Location { name, half }| {
+                ROOTS.map(|root| Location { name: format!("{root}{name}"), half })
+            })
+            .find(|location| checkpoint.has(&location.name.replace(PART, "0")))
+    }
+
+    fn spellings(&self, spec: &Spec) -> impl Iterator<Item = Location> {
+        let own = self.names.iter().filter(|(official, _)| *official == spec.name).map(|(_, own)| *own);
+        own.chain([spec.name.as_str()]).map(|name| {
+            let half = HALVES.iter().position(|half| name.ends_with(half));
+            let name = &name[..name.len() - half.map_or(0, |half| HALVES[half].len())];
+            Location {
+                name: spec.layer.map_or(name.to_owned(), |layer| format!("{}{layer}.{name}", self.layers)),
+                half,
+            }
+        })
+    }
+}

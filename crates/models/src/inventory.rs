@@ -1,0 +1,57 @@
+use std::collections::BTreeMap;
+
+use minke_formats::{Format, Tensor};
+
+use crate::bind::Bound;
+use crate::spec::{Kind, Role};
+
+/// What a checkpoint is made of.
+#[derive(Clone, Debug)]
+pub struct Inventory {
+    /// Whose conventions its files follow.
+    pub dialect: String,
+    /// The tensors that the model uses.
+    pub roles: BTreeMap<Role, Share>,
+    /// The names of all others, such as a drafter's.
+    pub unused: Vec<String>,
+}
+
+/// The tensors of one role.
+#[derive(Clone, Debug, Default)]
+pub struct Share {
+    /// Bytes in each format.
+    pub formats: BTreeMap<Format, u64>,
+    /// Bytes that decoding one token reads.
+    pub bytes_per_token: u64,
+}
+
+impl Share {
+    /// Bytes in all formats.
+    pub fn bytes(&self) -> u64 {
+        self.formats.values().sum()
+    }
+}
+
+impl Inventory {
+    pub(crate) fn of(bound: &Bound) -> Self {
+        let tied = bound.tensors.iter().all(|(spec, _)| spec.role() != Role::Head);
+        let mut roles: BTreeMap<_, Share> = BTreeMap::new();
+        for (spec, tensors) in &bound.tensors {
+            let (share, bytes) =
+                (roles.entry(spec.role()).or_default(), tensors.iter().map(Tensor::size).sum::<u64>());
+            *share.formats.entry(tensors[0].format()).or_default() += bytes;
+            share.bytes_per_token += match (spec.kind, spec.role()) {
+                (Kind::Experts(chosen), _) => tensors[0].size() * chosen as u64,
+                (_, Role::Embedding) if tied => bytes,
+                (Kind::ExpertIds(_), _) | (_, Role::Embedding) => bytes / spec.rows() as u64,
+                _ => bytes,
+            };
+        }
+        Self { dialect: bound.dialect.to_owned(), roles, unused: bound.unused.clone() }
+    }
+
+    /// Bytes of weights that decoding one token reads.
+    pub fn bytes_per_token(&self) -> u64 {
+        self.roles.values().map(|share| share.bytes_per_token).sum()
+    }
+}

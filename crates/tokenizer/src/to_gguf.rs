@@ -1,0 +1,93 @@
+use minke_formats::gguf::Value;
+use minke_formats::{Checkpoint, Container, Metadata};
+
+use crate::splitting::Rules;
+use crate::{Error, Result, Tokenizer};
+
+// GGUF's `token_type`s.
+const NORMAL: i32 = 1;
+const CONTROL: i32 = 3;
+const USER_DEFINED: i32 = 4;
+const UNUSED: i32 = 5;
+
+/// A checkpoint's tokenizer as the keys of a GGUF, padded to the model's `vocabulary`.
+pub fn gguf_keys(checkpoint: &Checkpoint, vocabulary: usize) -> Result<Vec<(String, Value)>> {
+    let tokenizer = Tokenizer::of(checkpoint)?;
+    let unfit = |what| Error::Inconvertible { file: checkpoint.name().to_owned(), what };
+    let rules =
+        tokenizer.plain.get_pre_tokenizer().and_then(Rules::like).filter(|_| tokenizer.byte_of.is_some());
+    let rules = rules.ok_or_else(|| unfit("rules for splitting text that minke has no name for"))?;
+
+    let (config, json) = (checkpoint.config(), checkpoint.sidecar_keys("tokenizer.json")?);
+    let (merges, ids) = match checkpoint.container() {
+        Container::Gguf => (
+            config.get::<Vec<&str>>("tokenizer.ggml.merges")?.into_iter().map(str::to_owned).collect(),
+            ["bos", "eos", "eot", "eom"]
+                .iter()
+                .map(|role| config.optional(&format!("tokenizer.ggml.{role}_token_id")))
+                .collect::<Result<_, _>>()?,
+        ),
+        Container::Safetensors => {
+            (merges(&json).ok_or_else(|| unfit("no list of merges"))?, special_ids(checkpoint, &tokenizer)?)
+        }
+    };
+    // llama.cpp hides control tokens from what it prints, and `<think>` must show.
+    let added = json.raw("added_tokens").and_then(|added| added.as_array()).into_iter().flatten();
+    let mut shown: Vec<_> =
+        added.filter(|token| token["special"] == false).filter_map(|token| token["id"].as_u64()).collect();
+    let types = config.optional::<Vec<u32>>("tokenizer.ggml.token_type")?.unwrap_or_default();
+    shown.extend((0..).zip(types).filter(|&(_, kind)| kind == USER_DEFINED as u32).map(|(id, _)| id));
+
+    let token = |id: u32| match (tokenizer.control_spellings.get(&id), tokenizer.plain.id_to_token(id)) {
+        (Some(spelling), _) => {
+            (spelling.clone(), if shown.contains(&id.into()) { USER_DEFINED } else { CONTROL })
+        }
+        (None, Some(token)) => (token, NORMAL),
+        (None, None) => (format!("[PAD{id}]"), UNUSED),
+    };
+    let (tokens, types) = (0..vocabulary as u32).map(token).unzip();
+    let keys = [
+        ("model", Value::String("gpt2".to_owned())),
+        ("pre", Value::String(rules.names[0].to_owned())),
+        ("tokens", Value::Strings(tokens)),
+        ("token_type", Value::I32s(types)),
+        ("merges", Value::Strings(merges)),
+        ("add_bos_token", Value::Bool(!tokenizer.prefix.is_empty())),
+    ];
+    let roles = ["bos_token_id", "eos_token_id", "eot_token_id", "eom_token_id"];
+    let ids = roles.into_iter().zip(ids).filter_map(|(role, id)| Some((role, Value::U32(id?))));
+    Ok(keys.into_iter().chain(ids).map(|(key, value)| (format!("tokenizer.ggml.{key}"), value)).collect())
+}
+
+/// Files spell a merge as one string or as two.
+fn merges(json: &Metadata) -> Option<Vec<String>> {
+    let all = json.raw("model.merges")?.as_array()?.iter();
+    all.map(|merge| {
+        merge
+            .as_str()
+            .map(str::to_owned)
+            .or_else(|| Some(format!("{} {}", merge[0].as_str()?, merge[1].as_str()?)))
+    })
+    .collect()
+}
+
+/// BOS, then each token that ends an answer.
+fn special_ids(checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Vec<Option<u32>>> {
+    let (config, settings) = (checkpoint.config(), checkpoint.sidecar_keys("tokenizer_config.json")?);
+    let spelled = |name| {
+        let token = settings.raw(name)?;
+        tokenizer.control(token.get("content").unwrap_or(token).as_str()?)
+    };
+    let mut ids =
+        vec![tokenizer.prefix.first().copied().or(spelled("bos_token")).or(config.optional("bos_token_id")?)];
+    let mut ends = Vec::from_iter(spelled("eos_token"));
+    for keys in [config, &checkpoint.sidecar_keys("generation_config.json")?] {
+        ends.extend(keys.optional::<Vec<u32>>("eos_token_id")?.unwrap_or_default());
+    }
+    for end in ends {
+        if !ids[1..].contains(&Some(end)) {
+            ids.push(Some(end));
+        }
+    }
+    Ok(ids)
+}

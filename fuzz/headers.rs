@@ -1,0 +1,49 @@
+//! Loads the input as a GGUF's header, a safetensors header or a `config.json`, by how it starts.
+#![no_main]
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use minke_formats::{Bytes, Checkpoint, Metadata, Result, holds_header};
+use minke_graph::Bucket;
+use minke_models::Model;
+
+/// Zeros follow a header up to here, so that its tensors have bytes.
+const FILE_BYTES: u64 = 4 << 20;
+const BUCKET: Bucket =
+    Bucket { prompt_rows: 2, output_rows: 1, wanted_rows: 1, depth: 512, score_tile: 64, taps: false };
+
+fn fixture(name: &str) -> Bytes {
+    Bytes::map(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures").join(name)).unwrap()
+}
+
+static SHARDS: LazyLock<[Bytes; 2]> =
+    LazyLock::new(|| ["llama/model.safetensors", "saved-native/model.safetensors"].map(fixture));
+static CONFIG: LazyLock<Bytes> = LazyLock::new(|| fixture("v4/config.json"));
+
+fn open(input: &[u8]) -> Result<Checkpoint> {
+    let padded = || Bytes::padded(input, FILE_BYTES).unwrap();
+    if input.starts_with(b"GGUF") {
+        // Lists that run on into the zeros would be as long as the file.
+        return Checkpoint::from_gguf(&[(
+            String::new(),
+            if holds_header(input) { padded() } else { input.to_vec().into() },
+        )]);
+    }
+    let (config, shard) = match input {
+        [b'{', ..] => (input, SHARDS[usize::from(input.windows(4).all(|word| word != b"lama"))].clone()),
+        _ => (&CONFIG[..], padded()),
+    };
+    Checkpoint::from_safetensors(
+        "",
+        Metadata::from_json("", &String::from_utf8_lossy(config))?,
+        &[(String::new(), shard)],
+    )
+}
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    match open(input).and_then(|checkpoint| Model::load(&checkpoint)) {
+        Ok((model, resources)) => assert_eq!(model.graph(BUCKET, &resources).results.len(), 1),
+        Err(error) => assert_eq!(error.to_string().lines().count(), 1),
+    }
+});

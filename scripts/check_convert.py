@@ -1,0 +1,38 @@
+"""Has llama.cpp load what `minke convert` writes, and compares its logits and tokens with minke's."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import llamacpp
+import numpy as np
+from common import SMOLLM2, build, minke
+
+TEXT = "The minke dives for 20 minutes.\n\n\tdef breathe(): return '鲸 🐋'  "
+TYPES = ["bf16", "q8_0", "q4_0"]
+
+
+def check(source: object, kind: str, scratch: Path) -> bool:
+    model, tokens, out = scratch / "model.gguf", scratch / "tokens.json", scratch / "logits.npy"
+    minke("convert", "-m", source, "--type", kind, "--out", model)
+    tokens.write_text(minke("tokenize", "-m", source, TEXT))
+    ids = json.loads(tokens.read_text())
+    minke("logits", "-m", model, "--tokens", tokens, "--out", out, "--backend", "cpu")
+    correlation = np.corrcoef(np.load(out).ravel(), llamacpp.logits(model, ids).ravel())[0, 1]
+    same = llamacpp.load(model, 0).tokenize(TEXT.encode()) == ids
+    passed = bool(same and correlation > 0.99)
+    print(
+        "ok    " if passed else "FAILED",
+        f"{source} as {kind}: correlation {correlation:.4f}, same ids: {same}",
+    )
+    return passed
+
+
+if __name__ == "__main__":
+    build()
+    with tempfile.TemporaryDirectory() as folder:
+        v4 = Path(folder) / "v4"
+        minke("synth", "--recipe", "official", "--out", v4)
+        results = [check(source, kind, Path(folder)) for source in (v4, SMOLLM2) for kind in TYPES]
+    sys.exit(not all(results))

@@ -1,0 +1,58 @@
+// What the IQ formats share. A codebook is words of four signed bytes.
+
+// Sixteen magnitudes from four words of the codebook. A bit of `signs` makes its value negative.
+fn signed_points(row: WeightRow, words: vec4u, signs: u32) -> mat4x4f {
+    var values: mat4x4f;
+#unroll i < 4
+    let magnitudes = unsigned_bytes(table.codebooks[row.codebook + words[i]]);
+    let negative = (vec4u(signs >> (4u * i)) & vec4u(1u, 2u, 4u, 8u)) != vec4u();
+    values[i] = select(magnitudes, -magnitudes, negative);
+#end
+    return values;
+}
+
+// The words of two points of eight values.
+fn two_points(indices: vec2u) -> vec4u {
+    return 2u * indices.xxyy + vec4u(0u, 1u, 0u, 1u);
+}
+
+fn two_bytes(word: u32) -> vec2u {
+    return vec2u(word, word >> 8u) & vec2u(0xffu);
+}
+
+fn four_bytes(word: u32) -> vec4u {
+    return (vec4u(word) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(0xffu);
+}
+
+// Two sets of seven signs, each with an eighth that makes the number of minuses even.
+fn even_signs(sets: vec2u) -> u32 {
+    let seven = sets & vec2u(0x7fu);
+    let eight = seven | ((countOneBits(seven) & vec2u(1u)) << vec2u(7u));
+    return eight.x | (eight.y << 8u);
+}
+
+// Two points of IQ1. Bit 3 of `high` moves a point down by an eighth, not up; those below it top its index.
+fn ternary_points(row: WeightRow, low: u32, high: vec2u) -> mat4x4f {
+    let words = two_points(two_bytes(low) | ((high & vec2u(7u)) << vec2u(8u)));
+    let shifts = select(vec2f(0.125), vec2f(-0.125), (high & vec2u(8u)) != vec2u());
+    var values: mat4x4f;
+#unroll i < 4
+    values[i] = signed_bytes(table.codebooks[row.codebook + words[i]]) + shifts[i / 2u];
+#end
+    return values;
+}
+
+// One of IQ4's sixteen levels for each byte. They are picked from registers, so no load depends on a code.
+fn levels(row: WeightRow, codes: vec4u) -> mat4x4f {
+#repeat w < 4
+    let word${w} = vec4u(table.codebooks[row.codebook + ${w}u]);
+#end
+    var values: mat4x4f;
+#unroll i < 4
+    let code = four_bytes(codes[i]);
+    let odd = (code & vec4u(4u)) != vec4u();
+    let words = select(select(word0, word1, odd), select(word2, word3, odd), code >= vec4u(8u));
+    values[i] = vec4f(bitcast<vec4i>(words << (24u - 8u * (code & vec4u(3u)))) >> vec4u(24u));
+#end
+    return values;
+}
