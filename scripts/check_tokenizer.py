@@ -1,4 +1,4 @@
-"""Checks the GGUF form of DeepSeek's real tokenizer: its ids on 1 MB of mixed text, and how its time grows."""
+"""Checks DeepSeek's real tokenizer as a GGUF: its ids on 1 MB of mixed text, and how its time grows."""
 
 import json
 import random
@@ -37,7 +37,7 @@ HOSTILE = [
 
 
 def mixed_text(rng: random.Random) -> str:
-    """A third each of Python's manual, its library, and CJK: the vocabulary's own words among rare characters."""
+    """Python's manual, its library, and CJK: the vocabulary's own words among rare characters."""
     prose = "".join(topics.values())[:350_000]
     code = "".join(
         path.read_text("utf-8") for path in sorted(Path(sysconfig.get_path("stdlib")).glob("[a-d]*.py"))
@@ -76,7 +76,7 @@ def check(model: Path) -> bool:
         equal = ids == real.encode(texts[0]).ids
         short, long = short - start_up, long - start_up
         print(
-            f"{unit[:8]!a:>24}: 1 MB in {short:.2f} s, 8 MB in {long / short:.1f} times that; same ids: {equal}"
+            f"{unit[:8]!a:>24}: 1 MB in {short:.2f} s, 8 MB in {long / short:.1f} x that; same ids: {equal}"
         )
         same &= equal
     return bool(same)

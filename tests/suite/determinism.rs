@@ -65,8 +65,8 @@ fn neighbours_change_no_bit(device: &Device) {
         engine.queue(sequences[index], &tokens(index)[..prompt], Class::Prompt);
         engine.queue(sequences[index], &tokens(index)[prompt..], Class::Output);
     }
-    let events = engine.drain();
-    assert!(engine.counters().read_backs <= 5, "the sequences share their steps");
+    let (before, events) = (engine.counters(), engine.drain());
+    assert!(engine.counters().since(before).read_backs <= 5, "the sequences share their steps");
     for (index, (prompt, _)) in shapes.into_iter().enumerate() {
         let own = events.iter().filter_map(|event| match event {
             Event::Logits { sequence, logits, .. } if *sequence == sequences[index] => Some(logits.clone()),

@@ -1,6 +1,6 @@
 //! What a model will take, from the real sizes, before any weight is read.
 
-use minke_graph::{Graph, Resources, Rows, SlotPlan};
+use minke_graph::{Bucket, Resources, Rows, SlotPlan};
 use minke_models::Model;
 
 use crate::limits::{Limits, PAGE_TOKENS};
@@ -80,13 +80,13 @@ impl Planner<'_> {
     /// With the longest context that fits, from `least` up to that of the settings.
     fn longest(&self, settings: &Settings, least: usize) -> Result<MemoryPlan> {
         let limits = Limits::new(settings, self.model, self.resources, self.block_bytes)?;
-        // Scratch barely grows with depth, so that of the longest context stands for all.
-        let graphs = limits.largest_buckets().map(|bucket| self.model.graph(bucket, self.resources));
+        let scratches: Vec<_> =
+            limits.largest_buckets().map(|bucket| (bucket.depth, self.scratch(bucket))).collect();
         let fixed = MemoryPlan {
             budget: self.budget,
             headroom: (self.budget / 20).min(MAX_HEADROOM),
             weights: self.resources.weight_bytes() + self.resources.constant_bytes(),
-            scratch: graphs.map(|graph| scratch(&graph)).max().unwrap_or(0),
+            scratch: 0,
             cache: 0,
             context: 0,
             chunk: limits.chunk,
@@ -94,21 +94,35 @@ impl Planner<'_> {
         let with = |context: usize| {
             let capacity = limits.with_context(context).capacity(settings);
             let sizes = || self.resources.caches().map(|cache| cache.bytes(&capacity));
-            let plan = MemoryPlan { cache: sizes().sum(), context, ..fixed };
+            let reached = &scratches[..=scratches.partition_point(|&(depth, _)| depth < context)];
+            let scratch = reached.iter().map(|&(_, bytes)| bytes).max().unwrap_or(0);
+            let plan = MemoryPlan {
+                scratch,
+                cache: sizes().sum(),
+                context,
+                chunk: limits.chunk.min(context),
+                ..fixed
+            };
             (plan, plan.fits() && sizes().all(|bytes| bytes <= self.block_bytes))
         };
         let contexts: Vec<_> = (least..limits.context).step_by(PAGE_TOKENS).chain([limits.context]).collect();
         Ok(with(contexts[contexts.partition_point(|&context| with(context).1).saturating_sub(1)]).0)
     }
-}
 
-/// The slots, what ops keep to themselves, and the buffer that results are read back through.
-fn scratch(graph: &Graph) -> u64 {
-    let words = graph.stages.iter().map(|stage| {
-        let private = stage.nodes().map(|node| node.op.signature().scratch()).max().unwrap_or(0);
-        let results = stage.outputs.iter().map(|value| stage.bucket.rows(value.rows) * value.stride);
-        SlotPlan::new(stage).slot_words().iter().copied().chain(results).sum::<usize>()
-            + private * stage.bucket.rows(Rows::All)
-    });
-    4 * words.sum::<usize>() as u64
+    /// The slots, what ops keep to themselves, and the buffers through which a step goes in and comes out.
+    fn scratch(&self, bucket: Bucket) -> u64 {
+        let rows = bucket.rows(Rows::All);
+        let parameters =
+            (rows * (self.model.info().hidden + self.resources.turns(0).count())).next_power_of_two();
+        let words = self.model.graph(bucket, self.resources).stages.into_iter().map(|stage| {
+            let private = stage.nodes().map(|node| node.op.signature().scratch()).max().unwrap_or(0);
+            let results: usize =
+                stage.outputs.iter().map(|value| bucket.rows(value.rows) * value.stride).sum();
+            SlotPlan::new(&stage).slot_words().iter().sum::<usize>()
+                + rows * private
+                + 2 * parameters
+                + results
+        });
+        4 * words.sum::<usize>() as u64
+    }
 }

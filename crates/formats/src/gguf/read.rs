@@ -13,7 +13,8 @@ pub(crate) fn read(file: &str, bytes: &Bytes) -> Result<(Metadata, Vec<Listed>)>
     if !bytes.starts_with(MAGIC) {
         return Err(Error::foreign(file, bytes));
     }
-    let mut header = Header::of(file, bytes);
+    Header::of(file, bytes).all()?;
+    let mut header = Header { keeps: true, ..Header::of(file, bytes) };
     let (keys, mut entries) = header.all()?;
     let alignment = keys.optional::<u32>("general.alignment")?.map_or(DEFAULT_ALIGNMENT, u64::from);
     if !alignment.is_power_of_two() {
@@ -56,11 +57,13 @@ struct Header<'a> {
     bytes: &'a [u8],
     at: u64,
     values: u64,
+    /// A first pass keeps nothing, so that a damaged count is found before memory is spent on it.
+    keeps: bool,
 }
 
 impl<'a> Header<'a> {
     fn of(file: &'a str, bytes: &'a [u8]) -> Self {
-        Self { file, bytes, at: MAGIC.len() as u64, values: 0 }
+        Self { file, bytes, at: MAGIC.len() as u64, values: 0, keeps: false }
     }
 
     fn all(&mut self) -> Result<(Metadata, Vec<Entry>)> {
@@ -69,13 +72,12 @@ impl<'a> Header<'a> {
             return Err(Error::Foreign { file: self.file.to_owned(), found });
         }
         let (tensor_count, key_count) = (self.count()?, self.count()?);
-        let mut keys = Map::new();
-        for _ in 0..key_count {
-            let (key, kind) = (self.string()?, self.u32()?);
-            keys.insert(key, self.value(kind)?);
-        }
-        let entries = (0..tensor_count).map(|_| self.tensor()).collect::<Result<_>>()?;
-        Ok((Metadata::new(self.file, keys), entries))
+        let keys = self.list(key_count, |header| {
+            let (key, kind) = (header.string()?, header.u32()?);
+            Ok((key, header.value(kind)?))
+        })?;
+        let entries = self.list(tensor_count, Self::tensor)?;
+        Ok((Metadata::new(self.file, Map::from_iter(keys)), entries))
     }
 
     fn truncated(&self, needs: u64) -> Error {
@@ -117,9 +119,15 @@ impl<'a> Header<'a> {
         Ok(count)
     }
 
+    fn list<T>(&mut self, count: u64, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let keeps = self.keeps;
+        (0..count).map(|_| item(self)).filter(|item| keeps || item.is_err()).collect()
+    }
+
     fn string(&mut self) -> Result<String> {
         let len = self.u64()?;
-        Ok(String::from_utf8_lossy(self.take(len)?).into_owned())
+        let bytes = self.take(len)?;
+        Ok(if self.keeps { String::from_utf8_lossy(bytes).into_owned() } else { String::new() })
     }
 
     fn value(&mut self, kind: u32) -> Result<Value> {
@@ -127,7 +135,7 @@ impl<'a> Header<'a> {
             return self.scalar(kind);
         }
         let (kind, count) = (self.u32()?, self.count()?);
-        (0..count).map(|_| self.scalar(kind)).collect()
+        self.list(count, |header| header.scalar(kind)).map(Value::Array)
     }
 
     fn scalar(&mut self, kind: u32) -> Result<Value> {
@@ -152,14 +160,15 @@ impl<'a> Header<'a> {
         let name = self.string()?;
         let rank = self.u32()?;
         if rank > 4 {
-            return Err(self.damaged(format!("gives {name:?} {rank} dimensions")));
+            return Err(self.damaged(format!("gives a tensor {rank} dimensions")));
         }
         let dims = (0..rank).map(|_| Ok(self.u64()?.try_into().unwrap_or(usize::MAX)));
         let mut shape = dims.collect::<Result<Vec<usize>>>()?;
         shape.reverse();
         let id = self.u32()?;
-        let len =
-            Format::from_ggml_type(id).map_or(Ok(0), |format| Tensor::data_bytes(&name, format, &shape))?;
+        let len = Format::from_ggml_type(id)
+            .filter(|_| self.keeps)
+            .map_or(Ok(0), |format| Tensor::data_bytes(&name, format, &shape))?;
         Ok(Entry { name, id, shape, offset: self.u64()?, len })
     }
 }
