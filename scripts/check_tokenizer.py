@@ -70,13 +70,13 @@ def check(model: Path) -> bool:
     for unit in [text, *HOSTILE]:
         texts = [
             (unit * (size // len(unit.encode()) + 1)).encode()[:size].decode(errors="ignore") + "x"
-            for size in (1 << 20, 8 << 20)
+            for size in (1 << 19, 4 << 20)
         ]
         (ids, short), (_, long) = (tokenize(model, one) for one in texts)
         equal = ids == real.encode(texts[0]).ids
         short, long = short - start_up, long - start_up
         print(
-            f"{unit[:8]!a:>24}: 1 MB in {short:.2f} s, 8 MB in {long / short:.1f} x that; same ids: {equal}"
+            f"{unit[:8]!a:>24}: 0.5 MB in {short:.2f} s, 4 MB in {long / short:.1f} x that; same ids: {equal}"
         )
         same &= equal
     return bool(same)

@@ -21,9 +21,22 @@ TOKENS = 32
 PREFILL = 24
 
 
-def generate(model: Path, backend: str) -> tuple[bytes, int]:
-    """A greedy answer with the default settings, and the peak resident bytes, mapped file pages included."""
-    options = ["--backend", backend, "--temp", "0", "-n", "8", "--reasoning", "off", "--ignore-eos"]
+def generate(model: Path, backend: str, *more: str) -> tuple[bytes, int]:
+    """A greedy answer, and the peak resident bytes, mapped file pages included."""
+    options = [
+        "--backend",
+        backend,
+        "--temp",
+        "0",
+        "-n",
+        "8",
+        "-c",
+        "131072",
+        "--reasoning",
+        "off",
+        "--ignore-eos",
+        *more,
+    ]
     with subprocess.Popen(
         [MINKE, "run", "-m", model, "a whale of a tale", *options], stdout=subprocess.PIPE
     ) as run:
@@ -53,13 +66,26 @@ def logits(model: Path, scratch: Path, *options: str) -> Any:
 
 
 def check(model: Path, scratch: Path) -> list[tuple[str, bool]]:
-    (text, peak), (cpu_text, _) = generate(model, "wgpu"), generate(model, "cpu")
-    ratio = peak / model.stat().st_size
-    results = [
-        ("both backends generate the same text", text == cpu_text and len(text) > 8),
-        # Less than the file would mean that the measure misses the weights.
-        (f"peak resident memory is {ratio:.3f} times the file (limit 1.15)", 1 <= ratio <= 1.15),
-    ]
+    results, (expected, _) = [], generate(model, "cpu")
+    for way, more in (("imported", []), ("copied", ["--copy-weights"])):
+        text, peak = generate(model, "wgpu", *more)
+        ratio = peak / model.stat().st_size
+        results += [
+            (f"{way} weights generate the CPU backend's text", text == expected and len(text) > 8),
+            # Much less than the file would mean that the measure misses the weights.
+            (f"{way}, peak resident memory is {ratio:.3f} times the file (limit 1.15)", 0.9 < ratio <= 1.15),
+        ]
+
+    # One whole chunk, so that all the scratch memory of the plan is taken.
+    options = ["--backend", "wgpu", "-p", 32, "--chunk", 32, "-n", 1, "-r", 1, "-c", 131_072, "--json"]
+    report = json.loads(minke("bench", "-m", model, *options))
+    used = (report["allocated_bytes"] + report["imported_bytes"]) / report["planned_bytes"]
+    results.append(
+        (f"allocated and imported bytes are {used:.3f} of the plan (limit 5% off)", abs(used - 1) <= 0.05)
+    )
+    print(
+        f"a warm start takes {report['load_seconds']:.2f} s, with {report['imported_bytes']} bytes imported"
+    )
 
     tokens = np.random.default_rng(0).integers(129_280, size=TOKENS).tolist()
     (scratch / "tokens.json").write_text(json.dumps(tokens))

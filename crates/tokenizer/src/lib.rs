@@ -18,6 +18,9 @@ use tokenizers::{AddedVocabulary, DecoderWrapper};
 pub use stream::TextStream;
 pub use to_gguf::gguf_keys;
 
+/// The patterns go back over a whole run of white space, and their engine panics after ten million steps.
+const MAX_BLANK_BYTES: usize = 1 << 22;
+
 /// A result whose error is about a tokenizer.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -126,6 +129,11 @@ impl Tokenizer {
 
     /// Encodes the ascending ranges in `controls` as control tokens, and all the rest as ordinary text.
     pub fn encode_marked(&self, text: &str, controls: &[Range<usize>]) -> Result<Vec<u32>> {
+        if text.split(|c: char| !c.is_whitespace()).any(|run| run.len() > MAX_BLANK_BYTES) {
+            return Err(Error::Encode(format!(
+                "it has more than {MAX_BLANK_BYTES} bytes of white space in a row"
+            )));
+        }
         let plain = |text: &str| {
             self.plain.encode_fast(text, false).map_err(|cause| Error::Encode(cause.to_string()))
         };

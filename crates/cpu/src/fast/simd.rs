@@ -26,14 +26,25 @@ pub(super) fn accumulate(sum: &mut [f32], terms: impl Iterator<Item = (f32, impl
 
 /// Decodes rows of `tensor` from `first` on, until `out` is full.
 pub(super) fn decode(tensor: &Tensor, first: usize, out: &mut [f32]) {
-    Arch::new().dispatch(
-        #[inline(always)]
-        || {
-            for (i, row) in out.chunks_mut(tensor.cols()).enumerate() {
-                tensor.decode_row(first + i, row);
-            }
-        },
-    );
+    Arch::new().dispatch(Decode { tensor, first, out });
+}
+
+/// Not a closure: one of this size is called through a shim, which is compiled for the narrowest CPU.
+struct Decode<'a> {
+    tensor: &'a Tensor,
+    first: usize,
+    out: &'a mut [f32],
+}
+
+impl WithSimd for Decode<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) {
+        for (i, row) in self.out.chunks_mut(self.tensor.cols()).enumerate() {
+            self.tensor.decode_row(self.first + i, row);
+        }
+    }
 }
 
 struct Products<'a> {

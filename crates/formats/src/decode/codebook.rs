@@ -32,8 +32,15 @@ static SIGNS: [[f32; 8]; 256] = {
 /// Seven signs, and an eighth that makes the number of minuses even.
 #[inline(always)]
 fn even(bits: u32) -> u8 {
-    let seven = bits & 127;
-    (seven | seven.count_ones() << 7) as u8
+    static ALL: [u8; 128] = {
+        let (mut all, mut seven) = ([0; 128], 0u8);
+        while seven < 128 {
+            all[seven as usize] = seven | (seven.count_ones() << 7) as u8;
+            seven += 1;
+        }
+        all
+    };
+    ALL[bits as usize & 127]
 }
 
 #[inline(always)]

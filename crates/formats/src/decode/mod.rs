@@ -87,11 +87,18 @@ fn half_at(bytes: &[u8], at: usize) -> f32 {
     half(u16_at(bytes, at))
 }
 
-/// F16, in a form that vectorises.
+/// F16. A block's one scale is too little to vectorise, and a matrix's scales stay within a few cache lines of this.
 #[inline(always)]
 fn half(bits: u16) -> f32 {
-    let value = minifloat::<5, 10>(bits.into());
-    if bits & 0x7c00 == 0x7c00 { f32::from_bits(value.to_bits() | 0x7f80_0000) } else { value }
+    static ALL: [f32; 1 << 16] = {
+        let (mut all, mut bits) = ([0.0; 1 << 16], 0);
+        while bits < all.len() {
+            all[bits] = f16::from_bits(bits as u16).to_f32_const();
+            bits += 1;
+        }
+        all
+    };
+    ALL[usize::from(bits)]
 }
 
 /// BF16.
@@ -121,15 +128,4 @@ fn minifloat<const EXPONENT: u32, const MANTISSA: u32>(code: u32) -> f32 {
 #[inline(always)]
 fn field(byte: u8, first: usize, count: usize) -> i32 {
     (i32::from(byte) >> first) & ((1 << count) - 1)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn every_half_decodes_as_the_library_decodes_it() {
-        for bits in 0..=u16::MAX {
-            let (own, expected) = (super::half(bits), half::f16::from_bits(bits).to_f32());
-            assert!(own.to_bits() == expected.to_bits() || (own.is_nan() && expected.is_nan()), "{bits:#x}");
-        }
-    }
 }
