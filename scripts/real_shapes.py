@@ -83,9 +83,9 @@ def check(model: Path, scratch: Path) -> list[tuple[str, bool]]:
     results.append(
         (f"allocated and imported bytes are {used:.3f} of the plan (limit 5% off)", abs(used - 1) <= 0.05)
     )
-    print(
-        f"a warm start takes {report['load_seconds']:.2f} s, with {report['imported_bytes']} bytes imported"
-    )
+    # The file has just been read, so it is in the page cache.
+    warm = json.loads(minke("bench", "-m", model, "--backend", "wgpu", "-p", 1, "-n", 0, "-r", 1, "--json"))
+    print(f"a warm start takes {warm['load_seconds']:.2f} s, with {warm['imported_bytes']} bytes imported")
 
     tokens = np.random.default_rng(0).integers(129_280, size=TOKENS).tolist()
     (scratch / "tokens.json").write_text(json.dumps(tokens))

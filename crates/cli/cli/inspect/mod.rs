@@ -103,7 +103,7 @@ impl Inspect {
 
         let revision = args.revision().map(|revision| (revision, "--revision")).or(info.revision);
         let revision = (info.family == Family::DeepSeekV4)
-            .then(|| revision.unwrap_or((Revision::July, "default, as nothing in the file tells")));
+            .then(|| revision.unwrap_or((Revision::July, "default: nothing in the file tells")));
         let classes = inventory.roles.iter().map(|(role, share)| Class {
             class: role.name(),
             bytes: share.bytes(),
