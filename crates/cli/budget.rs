@@ -57,7 +57,7 @@ enum Source {
     System,
     Container,
     Device,
-    WorkingSet { installed: u64 },
+    WorkingSet,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -66,19 +66,27 @@ pub(crate) struct Budget {
     /// What other processes leave, where that is known.
     pub free: Option<u64>,
     source: Source,
+    /// The system's memory.
+    installed: u64,
 }
 
 impl Budget {
     pub fn new(asked: Option<u64>, device: DeviceMemory, host: Option<Host>) -> Self {
         let (installed, free) = (host.map_or(u64::MAX, |host| host.total), host.map(|host| host.free));
         let (bytes, source, free) = match device {
-            DeviceMemory::Dedicated { total, free } => (total, Source::Device, free),
-            DeviceMemory::WorkingSet(bytes) => (bytes, Source::WorkingSet { installed }, free),
+            // A card does not swap, so only what is free counts.
+            DeviceMemory::Dedicated { total, free } => (free.unwrap_or(total), Source::Device, free),
+            DeviceMemory::WorkingSet(bytes) => (bytes, Source::WorkingSet, free),
             DeviceMemory::Shared(bytes) if bytes < installed => (bytes, Source::Device, free),
             _ if host.is_some_and(|host| host.contained) => (installed, Source::Container, free),
             _ => (installed, Source::System, free),
         };
-        asked.map_or(Self { bytes, free, source }, |bytes| Self { bytes, free, source: Source::Option })
+        asked.map_or(Self { bytes, free, source, installed }, |bytes| Self {
+            bytes,
+            free,
+            source: Source::Option,
+            installed,
+        })
     }
 
     /// Where it comes from.
@@ -87,30 +95,36 @@ impl Budget {
             Source::Option => "--memory",
             Source::System => "the system's memory",
             Source::Container => "the container's limit",
-            Source::Device => "the GPU's memory",
-            Source::WorkingSet { .. } => "Metal's recommended working set",
+            Source::Device => "what the GPU has free",
+            Source::WorkingSet => "Metal's recommended working set",
         }
     }
 
-    /// Why a plan does not fit, and what would. `lesser` is a plan that does.
-    pub fn refusal(&self, plan: &MemoryPlan, lesser: Option<MemoryPlan>) -> String {
+    /// Why a plan does not fit, and what would. `wished` has a context worth having, and `lesser` fits as it is.
+    pub fn refusal(&self, plan: &MemoryPlan, wished: &MemoryPlan, lesser: Option<MemoryPlan>) -> String {
         let lower = lesser.map(|lesser| match lesser.chunk < plan.chunk.min(lesser.context) {
             true => format!("pass --ctx-size {} --chunk {}", lesser.context, lesser.chunk),
             false => format!("pass --ctx-size {}", lesser.context),
         });
-        let least = plan.least_budget();
-        let raise = match self.source {
-            Source::Option => Some(format!("raise --memory to {}MB", least.div_ceil(1_000_000))),
-            Source::Container => {
-                Some(format!("give the container {}", size(least.next_multiple_of(10_000_000))))
-            }
-            Source::WorkingSet { installed } if least + MACOS_RESERVE <= installed => Some(format!(
-                "raise the budget with `sudo sysctl iogpu.wired_limit_mb={}`",
-                least.div_ceil(1 << 20)
-            )),
-            Source::Device => Some("pass --backend cpu".to_owned()),
-            _ => None,
-        };
+        if let Some(lower) = lower.as_ref().filter(|_| !plan.binds) {
+            return format!(
+                "a layer's cache for {} tokens is more than the device can bind; {lower}",
+                plan.context
+            );
+        }
+        let raise =
+            [wished, plan].into_iter().map(MemoryPlan::least_budget).find_map(|least| match self.source {
+                Source::Option => Some(format!("raise --memory to {}MB", least.div_ceil(1_000_000))),
+                Source::Container => {
+                    Some(format!("give the container {}", size(least.next_multiple_of(10_000_000))))
+                }
+                Source::WorkingSet if least + MACOS_RESERVE <= self.installed => Some(format!(
+                    "raise the budget with `sudo sysctl iogpu.wired_limit_mb={}`",
+                    least.div_ceil(1 << 20)
+                )),
+                Source::Device if least <= self.installed => Some("pass --backend cpu".to_owned()),
+                _ => None,
+            });
         let smaller = lesser.is_none().then(|| {
             let room = (plan.budget - plan.headroom).saturating_sub(plan.scratch + plan.cache);
             if room == 0 {
@@ -161,6 +175,7 @@ mod tests {
             cache,
             context: 4096,
             chunk: 512,
+            binds: true,
         }
     }
 
@@ -176,9 +191,10 @@ mod tests {
                 DeviceMemory::WorkingSet(installed * GIB / 4 * 3),
                 host(installed, 50, false),
             );
-            budget.refusal(&plan(&budget), None)
+            budget.refusal(&plan(&budget), &MemoryPlan { cache: 1_100_000_000, ..plan(&budget) }, None)
         };
-        assert!(refusal(96).contains("`sudo sysctl iogpu.wired_limit_mb=86995`"), "{}", refusal(96));
+        assert!(refusal(96).contains("`sudo sysctl iogpu.wired_limit_mb=87948`"), "{}", refusal(96));
+        assert!(refusal(91).contains("=86995`"), "only the short context leaves macOS its share");
         assert!(refusal(64).ends_with("working set); use a file of at most 48.04 GB"), "{}", refusal(64));
     }
 

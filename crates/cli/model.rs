@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use minke_chat::{AnswerParser, Jinja, Template};
-use minke_formats::{Checkpoint, read_text};
+use minke_formats::Checkpoint;
 use minke_graph::Resources;
 use minke_models::{Family, Revision};
 use minke_tokenizer::Tokenizer;
@@ -33,21 +33,16 @@ impl Prompt {
 impl Model {
     /// Opens a GGUF or any part of one, or a folder of safetensors.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::with_overrides(Checkpoint::open(path.as_ref())?, None, None, None)
+        Self::with_overrides(Checkpoint::open(path.as_ref())?, None, None)
     }
 
     pub(crate) fn with_overrides(
         checkpoint: Checkpoint,
-        tokenizer: Option<&Path>,
         template: Option<String>,
         revision: Option<Revision>,
     ) -> Result<Self> {
         let (model, resources) = minke_models::Model::load(&checkpoint)?;
-        let tokenizer = match tokenizer {
-            Some(folder) if folder.is_dir() => read_tokenizer(&folder.join("tokenizer.json"))?,
-            Some(file) => read_tokenizer(file)?,
-            None => Tokenizer::of(&checkpoint)?,
-        };
+        let tokenizer = Tokenizer::of(&checkpoint)?;
         let revision = revision.or(model.info().revision.map(|(detected, _)| detected));
         let prompts = Prompts { family: model.info().family, revision, checkpoint, tokenizer, template };
         Ok(Self { model, resources, prompts })
@@ -60,15 +55,11 @@ impl Model {
     }
 }
 
-fn read_tokenizer(path: &Path) -> Result<Tokenizer> {
-    Ok(Tokenizer::from_json(&path.display().to_string(), &read_text(path)?)?)
-}
-
 /// Everything that turns text into a prompt.
 pub(crate) struct Prompts {
     family: Family,
-    revision: Option<Revision>,
-    checkpoint: Checkpoint,
+    pub revision: Option<Revision>,
+    pub checkpoint: Checkpoint,
     pub tokenizer: Tokenizer,
     /// Jinja source that replaces the model's own format.
     template: Option<String>,

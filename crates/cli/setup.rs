@@ -24,12 +24,20 @@ impl Setup {
     pub fn new(model: &Model, resources: &Resources, options: &Options, prompt_logits: bool) -> Result<Self> {
         let backend = pollster::block_on(open_backend(options))?;
         let budget = Budget::new(options.memory, backend.info().memory, Host::measure());
-        let planner =
-            Planner { model, resources, budget: budget.bytes, block_bytes: backend.info().max_block_bytes };
+        let planner = Planner {
+            model,
+            resources,
+            budget: budget.bytes,
+            free: budget.free.unwrap_or(u64::MAX),
+            block_bytes: backend.info().max_block_bytes,
+        };
         let mut settings = options.settings();
         settings.prompt_logits = prompt_logits;
         let plan = planner.plan(&settings)?;
-        let refusal = (!plan.fits()).then(|| budget.refusal(&plan, planner.lesser(&settings)));
+        let refusal = match plan.fits() {
+            true => None,
+            false => Some(budget.refusal(&plan, &planner.wished(&settings)?, planner.lesser(&settings))),
+        };
         settings.context = Some(plan.context);
         Ok(Self { backend, budget, plan, refusal, settings })
     }

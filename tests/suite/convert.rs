@@ -89,11 +89,20 @@ fn a_failure_leaves_every_file_as_it_was() {
             .collect::<std::collections::BTreeMap<_, _>>()
     };
     let before = contents();
-    minke("convert --out").arg(&gguf).model(&gguf).fails("a model's own file", "another name");
+    minke("convert --out").arg(&gguf).model(&gguf).fails("one of the files that are read", "another name");
     minke("convert --out")
         .arg(folder.path().join("model.safetensors"))
         .model(folder.path())
-        .fails("a model's own file", "another name");
+        .fails("one of the files that are read", "another name");
+    minke("synth --out").arg(&gguf).fails("is a real model", "another name");
+    minke("eval")
+        .arg(folder.path().join("config.json"))
+        .arg("--save")
+        .arg(&gguf)
+        .model(&gguf)
+        .fails("one of the files that are read", "another name");
+    // As a writer that was killed leaves it.
+    fs::write(folder.path().join("minke-a1B2c3.partial"), "GGUF").unwrap();
     minke("synth --recipe official --out").arg(folder.path()).fails("is not empty", "a new folder");
     if cfg!(unix) {
         // The write fails once the file has grown to a few blocks.

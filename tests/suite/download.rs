@@ -19,6 +19,7 @@ pub fn register(suite: &mut Suite) {
         refusals_say_what_to_do,
         a_revision_can_be_pinned,
         a_quant_brings_only_its_own_files,
+        a_cached_quant_never_stands_in_for_another,
         large_downloads_need_room_and_consent,
         inspecting_reads_only_headers,
     );
@@ -97,6 +98,11 @@ fn a_damaged_download_is_never_used() {
     }
     hub.state().corrupts = None;
     assert_runs(&hub, "-m org/tiny");
+
+    let weights = Path::new(hub.minke("pull org/tiny").stdout().trim_end()).join(WEIGHTS);
+    fs::write(&weights, vec![0; weights.metadata().unwrap().len() as usize]).unwrap();
+    assert!(hub.minke("pull org/tiny").both().1.contains("is damaged, and is downloaded again"));
+    assert_runs(&hub, "-m org/tiny --offline");
 }
 
 fn refusals_say_what_to_do() {
@@ -133,6 +139,16 @@ fn a_quant_brings_only_its_own_files() {
     assert!(hub.minke("pull org/tiny:q2_k").stdout().trim_end().ends_with(names[0]));
     assert_eq!(hub.state().requests.iter().map(|(name, _)| name).collect::<Vec<_>>(), names[..2]);
     assert!(hub.minke("pull org/tiny").error().ends_with("it has Q2/m-Q2_K, m-IQ2_K"));
+}
+
+fn a_cached_quant_never_stands_in_for_another() {
+    let gguf = |extra: &[u8]| File::from([&fs::read(fixture("llama.gguf")).unwrap(), extra].concat());
+    let hub = Hub::serving(
+        [("m-Q2_K.gguf".to_owned(), gguf(b"")), ("m-Q2_K_XL (new).gguf".to_owned(), gguf(b"x"))].into(),
+    );
+    let path = hub.minke("pull org/tiny:xl").stdout();
+    assert_eq!(hub.minke("pull org/tiny:xl --offline").stdout(), path);
+    hub.minke("pull org/tiny:Q2_K --offline").fails("neither a path nor complete", "--offline");
 }
 
 fn large_downloads_need_room_and_consent() {

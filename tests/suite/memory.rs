@@ -74,7 +74,7 @@ fn the_plan_is_what_gets_allocated() {
     let folder = scratch();
     let model = synth(folder.path(), "--experts 64");
     for options in ["", "--copy-weights"] {
-        let report = minke(&format!("bench -p 256 --chunk 256 -n 1 -r 1 -c 512 --backend wgpu {options}"))
+        let report = minke(&format!("bench -d 600 -p 256 --chunk 256 -n 1 -r 1 --backend wgpu {options}"))
             .model(&model)
             .json();
         let used = number(&report, "allocated_bytes") + number(&report, "imported_bytes");

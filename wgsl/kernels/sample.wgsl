@@ -1,4 +1,4 @@
-// Reads a few words of an imported file, which shows whether the device sees what the host does. One thread per word.
+// Reads a few words of a window of weights, which shows whether the device sees what the host does. One thread per word.
 #variant baseline
 
 #define SAMPLES 64

@@ -9,6 +9,7 @@ use clap::{Args, ValueEnum};
 use minke_engine::MAX_CHUNK;
 use minke_formats::{Checkpoint, read_text};
 use minke_models::{ModelInfo, Revision};
+use minke_tokenizer::Tokenizer;
 
 use super::hub;
 use crate::{Backend, Generation, Kernels, Message, Model, Options, Reasoning};
@@ -30,6 +31,9 @@ pub struct ModelArgs {
     /// Which release of DeepSeek-V4 it is, in place of what the file shows
     #[arg(long)]
     revision: Option<Release>,
+    /// A tokenizer.json, in place of the model's tokenizer
+    #[arg(long, value_name = "FILE")]
+    tokenizer: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -50,10 +54,19 @@ impl ModelArgs {
     }
 
     fn open(&self, remote: impl FnOnce(&hub::Repo) -> Result<Checkpoint>) -> Result<Checkpoint> {
-        match self.model.to_str().filter(|_| !self.model.exists()).and_then(hub::Repo::parse) {
-            Some(repo) => remote(&repo),
-            None => Ok(Checkpoint::open(&self.model)?),
+        let mut checkpoint =
+            match self.model.to_str().filter(|_| !self.model.exists()).and_then(hub::Repo::parse) {
+                Some(repo) => remote(&repo)?,
+                None => Checkpoint::open(&self.model)?,
+            };
+        if let Some(path) = &self.tokenizer {
+            let file = if path.is_dir() { path.join("tokenizer.json") } else { path.clone() };
+            let json = read_text(&file)?;
+            // So that a fault in it is reported under its own name.
+            Tokenizer::from_json(&file.display().to_string(), &json)?;
+            checkpoint.add_sidecar("tokenizer.json", json);
         }
+        Ok(checkpoint)
     }
 
     /// For a command that also takes the model without `-m`.
@@ -84,9 +97,6 @@ pub struct PromptArgs {
     /// A Jinja chat template, or a file that holds one, in place of the model's format
     #[arg(long, value_name = "FILE")]
     chat_template: Option<String>,
-    /// A tokenizer.json, in place of the model's tokenizer
-    #[arg(long, value_name = "FILE")]
-    tokenizer: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -111,7 +121,7 @@ impl PromptArgs {
             Some(file) => Some(read_text(Path::new(file))?),
             None => None,
         };
-        Ok(Model::with_overrides(model.checkpoint()?, self.tokenizer.as_deref(), template, model.revision())?)
+        Ok(Model::with_overrides(model.checkpoint()?, template, model.revision())?)
     }
 
     /// The conversation before the user's first message.

@@ -1,6 +1,6 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::ValueEnum;
 use minke_formats::Format;
 use minke_formats::gguf::Value;
@@ -34,17 +34,7 @@ enum Type {
 impl Convert {
     pub fn run(self) -> Result<()> {
         let (checkpoint, out) = (self.model.checkpoint()?, &self.out);
-        let is_source = out
-            .canonicalize()
-            .is_ok_and(|out| Path::new(checkpoint.name()).canonicalize().is_ok_and(|source| source == out));
-        let looks_like_one = out.exists()
-            && out.extension().is_some_and(|extension| extension == "safetensors" || extension == "json");
-        ensure!(
-            !is_source && !looks_like_one,
-            "{} is a model's own file; pass another name to --out",
-            out.display()
-        );
-
+        files::spare(out, checkpoint.files())?;
         let (model, _) = Model::load(&checkpoint)?;
         let mut keys = minke_tokenizer::gguf_keys(&checkpoint, model.info().vocabulary)?;
         keys.extend(

@@ -47,6 +47,9 @@ impl Eval {
     pub fn run(self) -> Result<()> {
         let text = self.text.as_deref().map(read_text).transpose()?.unwrap_or_default();
         let checkpoint = self.model.checkpoint()?;
+        let inputs =
+            checkpoint.files().iter().chain([&self.text, &self.tokens, &self.against].into_iter().flatten());
+        self.save.as_ref().map_or(Ok(()), |out| files::spare(out, inputs))?;
         let (model, resources) = Model::load(&checkpoint)?;
         let mut ids = match &self.tokens {
             Some(file) => logits::read_ids(file)?,

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 
@@ -11,6 +11,10 @@ use crate::budget::size;
 
 /// About sixteen bytes for each of a million tokens.
 const MAX_TEXT_BYTES: u64 = 16 << 20;
+
+const DRAFT_PREFIX: &str = "minke-";
+const DRAFT_RANDOM: usize = 6;
+const DRAFT_SUFFIX: &str = ".partial";
 
 /// The argument, or without one, standard input.
 pub fn text_or_stdin(argument: Option<String>) -> Result<String> {
@@ -35,6 +39,7 @@ pub fn require_space(path: &Path, bytes: u64, advice: &str) -> Result<()> {
     let folder = std::path::absolute(path)
         .ok()
         .and_then(|path| path.ancestors().find(|folder| folder.is_dir()).map(Path::to_owned));
+    folder.iter().for_each(|folder| sweep(folder));
     let is_device = path.exists() && !path.is_file() && !path.is_dir();
     if let Some(free) = folder.filter(|_| !is_device).and_then(|folder| fs4::available_space(folder).ok()) {
         let (needed, has) = (size(bytes), size(free));
@@ -45,6 +50,33 @@ pub fn require_space(path: &Path, bytes: u64, advice: &str) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Fails if writing `out` would destroy one of `inputs`, or a file of the Hugging Face cache.
+pub fn spare<'a>(out: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    let Ok(target) = out.canonicalize() else { return Ok(()) };
+    let is_input = inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == target));
+    ensure!(!is_input, "{} is one of the files that are read; write to another name", out.display());
+    ensure!(
+        !target.parent().is_some_and(|folder| folder.ends_with("blobs")),
+        "{} is a downloaded file; write to another name",
+        out.display()
+    );
+    Ok(())
+}
+
+/// Removes what writers that were killed have left. One that lives holds a lock.
+fn sweep(folder: &Path) {
+    for path in folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let random = name.strip_prefix(DRAFT_PREFIX).and_then(|rest| rest.strip_suffix(DRAFT_SUFFIX));
+        let abandoned =
+            |file: File| file.metadata().is_ok_and(|found| found.len() > 0) && file.try_lock().is_ok();
+        if random.is_some_and(|random| random.len() == DRAFT_RANDOM) && File::open(&path).is_ok_and(abandoned)
+        {
+            let _ = std::fs::remove_file(&path);
+        }
+    }
 }
 
 /// Writes beside `path`, and takes its name only once `write` has succeeded.
@@ -60,11 +92,15 @@ pub fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>
         }
         // Through a symbolic link, not over it.
         let path = &path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        sweep(path.parent().unwrap_or(path));
         let create = |path: &Path| File::create_new(path);
         let draft = tempfile::Builder::new()
-            .prefix("minke-")
-            .suffix(".partial")
+            .prefix(DRAFT_PREFIX)
+            .rand_bytes(DRAFT_RANDOM)
+            .suffix(DRAFT_SUFFIX)
             .make_in(path.parent().unwrap_or(path), create)?;
+        // Not every file system has locks, and on those nothing is swept either.
+        let _ = draft.as_file().lock();
         interrupt::set_draft(Some(draft.path().to_owned()));
         fill(draft.as_file())?;
         // Otherwise a power cut could leave the name without the contents.

@@ -18,6 +18,8 @@ pub fn session(
     let setup = Setup::new(&model, &resources, options, false)?;
     setup.check()?;
     prompt.map_or(Ok(()), |prompt| setup.settings.check_prompt(model.info(), prompt))?;
+    let revision = prompts.revision.map(|revision| format!(", revision {}", revision.name()));
+    terminal::note(format!("model: {}{}", prompts.checkpoint.name(), revision.unwrap_or_default()));
     Ok(Session::new(engine(model, resources, options, setup)?, prompts)?)
 }
 
@@ -45,5 +47,11 @@ pub fn engine(
         terminal::note(format!("warning: {warning}"));
     }
     let bar = terminal::bytes_bar("loading", resources.weight_bytes());
-    Ok(setup.load(model, resources, &|bytes| bar.inc(bytes))?)
+    let engine = setup.load(model, resources, &|bytes| bar.inc(bytes))?;
+    bar.finish_and_clear();
+    engine
+        .devices()
+        .filter_map(|device| device.notice)
+        .for_each(|notice| terminal::note(format!("warning: {notice}")));
+    Ok(engine)
 }

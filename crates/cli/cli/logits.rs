@@ -30,7 +30,9 @@ pub struct Logits {
 impl Logits {
     pub fn run(self) -> Result<()> {
         let ids = read_ids(&self.tokens)?;
-        let (model, resources) = Model::load(&self.model.checkpoint()?)?;
+        let checkpoint = self.model.checkpoint()?;
+        files::spare(&self.out, checkpoint.files().iter().chain([&self.tokens]))?;
+        let (model, resources) = Model::load(&checkpoint)?;
         let options = self.device.options(model.info(), Some(ids.len()))?;
         options.settings().check_prompt(model.info(), &ids)?;
 

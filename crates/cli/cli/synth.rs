@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::ValueEnum;
+use minke_formats::Checkpoint;
 use minke_models::synth;
 
 use super::{files, terminal};
@@ -90,6 +91,13 @@ impl Synth {
         let Self { out, layers, experts, vocab: vocabulary, seed, .. } = self;
         let model =
             synth::Synth::new(&synth::Settings { preset, recipe, layers, experts, vocabulary, seed })?;
+        let is_real =
+            |file: Checkpoint| file.config().raw("general.name").is_none_or(|name| name != synth::NAME);
+        ensure!(
+            !(out.is_file() && Checkpoint::open(&out).is_ok_and(is_real)),
+            "{} is a real model; write to another name",
+            out.display()
+        );
         files::require_space(&out, model.bytes(), "write fewer --layers")?;
         let sidecars = model.sidecars();
         if !sidecars.is_empty() {

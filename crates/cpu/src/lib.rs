@@ -53,6 +53,7 @@ impl Cpu {
             kind: DeviceKind::Cpu,
             max_block_bytes: 1 << 30,
             memory: DeviceMemory::System,
+            notice: None,
         };
         Self {
             info,

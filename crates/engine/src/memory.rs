@@ -10,6 +10,8 @@ use crate::{Result, Settings};
 const MAX_HEADROOM: u64 = 4_000_000_000;
 /// Below this, a context is too short to be chosen unasked.
 const MIN_DEFAULT_CONTEXT: usize = 4096;
+/// What agents need. A longer context is chosen only from memory that is free.
+const FULL_CONTEXT: usize = 1 << 17;
 /// Tried in turn, for a model that barely fits.
 const SMALL_CHUNKS: [usize; 2] = [128, 32];
 
@@ -21,6 +23,8 @@ pub struct Planner<'a> {
     pub resources: &'a Resources,
     /// Bytes that may be spent, headroom included.
     pub budget: u64,
+    /// Bytes that other processes leave.
+    pub free: u64,
     /// The most bytes that the device holds in one block.
     pub block_bytes: u64,
 }
@@ -42,6 +46,8 @@ pub struct MemoryPlan {
     pub context: usize,
     /// Prompt rows in a step.
     pub chunk: usize,
+    /// Whether the device can bind each layer's cache.
+    pub binds: bool,
 }
 
 impl MemoryPlan {
@@ -50,9 +56,9 @@ impl MemoryPlan {
         self.weights + self.scratch + self.cache
     }
 
-    /// Whether that leaves the headroom.
+    /// Whether that leaves the headroom, and can be bound.
     pub fn fits(&self) -> bool {
-        self.total() + self.headroom <= self.budget
+        self.binds && self.total() + self.headroom <= self.budget
     }
 
     /// A budget that it would fit, with little to spare.
@@ -65,6 +71,11 @@ impl Planner<'_> {
     /// The plan for these settings, which may not fit. Without a context in them, it has the longest that does.
     pub fn plan(&self, settings: &Settings) -> Result<MemoryPlan> {
         self.longest(settings, settings.context.unwrap_or(MIN_DEFAULT_CONTEXT))
+    }
+
+    /// The plan that is worth raising the budget for.
+    pub fn wished(&self, settings: &Settings) -> Result<MemoryPlan> {
+        self.longest(settings, settings.context.unwrap_or(FULL_CONTEXT))
     }
 
     /// A plan that fits with a shorter context or a smaller chunk, if there is one.
@@ -80,8 +91,7 @@ impl Planner<'_> {
     /// With the longest context that fits, from `least` up to that of the settings.
     fn longest(&self, settings: &Settings, least: usize) -> Result<MemoryPlan> {
         let limits = Limits::new(settings, self.model, self.resources, self.block_bytes)?;
-        let scratches: Vec<_> =
-            limits.largest_buckets().map(|bucket| (bucket.depth, self.scratch(bucket))).collect();
+        let scratches = self.scratches(&limits);
         let fixed = MemoryPlan {
             budget: self.budget,
             headroom: (self.budget / 20).min(MAX_HEADROOM),
@@ -90,39 +100,53 @@ impl Planner<'_> {
             cache: 0,
             context: 0,
             chunk: limits.chunk,
+            binds: true,
         };
         let with = |context: usize| {
             let capacity = limits.with_context(context).capacity(settings);
             let sizes = || self.resources.caches().map(|cache| cache.bytes(&capacity));
-            let reached = &scratches[..=scratches.partition_point(|&(depth, _)| depth < context)];
-            let scratch = reached.iter().map(|&(_, bytes)| bytes).max().unwrap_or(0);
-            let plan = MemoryPlan {
-                scratch,
+            MemoryPlan {
+                scratch: scratches[scratches.partition_point(|&(depth, _)| depth < context)].1,
                 cache: sizes().sum(),
                 context,
                 chunk: limits.chunk.min(context),
+                binds: sizes().all(|bytes| bytes <= self.block_bytes),
                 ..fixed
-            };
-            (plan, plan.fits() && sizes().all(|bytes| bytes <= self.block_bytes))
+            }
+        };
+        let suits = |plan: MemoryPlan| {
+            plan.fits() && (plan.context <= FULL_CONTEXT || plan.total() + plan.headroom <= self.free)
         };
         let contexts: Vec<_> = (least..limits.context).step_by(PAGE_TOKENS).chain([limits.context]).collect();
-        Ok(with(contexts[contexts.partition_point(|&context| with(context).1).saturating_sub(1)]).0)
+        Ok(with(contexts[contexts.partition_point(|&context| suits(with(context))).saturating_sub(1)]))
     }
 
-    /// The slots, what ops keep to themselves, and the buffers through which a step goes in and comes out.
-    fn scratch(&self, bucket: Bucket) -> u64 {
-        let rows = bucket.rows(Rows::All);
-        let parameters =
-            (rows * (self.model.info().hidden + self.resources.turns(0).count())).next_power_of_two();
-        let words = self.model.graph(bucket, self.resources).stages.into_iter().map(|stage| {
-            let private = stage.nodes().map(|node| node.op.signature().scratch()).max().unwrap_or(0);
-            let results: usize =
-                stage.outputs.iter().map(|value| bucket.rows(value.rows) * value.stride).sum();
-            SlotPlan::new(&stage).slot_words().iter().sum::<usize>()
-                + rows * private
-                + 2 * parameters
-                + results
-        });
-        4 * words.sum::<usize>() as u64
+    /// For each depth, the scratch bytes of a sequence that has grown to it. Slots that it has outgrown still count,
+    /// since the programs for smaller depths keep them.
+    fn scratches(&self, limits: &Limits) -> Vec<(usize, u64)> {
+        let (mut slots, mut others): (Vec<usize>, usize) = Default::default();
+        let grow = |bucket: Bucket| {
+            let rows = bucket.rows(Rows::All);
+            let parameters = rows * (self.model.info().hidden + self.resources.turns(0).count());
+            for stage in self.model.graph(bucket, self.resources).stages {
+                let private = stage.nodes().map(|node| node.op.signature().scratch()).max().unwrap_or(0);
+                let results: usize =
+                    stage.outputs.iter().map(|value| bucket.rows(value.rows) * value.stride).sum();
+                // A step's parameters are staged, and its results are read back through a buffer.
+                others = others.max(rows * private + 2 * parameters.next_power_of_two() + results);
+
+                let (mut wanted, mut free) = (SlotPlan::new(&stage).slot_words().to_vec(), slots.clone());
+                wanted.sort_unstable();
+                free.sort_unstable();
+                slots.extend(
+                    wanted
+                        .into_iter()
+                        .rev()
+                        .filter(|&words| free.pop_if(|largest| *largest >= words).is_none()),
+                );
+            }
+            (bucket.depth, 4 * (slots.iter().sum::<usize>() + others) as u64)
+        };
+        limits.largest_buckets().map(grow).collect()
     }
 }

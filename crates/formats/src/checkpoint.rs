@@ -37,6 +37,8 @@ pub fn holds_header(head: &[u8]) -> bool {
 #[derive(Clone, Debug)]
 pub struct Checkpoint {
     name: String,
+    pub(crate) title: String,
+    pub(crate) files: Vec<std::path::PathBuf>,
     container: Container,
     config: Metadata,
     tensors: BTreeMap<String, Listed>,
@@ -74,7 +76,15 @@ impl Checkpoint {
                 return Err(Error::BadTensor { tensor, what: "is stored twice".to_owned() });
             }
         }
-        Ok(Self { name: name.to_owned(), container, config, tensors, sidecars: BTreeMap::new() })
+        Ok(Self {
+            name: name.to_owned(),
+            title: name.to_owned(),
+            files: Vec::new(),
+            container,
+            config,
+            tensors,
+            sidecars: BTreeMap::new(),
+        })
     }
 
     /// Adds one of the [`SIDECARS`].
@@ -85,6 +95,16 @@ impl Checkpoint {
     /// The file or folder, for messages.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// What its publisher or owner calls it: the names of its file or folder, and of its repository.
+    pub fn title(&self) -> &str {
+        &self.title
+    }
+
+    /// The paths that it was read from.
+    pub fn files(&self) -> &[std::path::PathBuf] {
+        &self.files
     }
 
     /// The kind of file.

@@ -95,6 +95,11 @@ impl Gpu {
             {
                 return Ok((placement, buffers));
             }
+            if rules.page.is_none() {
+                return Err(self.device.failed("the weights did not arrive, as when memory runs out"));
+            }
+            self.device.info.notice =
+                Some("the driver could not use the mapped file, so the weights were copied");
         }
     }
 
@@ -181,7 +186,9 @@ impl Backend for Gpu {
         Box::pin(async move {
             let residents = Residents::new(&mut self.device, resources, device, &capacity)?;
             let (placement, windows) = self.load_weights(resources, device, progress).await?;
-            self.residency = self.device.keep_resident(&windows);
+            self.residency = self
+                .device
+                .keep_resident(&Vec::from_iter(windows.iter().chain(residents.caches.values()).cloned()));
             let residents = Residents { windows, ..residents };
             self.loaded = Some(Loaded { resources: resources.clone(), capacity, placement, residents });
             Ok(())

@@ -79,6 +79,7 @@ impl Device {
             kind: adapter.kind(),
             max_block_bytes: abilities.binding_bytes(),
             memory: native::memory(&adapter.raw, &raw),
+            notice: None,
         };
         Ok(Self { raw, queue, info, abilities, counters: Counters::default(), fault, imported: Vec::new() })
     }

@@ -1,7 +1,5 @@
 //! Puts weights on the device: by importing the mapped file, or by copying from it.
 
-use std::ops::Range;
-
 use minke_formats::Bytes;
 use minke_graph::Result;
 use wgpu::BufferUsages as Usage;
@@ -16,12 +14,15 @@ const STAGING: usize = 32 << 20;
 /// Fills what lies between tensors. It is NaN in every float format, so a stray read shows.
 pub(crate) const FILLER: u8 = 0xff;
 
-/// The kernel through which an import is checked.
+/// The kernel through which a window is checked.
 pub(crate) const SAMPLE: &str = "sample";
 
-/// A buffer for each window. `None` if the driver declines an import, or shows other bytes than the file's.
+/// A word's place in a window, and what should be there.
+type Sample = (u32, [u8; 4]);
+
+/// A buffer for each window. `None` if the driver declines an import, or a window shows other bytes than the file's.
 ///
-/// With `blank_imports`, for tests, it does the latter.
+/// With `blank_imports`, for tests, imported ones do the latter.
 pub(crate) async fn load(
     gpu: &mut Device,
     windows: &[Window],
@@ -29,51 +30,54 @@ pub(crate) async fn load(
     blank_imports: bool,
     progress: &dyn Fn(u64),
 ) -> Result<Option<Vec<wgpu::Buffer>>> {
-    let (mut buffers, mut sampler, mut imported) = (Vec::new(), None, 0);
+    let (pipeline, count) = (gpu.pipeline(sample)?, sample.number("SAMPLES"));
+    let (mut buffers, mut imported) = (Vec::new(), 0);
     for window in windows {
-        match window {
+        let (buffer, samples) = match window {
             Window::Mapped { file, pages, planes } => {
                 planes.iter().for_each(|plane| plane.prefetch(progress));
                 let buffer = match blank_imports {
                     true => gpu.passing_buffer("blank", pages.len() as u64, Usage::STORAGE).ok(),
                     false => gpu.import(file, pages.clone()),
                 };
-                let pipeline = sampler.take().map_or_else(|| gpu.pipeline(sample), Ok)?;
-                match buffer {
-                    Some(buffer)
-                        if shows(gpu, &pipeline, sample.number("SAMPLES"), &buffer, file, pages).await? =>
-                    {
-                        buffers.push(buffer)
-                    }
-                    _ => return Ok(None),
-                }
-                (sampler, imported) = (Some(pipeline), imported + pages.len() as u64);
+                let Some(buffer) = buffer else { return Ok(None) };
+                imported += pages.len() as u64;
+                let words = file[pages.start..pages.end.min(file.len())].as_chunks().0;
+                let evenly = (0..count as u64).map(|i| (words.len() as u64 - 1) * i / (count as u64 - 1));
+                (buffer, evenly.map(|index| (index as u32, words[index as usize])).collect())
             }
             Window::Copied { planes, size } => {
                 let buffer = gpu.buffer("weights", *size, Usage::STORAGE | Usage::COPY_DST)?;
-                upload(gpu, planes, &buffer, progress).await?;
-                buffers.push(buffer);
+                let samples = upload(gpu, planes, &buffer, progress).await?;
+                (buffer, samples)
+            }
+        };
+        for samples in samples.chunks(count) {
+            if !shows(gpu, &pipeline, &buffer, &Vec::from_iter(samples.iter().copied().cycle().take(count)))
+                .await?
+            {
+                return Ok(None);
             }
         }
+        buffers.push(buffer);
     }
     gpu.counters.imported_bytes += imported;
     Ok(Some(buffers))
 }
 
-/// Whether a kernel finds the file's words in the buffer, at so many places from its first to its last.
+/// Whether a kernel finds these words in the buffer.
 async fn shows(
     gpu: &mut Device,
     pipeline: &Pipeline,
-    count: usize,
     buffer: &wgpu::Buffer,
-    file: &[u8],
-    pages: &Range<usize>,
+    expected: &[Sample],
 ) -> Result<bool> {
-    let words = file[pages.start..pages.end.min(file.len())].as_chunks::<4>().0;
-    let indices: Vec<_> =
-        (0..count).map(|i| ((words.len() - 1) as u64 * i as u64 / (count - 1) as u64) as u32).collect();
-    let samples =
-        gpu.passing_buffer("samples", 4 * count as u64, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)?;
+    let (indices, words): (Vec<u32>, Vec<[u8; 4]>) = expected.iter().copied().unzip();
+    let samples = gpu.passing_buffer(
+        "samples",
+        4 * indices.len() as u64,
+        Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST,
+    )?;
     gpu.queue.write_buffer(&samples, 0, bytemuck::cast_slice(&indices));
 
     let entries = [(0, buffer), (1, &samples)]
@@ -86,17 +90,18 @@ async fn shows(
     drop(pass);
     gpu.queue.submit([encoder.finish()]);
     let found = gpu.download(&[(&samples, 0..samples.size())]).await?;
-    Ok(indices.iter().flat_map(|&index| words[index as usize]).eq(found))
+    Ok(found == words.as_flattened())
 }
 
+/// Returns a sample from each submission, since Metal may drop one without a word.
 async fn upload(
     gpu: &Device,
     planes: &[(u64, Bytes)],
     buffer: &wgpu::Buffer,
     progress: &dyn Fn(u64),
-) -> Result<()> {
+) -> Result<Vec<Sample>> {
     let ends = planes.iter().skip(1).map(|(offset, _)| *offset).chain([buffer.size()]);
-    let mut staged = 0;
+    let (mut staged, mut samples) = (0, Vec::new());
     for ((offset, plane), end) in planes.iter().zip(ends) {
         // Copies are whole words. The last bytes go with the filler, which leaves wgpu nothing to zero later.
         let whole = plane.len() / 4 * 4;
@@ -108,6 +113,9 @@ async fn upload(
         for start in (0..whole).step_by(STAGING) {
             let batch = plane.slice(start..whole.min(start + STAGING));
             gpu.queue.write_buffer(buffer, offset + start as u64, &batch);
+            if staged == 0 {
+                samples.push((((offset + start as u64) / 4) as u32, batch.as_chunks().0[0]));
+            }
             batch.release();
             staged += batch.len();
             if staged >= STAGING {
@@ -117,5 +125,5 @@ async fn upload(
         }
     }
     progress(staged as u64);
-    gpu.flush().await
+    gpu.flush().await.map(|()| samples)
 }

@@ -47,6 +47,8 @@ pub struct DeviceInfo {
     pub max_block_bytes: u64,
     /// Where its buffers lie.
     pub memory: DeviceMemory,
+    /// Something that went wrong at load and was worked around.
+    pub notice: Option<&'static str>,
 }
 
 /// The memory that a device draws on.

@@ -66,8 +66,8 @@ impl Tokenizer {
     /// The checkpoint's own.
     pub fn of(checkpoint: &Checkpoint) -> Result<Self> {
         match (checkpoint.container(), checkpoint.sidecar("tokenizer.json")) {
-            (Container::Gguf, _) => from_gguf::read(checkpoint),
             (_, Some(json)) => Self::from_json(checkpoint.name(), json),
+            (Container::Gguf, None) => from_gguf::read(checkpoint),
             (_, None) => Err(Error::Unusable {
                 file: checkpoint.name().to_owned(),
                 what: "no tokenizer.json".to_owned(),

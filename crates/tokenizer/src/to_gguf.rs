@@ -19,17 +19,19 @@ pub fn gguf_keys(checkpoint: &Checkpoint, vocabulary: usize) -> Result<Vec<(Stri
     let rules = rules.ok_or_else(|| unfit("rules for splitting text that minke has no name for"))?;
 
     let (config, json) = (checkpoint.config(), checkpoint.sidecar_keys("tokenizer.json")?);
-    let (merges, ids) = match checkpoint.container() {
-        Container::Gguf => (
-            config.get::<Vec<&str>>("tokenizer.ggml.merges")?.into_iter().map(str::to_owned).collect(),
-            ["bos", "eos", "eot", "eom"]
-                .iter()
-                .map(|role| config.optional(&format!("tokenizer.ggml.{role}_token_id")))
-                .collect::<Result<_, _>>()?,
-        ),
-        Container::Safetensors => {
-            (merges(&json).ok_or_else(|| unfit("no list of merges"))?, special_ids(checkpoint, &tokenizer)?)
+    let merges = match config.optional::<Vec<&str>>("tokenizer.ggml.merges")? {
+        Some(own) if checkpoint.sidecar("tokenizer.json").is_none() => {
+            own.into_iter().map(str::to_owned).collect()
         }
+        _ => merges(&json).ok_or_else(|| unfit("no list of merges"))?,
+    };
+    let roles = ["bos_token_id", "eos_token_id", "eot_token_id", "eom_token_id"];
+    let ids = match checkpoint.container() {
+        Container::Gguf => roles
+            .iter()
+            .map(|role| config.optional(&format!("tokenizer.ggml.{role}")))
+            .collect::<Result<_, _>>()?,
+        Container::Safetensors => special_ids(checkpoint, &tokenizer)?,
     };
     // llama.cpp hides control tokens from what it prints, and `<think>` must show.
     let added = json.raw("added_tokens").and_then(|added| added.as_array()).into_iter().flatten();
@@ -54,7 +56,6 @@ pub fn gguf_keys(checkpoint: &Checkpoint, vocabulary: usize) -> Result<Vec<(Stri
         ("merges", Value::Strings(merges)),
         ("add_bos_token", Value::Bool(!tokenizer.prefix.is_empty())),
     ];
-    let roles = ["bos_token_id", "eos_token_id", "eot_token_id", "eom_token_id"];
     let ids = roles.into_iter().zip(ids).filter_map(|(role, id)| Some((role, Value::U32(id?))));
     Ok(keys.into_iter().chain(ids).map(|(key, value)| (format!("tokenizer.ggml.{key}"), value)).collect())
 }

@@ -103,7 +103,8 @@ fn respond(mut stream: TcpStream, state: &mut State) -> io::Result<()> {
         head.iter()
             .find_map(|line| Some(line.split_once(": ").filter(|(key, _)| key.eq_ignore_ascii_case(name))?.1))
     };
-    let path = head[0].split(' ').nth(1).unwrap();
+    let path =
+        &*percent_encoding::percent_decode_str(head[0].split(' ').nth(1).unwrap()).decode_utf8().unwrap();
     let mut send = |status: u16, headers: &str, len: u64, body: &mut dyn Read| {
         write!(stream, "HTTP/1.1 {status} -\r\n{headers}Content-Length: {len}\r\nConnection: close\r\n\r\n")?;
         io::copy(body, &mut stream).map(drop)
@@ -115,7 +116,7 @@ fn respond(mut stream: TcpStream, state: &mut State) -> io::Result<()> {
     if state.token.is_some_and(|token| header("authorization") != Some(&format!("Bearer {token}"))) {
         return reply(401, "", json!({}));
     }
-    if let Some("main" | "abc" | "refs%2Fpr%2F1") = path.strip_prefix("/api/models/org/tiny/revision/") {
+    if let Some("main" | "abc" | "refs/pr/1") = path.strip_prefix("/api/models/org/tiny/revision/") {
         return reply(200, "", json!({"sha": "abc"}));
     }
     if let Some(cursor) = path.strip_prefix("/api/models/org/tiny/tree/abc?recursive=true") {

@@ -1,4 +1,5 @@
 //! One repository's folder in the Hugging Face cache: `blobs/HASH`, `snapshots/COMMIT/PATH` and `refs/BRANCH`.
+//! minke adds `.minke/COMMIT`, a list of names.
 
 use std::fs::{self, File};
 use std::io;
@@ -14,17 +15,23 @@ pub struct Cache {
     folder: PathBuf,
 }
 
+const LISTING_HEADING: &str = "minke listing 1";
+
+/// A variable that names a folder. As for Python's client, `~` stands for the home folder.
+fn folder_in(name: &str) -> Option<PathBuf> {
+    let path = PathBuf::from(variable(name)?);
+    Some(path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest))).unwrap_or(path))
+}
+
 /// Where Hugging Face tools keep their token and, by default, their cache.
 pub fn home() -> Option<PathBuf> {
-    let caches = || {
-        variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")))
-    };
-    variable("HF_HOME").map(PathBuf::from).or_else(|| Some(caches()?.join("huggingface")))
+    let caches = || folder_in("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    folder_in("HF_HOME").or_else(|| Some(caches()?.join("huggingface")))
 }
 
 impl Cache {
     pub fn of(repo: &str) -> Result<Self> {
-        let named = variable("HF_HUB_CACHE").or_else(|| variable("HUGGINGFACE_HUB_CACHE")).map(PathBuf::from);
+        let named = folder_in("HF_HUB_CACHE").or_else(|| folder_in("HUGGINGFACE_HUB_CACHE"));
         let root = named
             .or_else(|| Some(home()?.join("hub")))
             .context("there is no home folder for models; set HF_HOME")?;
@@ -56,15 +63,43 @@ impl Cache {
         files::write_whole(&path, |out| Ok(out.write_all(commit.as_bytes())?))
     }
 
+    fn listing_path(&self, commit: &str) -> PathBuf {
+        self.folder.join(".minke").join(commit)
+    }
+
+    /// The names of all of a commit's files, downloaded or not, if minke has seen them.
+    pub fn listing(&self, commit: &str) -> Option<Vec<String>> {
+        let text = fs::read_to_string(self.listing_path(commit)).ok()?;
+        let mut lines = text.lines();
+        (lines.next() == Some(LISTING_HEADING)).then(|| lines.map(str::to_owned).collect())
+    }
+
+    pub fn set_listing(&self, commit: &str, files: &[RemoteFile]) -> Result<()> {
+        let path = self.listing_path(commit);
+        fs::create_dir_all(path.parent().unwrap_or(&path)).map_err(|cause| self.unwritable(&cause))?;
+        let mut lines = std::iter::once(LISTING_HEADING).chain(files.iter().map(|file| file.path.as_str()));
+        files::write_whole(&path, |out| Ok(lines.try_for_each(|line| writeln!(out, "{line}"))?))
+    }
+
+    /// Removes a file, so that it is downloaded again.
+    pub fn discard(&self, commit: &str, file: &RemoteFile) {
+        for path in [&self.snapshot(commit).join(&file.path), &self.blob(file)[0]] {
+            let _ = fs::remove_file(path);
+        }
+    }
+
     /// A file's blob, and its name until it is whole.
     fn blob(&self, file: &RemoteFile) -> [PathBuf; 2] {
         ["", ".incomplete"].map(|suffix| self.folder.join("blobs").join([file.hash(), suffix].concat()))
     }
 
+    pub fn has_blob(&self, file: &RemoteFile) -> bool {
+        has_size(&self.blob(file)[0], file.size)
+    }
+
     /// Bytes of a file that are still to be downloaded.
     pub fn lacks(&self, file: &RemoteFile) -> u64 {
-        let sizes = self.blob(file).map(|path| path.metadata().map_or(0, |found| found.len()));
-        if sizes[0] == file.size { 0 } else { file.size.saturating_sub(sizes[1]) }
+        file.size.saturating_sub(self.blob(file)[1].metadata().map_or(0, |found| found.len()))
     }
 
     pub fn has(&self, commit: &str, file: &RemoteFile) -> bool {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use ureq::http::Response;
@@ -15,6 +16,7 @@ use ureq::{Agent, Body};
 use super::{Repo, cache, is_plain_name, variable};
 use crate::cli::terminal;
 
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 /// Seconds before each further attempt at a request, unless the server names its own.
@@ -108,7 +110,7 @@ impl Client {
             let (page, next): (Vec<RemoteFile>, _) = self.json(&format!("{api}/tree/{sha}?{query}"))?;
             files.extend(
                 page.into_iter()
-                    .filter(|file| file.path.split('/').all(is_plain_name) && is_plain_name(file.hash())),
+                    .filter(|file| file.path.split('/').all(is_file_name) && is_plain_name(file.hash())),
             );
             let Some(next) = next else { return Ok((sha, files)) };
             query = next;
@@ -127,7 +129,12 @@ impl Client {
         range: Range<u64>,
         timeout: Duration,
     ) -> Result<(u64, impl Read + use<>)> {
-        let url = format!("{}/{}/resolve/{commit}/{}", self.endpoint, self.repo.id, file.path);
+        let url = format!(
+            "{}/{}/resolve/{commit}/{}",
+            self.endpoint,
+            self.repo.id,
+            utf8_percent_encode(&file.path, ESCAPED)
+        );
         let end = if range.end == file.size { String::new() } else { (range.end - 1).to_string() };
         let asked = (range != (0..file.size)).then(|| format!("bytes={}-{end}", range.start));
         let response = self.get(&url, asked.as_deref(), timeout)?;
@@ -223,6 +230,13 @@ impl Client {
             self.repo.id
         )
     }
+}
+
+/// Whether a name stays inside its folder, and on one line.
+fn is_file_name(name: &str) -> bool {
+    !name.is_empty()
+        && !name.starts_with('.')
+        && !name.contains(|c: char| c.is_control() || c == '\\' || c == ':')
 }
 
 fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {

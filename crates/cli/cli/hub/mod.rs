@@ -5,6 +5,7 @@ mod client;
 mod repo;
 mod transfer;
 
+use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
@@ -45,15 +46,15 @@ fn is_offline(told: bool) -> bool {
 pub fn open(repo: &Repo, offline: bool, agreed: bool) -> Result<Checkpoint> {
     match cached(repo, offline)? {
         Some((_, checkpoint)) => Ok(checkpoint),
-        None => Ok(Checkpoint::open(&download(repo, agreed)?)?),
+        None => Ok(Checkpoint::open(&download(repo, agreed, false)?)?),
     }
 }
 
-/// Brings a model up to date, and returns its path.
+/// Brings a model up to date, repairs it, and returns its path.
 pub fn pull(repo: &Repo, offline: bool) -> Result<PathBuf> {
     match is_offline(offline).then(|| cached(repo, true)).transpose()?.flatten() {
         Some((path, _)) => Ok(path),
-        None => download(repo, true),
+        None => download(repo, true, true),
     }
 }
 
@@ -63,9 +64,11 @@ pub fn headers(repo: &Repo, offline: bool) -> Result<Checkpoint> {
         return Ok(checkpoint);
     }
     let client = Client::new(repo);
-    let (commit, files) = select(repo, &client)?;
+    let (commit, listed) = client.list()?;
+    let files = select(repo, &listed)?;
     let weights: Vec<_> = files
         .iter()
+        .copied()
         .filter(|file| file.path.ends_with(".gguf") || file.path.ends_with(".safetensors"))
         .collect();
     let bar = terminal::count_bar("reading headers", weights.len(), "files");
@@ -95,13 +98,15 @@ pub fn headers(repo: &Repo, offline: bool) -> Result<Checkpoint> {
     )?)
 }
 
-/// The commit, and the files that make the model. The first is the one to open.
-fn select(repo: &Repo, client: &Client) -> Result<(String, Vec<RemoteFile>)> {
-    let (commit, mut listed) = client.list()?;
-    listed.sort_by(|a, b| a.path.cmp(&b.path));
-    let paths = repo.select(&listed.iter().map(|file| file.path.as_str()).collect::<Vec<_>>())?;
-    let find = |path: &&str| listed.iter().find(|file| file.path == *path).cloned();
-    Ok((commit, paths.iter().filter_map(find).collect()))
+/// The files that make the model. The first is the one to open.
+fn select<'a>(repo: &Repo, listed: &'a [RemoteFile]) -> Result<Vec<&'a RemoteFile>> {
+    let mut paths: Vec<_> = listed.iter().map(|file| file.path.as_str()).collect();
+    paths.sort_unstable();
+    Ok(repo
+        .select(&paths, true)?
+        .into_iter()
+        .filter_map(|path| listed.iter().find(|file| file.path == path))
+        .collect())
 }
 
 /// A model's path, given the first of its files.
@@ -109,10 +114,26 @@ fn model_path(snapshot: PathBuf, first: &str) -> PathBuf {
     if first == CONFIG { snapshot } else { snapshot.join(first) }
 }
 
-fn download(repo: &Repo, agreed: bool) -> Result<PathBuf> {
+/// With `recheck`, files that the cache has are held to their hashes too.
+fn download(repo: &Repo, agreed: bool, recheck: bool) -> Result<PathBuf> {
     let (cache, client) = (Cache::of(&repo.id)?, Client::new(repo));
-    let (commit, mut wanted) = select(repo, &client)?;
+    let (commit, listed) = client.list()?;
+    let mut wanted = select(repo, &listed)?;
     let path = model_path(cache.snapshot(&commit), &wanted[0].path);
+    // Other quants that this commit has not changed stay usable.
+    for file in listed.iter().filter(|file| file.size > 0 && cache.has_blob(file)) {
+        cache
+            .add(&commit, file, |_| bail!("{} was removed from the cache meanwhile; run again", file.path))?;
+    }
+    let present: Vec<_> = wanted.iter().filter(|file| recheck && cache.has(&commit, file)).collect();
+    for file in terminal::count_bar("verifying", present.len(), "files").wrap_iter(present.into_iter()) {
+        let intact = File::open(cache.snapshot(&commit).join(&file.path))
+            .and_then(|mut contents| transfer::is_intact(file, &mut contents));
+        if intact.is_ok_and(|intact| !intact) {
+            terminal::note(format!("{} is damaged, and is downloaded again", file.path));
+            cache.discard(&commit, file);
+        }
+    }
     wanted.retain(|file| !cache.has(&commit, file));
     // A snapshot whose weights are all there then has everything else too.
     wanted.sort_by_key(|file| file.size);
@@ -142,6 +163,7 @@ fn download(repo: &Repo, agreed: bool) -> Result<PathBuf> {
         })?;
         done += file.size;
     }
+    cache.set_listing(&commit, &listed)?;
     cache.set_commit(&repo.revision, &commit)?;
     Ok(path)
 }
@@ -151,10 +173,15 @@ fn download(repo: &Repo, agreed: bool) -> Result<PathBuf> {
 fn cached(repo: &Repo, offline: bool) -> Result<Option<(PathBuf, Checkpoint)>> {
     let cache = Cache::of(&repo.id)?;
     let find = || {
-        let snapshot = cache.snapshot(&cache.commit(&repo.revision)?);
-        let files = cache::files_under(&snapshot);
-        let path =
-            model_path(snapshot, repo.select(&files.iter().map(String::as_str).collect::<Vec<_>>()).ok()?[0]);
+        let commit = cache.commit(&repo.revision)?;
+        let (snapshot, listing) = (cache.snapshot(&commit), cache.listing(&commit));
+        let (all, mut files) = (listing.is_some(), listing.unwrap_or_else(|| cache::files_under(&snapshot)));
+        files.sort_unstable();
+        let paths = repo.select(&files.iter().map(String::as_str).collect::<Vec<_>>(), all).ok()?;
+        let path = paths
+            .iter()
+            .all(|path| snapshot.join(path).exists())
+            .then(|| model_path(snapshot.clone(), paths[0]))?;
         let checkpoint = Checkpoint::open(&path).ok()?;
         (checkpoint.container() == Container::Gguf || checkpoint.sidecar("tokenizer.json").is_some())
             .then_some((path, checkpoint))

@@ -19,10 +19,19 @@ pub struct Repo {
 impl Repo {
     /// `None` for what is more likely a mistyped path.
     pub fn parse(text: &str) -> Option<Self> {
-        let text = ["https://huggingface.co/", "hf.co/"]
-            .iter()
-            .find_map(|site| text.strip_prefix(site))
-            .unwrap_or(text);
+        if let Some(page) =
+            ["https://huggingface.co/", "hf.co/"].iter().find_map(|site| text.strip_prefix(site))
+        {
+            return match page.split('?').next()?.trim_end_matches('/').splitn(5, '/').collect::<Vec<_>>()[..]
+            {
+                [org, name, _, revision] => Self::parse(&format!("{org}/{name}@{revision}")),
+                [org, name, _, revision, path] => {
+                    Self::parse(&format!("{org}/{name}@{revision}:{}", model_of(path)))
+                }
+                [org, name] => Self::parse(&format!("{org}/{name}")),
+                _ => None,
+            };
+        }
         let (rest, quant) =
             text.split_once(':').map_or((text, None), |(rest, quant)| (rest, Some(quant.to_lowercase())));
         let (id, revision) = rest.split_once('@').unwrap_or((rest, "main"));
@@ -38,12 +47,13 @@ impl Repo {
     }
 
     /// Which of a repository's files make the model. The first is the one to open.
-    pub fn select<'a>(&self, paths: &[&'a str]) -> Result<Vec<&'a str>> {
+    ///
+    /// Unless `paths` are `all` that it has, part of a name does not count: another file might match it better.
+    pub fn select<'a>(&self, paths: &[&'a str], all: bool) -> Result<Vec<&'a str>> {
         let top_weights = |path: &str| path.ends_with(".safetensors") && !path.contains('/');
         if self.quant.is_none() && paths.contains(&CONFIG) && paths.iter().any(|path| top_weights(path)) {
             // Some repositories hold the same weights a second time, under other names.
-            let standard = paths.iter().any(|path| top_weights(path) && path.starts_with("model"));
-            let weights = |path: &str| top_weights(path) && (path.starts_with("model") || !standard);
+            let weights = |path: &str| top_weights(path) && !path.starts_with("consolidated");
             let wanted = |path: &&str| {
                 weights(path) || SIDECARS.contains(path) || *path == "model.safetensors.index.json"
             };
@@ -56,16 +66,19 @@ impl Repo {
         models.sort_unstable();
         models.dedup();
         let quant = self.quant.as_deref().unwrap_or_default().trim_end_matches(".gguf");
-        let matching = |matches: fn(&str, &str) -> bool| {
-            models.iter().copied().filter(|model| matches(&model.to_lowercase(), quant)).collect::<Vec<_>>()
-        };
-        match (
-            &matching(|model, quant| {
-                model.strip_suffix(quant).is_some_and(|rest| !rest.ends_with(char::is_alphanumeric))
-            })[..],
-            &matching(|model, quant| model.contains(quant))[..],
-        ) {
-            ([model], _) | ([], [model]) => Ok(ggufs().filter(|path| model_of(path) == *model).collect()),
+        let rules: [&dyn Fn(&str) -> bool; 3] = [
+            &|model| model == quant,
+            &|model| {
+                model
+                    .strip_suffix(quant)
+                    .is_some_and(|rest| quant.is_empty() || !rest.ends_with(char::is_alphanumeric))
+            },
+            &|model| all && model.contains(quant),
+        ];
+        let matching =
+            rules.map(|rule| Vec::from_iter(models.iter().filter(|model| rule(&model.to_lowercase()))));
+        match matching.iter().find(|found| !found.is_empty()).map(Vec::as_slice) {
+            Some([model]) => Ok(ggufs().filter(|path| model_of(path) == **model).collect()),
             _ if models.is_empty() => {
                 bail!("{} has no such safetensors or GGUF model; check the name", self.id)
             }
@@ -101,8 +114,13 @@ mod tests {
             "README.md",
         ];
         let select =
-            |name: &str| Repo::parse(name).unwrap().select(&files).map_err(|error| error.to_string());
+            |name: &str| Repo::parse(name).unwrap().select(&files, true).map_err(|error| error.to_string());
         assert_eq!(select("org/m:q2_k").unwrap(), files[..2]);
+        assert_eq!(
+            select("https://huggingface.co/org/m/blob/main/Q2/m-Q2_K-00002-of-00002.gguf").unwrap(),
+            files[..2]
+        );
+        assert!(Repo::parse("org/m:Q2_K").unwrap().select(&files[2..], false).is_err());
         assert_eq!(select("org/m:Q2_K_XL").unwrap(), [files[2]]);
         assert_eq!(
             select("org/m").unwrap_err(),

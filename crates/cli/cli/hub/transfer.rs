@@ -68,16 +68,20 @@ impl Client {
 
 /// Checks a finished download against its hash, and empties it if that differs.
 pub fn verify(file: &RemoteFile, partial: &mut File) -> Result<()> {
-    // Small files are Git's, which hashes them after a header.
-    let found = match file.is_large() {
-        true => digest(Sha256::new(), partial)?,
-        false => digest(Sha1::new_with_prefix(format!("blob {}\0", file.size)), partial)?,
-    };
-    if found != file.hash() {
+    if !is_intact(file, partial)? {
         partial.set_len(0)?;
         bail!("{} arrived damaged; run again to download it anew", file.path);
     }
     Ok(partial.sync_all()?)
+}
+
+pub fn is_intact(file: &RemoteFile, contents: &mut File) -> io::Result<bool> {
+    // Small files are Git's, which hashes them after a header.
+    let found = match file.is_large() {
+        true => digest(Sha256::new(), contents)?,
+        false => digest(Sha1::new_with_prefix(format!("blob {}\0", file.size)), contents)?,
+    };
+    Ok(found == file.hash())
 }
 
 fn digest(mut hasher: impl Digest, file: &mut File) -> io::Result<String> {

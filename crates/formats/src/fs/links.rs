@@ -42,3 +42,14 @@ pub(super) fn names_of(file: &Path) -> Vec<PathBuf> {
     }
     names
 }
+
+/// A path's last name and that of any repository above it, however the path was typed.
+pub(super) fn title_of(path: &Path) -> String {
+    let whole =
+        if path.is_dir() { path.canonicalize() } else { std::path::absolute(path) }.unwrap_or_default();
+    let names = whole.iter().rev().map(|name| name.to_string_lossy()).enumerate();
+    Vec::from_iter(
+        names.filter(|(depth, name)| *depth == 0 || name.starts_with("models--")).map(|(_, name)| name),
+    )
+    .join(" ")
+}

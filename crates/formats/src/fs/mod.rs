@@ -76,7 +76,9 @@ fn is_shard(file: &Path) -> bool {
 }
 
 fn open_gguf(path: &Path) -> Result<Checkpoint> {
-    Checkpoint::from_gguf(&map_all(parts(path))?)
+    let mut checkpoint = Checkpoint::from_gguf(&map_all(&parts(path))?)?;
+    (checkpoint.title, checkpoint.files) = (links::title_of(path), parts(path));
+    Ok(checkpoint)
 }
 
 /// Every part of `NAME-00002-of-00004.gguf`; any other file is its own only part.
@@ -94,16 +96,23 @@ fn parts(path: &Path) -> Vec<PathBuf> {
 fn open_safetensors(folder: &Path) -> Result<Checkpoint> {
     let json = |path: PathBuf| Metadata::from_json(&display(&path), &read_text(required(&path)?)?);
     let config = json(folder.join("config.json"))?;
-    let shards = if folder.join(INDEX).exists() {
+    let indexed = if folder.join(INDEX).exists() {
         let index = json(folder.join(INDEX))?;
         let files = index.raw("weight_map").and_then(|map| map.as_object()).and_then(|map| {
             map.values().map(|file| Some(folder.join(file.as_str()?))).collect::<Option<BTreeSet<_>>>()
         });
         Vec::from_iter(files.ok_or_else(|| index.bad("weight_map", "an object of file names"))?)
     } else {
-        visible(folder)?.into_iter().filter(|file| is_shard(file)).collect()
+        Vec::new()
     };
-    let mut checkpoint = Checkpoint::from_safetensors(&display(folder), config, &map_all(shards)?)?;
+    // Tools that merge shards leave the old index behind.
+    let present: Vec<_> = visible(folder)?.into_iter().filter(|file| is_shard(file)).collect();
+    let shards =
+        if present.is_empty() || indexed.iter().any(|shard| shard.exists()) { indexed } else { present };
+    let mut checkpoint = Checkpoint::from_safetensors(&display(folder), config, &map_all(&shards)?)?;
+    let texts = SIDECARS.into_iter().chain(["config.json", INDEX]).map(|name| folder.join(name));
+    (checkpoint.title, checkpoint.files) =
+        (links::title_of(folder), shards.into_iter().chain(texts).collect());
     for name in SIDECARS.into_iter().filter(|name| folder.join(name).exists()) {
         checkpoint.add_sidecar(name, read_text(&folder.join(name))?);
     }
@@ -120,7 +129,7 @@ fn visible(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(names.iter().map(|name| folder.join(name)).collect())
 }
 
-fn map_all(paths: Vec<PathBuf>) -> Result<Vec<(String, Bytes)>> {
+fn map_all(paths: &[PathBuf]) -> Result<Vec<(String, Bytes)>> {
     paths.iter().map(|path| mapped(required(path)?)).collect()
 }
 

@@ -257,6 +257,8 @@ impl Yarn {
             return Ok(None);
         }
         keys.fixed(YARN_TYPE, "yarn")?;
+        keys.fixed(yarn_key!("rope_type", "type"), "yarn")?;
+        keys.fixed(yarn_key!("attention_factor", "attn_factor"), 1.0f32)?;
         Ok(Some(Self {
             factor: keys.positive(YARN_FACTOR)?,
             context: keys.count(YARN_CONTEXT, 1..=1 << 28)?,

@@ -47,7 +47,7 @@ pub(super) fn revision(checkpoint: &Checkpoint, config: &Config) -> Option<(Revi
             Revision::July,
             "its metadata",
         ),
-        (says_0731(checkpoint.name()), Revision::July, "its name"),
+        (says_0731(checkpoint.title()), Revision::July, "its name"),
         (drafter_blocks == 1, Revision::April, "its list of compression ratios"),
     ];
     signs.into_iter().find_map(|(shown, revision, by)| shown.then_some((revision, by)))

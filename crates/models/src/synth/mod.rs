@@ -19,6 +19,8 @@ use crate::dialect::PART;
 use crate::keys;
 use crate::spec::{Kind, Role, Spec};
 
+/// The `general.name` of a synthetic GGUF.
+pub const NAME: &str = "random weights from minke synth";
 /// Rows are made in pieces of about this many values, so that memory stays small.
 const PIECE: usize = 1 << 23;
 
@@ -100,7 +102,7 @@ impl Synth {
             return self.stream(|bytes| out.write_all(bytes));
         }
         let mut keys = keys::in_gguf(ARCHITECTURE, self.config.keys());
-        keys.push(("general.name".to_owned(), Value::String("random weights from minke synth".to_owned())));
+        keys.push(("general.name".to_owned(), Value::String(NAME.to_owned())));
         keys.extend(Vocabulary::new(self.config.vocabulary).into_gguf());
         let mut writer = Writer::new(out, &keys, &entries)?;
         self.stream(|bytes| writer.write(bytes))?;
