@@ -48,9 +48,13 @@ impl Engine {
             backends.iter().map(|backend| backend.info().max_block_bytes).fold(u64::MAX, u64::min);
         let limits = Limits::new(settings, &model, &resources, block_bytes)?;
         let capacity = limits.capacity(settings);
+        let largest: Vec<_> =
+            limits.largest_buckets().map(|bucket| model.graph(bucket, &resources)).collect();
+        let mut executor = Executor::load(backends, resources, capacity, progress).await?;
+        executor.reserve(&largest)?;
         Ok(Self {
             model,
-            executor: Executor::load(backends, resources, capacity, progress).await?,
+            executor,
             limits,
             programs: HashMap::new(),
             pool: PagePool::new(capacity.pages),

@@ -1,6 +1,6 @@
 //! What a model will take, from the real sizes, before any weight is read.
 
-use minke_graph::{Bucket, Resources, Rows, SlotPlan};
+use minke_graph::{Bucket, Resources, Rows, SlotEnvelope};
 use minke_models::Model;
 
 use crate::limits::{Limits, PAGE_TOKENS};
@@ -121,31 +121,20 @@ impl Planner<'_> {
         Ok(with(contexts[contexts.partition_point(|&context| suits(with(context))).saturating_sub(1)]))
     }
 
-    /// For each depth, the scratch bytes of a sequence that has grown to it. Slots that it has outgrown still count,
-    /// since the programs for smaller depths keep them.
+    /// For each depth, the scratch bytes of a context of that length.
     fn scratches(&self, limits: &Limits) -> Vec<(usize, u64)> {
-        let (mut slots, mut others): (Vec<usize>, usize) = Default::default();
+        let (mut slots, mut transfers) = (SlotEnvelope::default(), 0);
         let grow = |bucket: Bucket| {
-            let rows = bucket.rows(Rows::All);
-            let parameters = rows * (self.model.info().hidden + self.resources.turns(0).count());
+            let parameters =
+                bucket.rows(Rows::All) * (self.model.info().hidden + self.resources.turns(0).count());
             for stage in self.model.graph(bucket, self.resources).stages {
-                let private = stage.nodes().map(|node| node.op.signature().scratch()).max().unwrap_or(0);
+                slots.cover(&stage);
+                // A step's parameters are staged, and its results are read back through a buffer.
                 let results: usize =
                     stage.outputs.iter().map(|value| bucket.rows(value.rows) * value.stride).sum();
-                // A step's parameters are staged, and its results are read back through a buffer.
-                others = others.max(rows * private + 2 * parameters.next_power_of_two() + results);
-
-                let (mut wanted, mut free) = (SlotPlan::new(&stage).slot_words().to_vec(), slots.clone());
-                wanted.sort_unstable();
-                free.sort_unstable();
-                slots.extend(
-                    wanted
-                        .into_iter()
-                        .rev()
-                        .filter(|&words| free.pop_if(|largest| *largest >= words).is_none()),
-                );
+                transfers = transfers.max(2 * parameters.next_power_of_two() + results);
             }
-            (bucket.depth, 4 * (slots.iter().sum::<usize>() + others) as u64)
+            (bucket.depth, 4 * (slots.words().iter().sum::<usize>() + transfers) as u64)
         };
         limits.largest_buckets().map(grow).collect()
     }

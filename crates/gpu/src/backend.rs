@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use minke_graph::{
-    Backend, BoxFuture, CacheRange, Capacity, Counters, DeviceInfo, Error, PlanId, Resources, Result, Stage,
-    Step, Value,
+    Backend, BoxFuture, CacheRange, Capacity, Counters, DeviceInfo, Error, PlanId, Resources, Result,
+    SlotEnvelope, Stage, Step, Value,
 };
 
 use crate::block::{self, Live};
@@ -193,6 +193,10 @@ impl Backend for Gpu {
             self.loaded = Some(Loaded { resources: resources.clone(), capacity, placement, residents });
             Ok(())
         })
+    }
+
+    fn reserve(&mut self, slots: &SlotEnvelope) -> Result<()> {
+        self.compiler.reserve(&mut self.device, slots.words())
     }
 
     fn compile(&mut self, stage: &Stage) -> Result<PlanId> {

@@ -94,6 +94,11 @@ impl Compiler {
         }
     }
 
+    pub fn reserve(&mut self, device: &mut Device, slot_words: &[usize]) -> Result<()> {
+        let sizes = slot_words.iter().map(|&words| (4 * words as u64).min(device.abilities.binding_bytes()));
+        self.slots.lease(device, &Vec::from_iter(sizes)).map(drop)
+    }
+
     pub fn compile(
         &mut self,
         device: &mut Device,

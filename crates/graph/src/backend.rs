@@ -1,7 +1,7 @@
 use std::pin::Pin;
 use std::sync::Arc;
 
-use crate::{CacheRange, Capacity, Resources, Stage, Step};
+use crate::{CacheRange, Capacity, Resources, SlotEnvelope, Stage, Step};
 
 /// A result whose error is about a device.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -143,6 +143,11 @@ pub trait Backend: SendOnNative {
         capacity: Capacity,
         progress: &'a dyn Fn(u64),
     ) -> BoxFuture<'a, ()>;
+
+    /// Sets slots aside for the stages to come. Otherwise each would leave behind those that it has outgrown.
+    fn reserve(&mut self, _slots: &SlotEnvelope) -> Result<()> {
+        Ok(())
+    }
 
     /// Does everything for a stage that does not depend on the step.
     fn compile(&mut self, stage: &Stage) -> Result<PlanId>;

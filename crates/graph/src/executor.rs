@@ -3,7 +3,8 @@ use std::sync::Arc;
 
 use crate::ops::Operand;
 use crate::{
-    Backend, CacheRange, Capacity, Counters, DeviceInfo, Graph, PlanId, Resources, Result, Step, Value,
+    Backend, CacheRange, Capacity, Counters, DeviceInfo, Graph, PlanId, Resources, Result, SlotEnvelope,
+    Step, Value,
 };
 
 /// A graph that is compiled and ready to replay.
@@ -76,6 +77,13 @@ impl Executor {
     /// Totals over all backends.
     pub fn counters(&self) -> Counters {
         self.backends.iter().map(|backend| backend.counters()).sum()
+    }
+
+    /// Sets scratch memory aside for graphs no larger than these.
+    pub fn reserve(&mut self, graphs: &[Graph]) -> Result<()> {
+        let mut envelopes = vec![SlotEnvelope::default(); self.backends.len()];
+        graphs.iter().flat_map(|graph| &graph.stages).for_each(|stage| envelopes[stage.device].cover(stage));
+        self.backends.iter_mut().zip(&envelopes).try_for_each(|(backend, slots)| backend.reserve(slots))
     }
 
     /// Compiles each stage on its backend.

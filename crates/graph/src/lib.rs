@@ -23,6 +23,6 @@ pub use cache::{Cache, CacheLayout, CacheRange, Capacity, Precision};
 pub use executor::{Executor, Program, Results};
 pub use graph::{Graph, Node, Stage, Submission};
 pub use resources::{Constant, Matrix, Pairing, Resources, Rope};
-pub use slots::SlotPlan;
+pub use slots::{SlotEnvelope, SlotPlan};
 pub use step::{Bucket, Class, Row, SequenceMap, Step};
 pub use value::{Rows, Value};

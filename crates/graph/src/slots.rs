@@ -1,6 +1,6 @@
 use std::collections::HashMap;
 
-use crate::{Stage, Value};
+use crate::{Rows, Stage, Value};
 
 /// Assigns a stage's blocks to a few slots, which are reused as soon as a block is dead.
 ///
@@ -54,5 +54,27 @@ impl SlotPlan {
     /// The size of each slot, in words.
     pub fn slot_words(&self) -> &[usize] {
         &self.words
+    }
+}
+
+/// Sizes of slots, in words, among which each of several stages finds all that it needs.
+#[derive(Clone, Debug, Default)]
+pub struct SlotEnvelope(Vec<usize>);
+
+impl SlotEnvelope {
+    /// Grows to serve a stage too: its values, and what its ops keep to themselves.
+    pub fn cover(&mut self, stage: &Stage) {
+        let private =
+            stage.nodes().map(|node| node.op.signature().scratch()).max().filter(|&words| words > 0);
+        let mut wanted = SlotPlan::new(stage).words;
+        wanted.extend(private.map(|words| words * stage.bucket.rows(Rows::All)));
+        wanted.sort_unstable_by(|a, b| b.cmp(a));
+        self.0.resize(self.0.len().max(wanted.len()), 0);
+        self.0.iter_mut().zip(wanted).for_each(|(size, wanted)| *size = wanted.max(*size));
+    }
+
+    /// The largest first.
+    pub fn words(&self) -> &[usize] {
+        &self.0
     }
 }
