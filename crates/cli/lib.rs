@@ -18,6 +18,8 @@
 //!
 //! This crate is the stable interface. The `minke-*` crates under it are its parts, and change with it.
 
+#![cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line prints the plan"))]
+
 mod budget;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
