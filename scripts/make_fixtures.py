@@ -4,11 +4,11 @@ pip install -r scripts/requirements.txt && python scripts/make_fixtures.py
 """
 
 from common import ROOT, build
-from fixtures import blocks, llama, saved, smollm2, synth, v4
+from fixtures import blocks, llama, packed, saved, smollm2, synth, v4
 
 if __name__ == "__main__":
     build()
     folder = ROOT / "tests/fixtures"
     folder.mkdir(exist_ok=True)
-    for fixture in (blocks, llama, saved, smollm2, synth, v4):
+    for fixture in (blocks, llama, packed, saved, smollm2, synth, v4):
         fixture.write(folder)

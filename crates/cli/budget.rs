@@ -126,7 +126,8 @@ impl Budget {
                 _ => None,
             });
         let smaller = lesser.is_none().then(|| {
-            let room = (plan.budget - plan.headroom).saturating_sub(plan.scratch + plan.cache);
+            let room =
+                (plan.budget - plan.headroom).saturating_sub(plan.scratch + plan.cache + plan.checkpoints);
             if room == 0 {
                 "use a smaller model".to_owned()
             } else {
@@ -134,8 +135,9 @@ impl Budget {
             }
         });
         format!(
-            "the model needs {} and {} of headroom, but the budget is {} ({}); {}",
+            "the model needs {}, {} for checkpoints and {} of headroom, but the budget is {} ({}); {}",
             spending(plan),
+            size(plan.checkpoints),
             size(plan.headroom),
             size(plan.budget),
             self.source(),
@@ -173,6 +175,7 @@ mod tests {
             weights,
             scratch,
             cache,
+            checkpoints: 0,
             context: 4096,
             chunk: 512,
             binds: true,

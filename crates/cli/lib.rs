@@ -30,11 +30,11 @@ mod session;
 mod setup;
 
 pub use minke_chat::{Message, Piece, Reasoning};
-pub use minke_engine::{Finish, Generation};
-pub use minke_graph::Precision;
+pub use minke_engine::{Dry, Finish, Generation, Logprobs, Penalties, Reuse, Xtc};
+pub use minke_graph::CacheType;
 pub use minke_models::Sampling;
 pub use model::{Model, Prompt};
-pub use options::{Backend, Kernels, Options};
+pub use options::{Backend, Kernels, Options, Precision};
 pub use session::{Answer, Session, Usage};
 
 /// A result whose error is minke's.

@@ -1,4 +1,5 @@
 use std::path::Path;
+use std::sync::Arc;
 
 use minke_chat::{AnswerParser, Jinja, Template};
 use minke_formats::Checkpoint;
@@ -20,13 +21,25 @@ pub struct Model {
 #[derive(Debug)]
 pub struct Prompt {
     pub(crate) tokens: Vec<u32>,
+    pub(crate) boundaries: Vec<usize>,
     pub(crate) parser: AnswerParser,
+    pub(crate) reasoning_budget: Option<usize>,
 }
 
 impl Prompt {
     /// Its token ids.
     pub fn tokens(&self) -> &[u32] {
         &self.tokens
+    }
+
+    /// Ends the answer's text before this string, wherever tokens divide it. Reasoning may contain it.
+    pub fn stop_at(&mut self, string: impl Into<String>) {
+        self.parser.stop_at(string.into());
+    }
+
+    /// Ends the reasoning after so many tokens, so that the answer begins.
+    pub fn limit_reasoning(&mut self, tokens: usize) {
+        self.reasoning_budget = Some(tokens);
     }
 }
 
@@ -42,7 +55,7 @@ impl Model {
         revision: Option<Revision>,
     ) -> Result<Self> {
         let (model, resources) = minke_models::Model::load(&checkpoint)?;
-        let tokenizer = Tokenizer::of(&checkpoint)?;
+        let tokenizer = Arc::new(Tokenizer::of(&checkpoint)?);
         let revision = revision.or(model.info().revision.map(|(detected, _)| detected));
         let prompts = Prompts { family: model.info().family, revision, checkpoint, tokenizer, template };
         Ok(Self { model, resources, prompts })
@@ -50,8 +63,8 @@ impl Model {
 
     /// Opens a device and puts the weights on it. What does not fit is refused before any weight is read.
     pub fn load(self, options: &Options) -> Result<Session> {
-        let setup = Setup::new(&self.model, &self.resources, options, false)?;
-        Session::new(setup.load(self.model, self.resources, &|_| {})?, self.prompts)
+        let setup = Setup::new(&self.model, &self.resources, options, |_| {})?;
+        Ok(Session::new(setup.load(self.model, self.resources, &|_| {}, drop)?, self.prompts))
     }
 }
 
@@ -60,7 +73,7 @@ pub(crate) struct Prompts {
     family: Family,
     pub revision: Option<Revision>,
     pub checkpoint: Checkpoint,
-    pub tokenizer: Tokenizer,
+    pub tokenizer: Arc<Tokenizer>,
     /// Jinja source that replaces the model's own format.
     template: Option<String>,
 }
@@ -78,10 +91,19 @@ impl Prompts {
 
     pub fn chat(&self, messages: &[Message], reasoning: Reasoning) -> Result<Prompt> {
         let rendered = self.render(messages, reasoning)?;
-        Ok(Prompt { tokens: rendered.encode(&self.tokenizer)?, parser: AnswerParser::after(&rendered) })
+        Ok(self.prompt(rendered.encode(&self.tokenizer)?, AnswerParser::after(&rendered)))
     }
 
     pub fn raw(&self, text: &str) -> Result<Prompt> {
-        Ok(Prompt { tokens: self.tokenizer.encode(text)?, parser: AnswerParser::raw() })
+        Ok(self.prompt(self.tokenizer.encode(text)?, AnswerParser::raw()))
+    }
+
+    fn prompt(&self, tokens: Vec<u32>, parser: AnswerParser) -> Prompt {
+        Prompt {
+            boundaries: minke_chat::boundaries(&tokens, &self.tokenizer),
+            tokens,
+            parser,
+            reasoning_budget: None,
+        }
     }
 }

@@ -1,5 +1,8 @@
+use std::path::PathBuf;
+
 use minke_engine::Settings;
-use minke_graph::Precision;
+
+use crate::{CacheType, Reuse};
 
 /// Where and how a model runs.
 #[derive(Clone, Debug)]
@@ -11,8 +14,10 @@ pub struct Options {
     pub device: Option<String>,
     /// Which of the WGSL kernels' variants run.
     pub kernels: Kernels,
-    /// How the cache is stored.
+    /// How much is rounded.
     pub precision: Precision,
+    /// How keys and values are stored, in place of what the precision implies.
+    pub cache_type: Option<CacheType>,
     /// Tokens in prompt and answer together. By default the most that fits, up to the model's limit.
     pub context: Option<usize>,
     /// Prompt tokens in a step. It changes speed and memory, never results.
@@ -21,6 +26,26 @@ pub struct Options {
     pub memory: Option<u64>,
     /// Copies weights to a GPU even where it could read the mapped file.
     pub copy_weights: bool,
+    /// Which cached prefixes a prompt may start from.
+    pub cache_reuse: Reuse,
+    /// The most bytes of memory for the checkpoints of cached prefixes.
+    pub cache_ram: u64,
+    /// A folder in which prefixes outlive the process. By default there is none.
+    pub cache_dir: Option<PathBuf>,
+    /// The most bytes in that folder.
+    pub cache_disk: u64,
+}
+
+/// How much is rounded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[non_exhaustive]
+pub enum Precision {
+    /// Keys and values are cached in F16
+    #[default]
+    Fast,
+    /// F32 throughout
+    Exact,
 }
 
 /// What computes.
@@ -53,24 +78,35 @@ pub enum Kernels {
 
 impl Default for Options {
     fn default() -> Self {
-        let Settings { context, chunk, precision, .. } = Settings::default();
+        let Settings { context, chunk, reuse, checkpoint_bytes, .. } = Settings::default();
         Self {
             backend: Backend::Auto,
             device: None,
             kernels: Kernels::Auto,
-            precision,
+            precision: Precision::Fast,
+            cache_type: None,
             context,
             chunk,
             memory: None,
             copy_weights: false,
+            cache_reuse: reuse,
+            cache_ram: checkpoint_bytes,
+            cache_dir: None,
+            cache_disk: 20_000_000_000,
         }
     }
 }
 
 impl Options {
+    /// For generating one answer at a time.
     pub(crate) fn settings(&self) -> Settings {
         let mut settings = Settings::default();
-        (settings.context, settings.chunk, settings.precision) = (self.context, self.chunk, self.precision);
+        (settings.context, settings.chunk, settings.prompt_logits) = (self.context, self.chunk, false);
+        (settings.reuse, settings.checkpoint_bytes) = (self.cache_reuse, self.cache_ram);
+        settings.cache_type = self.cache_type.unwrap_or(match self.precision {
+            Precision::Fast => CacheType::F16,
+            Precision::Exact => CacheType::F32,
+        });
         settings
     }
 }

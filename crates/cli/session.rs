@@ -1,22 +1,27 @@
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use minke_chat::AnswerParser;
-use minke_engine::{Engine, Event, SequenceId};
+use minke_chat::{AnswerParser, ReasoningBudget};
+use minke_engine::{Choice, Engine, Event, Request, SequenceId, Token};
 
 use crate::model::Prompts;
-use crate::{Error, Finish, Generation, Message, Piece, Prompt, Reasoning, Result};
+use crate::{Error, Finish, Generation, Logprobs, Message, Piece, Prompt, Reasoning, Result};
 
-/// A loaded model and its cache. A prompt that starts as the last one did, or as that and its answer, reuses it.
+/// A loaded model and its prefix cache. A prompt that starts as an earlier one did computes only what is new.
 pub struct Session {
     engine: Engine,
-    sequence: SequenceId,
-    prompts: Prompts,
+    pub(crate) prompts: Prompts,
 }
 
 impl Session {
-    pub(crate) fn new(mut engine: Engine, prompts: Prompts) -> Result<Self> {
-        Ok(Self { sequence: engine.open()?, engine, prompts })
+    pub(crate) fn new(engine: Engine, prompts: Prompts) -> Self {
+        Self { engine, prompts }
+    }
+
+    /// The most tokens that a prompt and its answer may have together.
+    pub fn context(&self) -> usize {
+        self.engine.context()
     }
 
     /// The checkpoint's own sampling, with seed 0 and no limit.
@@ -35,19 +40,26 @@ impl Session {
     }
 
     /// Starts an answer, which is computed as it is iterated over.
-    pub fn answer(
-        &mut self,
-        Prompt { tokens, parser }: Prompt,
-        generation: Generation,
-    ) -> Result<Answer<'_>> {
-        let cached = pollster::block_on(self.engine.generate(self.sequence, &tokens, generation))?;
-        let usage = Usage { prompt_tokens: tokens.len(), cached_tokens: cached, ..Usage::default() };
+    pub fn answer(&mut self, prompt: Prompt, generation: Generation) -> Result<Answer<'_>> {
+        let (Prompt { tokens, boundaries, parser, reasoning_budget }, tokenizer) =
+            (prompt, &self.prompts.tokenizer);
+        let mut choice = Choice::from(generation);
+        if choice.generation.dry.multiplier > 0.0 {
+            choice.breakers = Arc::new(minke_chat::breakers(tokenizer, self.engine.model().vocabulary));
+        }
+        if let Some(budget) = reasoning_budget {
+            choice.guide = Some(Box::new(ReasoningBudget::new(budget, &parser, tokenizer.clone())));
+        }
+        let request =
+            Request { tokens: Token::prompt(&tokens), boundaries, choices: vec![choice], singly: false };
         Ok(Answer {
+            sequence: self.engine.submit(request)?[0],
             session: self,
             parser,
             ready: VecDeque::new(),
-            prefilled: cached,
-            usage,
+            prefilled: 0,
+            usage: Usage { prompt_tokens: tokens.len(), ..Usage::default() },
+            logprobs: Vec::new(),
             finish: None,
             over: false,
         })
@@ -72,14 +84,16 @@ pub struct Usage {
     pub decode_time: Duration,
 }
 
-/// An answer in progress: an iterator over its pieces. Dropping it stops it.
+/// An answer in progress: an iterator over its pieces. Dropping it stops it, and keeps what is computed.
 pub struct Answer<'a> {
-    session: &'a mut Session,
+    pub(crate) session: &'a mut Session,
+    sequence: SequenceId,
     parser: AnswerParser,
     pub(crate) ready: VecDeque<Piece>,
     /// Prompt tokens that are computed.
     pub(crate) prefilled: usize,
     usage: Usage,
+    logprobs: Vec<Logprobs>,
     finish: Option<Finish>,
     pub(crate) over: bool,
 }
@@ -95,29 +109,39 @@ impl Answer<'_> {
         self.usage
     }
 
+    /// One for each token so far, if [`Generation::logprobs`] asked for them.
+    pub fn logprobs(&self) -> &[Logprobs] {
+        &self.logprobs
+    }
+
     /// Runs one step: a chunk of the prompt, or one token.
     pub(crate) fn advance(&mut self) -> Result<()> {
         let (start, decoding) = (Instant::now(), self.prefilled == self.usage.prompt_tokens);
-        let events = pollster::block_on(self.session.engine.step()).inspect_err(|_| self.over = true)?;
+        let events = pollster::block_on(self.session.engine.step());
         *if decoding { &mut self.usage.decode_time } else { &mut self.usage.prefill_time } += start.elapsed();
         self.usage.decode_steps += usize::from(decoding);
-        for event in events {
+        for (_, event) in events {
             match event {
-                Event::Prefilled { done, .. } => self.prefilled = done,
-                Event::Token { token, .. } => {
+                Event::Started { cached } => (self.usage.cached_tokens, self.prefilled) = (cached, cached),
+                Event::Prefilled { done } => self.prefilled = done,
+                Event::Token { token, logprobs } => {
                     self.usage.answer_tokens += 1;
+                    self.logprobs.extend(logprobs);
                     self.ready.extend(self.parser.push(token, &self.session.prompts.tokenizer));
                 }
-                Event::Finished { reason, .. } => {
+                Event::Finished(reason) => {
                     (self.finish, self.over) = (Some(reason), true);
                     self.ready.extend(self.parser.finish());
+                }
+                Event::Failed(error) => {
+                    self.over = true;
+                    return Err(Error(Box::new(error)));
                 }
                 Event::Logits { .. } => {}
             }
         }
-        if self.finish == Some(Finish::NotFinite) {
-            let message = "the model's logits are not finite; download it again, or try --precision exact or --backend cpu";
-            return Err(Error(message.into()));
+        if self.parser.is_stopped() {
+            (self.finish, self.over) = (Some(Finish::Stop), true);
         }
         Ok(())
     }
@@ -138,6 +162,9 @@ impl Iterator for Answer<'_> {
 
 impl Drop for Answer<'_> {
     fn drop(&mut self) {
-        self.session.engine.cancel(self.session.sequence);
+        self.session.engine.cancel(self.sequence);
+        while !self.session.engine.is_idle() {
+            pollster::block_on(self.session.engine.step());
+        }
     }
 }

@@ -1,6 +1,10 @@
 //! From options to an open backend and a memory plan, and from there to a loaded engine.
 
+use std::io;
+use std::path::PathBuf;
+
 use minke_cpu::Cpu;
+use minke_disk::Folder;
 use minke_engine::{Engine, MemoryPlan, Planner, Settings};
 use minke_gpu::{Adapter, Gpu};
 use minke_graph::{DeviceKind, Resources};
@@ -17,11 +21,18 @@ pub(crate) struct Setup {
     /// Why the plan does not fit, if it does not.
     pub refusal: Option<String>,
     pub settings: Settings,
+    /// The prefix cache's folder and its cap.
+    disk: Option<(PathBuf, u64)>,
 }
 
 impl Setup {
-    /// For `prompt_logits`, see [`Settings`].
-    pub fn new(model: &Model, resources: &Resources, options: &Options, prompt_logits: bool) -> Result<Self> {
+    /// `adjust` changes the engine's settings from those for one answer at a time.
+    pub fn new(
+        model: &Model,
+        resources: &Resources,
+        options: &Options,
+        adjust: impl FnOnce(&mut Settings),
+    ) -> Result<Self> {
         let backend = pollster::block_on(open_backend(options))?;
         let budget = Budget::new(options.memory, backend.info().memory, Host::measure());
         let planner = Planner {
@@ -30,26 +41,39 @@ impl Setup {
             budget: budget.bytes,
             free: budget.free.unwrap_or(u64::MAX),
             block_bytes: backend.info().max_block_bytes,
+            pool_bytes: backend.info().max_pool_bytes,
         };
         let mut settings = options.settings();
-        settings.prompt_logits = prompt_logits;
+        adjust(&mut settings);
         let plan = planner.plan(&settings)?;
         let refusal = match plan.fits() {
             true => None,
             false => Some(budget.refusal(&plan, &planner.wished(&settings)?, planner.lesser(&settings))),
         };
-        settings.context = Some(plan.context);
-        Ok(Self { backend, budget, plan, refusal, settings })
+        (settings.context, settings.checkpoint_bytes) = (Some(plan.context), plan.checkpoints);
+        let disk = options.cache_dir.clone().zip(Some(options.cache_disk).filter(|&cap| cap > 0));
+        Ok(Self { backend, budget, plan, refusal, settings, disk })
     }
 
     pub fn check(&self) -> Result<()> {
         self.refusal.clone().map_or(Ok(()), |refusal| Err(Error(refusal.into())))
     }
 
-    /// `progress` hears of each batch of the weights' bytes.
-    pub fn load(self, model: Model, resources: Resources, progress: &dyn Fn(u64)) -> Result<Engine> {
+    /// `progress` hears of each batch of the weights' bytes, and `complain` of the first failure to cache on disk.
+    pub fn load(
+        self,
+        model: Model,
+        resources: Resources,
+        progress: &dyn Fn(u64),
+        complain: fn(io::Error),
+    ) -> Result<Engine> {
         self.check()?;
-        Ok(pollster::block_on(Engine::new(model, resources, vec![self.backend], &self.settings, progress))?)
+        let mut engine =
+            pollster::block_on(Engine::new(model, resources, vec![self.backend], &self.settings, progress))?;
+        if let Some((folder, cap)) = self.disk {
+            engine.attach(Box::new(Folder::new(&folder, cap, complain)));
+        }
+        Ok(engine)
     }
 }
 

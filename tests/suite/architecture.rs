@@ -10,7 +10,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// Each crate's folder, and the workspace crates and confined libraries that it may depend on.
-const ALLOWED: [(&str, &str); 10] = [
+const ALLOWED: [(&str, &str); 11] = [
     ("wgsl", ""),
     ("crates/formats", "memmap2"),
     ("crates/graph", "minke-formats"),
@@ -18,6 +18,7 @@ const ALLOWED: [(&str, &str); 10] = [
     ("crates/gpu", "minke-formats minke-graph minke-wgsl ash naga objc2-metal wgpu"),
     ("crates/models", "minke-formats minke-graph"),
     ("crates/engine", "minke-formats minke-graph minke-models"),
+    ("crates/disk", "minke-engine"),
     ("crates/tokenizer", "minke-formats tokenizers"),
     ("crates/chat", "minke-formats minke-engine minke-tokenizer"),
     ("crates/lab", "minke-formats minke-graph minke-cpu minke-gpu"),

@@ -15,7 +15,7 @@ pub fn register(suite: &mut Suite) {
         seeds_and_the_checkpoints_defaults_decide_the_sampling,
         files_work_as_people_save_them,
         synth_follows_its_seed,
-        chat_survives_a_full_context,
+        chat_offers_to_drop_the_oldest_turns,
         the_library_streams_what_the_program_prints,
     );
     tests!(suite.add([Need::SmolLm2]): chat_remembers_and_keeps_its_cache);
@@ -71,11 +71,12 @@ fn a_full_context_ends_the_answer_cleanly(device: &Device) {
 }
 
 fn bench_reports_json(device: &Device) {
-    let output =
-        minke(&format!("bench -p 8 -n 4 -d 5 -r 2 --json {}", device.flags())).model(&fixture("v4")).stdout();
+    let output = minke(&format!("bench -p 8 -n 4 -d 5,300 --parallel 4 -r 2 --json {}", device.flags()))
+        .model(&fixture("v4"))
+        .stdout();
     let report: serde_json::Value = serde_json::from_str(&output).unwrap();
-    assert_eq!(report["layers"], 4);
-    for key in ["prefill_tok_s", "decode_tok_s", "dispatches_per_token"] {
+    assert!(report["layers"] == 4 && report["depths"][1]["depth"] == 300);
+    for key in ["prefill_tok_s", "decode_tok_s", "dispatches_per_token", "parallel_ratio"] {
         assert!(report[key].as_f64().unwrap() > 0.0, "{key}");
     }
 }
@@ -130,16 +131,16 @@ fn chat_remembers_and_keeps_its_cache() {
     assert!(turns[0][1] == 0 && turns[1][1] > turns[0][0] && turns[2][0] < turns[0][0], "{log}");
 }
 
-fn chat_survives_a_full_context() {
-    let (_, log) = minke("chat --backend cpu --ignore-eos --reasoning off -c 24")
-        .model(&fixture("v4"))
-        .stdin("a\nb\n/clear\nc\n")
-        .both();
-    assert_eq!(
-        (log.matches("the context is full").count(), log.matches("start again with /clear").count()),
-        (2, 1),
-        "{log}"
-    );
+fn chat_offers_to_drop_the_oldest_turns() {
+    let chat = minke("chat --backend cpu --ignore-eos --reasoning off -n 4 -c 24 --logit-bias 30=100")
+        .model(&fixture("v4"));
+    let (_, log) = chat.stdin(format!("a\nb\nc\nd\nn\ne\ny\n{}\nf\n", "0".repeat(30))).both();
+    let kinds = log.lines().filter_map(|line| {
+        ["[prompt", "The context is full. Drop the oldest 2 of 3", "error: the prompt has"]
+            .iter()
+            .position(|start| line.starts_with(start))
+    });
+    assert_eq!(kinds.collect::<Vec<_>>(), [0, 0, 0, 1, 1, 0, 2, 0], "{log}");
 }
 
 /// Without the signal, the answer would run to a million tokens.
@@ -167,7 +168,7 @@ fn the_library_streams_what_the_program_prints() {
         let prompt =
             |session: &minke::Session| session.prompt(&[Message::user("Hi")], Reasoning::Off).unwrap();
         // An answer that is dropped leaves no trace in the next.
-        session.answer(prompt(&session), generation).unwrap().nth(2).unwrap().unwrap();
+        session.answer(prompt(&session), generation.clone()).unwrap().nth(2).unwrap().unwrap();
         let mut answer = session.answer(prompt(&session), generation).unwrap();
         let text: String = answer
             .by_ref()

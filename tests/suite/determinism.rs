@@ -1,10 +1,12 @@
 //! Equal tokens of equal classes give equal bits, whatever else changes.
 
-use minke_engine::{Event, Settings};
+use minke_engine::Settings;
 use minke_gpu::{Kernels, Stress};
-use minke_graph::{Class, Precision};
+use minke_graph::CacheType;
 
-use crate::support::{Device, Driver, Need, bits, engine, fixture, random_tokens, settings};
+use crate::support::{
+    Device, Driver, Need, Outcome, bits, engine, fixture, random_tokens, scoring, settings,
+};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
@@ -16,7 +18,7 @@ pub fn register(suite: &mut Suite) {
 /// The last four tokens are decoded. The cache is F16, as users have it.
 fn logits(device: &Device, stress: Stress, tokens: usize, adjust: impl FnOnce(&mut Settings)) -> Vec<u32> {
     let mut settings = settings(adjust);
-    settings.precision = Precision::Fast;
+    settings.cache_type = CacheType::F16;
     bits(
         &engine(&fixture("v4"), [device.open_under(stress)], &settings)
             .logits(&random_tokens(1, tokens), tokens - 4),
@@ -44,8 +46,13 @@ fn score_tiles_and_skipped_selection_change_no_bit(device: &Device) {
 fn placement_changes_no_bit() {
     // With the baseline's eight bindings, experts also take several dispatches.
     for device in [Kernels::Auto, Kernels::Named("baseline".to_owned())].map(Device::Wgpu) {
-        let scattered =
-            Stress { window_bytes: Some(128 << 10), shuffle: Some(1), guards: true, ..Stress::default() };
+        let scattered = Stress {
+            window_bytes: Some(128 << 10),
+            bank_bytes: Some(16 << 10),
+            shuffle: Some(1),
+            guards: true,
+            ..Stress::default()
+        };
         assert!(
             logits(&device, scattered, 12, |_| {}) == logits(&device, Stress::default(), 12, |_| {}),
             "{}",
@@ -60,21 +67,11 @@ fn neighbours_change_no_bit(device: &Device) {
     let tokens = |index: usize| random_tokens(index as u64, shapes[index].0 + shapes[index].1);
     let mut engine = engine(&fixture("v4"), [device.open()], &settings(|s| (s.sequences, s.chunk) = (9, 16)));
 
-    let sequences = shapes.map(|_| engine.open().unwrap());
+    let sequences = [0, 1, 2, 3].map(|index| engine.start(scoring(&tokens(index), shapes[index].0, 0)));
+    let events = engine.steps(6);
+    assert!(engine.is_idle(), "the sequences share their steps");
     for (index, (prompt, _)) in shapes.into_iter().enumerate() {
-        engine.queue(sequences[index], &tokens(index)[..prompt], Class::Prompt);
-        engine.queue(sequences[index], &tokens(index)[prompt..], Class::Output);
-    }
-    let (before, events) = (engine.counters(), engine.drain());
-    assert!(engine.counters().since(before).read_backs <= 5, "the sequences share their steps");
-    for (index, (prompt, _)) in shapes.into_iter().enumerate() {
-        let own = events.iter().filter_map(|event| match event {
-            Event::Logits { sequence, logits, .. } if *sequence == sequences[index] => Some(logits.clone()),
-            _ => None,
-        });
-        assert!(
-            bits(&own.collect::<Vec<_>>()) == bits(&engine.logits(&tokens(index), prompt)),
-            "sequence {index}"
-        );
+        let own = Outcome::of(sequences[index], &events).logits;
+        assert!(bits(&own) == bits(&engine.logits(&tokens(index), prompt)), "sequence {index}");
     }
 }

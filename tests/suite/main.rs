@@ -2,23 +2,28 @@
 
 mod architecture;
 mod bad_input;
+mod batching;
 mod commands;
 mod convert;
+mod depth;
 mod determinism;
 mod dialects;
 mod download;
 mod eval;
+mod faults;
 mod formats;
 mod kernels;
 mod listings;
 mod memory;
+mod prefixes;
 mod references;
-mod sequences;
+mod sampling;
 mod shaders;
 mod steps;
 mod support;
 mod text;
 mod tint;
+mod traffic;
 
 use libtest_mimic::{Arguments, Trial};
 use minke_gpu::Kernels;
@@ -90,22 +95,27 @@ fn main() -> std::process::ExitCode {
     for register in [
         architecture::register,
         bad_input::register,
+        batching::register,
         commands::register,
         convert::register,
+        depth::register,
         determinism::register,
         dialects::register,
         eval::register,
+        faults::register,
         formats::register,
         listings::register,
         memory::register,
+        prefixes::register,
         download::register,
         kernels::register,
         references::register,
-        sequences::register,
+        sampling::register,
         shaders::register,
         steps::register,
         text::register,
         tint::register,
+        traffic::register,
     ] {
         register(&mut suite);
     }

@@ -32,7 +32,10 @@ fn the_context_takes_what_is_left() {
     let context = number(&tight, "context");
     assert!(tight["fits"] == true && (1 << 17..1 << 20).contains(&context), "{tight}");
     // Two layers keep 640 halves for every 4 tokens, and one 512 for every 128.
-    let spare = 200_000_000 - number(&tight, "headroom_bytes") - number(&tight, "total_bytes");
+    let spare = 200_000_000
+        - number(&tight, "headroom_bytes")
+        - number(&tight, "total_bytes")
+        - number(&tight, "checkpoint_bytes");
     assert!(number(&tight, "headroom_bytes") == 10_000_000 && spare < 256 * 648, "{tight}");
     assert_eq!(plan(&format!("--memory 200MB -c {}", 2 * context))["fits"], false);
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use minke_engine::{Event, Token, Want};
+use minke_engine::{Event, Request, Token, Want};
 use minke_graph::Class;
 use serde_json::from_value;
 
@@ -125,8 +125,7 @@ impl Recorded {
             );
         }
         let mut engine = engine(&self.model, [device.open()], &settings(|_| {}));
-        let sequence = engine.open().unwrap();
-        assert_eq!(engine.continuation(sequence, &self.tokens, self.continuation.len()).0, self.continuation);
+        assert_eq!(engine.continuation(&self.tokens, self.continuation.len()).tokens, self.continuation);
     }
 
     /// Rounding flips near-ties in selection and routing, so single positions may be far off.
@@ -157,9 +156,8 @@ fn taps_match_the_trace(device: &Device) {
         .map(|(position, &id)| Token::new(id, Class::Prompt, want(position)));
 
     let mut engine = engine(&recorded.model, [device.open()], &settings(|_| {}));
-    let sequence = engine.open().unwrap();
-    engine.append(sequence, tokens.collect()).unwrap();
-    let taps = |event| if let Event::Logits { taps, .. } = event { Some(taps) } else { None };
+    engine.start(Request { tokens: tokens.collect(), ..Request::default() });
+    let taps = |(_, event)| if let Event::Logits { taps, .. } = event { Some(taps) } else { None };
     let tapped: Vec<_> = engine.drain().into_iter().filter_map(taps).collect();
     assert_eq!(tapped.iter().map(Vec::len).collect::<Vec<_>>(), vec![4; positions.len()]);
     for (index, taps) in tapped.iter().enumerate() {

@@ -1,14 +1,15 @@
-//! What a step costs, where it may be cut, and what happens when one fails.
+//! What a step costs, and where it may be cut.
 
-use minke_engine::{Engine, Generation};
+use minke_engine::{Engine, Request};
 use minke_formats::Checkpoint;
-use minke_gpu::{Kernels, Stress};
-use minke_graph::{Bucket, Class, Counters, SlotPlan};
-use minke_models::{Model, Sampling};
-use pollster::block_on;
+use minke_gpu::Kernels;
+use minke_graph::{Bucket, Counters, SlotPlan};
+use minke_models::Model;
 
 use crate::references::Recorded;
-use crate::support::{Device, Driver, Need, bits, engine, fixture, random_tokens, scratch, settings, synth};
+use crate::support::{
+    Device, Driver, Need, engine, fixture, greedy, random_tokens, scratch, settings, synth,
+};
 use crate::{Suite, tests};
 
 const WGPU: Device = Device::Wgpu(Kernels::Auto);
@@ -18,19 +19,17 @@ pub fn register(suite: &mut Suite) {
         decoding_creates_nothing_and_reads_back_once,
         a_layer_takes_at_most_26_dispatches,
         a_graph_cut_across_backends_is_right,
-        a_lost_submission_fails_its_step_and_changes_nothing,
     );
+    tests!(suite.on_both([]): four_streams_read_each_dense_matrix_once);
     tests!(suite.add([]): cuts_show_in_the_printed_graph, scratch_grows_with_neither_layers_nor_depth);
 }
 
 /// What each of so many decode steps did, after the first, which compiles.
 fn decode(engine: &mut Engine, prompt: usize, steps: usize) -> Vec<Counters> {
-    let (sequence, mut generation) = (engine.open().unwrap(), Generation::new(Sampling::at(1.0)));
-    generation.ignore_eos = true;
-    block_on(engine.generate(sequence, &random_tokens(0, prompt), generation)).unwrap();
+    engine.start(Request::answer(&random_tokens(0, prompt), greedy(steps + 3)));
     let mut step = |_| {
         let before = engine.counters();
-        block_on(engine.step()).unwrap();
+        engine.steps(1);
         engine.counters().since(before)
     };
     (0..2 + steps).map(&mut step).skip(2).collect()
@@ -70,29 +69,18 @@ fn a_graph_cut_across_backends_is_right() {
     }
 }
 
-/// Each step of this model is two submissions. Losing the last also leaves the read-back stale.
-fn a_lost_submission_fails_its_step_and_changes_nothing() {
-    let folder = scratch();
-    let (model, tokens, settings) =
-        (synth(folder.path(), "--layers 4,4,4,4,4,4"), random_tokens(0, 40), settings(|s| s.chunk = 8));
-    let expected = bits(&engine(&model, [WGPU.open()], &settings).logits(&tokens, tokens.len())[32..]);
-    for lost in [8, 9] {
-        let mut engine = engine(
-            &model,
-            [WGPU.open_under(Stress { lose_submission: Some(lost), ..Stress::default() })],
-            &settings,
-        );
-        let sequence = engine.open().unwrap();
-        engine.feed(sequence, &tokens[..32], Class::Prompt);
-        assert_eq!(engine.counters().submissions, 8);
-        engine.queue(sequence, &tokens[32..], Class::Prompt);
-        assert!(block_on(engine.step()).unwrap_err().to_string().contains("a submission did not finish"));
-        engine.cancel(sequence);
-        assert!(
-            bits(&engine.feed(sequence, &tokens[32..], Class::Prompt)) == expected,
-            "after losing submission {lost}"
-        );
-    }
+fn four_streams_read_each_dense_matrix_once(device: &Device) {
+    let (model, _) = Model::load(&Checkpoint::open(&fixture("v4")).unwrap()).unwrap();
+    let read = |streams: u64| {
+        let mut engine =
+            engine(&fixture("v4"), [device.open()], &settings(|s| (s.sequences, s.chunk) = (4, 1024)));
+        for other in 1..streams {
+            engine.start(Request::answer(&random_tokens(other, 150), greedy(8)));
+        }
+        decode(&mut engine, 150, 1)[0].dense_bytes
+    };
+    let (one, per_token) = (read(1), model.inventory().bytes_per_token());
+    assert!(read(4) == one && (per_token / 2..per_token).contains(&one), "{one} of {per_token} bytes");
 }
 
 const BUCKET: Bucket = Bucket {

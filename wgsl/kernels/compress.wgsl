@@ -8,10 +8,11 @@
 
 #define THREADS (COLUMNS + 31) / 32 * 32
 #define WIDTH BLOCKS * COLUMNS
-#include "lib/cache.wgsl"
+#define WRITES 1
 #include "lib/math.wgsl"
 #include "lib/reduce.wgsl"
 #include "lib/rope.wgsl"
+#include "lib/stored.wgsl"
 #include "lib/view.wgsl"
 
 struct Params { values: View, gates: View, pending: Cache, entries: Cache, rope: u32, eps: f32 }
@@ -21,12 +22,11 @@ struct Params { values: View, gates: View, pending: Cache, entries: Cache, rope:
 @group(0) @binding(auto) var<storage> ape: array<vec4f>;                   // [ratio, 4 * WIDTH]
 @group(0) @binding(auto) var<storage> weight: array<vec4f>;                // [4 * COLUMNS]
 @group(0) @binding(auto) var<storage, read_write> pending: array<vec4f>;   // rows of values, then gates
-@group(0) @binding(auto) var<storage, read_write> entries: array<Stored>;
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
     let row = step_row(group.y);
-    let own = ring_at(p.pending, row, row.position);
+    let own = ring_at(p.pending, row, row.position).y;
     for (var c = thread.index; c < WIDTH; c += THREADS) {
         pending[own + c] = values[vector_at(p.values, group.y) + c];
         pending[own + WIDTH + c] = gates[vector_at(p.gates, group.y) + c];
@@ -49,7 +49,7 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
             value = values[vector_at(p.values, group.y - back) + c];
             gate = gates[vector_at(p.gates, group.y - back) + c];
         } else {
-            let at = ring_at(p.pending, row, position);
+            let at = ring_at(p.pending, row, position).y;
             value = pending[at + c];
             gate = pending[at + WIDTH + c];
         }
@@ -66,8 +66,5 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
     let squares = select(vec4f(), pooled * pooled, thread.index < COLUMNS);
     let scale = inverse_rms(dot(workgroup_sum(thread, squares), vec4f(1.0)), 4u * COLUMNS, p.eps);
     let normed = pooled * scale * weight[column];
-    if thread.index < COLUMNS {
-        let at = paged_at(p.entries, row, end / ratio - 1u);
-        entries[at + column] = to_stored(rotate(row, p.rope, column, normed, normed, 1.0));
-    }
+    store_head(paged_at(p.entries, row, end / ratio - 1u), thread.index, rotate(row, p.rope, column, normed, normed, 1.0));
 }

@@ -9,15 +9,14 @@
 #else
 #define BATCH 16
 #end
-#include "lib/cache.wgsl"
 #include "lib/rope.wgsl"
+#include "lib/stored.wgsl"
 #include "lib/view.wgsl"
 
 struct Params { q: View, weights: View, scores: View, keys: Cache, rope: u32, heads: u32, first: u32, count: u32 }
 @group(0) @binding(auto) var<uniform> p: Params;
 @group(0) @binding(auto) var<storage> q: array<vec4f>;                 // [rows, heads, 4 * COLUMNS]
 @group(0) @binding(auto) var<storage> weights: array<f32>;             // [rows, heads]
-@group(0) @binding(auto) var<storage> keys: array<Stored>;
 @group(0) @binding(auto) var<storage, read_write> scores: array<f32>;  // [rows, count]
 
 var<workgroup> queries: array<vec4f, BATCH * COLUMNS>;
@@ -44,7 +43,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
             dots[h] = 0.0;
 #end
             for (var column = 0u; column < COLUMNS; column++) {
-                let k = from_stored(keys[key + column]);
+                let k = load_vector(key, column);
 #unroll h < BATCH
                 dots[h] += dot(queries[h * COLUMNS + column], k);
 #end

@@ -9,11 +9,11 @@
 #define THREADS 128
 // Narrow heads leave threads over, so several teams share a tile's values.
 #define TEAMS THREADS / COLUMNS
-#include "lib/cache.wgsl"
 #include "lib/math.wgsl"
 #include "lib/reduce.wgsl"
 #include "lib/rope.wgsl"
 #include "lib/span.wgsl"
+#include "lib/stored.wgsl"
 #include "lib/view.wgsl"
 
 struct Params {
@@ -33,12 +33,6 @@ struct Params {
 @group(0) @binding(auto) var<uniform> p: Params;
 @group(0) @binding(auto) var<storage> q: array<vec4f>;              // [rows, heads, 4 * COLUMNS]
 @group(0) @binding(auto) var<storage, read_write> y: array<vec4f>;  // as q
-#if WINDOW
-@group(0) @binding(auto) var<storage> window: array<Stored>;
-#end
-#if ENTRIES
-@group(0) @binding(auto) var<storage> entries: array<Stored>;
-#end
 #if CHOSEN
 @group(0) @binding(auto) var<storage> chosen: array<u32>;           // [rows, k]
 #end
@@ -48,7 +42,7 @@ struct Params {
 
 var<workgroup> staged: array<vec4f, HEADS * THREADS>;  // the queries; at the end, each thread's sums
 var<workgroup> weights: array<vec4f, THREADS>;         // the tile's, relative to the peak
-var<workgroup> places: array<u32, THREADS>;            // where the tile's keys lie
+var<workgroup> places: array<Spot, THREADS>;           // where the tile's keys lie
 
 // The lengths of the row's two lists: window positions and entries.
 fn list_lengths(row: Row) -> vec2u {
@@ -65,27 +59,17 @@ fn list_lengths(row: Row) -> vec2u {
     return lengths;
 }
 
-fn locate(row: Row, index: u32, in_window: bool, item: u32) -> u32 {
+// The window's ring is the first bank, and the entries' follow it.
+fn locate(row: Row, index: u32, in_window: bool, item: u32) -> Spot {
 #if WINDOW
     if in_window { return ring_at(p.window, row, row.visible - list_lengths(row).x + item); }
 #end
 #if CHOSEN
-    return paged_at(p.entries, row, chosen[scalar_at(p.chosen, index) + item]);
+    return paged_at(p.entries, row, chosen[scalar_at(p.chosen, index) + item]) + Spot(WINDOW, 0u);
 #elif ENTRIES
-    return paged_at(p.entries, row, item);
+    return paged_at(p.entries, row, item) + Spot(WINDOW, 0u);
 #else
-    return 0u;
-#end
-}
-
-fn cached(in_window: bool, at: u32) -> vec4f {
-#if WINDOW && ENTRIES
-    if in_window { return from_stored(window[at]); }
-#end
-#if ENTRIES
-    return from_stored(entries[at]);
-#else
-    return from_stored(window[at]);
+    return Spot();
 #end
 }
 
@@ -137,11 +121,11 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
 
         var logits = vec4f(MASKED);
         if thread.index < count {
-            let key = locate(row, index, in_window, first + thread.index) + head / p.sharing * COLUMNS;
+            let key = locate(row, index, in_window, first + thread.index) + Spot(0u, head / p.sharing * COLUMNS);
             places[thread.index] = key;
             var dots = vec4f();
             for (var c = 0u; c < COLUMNS; c++) {
-                let k = cached(in_window, key + c);
+                let k = load_vector(key, c);
 #unroll h < HEADS
                 dots[h] += dot(staged[h * COLUMNS + c], k);
 #end
@@ -160,7 +144,7 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
         sums[h] *= fade[h];
 #end
         for (var i = team; i < count && team < TEAMS; i += TEAMS) {
-            let value = cached(in_window, places[i] + p.value_column / 4u + column);
+            let value = load_vector(places[i], p.value_column / 4u + column);
             let shares = weights[i];
 #unroll h < HEADS
             sums[h] = fma(vec4f(shares[h]), value, sums[h]);

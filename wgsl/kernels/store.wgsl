@@ -3,9 +3,10 @@
 #variant baseline
 
 #define THREADS (COLUMNS + 31) / 32 * 32
-#include "lib/cache.wgsl"
+#define WRITES 1
 #include "lib/math.wgsl"
 #include "lib/reduce.wgsl"
+#include "lib/stored.wgsl"
 #include "lib/view.wgsl"
 
 struct Params {
@@ -16,7 +17,6 @@ struct Params {
 }
 @group(0) @binding(auto) var<uniform> p: Params;
 @group(0) @binding(auto) var<storage> x: array<vec4f>;                   // [rows, heads, 4 * COLUMNS]
-@group(0) @binding(auto) var<storage, read_write> cache: array<Stored>;
 #if NORMED
 @group(0) @binding(auto) var<storage> weight: array<vec4f>;              // [4 * COLUMNS]
 #end
@@ -46,12 +46,10 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
     let squares = select(vec4f(), x[head + column] * x[head + column], thread.index < COLUMNS);
     value *= inverse_rms(dot(workgroup_sum(thread, squares), vec4f(1.0)), 4u * COLUMNS, p.eps);
 #end
-    if thread.index < COLUMNS {
 #if RING
-        let at = ring_at(p.cache, row, row.position);
+    let spot = ring_at(p.cache, row, row.position);
 #else
-        let at = paged_at(p.cache, row, row.position);
+    let spot = paged_at(p.cache, row, row.position);
 #end
-        cache[at + p.column / 4u + group.x * COLUMNS + column] = to_stored(value);
-    }
+    store_head(spot + Spot(0u, p.column / 4u + group.x * COLUMNS), thread.index, value);
 }

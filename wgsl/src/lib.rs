@@ -9,6 +9,7 @@ mod variant;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 pub use expand::Shader;
 pub use variant::{Target, Variant};
@@ -75,6 +76,11 @@ impl Library {
     /// A file's text.
     pub fn file(&self, path: &str) -> Option<&str> {
         self.files.get(path).map(|text| text.trim_start_matches('\u{feff}'))
+    }
+
+    /// Changes whenever a file does.
+    pub fn digest(&self) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.files)
     }
 
     /// The name of every kernel.

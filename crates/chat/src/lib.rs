@@ -3,16 +3,21 @@
 //! Start at [`Template`] and [`AnswerParser`]. Invariant: only a template makes control tokens. Whatever a message
 //! spells is encoded as ordinary text.
 
+mod budget;
 mod deepseek;
 mod jinja;
 mod parser;
+mod stops;
+mod tokens;
 
 use std::ops::Range;
 
 use minke_tokenizer::Tokenizer;
 
+pub use budget::ReasoningBudget;
 pub use jinja::{Jinja, own_template};
 pub use parser::{AnswerParser, Piece};
+pub use tokens::{boundaries, breakers};
 
 /// A result whose error is about a prompt.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

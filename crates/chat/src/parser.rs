@@ -1,7 +1,9 @@
 use minke_tokenizer::{TextStream, Tokenizer};
 
+use crate::stops::Stops;
+
 pub(crate) const OPEN: &str = "<think>";
-const CLOSE: &str = "</think>";
+pub(crate) const CLOSE: &str = "</think>";
 
 /// Some whole characters of an answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,9 +16,10 @@ pub enum Piece {
 }
 
 /// Splits an answer's tokens into reasoning and text.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct AnswerParser {
     stream: TextStream,
+    stops: Stops,
     state: State,
 }
 
@@ -33,13 +36,32 @@ impl AnswerParser {
     pub fn after(prompt: &crate::Prompt) -> Self {
         Self {
             stream: TextStream::default(),
+            stops: Stops::default(),
             state: if prompt.opens_reasoning() { State::Reasoning } else { State::Undecided },
         }
     }
 
     /// For the continuation of a raw prompt, all of which is text.
     pub fn raw() -> Self {
-        Self { stream: TextStream::default(), state: State::Text }
+        Self { stream: TextStream::default(), stops: Stops::default(), state: State::Text }
+    }
+
+    /// Ends the text, though not the reasoning, before this string.
+    pub fn stop_at(&mut self, string: String) {
+        self.stops.add(string);
+    }
+
+    /// Whether the text has reached a stop string.
+    pub fn is_stopped(&self) -> bool {
+        self.stops.reached
+    }
+
+    pub(crate) fn is_reasoning(&self) -> bool {
+        self.state == State::Reasoning
+    }
+
+    pub(crate) fn is_within_character(&self) -> bool {
+        self.stream.is_within_character()
     }
 
     /// What a token completes, if anything.
@@ -59,17 +81,23 @@ impl AnswerParser {
             State::Reasoning | State::Text => {}
         }
         let text = self.stream.push(&tokenizer.bytes(token));
+        let text = self.before_stop(text);
         self.piece(text)
     }
 
     /// What is left when the answer ends.
     pub fn finish(&mut self) -> Option<Piece> {
         let text = self.stream.finish();
+        let text = self.before_stop(text) + &self.stops.finish();
         self.piece(text)
+    }
+
+    fn before_stop(&mut self, text: String) -> String {
+        if self.is_reasoning() { text } else { self.stops.push(&text) }
     }
 
     fn piece(&self, text: String) -> Option<Piece> {
         (!text.is_empty())
-            .then(|| if self.state == State::Reasoning { Piece::Reasoning(text) } else { Piece::Text(text) })
+            .then(|| if self.is_reasoning() { Piece::Reasoning(text) } else { Piece::Text(text) })
     }
 }

@@ -6,9 +6,9 @@ use anyhow::Result;
 use rustyline::error::ReadlineError;
 use rustyline::{Config, DefaultEditor};
 
-use super::args::{DeviceArgs, ModelArgs, PromptArgs, SamplingArgs};
-use super::{interrupt, load, terminal};
-use crate::Message;
+use super::args::{CacheArgs, DeviceArgs, ModelArgs, PromptArgs, SamplingArgs};
+use super::{files, interrupt, load, terminal};
+use crate::{Message, Prompt, Session};
 
 const HELP: &str = "Ctrl-C stops an answer, /clear starts a new conversation, and /exit or Ctrl-D leaves.";
 const HISTORY_LINES: usize = 1000;
@@ -26,13 +26,16 @@ pub struct Chat {
     sampling: SamplingArgs,
     #[command(flatten)]
     device: DeviceArgs,
+    #[command(flatten)]
+    cache: CacheArgs,
 }
 
 impl Chat {
     pub fn run(self) -> Result<()> {
         let model = self.prompt.open(&self.model)?;
         let info = model.model.info();
-        let (generation, options) = (self.sampling.generation(info)?, self.device.options(info, None)?);
+        let (generation, options) =
+            (self.sampling.generation(info)?, self.cache.apply(self.device.options(info, None)?));
         // A template that cannot work should not wait for the weights to say so.
         model.prompts.chat(&self.prompt.asking("?".to_owned()), self.prompt.reasoning())?;
         let mut session = load::session(model, &options, None)?;
@@ -40,32 +43,71 @@ impl Chat {
         let mut lines = Lines::new(!self.no_history)?;
         let interrupted = interrupt::catch();
         terminal::note(HELP);
-        let mut messages = self.prompt.opening();
+        // Questions and answers in turn, and the question that waits for leave to drop so many of them.
+        let (mut turns, mut offer) = (Vec::new(), None);
         while let Some(line) = lines.next()? {
-            match line.trim() {
-                "" => {}
-                "/exit" | "/quit" | "/bye" => break,
-                "/help" => terminal::note(HELP),
-                "/clear" => messages = self.prompt.opening(),
-                _ => {
-                    interrupted.store(false, Ordering::Relaxed);
-                    messages.push(Message::user(line));
-                    let prompt = session.prompt(&messages, self.prompt.reasoning());
-                    match prompt.and_then(|prompt| session.answer(prompt, generation)) {
-                        Ok(answer) => messages.push(Message::assistant(terminal::stream(
-                            answer,
-                            &generation,
-                            interrupted,
-                        )?)),
-                        Err(error) => {
-                            messages.pop();
-                            terminal::note(format!("error: {error}, or start again with /clear"));
-                        }
-                    }
+            let question = match (line.trim().to_lowercase().as_str(), offer.take()) {
+                ("y" | "yes", Some((question, oldest))) => {
+                    turns.drain(..oldest);
+                    question
                 }
+                ("n" | "no", Some(_)) | ("", _) => continue,
+                ("/exit" | "/quit" | "/bye", _) => break,
+                ("/help", _) => {
+                    terminal::note(HELP);
+                    continue;
+                }
+                ("/clear", _) => {
+                    turns.clear();
+                    continue;
+                }
+                _ => Message::user(line),
+            };
+            let asked = self.ask(&session, &turns, &question);
+            if let Some(oldest) =
+                asked.as_ref().ok().and_then(|prompt| self.to_drop(&session, prompt, &turns, &question))
+            {
+                terminal::note(format!(
+                    "The context is full. Drop the oldest {oldest} of {} turns, and go on? [y/N]",
+                    turns.len()
+                ));
+                offer = Some((question, oldest));
+                continue;
+            }
+            interrupted.store(false, Ordering::Relaxed);
+            let answer = asked.and_then(|prompt| Ok(session.answer(prompt, generation.clone())?));
+            match answer.and_then(|mut answer| terminal::stream(&mut answer, &generation, interrupted)) {
+                Ok(text) => turns.push([question, Message::assistant(text)]),
+                // The conversation outlives a refusal or a lost device, but not its terminal.
+                Err(error) if error.is::<crate::Error>() => terminal::error(&error),
+                Err(error) => return Err(error),
             }
         }
         Ok(())
+    }
+
+    fn ask(&self, session: &Session, turns: &[[Message; 2]], question: &Message) -> Result<Prompt> {
+        let messages =
+            [&self.prompt.opening(), turns.as_flattened(), std::slice::from_ref(question)].concat();
+        Ok(self.sampling.bound(session.prompt(&messages, self.prompt.reasoning())?))
+    }
+
+    /// If the prompt leaves no room for an answer, how many turns should go. All the rest must be computed again, so
+    /// they make room for more than one answer: half of the context.
+    fn to_drop(
+        &self,
+        session: &Session,
+        prompt: &Prompt,
+        turns: &[[Message; 2]],
+        question: &Message,
+    ) -> Option<usize> {
+        let len = |oldest: usize| {
+            self.ask(session, &turns[oldest..], question).map_or(usize::MAX, |prompt| prompt.tokens().len())
+        };
+        let helps = prompt.tokens().len() >= session.context() && len(turns.len()) < session.context();
+        helps.then(|| {
+            1 + Vec::from_iter(1..turns.len()).partition_point(|&oldest| len(oldest) > session.context() / 2)
+        })
     }
 }
 
@@ -80,11 +122,7 @@ impl Lines {
         let mut editor = DefaultEditor::with_config(
             Config::builder().max_history_size(HISTORY_LINES)?.auto_add_history(true).build(),
         )?;
-        let state = std::env::var_os("XDG_STATE_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-        let folder = state
-            .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
-            .map(|state| state.join("minke"));
-        let folder = folder.filter(|folder| {
+        let folder = files::own_folder("XDG_STATE_HOME", ".local/state").filter(|folder| {
             keep_history && io::stdin().is_terminal() && std::fs::create_dir_all(folder).is_ok()
         });
         let history = folder.map(|folder| folder.join("history"));

@@ -69,7 +69,7 @@ impl Eval {
         ids.chunks(window).try_for_each(|ids| options.settings().check_prompt(model.info(), ids))?;
         let mut saved =
             self.against.as_deref().map(|file| Saved::open(file, &ids, window, vocabulary)).transpose()?;
-        let setup = Setup::new(&model, &resources, &options, true)?;
+        let setup = Setup::new(&model, &resources, &options, |settings| settings.prompt_logits = true)?;
 
         let mut scores = Scores::default();
         let compute = |out: &mut dyn Write| {
@@ -78,10 +78,6 @@ impl Eval {
             npy::begin(out, ids.len(), vocabulary)?;
             for ids in ids.chunks(window) {
                 logits::for_each(&mut engine, ids, self.prefill, |position, logits| {
-                    ensure!(
-                        logits.iter().all(|logit| logit.is_finite()),
-                        "the model's logits are not finite; download it again"
-                    );
                     scores.add(
                         logits,
                         saved.as_mut().map(Saved::next).transpose()?,

@@ -34,6 +34,12 @@ pub fn text_or_stdin(argument: Option<String>) -> Result<String> {
     Ok(minke_formats::decode_text("standard input", &bytes)?)
 }
 
+/// minke's folder under the one that an XDG variable names, or else under its `default` in the home folder.
+pub fn own_folder(variable: &str, default: &str) -> Option<PathBuf> {
+    let named = std::env::var_os(variable).filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    named.or_else(|| Some(std::env::home_dir()?.join(default))).map(|folder| folder.join("minke"))
+}
+
 /// Fails unless the disk that `path` is or will be on has so many bytes free. `advice` is another way out.
 pub fn require_space(path: &Path, bytes: u64, advice: &str) -> Result<()> {
     let folder = std::path::absolute(path)

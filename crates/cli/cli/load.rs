@@ -15,12 +15,12 @@ pub fn session(
     options: &Options,
     prompt: Option<&[u32]>,
 ) -> Result<Session> {
-    let setup = Setup::new(&model, &resources, options, false)?;
+    let setup = Setup::new(&model, &resources, options, |_| {})?;
     setup.check()?;
     prompt.map_or(Ok(()), |prompt| setup.settings.check_prompt(model.info(), prompt))?;
     let revision = prompts.revision.map(|revision| format!(", revision {}", revision.name()));
     terminal::note(format!("model: {}{}", prompts.checkpoint.name(), revision.unwrap_or_default()));
-    Ok(Session::new(engine(model, resources, options, setup)?, prompts)?)
+    Ok(Session::new(engine(model, resources, options, setup)?, prompts))
 }
 
 pub fn engine(
@@ -47,7 +47,12 @@ pub fn engine(
         terminal::note(format!("warning: {warning}"));
     }
     let bar = terminal::bytes_bar("loading", resources.weight_bytes());
-    let engine = setup.load(model, resources, &|bytes| bar.inc(bytes))?;
+    let engine = setup.load(model, resources, &|bytes| bar.inc(bytes), |error| {
+        terminal::note(format!(
+            "warning: cannot cache prefixes on disk ({}); pass another --cache-dir, or --cache-disk 0",
+            error.kind()
+        ));
+    })?;
     bar.finish_and_clear();
     engine
         .devices()

@@ -1,13 +1,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use minke_engine::{Engine, Event, Token, Want};
+use minke_engine::{Engine, Event, Request, Token, Want};
 use minke_graph::Class;
 use minke_models::Model;
 use serde_json::Value;
 
 use super::args::{DeviceArgs, ModelArgs};
-use super::{files, load, npy, terminal};
+use super::{drive, files, load, npy, terminal};
 use crate::setup::Setup;
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ impl Logits {
         let options = self.device.options(model.info(), Some(ids.len()))?;
         options.settings().check_prompt(model.info(), &ids)?;
 
-        let setup = Setup::new(&model, &resources, &options, true)?;
+        let setup = Setup::new(&model, &resources, &options, |settings| settings.prompt_logits = true)?;
 
         files::write_whole(&self.out, |out| {
             let mut engine = load::engine(model, resources, &options, setup)?;
@@ -57,20 +57,17 @@ pub fn for_each(
     prefill: Option<usize>,
     mut take: impl FnMut(usize, &[f32]) -> Result<()>,
 ) -> Result<()> {
-    let sequence = engine.open()?;
-    let (prompt, rest) = ids.split_at(prefill.unwrap_or(usize::MAX).min(ids.len()));
-    let runs = std::iter::once((prompt, Class::Prompt)).chain(rest.chunks(1).map(|id| (id, Class::Output)));
-    for (ids, class) in runs.filter(|(ids, _)| !ids.is_empty()) {
-        engine.append(sequence, ids.iter().map(|&id| Token::new(id, class, Want::Logits)).collect())?;
-        while !engine.is_idle() {
-            for event in pollster::block_on(engine.step())? {
-                if let Event::Logits { position, logits, .. } = event {
-                    take(position, &logits)?;
-                }
+    let class =
+        |position| if prefill.is_none_or(|len| position < len) { Class::Prompt } else { Class::Output };
+    let tokens = ids.iter().enumerate().map(|(position, &id)| Token::new(id, class(position), Want::Logits));
+    engine.submit(Request { tokens: tokens.collect(), singly: true, ..Request::default() })?;
+    while !engine.is_idle() {
+        for (_, event) in drive::step(engine)? {
+            if let Event::Logits { position, logits, .. } = event {
+                take(position, &logits)?;
             }
         }
     }
-    engine.close(sequence);
     Ok(())
 }
 

@@ -5,6 +5,7 @@ mod bench;
 mod chat;
 mod convert;
 mod devices;
+mod drive;
 mod eval;
 mod files;
 mod hub;
@@ -16,6 +17,7 @@ mod npy;
 mod pull;
 mod run;
 mod scores;
+mod soak;
 mod synth;
 mod terminal;
 mod tokenize;
@@ -47,6 +49,8 @@ enum Command {
     Logits(logits::Logits),
     /// Measure prefill and decode speed
     Bench(bench::Bench),
+    /// Generate for a long time, and check that nothing piles up
+    Soak(soak::Soak),
     /// Write a DeepSeek-V4 of seeded random weights
     Synth(synth::Synth),
     /// List the GPU adapters
@@ -65,6 +69,7 @@ pub fn main() -> ExitCode {
         Command::Tokenize(command) => command.run(),
         Command::Logits(command) => command.run(),
         Command::Bench(command) => command.run(),
+        Command::Soak(command) => command.run(),
         Command::Synth(command) => command.run(),
         Command::Devices => devices::run(),
     };

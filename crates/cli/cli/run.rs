@@ -1,8 +1,9 @@
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 
-use super::args::{DeviceArgs, ModelArgs, PromptArgs, SamplingArgs};
+use super::args::{CacheArgs, DeviceArgs, ModelArgs, PromptArgs, SamplingArgs};
 use super::{files, load, terminal};
 
 /// An answer that is limited to this gets just the context that it needs, which starts sooner.
@@ -16,6 +17,9 @@ pub struct Run {
     /// Continue the text as it is, with no chat template; spellings of control tokens then count
     #[arg(long, conflicts_with_all = ["system", "chat_template"])]
     raw: bool,
+    /// After the answer, print each token's log-probability and the N likeliest, as JSON lines on standard error
+    #[arg(long, value_name = "N")]
+    logprobs: Option<usize>,
     #[command(flatten)]
     model: ModelArgs,
     #[command(flatten)]
@@ -24,6 +28,8 @@ pub struct Run {
     sampling: SamplingArgs,
     #[command(flatten)]
     device: DeviceArgs,
+    #[command(flatten)]
+    cache: CacheArgs,
 }
 
 impl Run {
@@ -35,7 +41,9 @@ impl Run {
         // Everything that can be wrong with the request is found before the weights are read.
         let model = self.prompt.open(&self.model)?;
         let info = model.model.info();
-        let generation = self.sampling.generation(info)?;
+        let mut generation = self.sampling.generation(info)?;
+        generation.logprobs = self.logprobs;
+        generation.check(info.vocabulary)?;
         let prompt = if self.raw {
             model.prompts.raw(&text)?
         } else {
@@ -43,10 +51,18 @@ impl Run {
         };
         let needed =
             generation.max_tokens.filter(|&max| max <= SHORT_ANSWER).map(|max| prompt.tokens().len() + max);
-        let options = self.device.options(info, needed)?;
+        let options = self.cache.apply(self.device.options(info, needed)?);
         options.settings().check_prompt(info, prompt.tokens())?;
 
         let mut session = load::session(model, &options, Some(prompt.tokens()))?;
-        terminal::stream(session.answer(prompt, generation)?, &generation, &AtomicBool::new(false)).map(drop)
+        let mut answer = session.answer(self.sampling.bound(prompt), generation.clone())?;
+        terminal::stream(&mut answer, &generation, &AtomicBool::new(false))?;
+        let entry = |&(id, logprob): &(u32, f32)| json!({ "id": id, "token": String::from_utf8_lossy(&answer.session.prompts.tokenizer.bytes(id)), "logprob": logprob });
+        for logprobs in answer.logprobs() {
+            let mut line = entry(&logprobs.chosen);
+            line["top"] = logprobs.top.iter().map(entry).collect();
+            terminal::note(line.to_string());
+        }
+        Ok(())
     }
 }

@@ -57,7 +57,7 @@ pub fn count_bar(label: &str, total: usize, unit: &'static str) -> ProgressBar {
 }
 
 /// Streams an answer until it ends or `stop` is set, then prints its speeds. Returns its text, without the reasoning.
-pub fn stream(mut answer: Answer, generation: &Generation, stop: &AtomicBool) -> Result<String> {
+pub fn stream(answer: &mut Answer, generation: &Generation, stop: &AtomicBool) -> Result<String> {
     let bar = tokens_bar("reading the prompt", answer.usage().prompt_tokens);
     let (mut text, mut reasoning_open) = (String::new(), false);
     let mut outcome = Ok(());
@@ -92,7 +92,7 @@ pub fn stream(mut answer: Answer, generation: &Generation, stop: &AtomicBool) ->
         print("\n")?;
     }
     outcome?;
-    note(summary(&answer, generation));
+    note(summary(answer, generation));
     Ok(text)
 }
 
@@ -113,6 +113,9 @@ fn summary(answer: &Answer, generation: &Generation) -> String {
         None => "; stopped",
         Some(Finish::MaxTokens) => "; cut off by --max-tokens",
         Some(Finish::ContextFull) => "; the context is full, raise --ctx-size to go further",
+        Some(Finish::Repetition) => {
+            "; cut off because it kept repeating itself, which --no-loop-guard allows"
+        }
         Some(_) => "",
     };
     let (prefill, decode) = (

@@ -1,8 +1,6 @@
 use std::collections::HashMap;
 
-use half::f16;
-use half::slice::HalfFloatSliceExt;
-use minke_graph::{Cache, CacheRange, Capacity, SequenceMap};
+use minke_graph::{Cache, CacheRange, Capacity, SequenceMap, Storage};
 
 /// The storage of every cache, laid out as on a GPU. It grows as far as rows are written.
 pub(crate) struct Caches {
@@ -29,13 +27,14 @@ impl Caches {
     /// Reads a sequence's position or entry, from `column` on.
     #[inline]
     pub fn read(&self, cache: Cache, sequence: &SequenceMap, index: usize, column: usize, out: &mut [f32]) {
-        let at = cache.locate(&self.capacity, sequence, index) * cache.width + column;
-        let words = &self.words[&cache.id];
-        if cache.is_half(&self.capacity) {
-            bytemuck::cast_slice::<u32, f16>(words)[at..][..out.len()].convert_to_f32_slice(out);
-        } else {
-            out.copy_from_slice(&bytemuck::cast_slice(words)[at..][..out.len()]);
-        }
+        let storage = self.storage(cache);
+        let at = cache.locate(&self.capacity, sequence, index) * storage.bytes(cache.width)
+            + offset(storage, column);
+        storage.decode(&bytemuck::cast_slice(&self.words[&cache.id])[at..], out);
+    }
+
+    pub fn storage(&self, cache: Cache) -> Storage {
+        cache.storage(&self.capacity)
     }
 
     /// Writes a sequence's position or entry, from `column` on.
@@ -48,15 +47,15 @@ impl Caches {
         values: &[f32],
     ) {
         let row = cache.locate(&self.capacity, sequence, index);
-        let half = cache.is_half(&self.capacity);
-        let bytes = self.bytes(&CacheRange { cache, rows: row..row + 1 });
-        if half {
-            let limit = f16::MAX.to_f32();
-            for (stored, value) in bytemuck::cast_slice_mut(bytes)[column..].iter_mut().zip(values) {
-                *stored = f16::from_f32(value.clamp(-limit, limit));
-            }
-        } else {
-            bytemuck::cast_slice_mut(bytes)[column..][..values.len()].copy_from_slice(values);
-        }
+        let storage = self.storage(cache);
+        storage.encode(
+            values,
+            &mut self.bytes(&CacheRange { cache, rows: row..row + 1 })[offset(storage, column)..],
+        );
     }
+}
+
+/// A packed row is only ever taken from its start.
+fn offset(storage: Storage, column: usize) -> usize {
+    if column == 0 { 0 } else { storage.bytes(column) }
 }

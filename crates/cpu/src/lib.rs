@@ -48,10 +48,14 @@ impl Cpu {
     }
 
     fn with(name: String, plain: bool) -> Self {
+        let arithmetic =
+            format!("{} on {}", if plain { "twins" } else { fast::vectors() }, std::env::consts::ARCH);
         let info = DeviceInfo {
             name,
             kind: DeviceKind::Cpu,
             max_block_bytes: 1 << 30,
+            max_pool_bytes: u64::MAX,
+            arithmetic,
             memory: DeviceMemory::System,
             notice: None,
         };
@@ -94,6 +98,13 @@ impl Cpu {
                 self.slots[slot] = words;
             }
             self.counters.dispatches += 1;
+            self.counters.dense_bytes += node
+                .op
+                .dense_matrices()
+                .iter()
+                .flat_map(|&matrix| resources.tensors(matrix))
+                .map(|tensor| tensor.size())
+                .sum::<u64>();
         }
         self.counters.submissions += stage.submissions.len() as u64;
         self.counters.read_backs += 1;
@@ -171,11 +182,15 @@ impl Backend for Cpu {
         Box::pin(async { Ok(bytes) })
     }
 
-    fn write_caches(&mut self, ranges: &[CacheRange], mut bytes: &[u8]) -> Result<()> {
+    fn write_caches<'a>(&'a mut self, ranges: &'a [CacheRange], mut bytes: &'a [u8]) -> BoxFuture<'a, ()> {
         for range in ranges {
             let target = self.caches().bytes(range);
             target.copy_from_slice(bytes.split_off(..target.len()).expect("the bytes fill the ranges"));
         }
-        Ok(())
+        Box::pin(async { Ok(()) })
+    }
+
+    fn reopen(&self) -> BoxFuture<'_, Box<dyn Backend>> {
+        Box::pin(async { Ok(Box::new(Self::with(self.info.name.clone(), self.plain)) as _) })
     }
 }

@@ -1,34 +1,55 @@
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
-use minke_graph::{
-    Backend, Bucket, Class, Counters, DeviceInfo, Executor, Program, Resources, Results, Row, Step, Value,
-};
-use minke_models::{LOGITS, Model, ModelInfo};
+use minke_graph::{Backend, Bucket, Counters, DeviceInfo, Executor, Program, Resources};
+use minke_models::{Model, ModelInfo};
 
+use crate::answer::Answer;
 use crate::limits::Limits;
-use crate::pages::PagePool;
+use crate::prefix::Prefixes;
 use crate::request::check_tokens;
-use crate::scheduler::{self, Pick};
-use crate::sequence::{Answer, Sequence};
-use crate::{Error, Event, Generation, Result, Settings, Snapshot, Token, Want, check_sampling};
+use crate::sequence::{Running, Sequence, marks};
+use crate::{Error, Event, Finish, Request, Result, SequenceId, Settings, Store, Token};
 
-/// An open sequence. Using it after [`Engine::close`] is a bug, and panics.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SequenceId(usize);
-
-/// A loaded model and its sequences. Queue work with [`generate`](Self::generate) or [`append`](Self::append), then
-/// call [`step`](Self::step) until [`is_idle`](Self::is_idle).
+/// A loaded model and its sequences. [`submit`](Self::submit) requests at any time, and call [`step`](Self::step) until
+/// [`is_idle`](Self::is_idle).
 pub struct Engine {
-    model: Model,
-    executor: Executor,
-    limits: Limits,
-    programs: HashMap<Bucket, Program>,
-    pool: PagePool,
-    sequences: Vec<Option<Sequence>>,
+    pub(crate) model: Model,
+    pub(crate) settings: Settings,
+    pub(crate) programs: HashMap<Bucket, Program>,
+    /// Set by a failure, until the backends have been started anew.
+    pub(crate) broken: bool,
+    next_id: u64,
+    pub(crate) rebuilds: u64,
+    pub(crate) parkings: u64,
+    pub(crate) limits: Limits,
+    pub(crate) executor: Executor,
+    pub(crate) prefixes: Prefixes,
+    /// Both in the order of their ids.
+    pub(crate) running: Vec<Running>,
+    pub(crate) waiting: Vec<Sequence>,
+    pub(crate) events: Vec<(SequenceId, Event)>,
 }
 
-const OPEN: &str = "the sequence is open";
+/// What the engine holds now, and what it has had to do so far.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Sequences that have a slot.
+    pub running: usize,
+    /// Sequences that wait for one, parked ones included.
+    pub waiting: usize,
+    /// Pages that running sequences hold, shared ones counted once.
+    pub pages_held: usize,
+    /// Times that a sequence gave up its pages for an older one.
+    pub parkings: u64,
+    /// Checkpoints dropped from memory.
+    pub evictions: u64,
+    /// Checkpoints read from disk.
+    pub disk_hits: u64,
+    /// Times that the backends were started anew.
+    pub rebuilds: u64,
+}
 
 impl Engine {
     /// Loads the weights. `progress` hears of each batch of their bytes.
@@ -47,19 +68,52 @@ impl Engine {
         let block_bytes =
             backends.iter().map(|backend| backend.info().max_block_bytes).fold(u64::MAX, u64::min);
         let limits = Limits::new(settings, &model, &resources, block_bytes)?;
-        let capacity = limits.capacity(settings);
-        let largest: Vec<_> =
-            limits.largest_buckets().map(|bucket| model.graph(bucket, &resources)).collect();
-        let mut executor = Executor::load(backends, resources, capacity, progress).await?;
-        executor.reserve(&largest)?;
-        Ok(Self {
+        let executor = Executor::load(backends, resources, limits.capacity(settings), progress).await?;
+        let mut engine = Self {
             model,
-            executor,
-            limits,
+            settings: settings.clone(),
             programs: HashMap::new(),
-            pool: PagePool::new(capacity.pages),
-            sequences: (0..capacity.sequences).map(|_| None).collect(),
-        })
+            broken: false,
+            next_id: 1,
+            rebuilds: 0,
+            parkings: 0,
+            limits,
+            prefixes: Prefixes::new(settings, &executor),
+            executor,
+            running: Vec::new(),
+            waiting: Vec::new(),
+            events: Vec::new(),
+        };
+        engine.reserve_scratch().map(|()| engine)
+    }
+
+    pub(crate) fn reserve_scratch(&mut self) -> Result<()> {
+        let graphs: Vec<_> = self
+            .limits
+            .largest_buckets()
+            .map(|bucket| self.model.graph(bucket, self.executor.resources()))
+            .collect();
+        Ok(self.executor.reserve(&graphs)?)
+    }
+
+    /// Keeps checkpoints in a store too, and looks for them there.
+    pub fn attach(&mut self, store: Box<dyn Store>) {
+        self.prefixes.attach(store, self.model.identity(self.executor.resources()), &self.executor);
+    }
+
+    /// Compiles now what steps would compile when they first need it.
+    pub fn compile_all(&mut self) -> Result<()> {
+        let limits = self.limits;
+        limits.all_buckets().try_for_each(|bucket| self.compile(bucket))
+    }
+
+    /// Caches seeded values as the state after `ids`, for checks and benchmarks at depths that take days to compute.
+    /// It detaches the store. Panics unless the engine is idle.
+    pub async fn seed_cache(&mut self, ids: &[u32], seed: u64) -> Result<()> {
+        assert!(self.is_idle());
+        let tokens = Token::prompt(ids);
+        check_tokens(self.model.info(), self.limits.context, &tokens)?;
+        Ok(self.prefixes.seed(&tokens, seed, &mut self.executor).await?)
     }
 
     /// The model's sizes and defaults.
@@ -77,196 +131,91 @@ impl Engine {
         self.executor.devices()
     }
 
-    /// What the backends have done so far.
+    /// What the backends have done since they were started.
     pub fn counters(&self) -> Counters {
         self.executor.counters()
     }
 
-    /// Starts an empty sequence.
-    pub fn open(&mut self) -> Result<SequenceId> {
-        let slot = self
-            .sequences
-            .iter()
-            .position(Option::is_none)
-            .ok_or(Error::NoFreeSequence(self.sequences.len()))?;
-        self.sequences[slot] = Some(Sequence::new(slot));
-        Ok(SequenceId(slot))
+    /// Its state in figures.
+    pub fn stats(&self) -> Stats {
+        let pages = self.running.iter().flat_map(|own| &own.pages).map(|page| page.number());
+        Stats {
+            running: self.running.len(),
+            waiting: self.waiting.len(),
+            pages_held: pages.collect::<std::collections::HashSet<_>>().len(),
+            parkings: self.parkings,
+            evictions: self.prefixes.evictions(),
+            disk_hits: self.prefixes.disk_hits,
+            rebuilds: self.rebuilds,
+        }
     }
 
-    /// Frees a sequence's cache.
-    pub fn close(&mut self, id: SequenceId) {
-        self.sequences[id.0].take().expect(OPEN);
-    }
-
-    /// Drops what a sequence has queued. What is computed stays in its cache.
-    pub fn cancel(&mut self, id: SequenceId) {
-        self.sequences[id.0].as_mut().expect(OPEN).cancel();
-    }
-
-    /// Queues tokens after those that a sequence has.
-    pub fn append(&mut self, id: SequenceId, tokens: Vec<Token>) -> Result<()> {
-        let sequence = self.sequences[id.0].as_mut().expect(OPEN);
-        check_tokens(self.model.info(), self.limits.context, sequence.tokens.len(), &tokens)?;
-        sequence.answer = None;
-        sequence.tokens.extend(tokens);
-        Ok(())
-    }
-
-    /// Makes a sequence hold `prompt`, and queues its answer. Returns how many of its tokens the cache already had.
-    pub async fn generate(
+    /// Queues a request, and returns a sequence for each of its choices.
+    pub fn submit(
         &mut self,
-        id: SequenceId,
-        prompt: &[u32],
-        generation: Generation,
-    ) -> Result<usize> {
-        let mut tokens = Token::prompt(prompt);
-        check_tokens(self.model.info(), self.limits.context, 0, &tokens)?;
-        check_sampling(&generation.sampling)?;
+        Request { tokens, boundaries, choices, singly }: Request,
+    ) -> Result<Vec<SequenceId>> {
+        check_tokens(self.model.info(), self.limits.context, &tokens)?;
+        choices.iter().try_for_each(|choice| choice.generation.check(self.model.info().vocabulary))?;
+        let (count, family) = (choices.len().max(1), SequenceId(self.next_id));
+        if self.running.len() + self.waiting.len() + count > self.settings.sequences + self.settings.queue {
+            return Err(Error::QueueFull(self.waiting.len()));
+        }
 
-        let sequence = self.sequences[id.0].as_mut().expect(OPEN);
-        // The last token is always computed again, for its logits.
-        let known = sequence.tokens[..sequence.computed].iter().zip(&prompt[..prompt.len() - 1]);
-        let shared = known.take_while(|(token, id)| token.id == **id && token.embedding.is_none()).count();
-        sequence.rewind(shared, &self.pool, &mut self.executor).await?;
-        sequence.tokens.extend(tokens.drain(sequence.computed..));
-        sequence.answer = Some(Answer { generation, prompt_len: prompt.len() });
-        Ok(sequence.computed)
+        let ids: Vec<_> = (self.next_id..).take(count).map(SequenceId).collect();
+        self.next_id += count as u64;
+        let mut answers = choices
+            .into_iter()
+            .map(|choice| Answer::new(choice, tokens.iter().map(|token| token.id).collect()));
+        for &id in &ids {
+            let answer = answers.next();
+            // An answer may be over before it starts.
+            if let Some(reason) = answer.as_ref().and_then(|answer| answer.exhausted(self.limits.context)) {
+                self.events.push((id, Event::Finished(reason)));
+                continue;
+            }
+            let (marks, leads) = (marks(&boundaries, tokens.len()), id == family && count > 1);
+            let tokens = tokens.clone();
+            self.waiting.push(Sequence {
+                id,
+                family,
+                tokens,
+                marks,
+                leads,
+                singly,
+                answer,
+                reached: 0,
+                origin: None,
+                cancelled: false,
+            });
+        }
+        Ok(ids)
     }
 
-    /// The state after a sequence's first `len` tokens. They must be computed, and reach to within a chunk of its end.
-    pub async fn snapshot(&mut self, id: SequenceId, len: usize) -> Result<Snapshot> {
-        Snapshot::take(self.sequences[id.0].as_ref().expect(OPEN), len, &self.pool, &mut self.executor).await
+    /// Ends a sequence at the next step, if it has not ended. What is computed of it stays in the prefix cache.
+    pub fn cancel(&mut self, id: SequenceId) {
+        let all = self.running.iter_mut().map(|own| &mut own.sequence).chain(&mut self.waiting);
+        all.filter(|sequence| sequence.id == id).for_each(|sequence| sequence.cancelled = true);
     }
 
-    /// Replaces all that a sequence holds.
-    pub fn restore(&mut self, id: SequenceId, snapshot: &Snapshot) -> Result<()> {
-        snapshot.restore(self.sequences[id.0].as_mut().expect(OPEN), &self.pool, &mut self.executor)
-    }
-
-    /// Whether no sequence has work queued.
+    /// Whether every sequence has had its last event.
     pub fn is_idle(&self) -> bool {
-        self.sequences.iter().flatten().all(|sequence| sequence.pending().is_empty())
+        self.running.is_empty() && self.waiting.is_empty() && self.events.is_empty()
     }
 
-    /// Picks rows, runs them and updates their sequences. After an error no sequence has moved, and the step can be
-    /// tried again.
-    pub async fn step(&mut self) -> Result<Vec<Event>> {
-        // An answer may be over before it starts.
-        let mut events = self.finish_exhausted();
-        let picks = scheduler::pick(&self.sequences, &self.limits);
-        if picks.is_empty() || !events.is_empty() {
-            return Ok(events);
+    /// Lets sequences leave and join, runs one forward pass, and says what happened.
+    ///
+    /// If the device fails, so do the sequences that are running. The next step starts it anew for those that wait.
+    pub async fn step(&mut self) -> Vec<(SequenceId, Event)> {
+        let cancelled = self.waiting.extract_if(.., |sequence| sequence.cancelled);
+        self.events.extend(cancelled.map(|sequence| (sequence.id, Event::Finished(Finish::Cancelled))));
+        if let Err(error) = self.advance().await.map_err(Arc::new) {
+            // If it could not even be started anew, nobody should wait for it.
+            let waiting = if self.broken { std::mem::take(&mut self.waiting) } else { Vec::new() };
+            let failed = self.running.drain(..).map(|own| own.sequence).chain(waiting);
+            self.events.extend(failed.map(|sequence| (sequence.id, Event::Failed(error.clone()))));
+            self.broken = true;
         }
-
-        let (step, taps) = self.assemble(&picks)?;
-        let bucket = self.limits.bucket(&step, taps);
-        let program = match self.programs.entry(bucket) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => {
-                new.insert(self.executor.compile(self.model.graph(bucket, self.executor.resources()))?)
-            }
-        };
-        let results = self.executor.run(program, &step, Results::default()).await?;
-
-        let mut wanted = Wanted { named: &program.graph().results, results: &results, next: 0 };
-        for pick in picks {
-            let sequence = self.sequences[pick.slot].as_mut().expect(OPEN);
-            let ends_prompt = sequence.answer.is_some_and(|answer| answer.prompt_len == pick.positions.end);
-            commit(sequence, &pick, &mut wanted, &self.model.info().stop_tokens, &mut events);
-            if ends_prompt && self.executor.resources().has_rings() {
-                // Without it the next turn is only slower; a device that failed here fails the next step too.
-                sequence.turn =
-                    Snapshot::take(sequence, pick.positions.end - 1, &self.pool, &mut self.executor)
-                        .await
-                        .ok();
-            }
-        }
-        events.extend(self.finish_exhausted());
-        Ok(events)
-    }
-
-    /// The step, and whether any of its rows wants taps.
-    fn assemble(&mut self, picks: &[Pick]) -> Result<(Step, bool)> {
-        let (mut step, mut taps) = (Step::default(), false);
-        for Pick { slot, positions } in picks {
-            let sequence = self.sequences[*slot].as_mut().expect(OPEN);
-            sequence.reserve(positions.end, &self.pool, &self.executor)?;
-            for position in positions.clone() {
-                let Token { id, embedding, class, want } = sequence.tokens[position].clone();
-                taps |= want == Want::Taps;
-                let (visible, wanted) = (position + 1, sequence.wants(position));
-                step.rows.push(Row {
-                    sequence: step.sequences.len(),
-                    position,
-                    token: id,
-                    embedding,
-                    class,
-                    visible,
-                    wanted,
-                });
-            }
-            step.sequences.push(sequence.map());
-        }
-        Ok((step, taps))
-    }
-
-    fn finish_exhausted(&mut self) -> Vec<Event> {
-        let finish = |sequence: &mut Sequence| {
-            let reason = sequence.exhausted(self.limits.context)?;
-            sequence.cancel();
-            Some(Event::Finished { sequence: SequenceId(sequence.slot), reason })
-        };
-        self.sequences.iter_mut().flatten().filter_map(finish).collect()
-    }
-}
-
-/// Walks through the results of a step's wanted rows.
-struct Wanted<'a> {
-    named: &'a [(String, Value)],
-    results: &'a Results,
-    next: usize,
-}
-
-fn commit(
-    sequence: &mut Sequence,
-    pick: &Pick,
-    wanted: &mut Wanted,
-    stop_tokens: &[u32],
-    events: &mut Vec<Event>,
-) {
-    let id = SequenceId(pick.slot);
-    sequence.computed = pick.positions.end;
-    if sequence.tokens[pick.positions.start].class == Class::Prompt {
-        events.push(Event::Prefilled { sequence: id, done: sequence.computed });
-    }
-    for position in pick.positions.clone() {
-        if !sequence.wants(position) {
-            continue;
-        }
-        let rows = wanted.named.iter().map(|(name, value)| (name, wanted.results.row(*value, wanted.next)));
-        let (logits, taps): (Vec<_>, Vec<_>) = rows.partition(|(name, _)| *name == LOGITS);
-        let (logits, want) = (logits[0].1, sequence.tokens[position].want);
-        wanted.next += 1;
-
-        if want != Want::Nothing {
-            let taps = taps
-                .into_iter()
-                .filter(|_| want == Want::Taps)
-                .map(|(name, row)| (name.clone(), row.to_vec()));
-            events.push(Event::Logits {
-                sequence: id,
-                position,
-                logits: logits.to_vec(),
-                taps: taps.collect(),
-            });
-        } else if let Some(Answer { generation, .. }) = sequence.answer {
-            events.push(match sequence.extend(&generation, logits, stop_tokens) {
-                Ok(token) => Event::Token { sequence: id, token },
-                Err(reason) => {
-                    sequence.cancel();
-                    Event::Finished { sequence: id, reason }
-                }
-            });
-        }
+        std::mem::take(&mut self.events)
     }
 }

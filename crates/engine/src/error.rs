@@ -1,7 +1,7 @@
 /// A result whose error is about a request, or the device under it.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a request cannot run. Each message is one line and ends with the way out.
+/// Why a request cannot run, or cannot go on. Each message is one line and ends with the way out.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say it")]
@@ -20,16 +20,14 @@ pub enum Error {
     BadEmbedding { position: usize, found: usize, expected: usize },
     #[error("{name} is {found}; set it from {min} to {max}")]
     OutOfRange { name: &'static str, found: f64, min: f64, max: f64 },
-    #[error("all {0} sequences are in use; close one, or load the model with more")]
-    NoFreeSequence(usize),
-    #[error("the cache has no free page; drop a snapshot or close a sequence")]
-    NoFreePage,
+    #[error("the queue is full, with {0} sequences waiting; try again when some have finished")]
+    QueueFull(usize),
+    #[error("this model has no packed form of its cache; pass --cache-type f16")]
+    CannotPack,
     #[error(
-        "the state after {0} tokens is not in the cache; take the snapshot within a chunk of the sequence's end"
+        "the model's logits are not finite; download it again, or try --precision exact or --backend cpu"
     )]
-    StateGone(usize),
-    #[error("the snapshot is from another engine; compute the tokens again")]
-    ForeignSnapshot,
+    NotFinite,
     #[error(transparent)]
     Device(#[from] minke_graph::Error),
 }

@@ -1,23 +1,29 @@
-//! The one step loop: sequences, cache pages, scheduling and sampling.
+//! The one step loop: a queue of sequences, their cache pages, the prefix cache and sampling.
 //!
-//! Start at [`Engine`]. Token ids go in and come out. Invariant: no text and no particular device, and a sequence
-//! changes only once its step has succeeded.
+//! Start at [`Engine`]. Token ids go in and come out. Invariant: no text, no I/O and no particular device, and what a
+//! sequence computes depends on no other sequence.
 
+mod admission;
+mod advance;
+mod answer;
 mod engine;
 mod error;
+mod generation;
 mod limits;
+mod loop_guard;
 mod memory;
-mod pages;
+mod prefix;
 mod request;
 mod sampler;
 mod scheduler;
 mod sequence;
-mod snapshot;
+mod settings;
 
-pub use engine::{Engine, SequenceId};
+pub use engine::{Engine, Stats};
 pub use error::{Error, Result};
-pub use limits::{MAX_CHUNK, Settings};
+pub use generation::{Dry, Generation, Penalties, Xtc};
+pub use limits::PAGE_TOKENS;
 pub use memory::{MemoryPlan, Planner};
-pub use request::{Event, Finish, Generation, Token, Want};
-pub use sampler::check_sampling;
-pub use snapshot::Snapshot;
+pub use prefix::Store;
+pub use request::{Choice, Event, Finish, Guide, Logprobs, Request, SequenceId, Token, Want};
+pub use settings::{MAX_CHUNK, MAX_SEQUENCES, Reuse, Settings};

@@ -1,69 +1,18 @@
 //! From settings to the sizes of caches, steps and buckets.
 
 use minke_graph::ops::Op;
-use minke_graph::{Bucket, Capacity, Class, Precision, Resources, Rows, Step};
-use minke_models::{Model, ModelInfo};
+use minke_graph::{Bucket, CacheType, Capacity, Class, Resources, Rows, Step, Storage};
+use minke_models::Model;
 
 use crate::error::within;
-use crate::request::check_tokens;
-use crate::{Result, Token};
+use crate::{Error, MAX_CHUNK, MAX_SEQUENCES, Result, Settings};
 
-/// The most prompt rows in a step.
-pub const MAX_CHUNK: usize = 4096;
-const MAX_SEQUENCES: usize = 256;
-pub(crate) const PAGE_TOKENS: usize = 256;
+/// Positions in a page of the cache.
+pub const PAGE_TOKENS: usize = 256;
 /// Output rows that a step always has room for: what a mat-vec takes at a pass.
 const MIN_OUTPUT_ROWS: usize = 8;
 /// Prompt rows times depth. Attention and index scores grow with both, so chunks shrink from 256K tokens on.
 const MAX_ROW_POSITIONS: usize = 1 << 27;
-
-/// How to run a model.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Settings {
-    /// Tokens in a sequence; the model's limit if absent.
-    pub context: Option<usize>,
-    /// Prompt rows in a step; fewer if the device cannot bind that many. It changes no result.
-    pub chunk: usize,
-    /// Sequences that can be open at once.
-    pub sequences: usize,
-    /// How the cache is stored.
-    pub precision: Precision,
-    /// For each backend after the first, the layer at which it takes over.
-    pub cuts: Vec<usize>,
-    /// Whether a step has room for the logits of a whole chunk, and not only for those that generating needs. It
-    /// changes no result.
-    pub prompt_logits: bool,
-    /// Index scores held at once, over all rows of a step. It changes no result.
-    pub score_budget: usize,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            context: None,
-            chunk: 512,
-            sequences: 1,
-            precision: Precision::Fast,
-            cuts: Vec::new(),
-            prompt_logits: true,
-            score_budget: 1 << 23,
-        }
-    }
-}
-
-impl Settings {
-    /// The context that a model gets.
-    pub fn context_for(&self, model: &ModelInfo) -> Result<usize> {
-        let context = self.context.unwrap_or(model.max_context);
-        within("--ctx-size", context as f64, 1.0, model.max_context as f64).map(|()| context)
-    }
-
-    /// Checks a prompt as the engine will, without waiting for the weights.
-    pub fn check_prompt(&self, model: &ModelInfo, prompt: &[u32]) -> Result<()> {
-        check_tokens(model, self.context_for(model)?, 0, &Token::prompt(prompt))
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
@@ -79,7 +28,13 @@ impl Limits {
     pub fn new(settings: &Settings, model: &Model, resources: &Resources, block_bytes: u64) -> Result<Self> {
         let context = settings.context_for(model.info())?;
         within("--chunk", settings.chunk as f64, 1.0, MAX_CHUNK as f64)?;
-        within("the number of sequences", settings.sequences as f64, 1.0, MAX_SEQUENCES as f64)?;
+        within("--parallel", settings.sequences as f64, 1.0, MAX_SEQUENCES as f64)?;
+        let packs = resources
+            .caches()
+            .all(|cache| cache.smallest != Storage::F16 && cache.smallest.suits(cache.width));
+        if settings.cache_type == CacheType::Packed && !packs {
+            return Err(Error::CannotPack);
+        }
 
         let probe = Bucket {
             prompt_rows: 1,
@@ -113,10 +68,10 @@ impl Limits {
     pub fn capacity(&self, settings: &Settings) -> Capacity {
         Capacity {
             sequences: settings.sequences,
-            pages: settings.sequences * self.context.div_ceil(PAGE_TOKENS),
+            pages: settings.pool.max(self.context).div_ceil(PAGE_TOKENS),
             page_tokens: PAGE_TOKENS,
             slack: self.chunk.max(self.output_rows),
-            precision: settings.precision,
+            cache_type: settings.cache_type,
         }
     }
 
@@ -138,23 +93,49 @@ impl Limits {
         self.chunk.min(MAX_ROW_POSITIONS / depth).max(1)
     }
 
+    fn depths(&self) -> impl Iterator<Item = usize> {
+        let deeper = |&depth: &usize| (depth < self.context).then(|| self.depth_bucket(depth + 1));
+        std::iter::successors(Some(self.depth_bucket(1)), deeper)
+    }
+
     /// The largest bucket at each depth.
     pub fn largest_buckets(&self) -> impl Iterator<Item = Bucket> {
-        let deeper = |&depth: &usize| (depth < self.context).then(|| self.depth_bucket(depth + 1));
-        std::iter::successors(Some(self.depth_bucket(1)), deeper).map(|depth| {
-            let (prompt_rows, output_rows) = (self.chunk_at(depth), self.output_rows);
-            let score_tile = (self.score_budget / (prompt_rows + output_rows)).max(1);
-            Bucket { prompt_rows, output_rows, wanted_rows: self.wanted_rows, depth, score_tile, taps: false }
-        })
+        self.depths().map(|depth| self.bucket_of(depth, [1, self.output_rows, self.wanted_rows]))
+    }
+
+    /// Every bucket without taps, some more than once.
+    pub fn all_buckets(&self) -> impl Iterator<Item = Bucket> {
+        let decoding = (0..=self.output_rows.ilog2()).map(|power| [0, 1 << power, 1]);
+        let wanted = [1, self.output_rows, self.wanted_rows];
+        let rows = decoding
+            .chain([0, 1].into_iter().flat_map(move |outputs| wanted.map(|wanted| [1, outputs, wanted])));
+        self.depths().flat_map(move |depth| rows.clone().map(move |rows| self.bucket_of(depth, rows)))
     }
 
     pub fn bucket(&self, step: &Step, taps: bool) -> Bucket {
-        let rounded = |rows: usize| if rows == 0 { 0 } else { rows.next_power_of_two() };
-        let depth = self.depth_bucket(step.depth());
-        let prompt_rows = if step.count(Class::Prompt) > 0 { self.chunk_at(depth) } else { 0 };
-        let output_rows = rounded(step.count(Class::Output));
-        let wanted_rows = rounded(step.live(Rows::Wanted)).min(self.wanted_rows);
+        let rows = [step.count(Class::Prompt), step.count(Class::Output), step.live(Rows::Wanted)];
+        Bucket { taps, ..self.bucket_of(self.depth_bucket(step.depth()), rows) }
+    }
+
+    /// Steps that only decode get kernels for just their rows. Beside a chunk that saves nothing, so there are few buckets.
+    fn bucket_of(&self, depth: usize, [prompts, outputs, wanted]: [usize; 3]) -> Bucket {
+        let (prompt_rows, output_rows, wanted_rows) = match (prompts, outputs, wanted) {
+            (0, ..) => (0, outputs.next_power_of_two(), outputs.next_power_of_two()),
+            (_, 0, ..=1) => (self.chunk_at(depth), 0, 1),
+            _ => (
+                self.chunk_at(depth),
+                if outputs == 0 { 0 } else { self.output_rows },
+                if wanted <= self.output_rows { self.output_rows } else { self.wanted_rows },
+            ),
+        };
         let score_tile = (self.score_budget / (prompt_rows + output_rows)).max(1);
-        Bucket { prompt_rows, output_rows, wanted_rows, depth, score_tile, taps }
+        Bucket {
+            prompt_rows,
+            output_rows,
+            wanted_rows: wanted_rows.min(self.wanted_rows),
+            depth,
+            score_tile,
+            taps: false,
+        }
     }
 }

@@ -12,6 +12,8 @@ const MAX_HEADROOM: u64 = 4_000_000_000;
 const MIN_DEFAULT_CONTEXT: usize = 4096;
 /// What agents need. A longer context is chosen only from memory that is free.
 const FULL_CONTEXT: usize = 1 << 17;
+/// What one turn of a conversation leaves.
+const MIN_CHECKPOINTS: u64 = 4;
 /// Tried in turn, for a model that barely fits.
 const SMALL_CHUNKS: [usize; 2] = [128, 32];
 
@@ -27,9 +29,11 @@ pub struct Planner<'a> {
     pub free: u64,
     /// The most bytes that the device holds in one block.
     pub block_bytes: u64,
+    /// And in the pages of one cache.
+    pub pool_bytes: u64,
 }
 
-/// How a budget is spent, in bytes and in order: weights, scratch, then the cache.
+/// How a budget is spent, in bytes and in order: weights, scratch, the cache, then the prefix cache.
 #[derive(Clone, Copy, Debug)]
 pub struct MemoryPlan {
     /// What may be spent.
@@ -42,6 +46,8 @@ pub struct MemoryPlan {
     pub scratch: u64,
     /// Pages and tails.
     pub cache: u64,
+    /// The most that checkpoints will take. They get a little before the context does, and the rest after it.
+    pub checkpoints: u64,
     /// Tokens in a sequence.
     pub context: usize,
     /// Prompt rows in a step.
@@ -51,26 +57,29 @@ pub struct MemoryPlan {
 }
 
 impl MemoryPlan {
-    /// What is spent.
+    /// What is spent from the start: all but the checkpoints.
     pub fn total(&self) -> u64 {
         self.weights + self.scratch + self.cache
     }
 
     /// Whether that leaves the headroom, and can be bound.
     pub fn fits(&self) -> bool {
-        self.binds && self.total() + self.headroom <= self.budget
+        self.binds && self.total() + self.checkpoints + self.headroom <= self.budget
     }
 
     /// A budget that it would fit, with little to spare.
     pub fn least_budget(&self) -> u64 {
-        self.total() + self.total().div_ceil(19).min(MAX_HEADROOM)
+        let spent = self.total() + self.checkpoints;
+        spent + spent.div_ceil(19).min(MAX_HEADROOM)
     }
 }
 
 impl Planner<'_> {
     /// The plan for these settings, which may not fit. Without a context in them, it has the longest that does.
     pub fn plan(&self, settings: &Settings) -> Result<MemoryPlan> {
-        self.longest(settings, settings.context.unwrap_or(MIN_DEFAULT_CONTEXT))
+        let plan = self.longest(settings, settings.context.unwrap_or(MIN_DEFAULT_CONTEXT))?;
+        let spare = self.budget.min(self.free).saturating_sub(plan.total() + plan.headroom);
+        Ok(MemoryPlan { checkpoints: spare.clamp(plan.checkpoints, settings.checkpoint_bytes), ..plan })
     }
 
     /// The plan that is worth raising the budget for.
@@ -92,7 +101,12 @@ impl Planner<'_> {
     fn longest(&self, settings: &Settings, least: usize) -> Result<MemoryPlan> {
         let limits = Limits::new(settings, self.model, self.resources, self.block_bytes)?;
         let scratches = self.scratches(&limits);
+        let capacity = limits.capacity(settings);
+        let tail = self.resources.caches().map(|cache| {
+            (cache.span().unwrap_or(cache.unit_rows(&capacity)) * cache.row_bytes(&capacity)) as u64
+        });
         let fixed = MemoryPlan {
+            checkpoints: settings.checkpoint_bytes.min(MIN_CHECKPOINTS * tail.sum::<u64>()),
             budget: self.budget,
             headroom: (self.budget / 20).min(MAX_HEADROOM),
             weights: self.resources.weight_bytes() + self.resources.constant_bytes(),
@@ -110,7 +124,9 @@ impl Planner<'_> {
                 cache: sizes().sum(),
                 context,
                 chunk: limits.chunk.min(context),
-                binds: sizes().all(|bytes| bytes <= self.block_bytes),
+                binds: self.resources.caches().zip(sizes()).all(|(cache, bytes)| {
+                    bytes <= cache.span().map_or(self.pool_bytes, |_| self.block_bytes)
+                }),
                 ..fixed
             }
         };

@@ -1,11 +1,61 @@
 //! What callers put in and get out.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use minke_graph::Class;
-use minke_models::{ModelInfo, Sampling};
+use minke_models::ModelInfo;
 
-use crate::{Error, Result, SequenceId};
+use crate::{Error, Generation, Result};
+
+/// Tokens to compute, and how to go on from them.
+#[derive(Default)]
+pub struct Request {
+    /// At least one.
+    pub tokens: Vec<Token>,
+    /// Positions at which messages start, ascending. Later requests are likely to part from this one there.
+    pub boundaries: Vec<usize>,
+    /// Each becomes a sequence, and they share the prompt's pages. With none, one sequence only computes the tokens.
+    pub choices: Vec<Choice>,
+    /// Gives each output token a step of its own, as generating does.
+    pub singly: bool,
+}
+
+impl Request {
+    /// One answer to a prompt.
+    pub fn answer(prompt: &[u32], generation: Generation) -> Self {
+        Self { tokens: Token::prompt(prompt), choices: vec![generation.into()], ..Self::default() }
+    }
+}
+
+/// One answer to a request.
+pub struct Choice {
+    /// How its tokens are picked.
+    pub generation: Generation,
+    /// Has a say in each of them.
+    pub guide: Option<Box<dyn Guide>>,
+    /// Tokens across which [`Dry`](crate::Dry) sees no repetition.
+    pub breakers: Arc<HashSet<u32>>,
+}
+
+impl From<Generation> for Choice {
+    fn from(generation: Generation) -> Self {
+        Self { generation, guide: None, breakers: Arc::default() }
+    }
+}
+
+/// Steers an answer by what its tokens mean, of which the engine knows nothing.
+pub trait Guide: Send {
+    /// Sets the logits of tokens that must not come next to minus infinity, and leaves at least one.
+    fn constrain(&mut self, logits: &mut [f32]);
+
+    /// Hears each token that is picked.
+    fn accept(&mut self, token: u32);
+}
+
+/// A sequence, from its request to its last event. Later ones are greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SequenceId(pub(crate) u64);
 
 /// One position of a sequence.
 #[derive(Clone, Debug)]
@@ -32,16 +82,16 @@ impl Token {
     }
 }
 
-/// Checks tokens that would follow `start` others. Kernels use their ids as indices, unchecked.
-pub(crate) fn check_tokens(model: &ModelInfo, context: usize, start: usize, tokens: &[Token]) -> Result<()> {
+/// Kernels use ids as indices, unchecked.
+pub(crate) fn check_tokens(model: &ModelInfo, context: usize, tokens: &[Token]) -> Result<()> {
     let ModelInfo { vocabulary, hidden, max_context, .. } = *model;
     if tokens.is_empty() {
         return Err(Error::EmptyPrompt);
     }
-    if start + tokens.len() > context {
-        return Err(Error::PromptTooLong { tokens: start + tokens.len(), context, most: max_context });
+    if tokens.len() > context {
+        return Err(Error::PromptTooLong { tokens: tokens.len(), context, most: max_context });
     }
-    for (position, token) in (start..).zip(tokens) {
+    for (position, token) in tokens.iter().enumerate() {
         if token.id as usize >= vocabulary {
             return Err(Error::UnknownToken { token: token.id, position, vocabulary });
         }
@@ -63,51 +113,53 @@ pub enum Want {
     Taps,
 }
 
-/// How to continue a prompt.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Generation {
-    /// How tokens are picked.
-    pub sampling: Sampling,
-    /// With the position, this decides every draw.
-    pub seed: u64,
-    /// Without a limit, the answer may fill the context.
-    pub max_tokens: Option<usize>,
-    /// Treats stop tokens as any others.
-    pub ignore_eos: bool,
-}
-
-impl Generation {
-    /// With seed 0 and no limit.
-    pub fn new(sampling: Sampling) -> Self {
-        Self { sampling, seed: 0, max_tokens: None, ignore_eos: false }
-    }
-}
-
-/// Why an answer ended.
+/// Why a sequence ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Finish {
-    /// The model picked a stop token, which is not reported.
+    /// The model picked a stop token, which is not reported; or there was nothing to generate.
     Stop,
     /// It has as many tokens as were asked for.
     MaxTokens,
     /// Prompt and answer fill the context.
     ContextFull,
-    /// The logits were not finite.
-    NotFinite,
+    /// The answer kept repeating itself.
+    Repetition,
+    /// Its caller no longer wants it.
+    Cancelled,
 }
 
-/// What a step did for one sequence.
+impl Finish {
+    /// Whether the answer was cut short, which APIs call `length`.
+    pub fn is_length(self) -> bool {
+        matches!(self, Self::MaxTokens | Self::ContextFull | Self::Repetition)
+    }
+}
+
+/// Natural logarithms of the model's own probabilities, before any bias, penalty or filter.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Logprobs {
+    /// The token that was picked, with its own.
+    pub chosen: (u32, f32),
+    /// The likeliest tokens, best first.
+    pub top: Vec<(u32, f32)>,
+}
+
+/// What happened to a sequence. Its last event is `Finished` or `Failed`.
 #[derive(Clone, Debug)]
 #[allow(missing_docs, reason = "the variants describe their fields")]
 pub enum Event {
-    /// The first `done` of the sequence's tokens are computed, after a chunk of its prompt.
-    Prefilled { sequence: SequenceId, done: usize },
+    /// It has left the queue, and the cache had its first `cached` tokens.
+    Started { cached: usize },
+    /// The first `done` of its tokens are computed, after a chunk of its prompt.
+    Prefilled { done: usize },
     /// The results for a token that wanted them. `taps` are named by layer.
-    Logits { sequence: SequenceId, position: usize, logits: Vec<f32>, taps: Vec<(String, Vec<f32>)> },
-    /// The next token of an answer.
-    Token { sequence: SequenceId, token: u32 },
-    /// The end of an answer.
-    Finished { sequence: SequenceId, reason: Finish },
+    Logits { position: usize, logits: Vec<f32>, taps: Vec<(String, Vec<f32>)> },
+    /// The next token of its answer.
+    Token { token: u32, logprobs: Option<Logprobs> },
+    /// Its end.
+    Finished(Finish),
+    /// Its end, where others may go on.
+    Failed(Arc<Error>),
 }

@@ -5,36 +5,53 @@ use std::ops::Range;
 use minke_graph::Class;
 
 use crate::limits::Limits;
-use crate::sequence::Sequence;
+use crate::sequence::Running;
 
-/// Consecutive positions of one sequence, all of one class.
+/// Prompt rows in a step that also has output rows: each of those waits for the whole step.
+const CHUNK_BESIDE_OUTPUT: usize = 128;
+
+/// Consecutive positions of one sequence, all of one class. The last one's logits are always computed: they show that
+/// the rows are finite, before anything of them is cached.
 #[derive(Debug)]
 pub(crate) struct Pick {
-    pub slot: usize,
+    /// Its place among the running sequences.
+    pub index: usize,
     pub positions: Range<usize>,
 }
 
-/// Output rows are served first, so that a long prompt delays no answer by more than a chunk. In the result, prompt
-/// rows come first, as a step needs them.
-pub(crate) fn pick(sequences: &[Option<Sequence>], limits: &Limits) -> Vec<Pick> {
-    let waiting = || sequences.iter().flatten().filter(|sequence| !sequence.pending().is_empty());
-    let deepest = waiting().map(|sequence| sequence.computed + limits.output_rows).max().unwrap_or(0);
-    let mut wanted_room = limits.wanted_rows;
+/// Output rows are served first. Within a class, sequences take a row each in turn, so a short prompt never waits for a
+/// long one. In the result, prompt rows come first, as a step needs them.
+pub(crate) fn pick(running: &[Running], limits: &Limits) -> Vec<Pick> {
+    let mut logits_room = limits.wanted_rows;
     let mut take = |class: Class, mut room: usize| {
-        let mut picks = Vec::new();
-        for sequence in waiting() {
-            let mut end = sequence.computed;
-            while room > 0 && sequence.tokens.get(end).is_some_and(|token| token.class == class) {
-                let Some(left) = wanted_room.checked_sub(sequence.wants(end).into()) else { break };
-                (wanted_room, room, end) = (left, room - 1, end + 1);
-            }
-            picks.extend(
-                (end > sequence.computed)
-                    .then_some(Pick { slot: sequence.slot, positions: sequence.computed..end }),
-            );
+        let mut picks: Vec<_> = running
+            .iter()
+            .enumerate()
+            .map(|(index, own)| Pick { index, positions: own.computed..own.computed })
+            .collect();
+        let mut growing: Vec<&mut Pick> = picks.iter_mut().collect();
+        while !growing.is_empty() {
+            growing.retain_mut(|Pick { index, positions }| {
+                let (sequence, first) = (&running[*index].sequence, positions.start == positions.end);
+                // The new row takes over the last one's logits, unless those are wanted for themselves.
+                let logits = usize::from(first || sequence.reports(positions.end - 1));
+                let fits = room > 0
+                    && logits <= logits_room
+                    && (first || class == Class::Prompt || !sequence.singly);
+                let grows =
+                    fits && sequence.tokens.get(positions.end).is_some_and(|token| token.class == class);
+                if grows {
+                    (room, logits_room, positions.end) = (room - 1, logits_room - logits, positions.end + 1);
+                }
+                grows
+            });
         }
+        picks.retain(|pick| !pick.positions.is_empty());
         picks
     };
     let outputs = take(Class::Output, limits.output_rows);
-    take(Class::Prompt, limits.chunk_from(deepest)).into_iter().chain(outputs).collect()
+    let deepest = running.iter().map(|own| own.computed + limits.output_rows).max().unwrap_or(0);
+    let chunk =
+        limits.chunk_from(deepest).min(if outputs.is_empty() { usize::MAX } else { CHUNK_BESIDE_OUTPUT });
+    take(Class::Prompt, chunk).into_iter().chain(outputs).collect()
 }

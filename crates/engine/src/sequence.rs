@@ -1,120 +1,89 @@
-use minke_graph::{Class, Executor, SequenceMap};
+use minke_graph::{Class, SequenceMap};
 
-use crate::pages::{Page, PagePool};
-use crate::{Finish, Generation, Result, Snapshot, Token, Want, sampler};
+use crate::answer::Answer;
+use crate::prefix::{Name, Origin, Page, Query};
+use crate::{Reuse, SequenceId, Token, Want};
 
-/// A list of tokens, and the cache of those that are computed.
-#[derive(Debug)]
+/// Of a prompt's message boundaries, so many at its end always get a checkpoint.
+const RECENT_BOUNDARIES: usize = 4;
+/// Earlier ones get one if they are so many tokens apart, and so does the first: the end of the system prompt.
+const BOUNDARY_SPACING: usize = 2048;
+
+/// A list of tokens that is to be computed, and perhaps extended.
 pub(crate) struct Sequence {
-    pub slot: usize,
+    pub id: SequenceId,
+    /// The first sequence of its request.
+    pub family: SequenceId,
     pub tokens: Vec<Token>,
-    /// The tokens from here on wait for a step.
-    pub computed: usize,
-    /// The shortest length, 0 apart, whose rows are still in the rings.
-    pub floor: usize,
-    pub pages: Vec<Page>,
+    /// Lengths at which it gets a checkpoint, ascending.
+    pub marks: Vec<usize>,
+    /// Whether it has forks that wait for the prompt.
+    pub leads: bool,
+    pub singly: bool,
     pub answer: Option<Answer>,
-    /// From just before the last prompt's last token. The next turn of a conversation parts from this one there,
-    /// if its template drops the reasoning.
-    pub turn: Option<Snapshot>,
+    /// The most tokens that it has had computed. After parking, those are computed again in silence.
+    pub reached: usize,
+    /// What computed its cache; `None` until it first runs.
+    pub origin: Option<Origin>,
+    pub cancelled: bool,
 }
 
-/// A generation in progress.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Answer {
-    pub generation: Generation,
-    pub prompt_len: usize,
+/// A sequence that has a slot in the rings, and pages.
+pub(crate) struct Running {
+    pub sequence: Sequence,
+    pub slot: usize,
+    pub pages: Vec<Page>,
+    /// The tokens from here on wait for a step.
+    pub computed: usize,
+    /// Its latest checkpoint.
+    pub saved: Option<Name>,
+}
+
+/// The last mark is before the prompt's last token: a repeat of the prompt needs that token's logits, and the next turn
+/// of a conversation parts from this one there if its template drops the reasoning.
+pub(crate) fn marks(boundaries: &[usize], prompt_len: usize) -> Vec<usize> {
+    let inside: Vec<_> = boundaries.iter().copied().filter(|at| (1..prompt_len - 1).contains(at)).collect();
+    let (earlier, recent) = inside.split_at(inside.len().saturating_sub(RECENT_BOUNDARIES));
+    let mut marks: Vec<usize> = Vec::new();
+    for &at in earlier {
+        marks.extend(marks.last().is_none_or(|&last| at >= last + BOUNDARY_SPACING).then_some(at));
+    }
+    [&marks, recent, &[prompt_len - 1]].concat()
 }
 
 impl Sequence {
-    pub fn new(slot: usize) -> Self {
-        Self { slot, tokens: Vec::new(), computed: 0, floor: 0, pages: Vec::new(), answer: None, turn: None }
+    /// Whether a position's results are still to be reported.
+    pub fn reports(&self, position: usize) -> bool {
+        position >= self.reached && self.tokens[position].want != Want::Nothing
     }
 
-    pub fn pending(&self) -> &[Token] {
-        &self.tokens[self.computed..]
+    /// What it could take from the prefix cache. `own` is what this engine computes.
+    pub fn query(&self, reuse: Reuse, own: Origin) -> Query<'_> {
+        // The last token is always computed, and nothing knows an embedding again.
+        let needed = |&position: &usize| self.reports(position) || self.tokens[position].embedding.is_some();
+        let tokens = &self.tokens[..(0..self.tokens.len()).find(needed).unwrap_or(self.tokens.len() - 1)];
+        let untouched = self.origin.is_none() && tokens.iter().all(|token| token.class == Class::Prompt);
+        Query {
+            tokens,
+            origin: self.origin.unwrap_or(own),
+            lenient: reuse == Reuse::All && untouched,
+            family: (reuse == Reuse::Off).then_some(self.family),
+        }
     }
+}
 
+impl Running {
     pub fn map(&self) -> SequenceMap {
         SequenceMap { slot: self.slot, pages: self.pages.iter().map(Page::number).collect() }
     }
+}
 
-    /// Whether the token at a position needs its logits computed.
-    pub fn wants(&self, position: usize) -> bool {
-        self.tokens[position].want != Want::Nothing
-            || (self.answer.is_some() && position + 1 == self.tokens.len())
-    }
-
-    /// Prepares for a step that writes up to `end`, whether or not it then succeeds.
-    pub fn reserve(&mut self, end: usize, pool: &PagePool, executor: &Executor) -> Result<()> {
-        let capacity = executor.capacity();
-        while self.pages.len() * capacity.page_tokens < end {
-            self.pages.push(pool.take()?);
-        }
-        if executor.resources().has_rings() {
-            self.floor = self.floor.max(end.saturating_sub(capacity.slack));
-        }
-        Ok(())
-    }
-
-    /// Forgets the answer and every token that is not computed.
-    pub fn cancel(&mut self) {
-        self.answer = None;
-        self.tokens.truncate(self.computed);
-    }
-
-    /// Goes back to the longest state within reach that has at most `len` tokens.
-    pub async fn rewind(&mut self, len: usize, pool: &PagePool, executor: &mut Executor) -> Result<()> {
-        self.cancel();
-        let page_tokens = executor.capacity().page_tokens;
-        self.turn.take_if(|turn| turn.len() > len);
-        if len < self.floor {
-            return match self.turn.take() {
-                Some(turn) => {
-                    turn.restore(self, pool, executor)?;
-                    self.turn = Some(turn);
-                    Ok(())
-                }
-                None => {
-                    *self = Self::new(self.slot);
-                    Ok(())
-                }
-            };
-        }
-        self.computed = len;
-        self.tokens.truncate(len);
-        self.pages.truncate(len.div_ceil(page_tokens));
-        // Copy on write: the next token would go into a page that a snapshot holds.
-        if !len.is_multiple_of(page_tokens) && self.pages.last().is_some_and(Page::is_shared) {
-            let turn = self.turn.take();
-            Snapshot::take(self, len, pool, executor).await?.restore(self, pool, executor)?;
-            self.turn = turn;
-        }
-        Ok(())
-    }
-
-    /// Why the answer cannot have another token, if so.
-    pub fn exhausted(&self, context: usize) -> Option<Finish> {
-        let Answer { generation, prompt_len } = self.answer?;
-        if generation.max_tokens.is_some_and(|max| self.tokens.len() - prompt_len >= max) {
-            return Some(Finish::MaxTokens);
-        }
-        (self.tokens.len() >= context).then_some(Finish::ContextFull)
-    }
-
-    /// Picks the next token from the last one's logits and queues it, or says why the answer ends here.
-    pub fn extend(
-        &mut self,
-        generation: &Generation,
-        logits: &[f32],
-        stop_tokens: &[u32],
-    ) -> Result<u32, Finish> {
-        let token = sampler::sample(logits, &generation.sampling, generation.seed, self.tokens.len());
-        let token = token.ok_or(Finish::NotFinite)?;
-        if !generation.ignore_eos && stop_tokens.contains(&token) {
-            return Err(Finish::Stop);
-        }
-        self.tokens.push(Token::new(token, Class::Output, Want::Nothing));
-        Ok(token)
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_long_history_gets_few_marks() {
+        let boundaries: Vec<_> = (0..50).map(|message| 100 * message).collect();
+        assert_eq!(super::marks(&boundaries, 5000), [100, 2200, 4300, 4600, 4700, 4800, 4900, 4999]);
+        assert_eq!(super::marks(&[0, 1], 1), [0]);
     }
 }

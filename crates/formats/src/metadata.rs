@@ -30,6 +30,11 @@ impl Metadata {
         self.keys.get(key).or_else(nested).filter(|value| !value.is_null())
     }
 
+    /// Every key at the top, with its value.
+    pub fn entries(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.keys.iter()
+    }
+
     /// A value that may be absent.
     pub fn optional<'a, T: FromMetadata<'a>>(&'a self, key: &str) -> Result<Option<T>> {
         self.raw(key).map(|value| T::read(value).ok_or_else(|| self.bad(key, T::expected()))).transpose()

@@ -5,6 +5,7 @@ use minke_graph::{
     SlotEnvelope, Stage, Step, Value,
 };
 
+use crate::banks::Banks;
 use crate::block::{self, Live};
 use crate::device::Device;
 use crate::lower::{Context, lower};
@@ -19,8 +20,10 @@ use crate::{Adapter, Options, Stress, guards, windows};
 pub struct Gpu {
     shaders: Shaders,
     compiler: Compiler,
-    import: bool,
-    stress: Stress,
+    adapter: Adapter,
+    options: Options,
+    /// Bytes written to caches whose staging memory is not yet freed.
+    staged: usize,
     loaded: Option<Loaded>,
     plans: Vec<Plan>,
     residency: Option<Residency>,
@@ -33,7 +36,7 @@ const BINDINGS_TO_IMPORT: u32 = 10;
 
 struct Loaded {
     resources: Arc<Resources>,
-    capacity: Capacity,
+    banks: Banks,
     placement: Placement,
     residents: Residents,
 }
@@ -42,19 +45,14 @@ const LOAD_FIRST: &str = "the backend is loaded";
 
 impl Gpu {
     /// Opens the adapter's device.
-    pub async fn open(
-        adapter: &Adapter,
-        Options { kernels, default_limits, copy_weights, stress }: Options,
-    ) -> Result<Self> {
-        let device = Device::open(adapter, default_limits).await?;
-        let shaders = Shaders::new(kernels, device.abilities.clone());
-        let import = !copy_weights
-            && device.abilities.limits.max_storage_buffers_per_shader_stage >= BINDINGS_TO_IMPORT;
+    pub async fn open(adapter: &Adapter, options: Options) -> Result<Self> {
+        let device = Device::open(adapter, options.default_limits, &options.kernels).await?;
         Ok(Self {
-            shaders,
+            shaders: Shaders::new(options.kernels.clone(), device.abilities.clone()),
             compiler: Compiler::new(),
-            import,
-            stress,
+            adapter: adapter.clone(),
+            options,
+            staged: 0,
             loaded: None,
             plans: Vec::new(),
             residency: None,
@@ -64,7 +62,8 @@ impl Gpu {
 
     /// Whether it will try to read mapped weights where they lie.
     pub fn can_import(&self) -> bool {
-        self.import && self.device.import_page().is_some()
+        let bindings = self.device.abilities.limits.max_storage_buffers_per_shader_stage;
+        !self.options.copy_weights && bindings >= BINDINGS_TO_IMPORT && self.device.import_page().is_some()
     }
 
     /// Imports the weights if the device can, and copies them if it cannot or turns out not to.
@@ -74,13 +73,13 @@ impl Gpu {
         device: usize,
         progress: &dyn Fn(u64),
     ) -> Result<(Placement, Vec<wgpu::Buffer>)> {
-        let Stress { window_bytes, shuffle, blank_imports, .. } = self.stress;
+        let Stress { window_bytes, shuffle, blank_imports, .. } = self.options.stress;
         let limit = window_bytes.unwrap_or(self.device.abilities.binding_bytes());
         let sample = self
             .shaders
             .get(windows::SAMPLE, Default::default())
             .map_err(|what| self.device.failed(&what))?;
-        let mut page = self.device.import_page().filter(|_| self.import && shuffle.is_none());
+        let mut page = self.device.import_page().filter(|_| self.can_import() && shuffle.is_none());
         loop {
             let rules = Rules { window_bytes: limit, page: page.take(), shuffle };
             let placement = Placement::new(resources, device, rules).map_err(|oversize| Error::TooLarge {
@@ -106,12 +105,13 @@ impl Gpu {
     /// Uploads one block, submits the plan's command buffers and reads back once.
     async fn replay(&mut self, plan: PlanId, step: &Step, inputs: &[&[f32]]) -> Result<Vec<Vec<f32>>> {
         let (device, plan, live) = (&mut self.device, &self.plans[plan.0], Live::of(step));
-        let Loaded { resources, capacity, residents, .. } = self.loaded.as_ref().expect(LOAD_FIRST);
+        let Loaded { resources, banks: Banks { capacity, .. }, residents, .. } =
+            self.loaded.as_ref().expect(LOAD_FIRST);
 
         let words = block::pack(step, resources, capacity, block::embedding_width(&plan.stage) > 0);
         let block_bytes = 4 * words.len() as u64;
         device.write(&plan.upload, bytemuck::cast_slice(&words)).await?;
-        if self.stress.guards {
+        if self.options.stress.guards {
             guards::set(device, plan);
         }
         for (value, rows) in plan.stage.inputs.iter().zip(inputs) {
@@ -125,7 +125,7 @@ impl Gpu {
             let mut encoder = device.encoder(&submission.name);
             // In each of them: after a lost one, the rest must not write to the positions of the step before.
             encoder.copy_buffer_to_buffer(&plan.upload, 0, &plan.block, 0, block_bytes);
-            device.counters.dispatches += submission.record(&mut encoder, &live);
+            submission.record(&mut encoder, &live, &mut device.counters);
             if index + 1 == plan.submissions.len() {
                 encoder.copy_buffer_to_buffer(&residents.ticks, 0, &plan.read_back, 0, 4);
                 for value in &plan.stage.outputs {
@@ -134,7 +134,10 @@ impl Gpu {
                     read_bytes += bytes;
                 }
             }
-            if self.stress.lose_submission != Some(device.counters.submissions) {
+            if self.options.stress.lose_device == Some(device.counters.submissions) {
+                device.destroy();
+            }
+            if self.options.stress.lose_submission != Some(device.counters.submissions) {
                 device.queue.submit([encoder.finish()]);
             }
             device.counters.submissions += 1;
@@ -156,11 +159,10 @@ impl Gpu {
         let (ticks, outputs) = device.read(&plan.read_back, read_bytes, split).await?;
         let expected = device.counters.submissions as u32;
         if ticks != expected {
-            device.queue.write_buffer(&residents.ticks, 0, &expected.to_le_bytes());
             return Err(device
                 .failed("a submission did not finish, as when memory runs out or the system stops the GPU"));
         }
-        if self.stress.guards {
+        if self.options.stress.guards {
             guards::check(device, plan, step).await?;
         }
         Ok(outputs)
@@ -184,13 +186,17 @@ impl Backend for Gpu {
         progress: &'a dyn Fn(u64),
     ) -> BoxFuture<'a, ()> {
         Box::pin(async move {
-            let residents = Residents::new(&mut self.device, resources, device, &capacity)?;
+            let banks = Banks {
+                capacity,
+                bytes: self.options.stress.bank_bytes.unwrap_or(self.device.abilities.binding_bytes()),
+            };
+            let residents = Residents::new(&mut self.device, resources, device, &banks)?;
             let (placement, windows) = self.load_weights(resources, device, progress).await?;
-            self.residency = self
-                .device
-                .keep_resident(&Vec::from_iter(windows.iter().chain(residents.caches.values()).cloned()));
+            self.residency = self.device.keep_resident(&Vec::from_iter(
+                windows.iter().chain(residents.caches.values().flatten()).cloned(),
+            ));
             let residents = Residents { windows, ..residents };
-            self.loaded = Some(Loaded { resources: resources.clone(), capacity, placement, residents });
+            self.loaded = Some(Loaded { resources: resources.clone(), banks, placement, residents });
             Ok(())
         })
     }
@@ -200,11 +206,11 @@ impl Backend for Gpu {
     }
 
     fn compile(&mut self, stage: &Stage) -> Result<PlanId> {
-        let Loaded { resources, capacity, placement, residents } = self.loaded.as_ref().expect(LOAD_FIRST);
-        let margin = if self.stress.guards { guards::MARGIN } else { 0 };
-        let lowered = lower(stage, Context { shaders: &mut self.shaders, placement, capacity, margin });
+        let Loaded { resources, banks, placement, residents } = self.loaded.as_ref().expect(LOAD_FIRST);
+        let margin = if self.options.stress.guards { guards::MARGIN } else { 0 };
+        let lowered = lower(stage, Context { shaders: &mut self.shaders, placement, banks, margin });
         let lowered = lowered.map_err(|what| self.device.failed(&what))?;
-        let block_words = block::max_words(stage, resources, capacity);
+        let block_words = block::max_words(stage, resources, &banks.capacity);
         self.plans.push(self.compiler.compile(&mut self.device, residents, stage, lowered, block_words)?);
         Ok(PlanId(self.plans.len() - 1))
     }
@@ -220,22 +226,42 @@ impl Backend for Gpu {
 
     fn read_caches<'a>(&'a mut self, ranges: &'a [CacheRange]) -> BoxFuture<'a, Vec<u8>> {
         Box::pin(async move {
-            let Loaded { capacity, residents, .. } = self.loaded.as_ref().expect(LOAD_FIRST);
-            let locate = |range: &CacheRange| {
-                let bytes = range.bytes(capacity);
-                (&residents.caches[&range.cache.id], bytes.start as u64..bytes.end as u64)
-            };
-            self.device.download(&ranges.iter().map(locate).collect::<Vec<_>>()).await
+            let parts: Vec<_> = self.loaded.as_ref().expect(LOAD_FIRST).locate(ranges).collect();
+            self.device.download(&parts).await
         })
     }
 
-    fn write_caches(&mut self, ranges: &[CacheRange], mut bytes: &[u8]) -> Result<()> {
-        let Loaded { capacity, residents, .. } = self.loaded.as_ref().expect(LOAD_FIRST);
-        for range in ranges {
-            let target = range.bytes(capacity);
-            let share = bytes.split_off(..target.len()).expect("the bytes fill the ranges");
-            self.device.queue.write_buffer(&residents.caches[&range.cache.id], target.start as u64, share);
-        }
-        self.device.check()
+    fn write_caches<'a>(&'a mut self, ranges: &'a [CacheRange], mut bytes: &'a [u8]) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            self.staged += bytes.len();
+            for (buffer, target) in self.loaded.as_ref().expect(LOAD_FIRST).locate(ranges) {
+                let share = bytes
+                    .split_off(..(target.end - target.start) as usize)
+                    .expect("the bytes fill the ranges");
+                self.device.queue.write_buffer(buffer, target.start, share);
+            }
+            if self.staged >= windows::STAGING {
+                self.staged = 0;
+                self.device.flush().await?;
+            }
+            self.device.check()
+        })
+    }
+
+    fn reopen(&self) -> BoxFuture<'_, Box<dyn Backend>> {
+        let stress = Stress { lose_submission: None, lose_device: None, ..self.options.stress };
+        Box::pin(async move {
+            Ok(Box::new(Self::open(&self.adapter, Options { stress, ..self.options.clone() }).await?) as _)
+        })
+    }
+}
+
+impl Loaded {
+    fn locate(&self, ranges: &[CacheRange]) -> impl Iterator<Item = (&wgpu::Buffer, std::ops::Range<u64>)> {
+        ranges.iter().flat_map(|range| {
+            self.banks
+                .locate(range)
+                .map(|(bank, bytes)| (&self.residents.caches[&range.cache.id][bank], bytes))
+        })
     }
 }

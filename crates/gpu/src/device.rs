@@ -1,5 +1,6 @@
 //! An open device. Every wgpu object is created here, and so counted here.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
@@ -10,12 +11,16 @@ use futures_channel::oneshot;
 use minke_formats::Bytes;
 use minke_graph::{Counters, DeviceInfo, Error, Result};
 
+use crate::Kernels;
 use crate::adapter::{Abilities, Adapter};
+use crate::banks::Banks;
 use crate::native::{self, Residency};
 use crate::shaders::{Access, Kernel};
 
 /// A step is many bounded submissions, so a real GPU that needs longer than this for one has hung.
 const HARDWARE_TIMEOUT: Duration = Duration::from_secs(600);
+
+const TRANSFER_BYTES: u64 = 4 << 20;
 
 pub(crate) struct Device {
     raw: wgpu::Device,
@@ -25,6 +30,8 @@ pub(crate) struct Device {
     pub counters: Counters,
     /// The first error that wgpu reported. Later ones are its echoes.
     fault: Arc<OnceLock<Fault>>,
+    /// What downloads pass through, and the source of their stamps, once there has been one.
+    transfer: Option<[wgpu::Buffer; 2]>,
     /// The files under imported buffers. As the last field, they are unmapped once the device is gone.
     imported: Vec<Bytes>,
 }
@@ -41,7 +48,7 @@ pub(crate) struct Pipeline {
 }
 
 impl Device {
-    pub async fn open(adapter: &Adapter, default_limits: bool) -> Result<Self> {
+    pub async fn open(adapter: &Adapter, default_limits: bool, kernels: &Kernels) -> Result<Self> {
         let abilities = adapter.abilities(default_limits);
         let descriptor = wgpu::DeviceDescriptor {
             required_features: if abilities.subgroups {
@@ -78,10 +85,27 @@ impl Device {
             name: adapter.name(),
             kind: adapter.kind(),
             max_block_bytes: abilities.binding_bytes(),
+            max_pool_bytes: Banks::max_pool_bytes(&abilities),
+            arithmetic: format!(
+                "{}, {}, {kernels:?} kernels {:x}, subgroups {}",
+                adapter.name(),
+                adapter.driver(),
+                minke_wgsl::Library::embedded().digest(),
+                abilities.subgroups
+            ),
             memory: native::memory(&adapter.raw, &raw),
             notice: None,
         };
-        Ok(Self { raw, queue, info, abilities, counters: Counters::default(), fault, imported: Vec::new() })
+        Ok(Self {
+            raw,
+            queue,
+            info,
+            abilities,
+            counters: Counters::default(),
+            fault,
+            transfer: None,
+            imported: Vec::new(),
+        })
     }
 
     pub fn failed(&self, what: &str) -> Error {
@@ -112,7 +136,7 @@ impl Device {
         self.passing_buffer(label, size, usage)
     }
 
-    /// A buffer that is dropped again at once, and so takes no part in the count of bytes.
+    /// A small buffer, or one that is dropped again at once. Like the driver's own, it takes no part in the count of bytes.
     pub fn passing_buffer(
         &mut self,
         label: &str,
@@ -253,24 +277,45 @@ impl Device {
         result.map_err(|error| self.failed(&error.to_string()))
     }
 
-    /// Copies byte ranges of buffers to the host, one after another, through a buffer that lasts only for this.
+    /// Copies byte ranges of buffers to the host, one after another.
     pub async fn download(&mut self, ranges: &[(&wgpu::Buffer, Range<u64>)]) -> Result<Vec<u8>> {
-        let total = ranges.iter().map(|(_, range)| range.end - range.start).sum();
-        if total == 0 {
-            return Ok(Vec::new());
+        let [transfer, stamp] = match self.transfer.take() {
+            Some(buffers) => buffers,
+            None => [
+                self.passing_buffer(
+                    "transfer",
+                    TRANSFER_BYTES + 8,
+                    wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST,
+                )?,
+                self.passing_buffer("stamp", 8, wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST)?,
+            ],
+        };
+        let mut bytes =
+            Vec::with_capacity(ranges.iter().map(|(_, range)| range.end - range.start).sum::<u64>() as usize);
+        let mut left: VecDeque<_> = ranges.iter().filter(|(_, range)| !range.is_empty()).cloned().collect();
+        while !left.is_empty() {
+            let (mut encoder, mut at) = (self.encoder("download"), 0);
+            while let Some((buffer, range)) = left.front_mut().filter(|_| at < TRANSFER_BYTES) {
+                let len = (range.end - range.start).min(TRANSFER_BYTES - at);
+                encoder.copy_buffer_to_buffer(buffer, range.start, &transfer, at, len);
+                (range.start, at) = (range.start + len, at + len);
+                left.pop_front_if(|(_, range)| range.is_empty());
+            }
+            // A copy that Metal drops would leave the last download's bytes, and they would be cached.
+            let serial = (!self.counters.read_backs).to_le_bytes();
+            self.queue.write_buffer(&stamp, 0, &serial);
+            encoder.copy_buffer_to_buffer(&stamp, 0, &transfer, at, 8);
+            self.queue.submit([encoder.finish()]);
+            let part = |part: &[u8]| part.strip_suffix(&serial).map(|part| bytes.extend_from_slice(part));
+            self.read(&transfer, at + 8, part).await?.ok_or_else(|| self.failed("a copy did not finish"))?;
         }
-        let staging = self.passing_buffer(
-            "download",
-            total,
-            wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST,
-        )?;
-        let (mut encoder, mut at) = (self.encoder("download"), 0);
-        for (buffer, range) in ranges {
-            encoder.copy_buffer_to_buffer(buffer, range.start, &staging, at, range.end - range.start);
-            at += range.end - range.start;
-        }
-        self.queue.submit([encoder.finish()]);
-        self.read(&staging, total, <[u8]>::to_vec).await
+        self.transfer = Some([transfer, stamp]);
+        Ok(bytes)
+    }
+
+    /// For tests.
+    pub fn destroy(&self) {
+        self.raw.destroy();
     }
 
     /// Natively the poll blocks and runs the callback; in a browser it returns at once, and the await yields.

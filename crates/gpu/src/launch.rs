@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use minke_graph::{Cache, Capacity, Constant};
+use minke_graph::{Cache, Constant, Storage};
 
 use crate::Kernel;
+use crate::banks::Banks;
 use crate::block::{Live, Span};
 
 /// What a binding refers to.
@@ -13,7 +14,8 @@ pub(crate) enum Resource {
     Slot(usize),
     Window(usize),
     Constant(usize),
-    Cache(usize),
+    /// A cache, and one of its banks.
+    Cache(usize, usize),
     /// Words that belong to this launch alone.
     Table(Vec<u32>),
     Block,
@@ -87,6 +89,9 @@ impl Extent {
 pub(crate) struct Launch {
     pub kernel: Arc<Kernel>,
     pub grid: [Extent; 2],
+    /// Bytes of dense matrices that each workgroup along y reads, all along x together.
+    pub dense_bytes: u64,
+    banks: usize,
     bindings: Vec<(String, Resource)>,
     params: Vec<(&'static str, Vec<u32>)>,
 }
@@ -94,7 +99,14 @@ pub(crate) struct Launch {
 impl Launch {
     /// One workgroup, and no arguments yet.
     pub fn new(kernel: Arc<Kernel>) -> Self {
-        Self { kernel, grid: [Extent::Fixed(1); 2], bindings: Vec::new(), params: Vec::new() }
+        Self {
+            kernel,
+            grid: [Extent::Fixed(1); 2],
+            dense_bytes: 0,
+            banks: 0,
+            bindings: Vec::new(),
+            params: Vec::new(),
+        }
     }
 
     pub fn grid(&mut self, x: Extent, y: Extent) -> &mut Self {
@@ -133,10 +145,29 @@ impl Launch {
         self.bind(name, Resource::Slot(view.slot)).words(name, &[view.start, view.stride])
     }
 
-    /// Sets the binding and the `Cache` parameter of this name.
-    pub fn cache(&mut self, name: &'static str, cache: Cache, capacity: &Capacity) -> &mut Self {
-        let layout = [cache.unit_rows(capacity), cache.width / 4, cache.ratio(), cache.span().unwrap_or(0)];
-        self.bind(name, Resource::Cache(cache.id)).words(name, &layout)
+    /// Sets the `Cache` parameter of this name.
+    pub fn layout(&mut self, name: &'static str, cache: Cache, banks: &Banks) -> &mut Self {
+        let elements = match cache.storage(&banks.capacity) {
+            Storage::F32 | Storage::F16 => cache.width / 4,
+            packed => packed.bytes(cache.width) / 4,
+        };
+        self.words(
+            name,
+            &[
+                cache.unit_rows(&banks.capacity),
+                elements,
+                cache.ratio(),
+                cache.span().unwrap_or(banks.pages(cache)),
+            ],
+        )
+    }
+
+    /// The same, and binds the cache's banks as the next ones.
+    pub fn cache(&mut self, name: &'static str, cache: Cache, banks: &Banks) -> &mut Self {
+        for bank in 0..banks.sizes(cache).len() {
+            self.bind(format!("bank{}", self.banks), Resource::Cache(cache.id, bank)).banks += 1;
+        }
+        self.layout(name, cache, banks)
     }
 
     pub fn constant(&mut self, name: &'static str, constant: Constant) -> &mut Self {

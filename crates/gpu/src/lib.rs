@@ -6,6 +6,7 @@
 
 mod adapter;
 mod backend;
+mod banks;
 mod block;
 mod device;
 mod guards;

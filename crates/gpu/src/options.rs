@@ -30,10 +30,14 @@ pub struct Stress {
     pub guards: bool,
     /// Keeps windows of weights this small.
     pub window_bytes: Option<u64>,
+    /// Keeps the banks of a cache this small.
+    pub bank_bytes: Option<u64>,
     /// Places weights in an order drawn from this seed.
     pub shuffle: Option<u64>,
     /// Shows zeros in place of an imported file, as a faulty driver might.
     pub blank_imports: bool,
     /// Silently drops the step submission with this number, counted from 0, as a failed Metal command buffer does.
     pub lose_submission: Option<u64>,
+    /// Destroys the device before the step submission with this number.
+    pub lose_device: Option<u64>,
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::num::NonZeroU64;
 
-use minke_graph::{Result, SlotPlan, Stage, Value};
+use minke_graph::{Counters, Result, SlotPlan, Stage, Value};
 use wgpu::BufferUsages as Usage;
 
 use crate::block::Live;
@@ -46,6 +46,7 @@ struct Dispatch {
     pipeline: wgpu::ComputePipeline,
     bindings: wgpu::BindGroup,
     grid: [Extent; 2],
+    dense_bytes: u64,
 }
 
 impl Plan {
@@ -56,20 +57,19 @@ impl Plan {
 }
 
 impl Submission {
-    /// Records the dispatches that have work in this step, in one pass, and returns their number.
-    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, live: &Live) -> u64 {
+    /// Records the dispatches that have work in this step, in one pass, and counts them.
+    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, live: &Live, counters: &mut Counters) {
         let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default());
-        let mut recorded = 0;
-        for Dispatch { pipeline, bindings, grid } in &self.dispatches {
+        for Dispatch { pipeline, bindings, grid, dense_bytes } in &self.dispatches {
             let [x, y] = grid.map(|extent| extent.resolve(live));
             if x > 0 && y > 0 {
                 pass.set_pipeline(pipeline);
                 pass.set_bind_group(0, bindings, &[]);
                 pass.dispatch_workgroups(x, y, 1);
-                recorded += 1;
+                counters.dispatches += 1;
+                counters.dense_bytes += dense_bytes * u64::from(y);
             }
         }
-        recorded
     }
 }
 
@@ -156,7 +156,7 @@ impl Compiler {
 
         let mut next_table = 0;
         let mut dispatches = Vec::new();
-        for (Launch { kernel, grid, .. }, arguments) in launches.iter().zip(&arguments) {
+        for (Launch { kernel, grid, dense_bytes, .. }, arguments) in launches.iter().zip(&arguments) {
             if !self.pipelines.contains_key(kernel.source()) {
                 self.pipelines.insert(kernel.source().to_owned(), device.pipeline(kernel)?);
             }
@@ -166,7 +166,7 @@ impl Compiler {
                     Resource::Slot(slot) => (&plan.slots[*slot].buffer, 0, plan.slots[*slot].bytes),
                     Resource::Window(window) => (&residents.windows[*window], 0, 0),
                     Resource::Constant(id) => (&residents.constants[id], 0, 0),
-                    Resource::Cache(id) => (&residents.caches[id], 0, 0),
+                    Resource::Cache(id, bank) => (&residents.caches[id][*bank], 0, 0),
                     Resource::Block => {
                         (&plan.block, 0, if binding.access == Access::Uniform { 16 } else { 0 })
                     }
@@ -184,7 +184,12 @@ impl Compiler {
             });
             let pipeline = &self.pipelines[kernel.source()];
             let bindings = device.bind_group(pipeline, &entries.collect::<Vec<_>>());
-            dispatches.push(Dispatch { pipeline: pipeline.raw.clone(), bindings, grid: *grid });
+            dispatches.push(Dispatch {
+                pipeline: pipeline.raw.clone(),
+                bindings,
+                grid: *grid,
+                dense_bytes: *dense_bytes,
+            });
         }
         Ok(dispatches)
     }

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
-use minke_graph::{Capacity, Resources, Result};
+use minke_graph::{Resources, Result};
 use wgpu::BufferUsages as Usage;
 
+use crate::banks::Banks;
 use crate::device::Device;
 use crate::windows::FILLER;
 
@@ -12,20 +13,27 @@ pub(crate) struct Residents {
     /// Empty until the weights are loaded.
     pub windows: Vec<wgpu::Buffer>,
     pub constants: HashMap<usize, wgpu::Buffer>,
-    pub caches: HashMap<usize, wgpu::Buffer>,
+    /// Each cache's banks.
+    pub caches: HashMap<usize, Vec<wgpu::Buffer>>,
     /// Submissions that have run to their end.
     pub ticks: wgpu::Buffer,
 }
 
 impl Residents {
     /// All but the weights: a context that is too long should fail before any of those is read.
-    pub fn new(gpu: &mut Device, resources: &Resources, device: usize, capacity: &Capacity) -> Result<Self> {
+    pub fn new(gpu: &mut Device, resources: &Resources, device: usize, banks: &Banks) -> Result<Self> {
         let read_only = Usage::STORAGE | Usage::COPY_DST;
         let mut caches = HashMap::new();
         for cache in resources.caches_on(device) {
             let advice = if cache.span().is_some() { "lower --chunk" } else { "lower --ctx-size" };
-            gpu.check_binding("a layer's cache", cache.bytes(capacity), advice)?;
-            caches.insert(cache.id, gpu.buffer("cache", cache.bytes(capacity), read_only | Usage::COPY_SRC)?);
+            let (sizes, mut buffers) = (banks.sizes(cache), Vec::new());
+            // What would not fit the other banks would have to fit the last.
+            let rest: u64 = sizes.iter().skip(Banks::most(&gpu.abilities) - 1).sum();
+            gpu.check_binding("a layer's cache", sizes[0].max(rest), advice)?;
+            for size in sizes {
+                buffers.push(gpu.buffer("cache", size, read_only | Usage::COPY_SRC)?);
+            }
+            caches.insert(cache.id, buffers);
         }
         let mut constants = HashMap::new();
         for (id, words) in resources.constants_on(device) {

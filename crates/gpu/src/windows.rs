@@ -10,7 +10,7 @@ use crate::placement::Window;
 
 /// Bytes in flight between the file and the device. Each batch is awaited and its file pages released, so that
 /// weights are never held twice.
-const STAGING: usize = 32 << 20;
+pub(crate) const STAGING: usize = 32 << 20;
 /// Fills what lies between tensors. It is NaN in every float format, so a stray read shows.
 pub(crate) const FILLER: u8 = 0xff;
 

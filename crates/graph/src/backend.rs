@@ -45,6 +45,10 @@ pub struct DeviceInfo {
     pub kind: DeviceKind,
     /// The most bytes in one block of values.
     pub max_block_bytes: u64,
+    /// The most bytes in the pages of one cache.
+    pub max_pool_bytes: u64,
+    /// Everything that decides the last bits of its results: the processor, the driver and the kernels.
+    pub arithmetic: String,
     /// Where its buffers lie.
     pub memory: DeviceMemory,
     /// Something that went wrong at load and was worked around.
@@ -80,6 +84,8 @@ pub struct Counters {
     pub read_backs: u64,
     /// Buffers, bind groups and pipelines created.
     pub objects: u64,
+    /// Bytes of dense matrices that ops have passed over, each as often as it was.
+    pub dense_bytes: u64,
     /// Bytes of memory taken, for as long as the backend lives.
     pub allocated_bytes: u64,
     /// Bytes of mapped files that are used where they lie.
@@ -93,6 +99,7 @@ impl Counters {
             submissions: f(self.submissions, other.submissions),
             read_backs: f(self.read_backs, other.read_backs),
             objects: f(self.objects, other.objects),
+            dense_bytes: f(self.dense_bytes, other.dense_bytes),
             allocated_bytes: f(self.allocated_bytes, other.allocated_bytes),
             imported_bytes: f(self.imported_bytes, other.imported_bytes),
         }
@@ -164,5 +171,8 @@ pub trait Backend: SendOnNative {
     fn read_caches<'a>(&'a mut self, ranges: &'a [CacheRange]) -> BoxFuture<'a, Vec<u8>>;
 
     /// The reverse of [`read_caches`](Self::read_caches).
-    fn write_caches(&mut self, ranges: &[CacheRange], bytes: &[u8]) -> Result<()>;
+    fn write_caches<'a>(&'a mut self, ranges: &'a [CacheRange], bytes: &'a [u8]) -> BoxFuture<'a, ()>;
+
+    /// A new backend like this one, with nothing loaded, to take its place after a failure.
+    fn reopen(&self) -> BoxFuture<'_, Box<dyn Backend>>;
 }

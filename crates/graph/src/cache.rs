@@ -1,17 +1,6 @@
 use std::ops::Range;
 
-use crate::SequenceMap;
-
-/// How much rounding is traded for speed and memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Precision {
-    /// Keys and values are cached in F16. Everything else is F32.
-    #[default]
-    Fast,
-    /// F32 throughout.
-    Exact,
-}
+use crate::{CacheType, SequenceMap, Storage};
 
 /// How a cache keeps its rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,8 +26,8 @@ pub struct Cache {
     pub width: usize,
     /// Where the rows lie.
     pub layout: CacheLayout,
-    /// Whether [`Precision::Fast`] stores it in F16.
-    pub rounded: bool,
+    /// The least that its rows may be stored in.
+    pub smallest: Storage,
 }
 
 /// The sizes of the caches, fixed at load.
@@ -51,10 +40,10 @@ pub struct Capacity {
     /// Positions in a page: a multiple of every ratio.
     pub page_tokens: usize,
     /// Ring rows beyond the span, and so the most rows that a sequence may have in a step. A step therefore
-    /// overwrites nothing that was live before it, and undoing one only resets a length.
+    /// overwrites nothing that was live before it, and its state can be saved at any of its positions.
     pub slack: usize,
-    /// Decides the type of rounded caches.
-    pub precision: Precision,
+    /// How far rows are rounded.
+    pub cache_type: CacheType,
 }
 
 /// Consecutive rows of a cache's storage.
@@ -93,14 +82,20 @@ impl Cache {
         self.unit_rows(capacity) * if self.span().is_some() { capacity.sequences } else { capacity.pages }
     }
 
-    /// Whether values are stored in F16.
-    pub fn is_half(&self, capacity: &Capacity) -> bool {
-        self.rounded && capacity.precision == Precision::Fast
+    /// What its rows are stored in.
+    #[inline]
+    pub fn storage(&self, capacity: &Capacity) -> Storage {
+        match (capacity.cache_type, self.smallest) {
+            (CacheType::F32, _) | (_, Storage::F32) => Storage::F32,
+            (CacheType::F16, _) => Storage::F16,
+            (CacheType::Packed, smallest) => smallest,
+        }
     }
 
     /// Bytes in a row.
+    #[inline]
     pub fn row_bytes(&self, capacity: &Capacity) -> usize {
-        self.width * if self.is_half(capacity) { 2 } else { 4 }
+        self.storage(capacity).bytes(self.width)
     }
 
     /// Bytes in all.

@@ -59,6 +59,16 @@ impl Executor {
         Ok(Self { backends, resources, capacity })
     }
 
+    /// Starts every backend anew. Caches are then empty, and no earlier program may be run.
+    pub async fn rebuild(&mut self) -> Result<()> {
+        for (device, backend) in self.backends.iter_mut().enumerate() {
+            // The old one goes first: there is no room for the weights twice.
+            *backend = backend.reopen().await?;
+            backend.load(&self.resources, device, self.capacity, &|_| {}).await?;
+        }
+        Ok(())
+    }
+
     /// What was loaded.
     pub fn resources(&self) -> &Resources {
         &self.resources
@@ -113,11 +123,11 @@ impl Executor {
     }
 
     /// The reverse of [`read_caches`](Self::read_caches).
-    pub fn write_caches(&mut self, ranges: &[CacheRange], mut bytes: &[u8]) -> Result<()> {
+    pub async fn write_caches(&mut self, ranges: &[CacheRange], mut bytes: &[u8]) -> Result<()> {
         for (device, ranges) in self.by_device(ranges) {
             let len: usize = ranges.iter().map(|range| range.bytes(&self.capacity).len()).sum();
             let share = bytes.split_off(..len).expect("the bytes fill the ranges");
-            self.backends[device].write_caches(ranges, share)?;
+            self.backends[device].write_caches(ranges, share).await?;
         }
         Ok(())
     }

@@ -13,16 +13,18 @@ pub mod ops;
 mod resources;
 mod slots;
 mod step;
+mod storage;
 mod value;
 
 pub use backend::{
     Backend, BoxFuture, Counters, DeviceInfo, DeviceKind, DeviceMemory, Error, PlanId, Result, SendOnNative,
 };
 pub use builder::{Builder, Projections};
-pub use cache::{Cache, CacheLayout, CacheRange, Capacity, Precision};
+pub use cache::{Cache, CacheLayout, CacheRange, Capacity};
 pub use executor::{Executor, Program, Results};
 pub use graph::{Graph, Node, Stage, Submission};
 pub use resources::{Constant, Matrix, Pairing, Resources, Rope};
 pub use slots::{SlotEnvelope, SlotPlan};
 pub use step::{Bucket, Class, Row, SequenceMap, Step};
+pub use storage::{CacheType, Storage};
 pub use value::{Rows, Value};

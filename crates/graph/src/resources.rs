@@ -1,6 +1,6 @@
 use minke_formats::Tensor;
 
-use crate::{Cache, CacheLayout};
+use crate::{Cache, CacheLayout, Storage};
 
 /// Weights that stay in their file's format: one matrix, or one for each expert.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,9 +96,9 @@ impl Resources {
     }
 
     /// Declares a cache: see [`Cache`] for the arguments.
-    pub fn cache(&mut self, width: usize, layout: CacheLayout, rounded: bool) -> Cache {
+    pub fn cache(&mut self, width: usize, layout: CacheLayout, smallest: Storage) -> Cache {
         assert!(width.is_multiple_of(4));
-        let cache = Cache { id: self.caches.len(), width, layout, rounded };
+        let cache = Cache { id: self.caches.len(), width, layout, smallest };
         self.caches.push(Entry { item: cache, layer: self.layer });
         cache
     }
@@ -164,14 +164,17 @@ impl Resources {
         self.caches.iter().map(|entry| entry.item)
     }
 
-    /// Whether any cache gets overwritten, so that a sequence cannot go back to just any length.
-    pub fn has_rings(&self) -> bool {
-        self.caches().any(|cache| cache.span().is_some())
-    }
-
     /// Bytes in all matrices.
     pub fn weight_bytes(&self) -> u64 {
         self.matrices.iter().flat_map(|entry| &entry.item).map(Tensor::size).sum()
+    }
+
+    /// Every matrix's tensors, then every constant.
+    pub fn all_tensors(&self) -> impl Iterator<Item = &Tensor> {
+        self.matrices
+            .iter()
+            .flat_map(|entry| &entry.item)
+            .chain(self.constants.iter().map(|entry| &entry.item))
     }
 
     /// Bytes in all constants, once they are decoded.

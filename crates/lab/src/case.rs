@@ -1,9 +1,8 @@
 use std::sync::Arc;
 
-use half::f16;
 use minke_cpu::Cpu;
-use minke_gpu::{Adapter, Gpu, Kernel, Kernels, Options, Stress};
-use minke_graph::{Backend, Executor, Precision, Results};
+use minke_gpu::{Adapter, Gpu, Kernel, Kernels, Options};
+use minke_graph::{Backend, CacheType, Executor, Results, Storage};
 use pollster::block_on;
 
 use crate::compare::{SUMS, Tolerance, worst};
@@ -24,13 +23,13 @@ pub enum Mismatch {
 pub struct Case {
     name: String,
     runs: Vec<Run>,
-    precision: Precision,
+    cache_type: CacheType,
     build: Arc<dyn Fn(&mut Setup) + Send + Sync>,
 }
 
 impl Case {
     pub(crate) fn new(name: impl Into<String>, build: impl Fn(&mut Setup) + Send + Sync + 'static) -> Self {
-        Self { name: name.into(), runs: MIXED.to_vec(), precision: Precision::Exact, build: Arc::new(build) }
+        Self { name: name.into(), runs: MIXED.to_vec(), cache_type: CacheType::F32, build: Arc::new(build) }
     }
 
     pub(crate) fn on(self, runs: &[Run]) -> Self {
@@ -38,7 +37,15 @@ impl Case {
     }
 
     pub(crate) fn with_half_cache(self) -> Self {
-        Self { precision: Precision::Fast, ..self }
+        Self { cache_type: CacheType::F16, ..self }
+    }
+
+    pub(crate) fn packed(self, storage: Storage) -> Self {
+        let build = move |setup: &mut Setup| {
+            setup.packed = storage;
+            (self.build)(setup);
+        };
+        Self { name: self.name, runs: self.runs, cache_type: CacheType::Packed, build: Arc::new(build) }
     }
 
     /// The op, and what is special about the case.
@@ -53,24 +60,23 @@ impl Case {
 
     /// The kernels that it launches, with `baseline` in place of any that lack the variant. This needs no adapter.
     pub fn kernels(&self, variant: &str) -> Result<Vec<Arc<Kernel>>, String> {
-        let Prepared { graph, resources, capacity, window_bytes, .. } = self.prepare();
+        let Prepared { graph, resources, capacity, stress, .. } = self.prepare();
         minke_gpu::shaders_of(
             &graph.stages[0],
             &resources,
             &capacity,
             Kernels::Named(variant.to_owned()),
-            window_bytes,
+            stress,
         )
     }
 
     /// Holds a variant to the twins, between guard values. `baseline` gets only WebGPU's default limits.
     pub fn check(&self, adapter: &Adapter, variant: &str) -> Result<(), Mismatch> {
         let prepared = self.prepare();
-        let window_bytes = prepared.window_bytes;
         let options = Options {
             kernels: Kernels::Named(variant.to_owned()),
             default_limits: variant == "baseline",
-            stress: Stress { guards: true, window_bytes, shuffle: window_bytes, ..Stress::default() },
+            stress: prepared.stress,
             ..Options::default()
         };
         prepared.compare(Box::new(block_on(Gpu::open(adapter, options))?), true)
@@ -82,7 +88,7 @@ impl Case {
     }
 
     fn prepare(&self) -> Prepared {
-        let mut setup = Setup::new(&self.runs, self.precision);
+        let mut setup = Setup::new(&self.runs, self.cache_type);
         (self.build)(&mut setup);
         setup.finish()
     }
@@ -94,18 +100,20 @@ impl Prepared {
         let mut executor =
             Executor::load(vec![backend], self.resources.clone(), self.capacity, &|_| {}).await?;
         for (range, bytes) in &self.caches {
-            executor.write_caches(std::slice::from_ref(range), bytes)?;
+            executor.write_caches(std::slice::from_ref(range), bytes).await?;
         }
         let program = executor.compile(self.graph.clone())?;
         let results = executor.run(&program, &self.step, self.inputs.clone()).await?;
         let mut caches = Vec::new();
         for (range, _) in &self.caches {
             let bytes = executor.read_caches(std::slice::from_ref(range)).await?;
-            caches.push(if range.cache.is_half(&self.capacity) {
-                bytes.as_chunks().0.iter().map(|half| f16::from_le_bytes(*half).to_f32()).collect()
-            } else {
-                bytemuck::pod_collect_to_vec(&bytes)
-            });
+            let (cache, mut values) = (range.cache, vec![0.0; range.rows.len() * range.cache.width]);
+            for (row, values) in
+                bytes.chunks(cache.row_bytes(&self.capacity)).zip(values.chunks_mut(cache.width))
+            {
+                cache.storage(&self.capacity).decode(row, values);
+            }
+            caches.push(values);
         }
         Ok((results, caches))
     }
@@ -135,8 +143,11 @@ impl Prepared {
         for (cache, (expected, found)) in
             self.resources.caches().zip(expected_caches.iter().zip(&found_caches))
         {
-            let tolerance =
-                if cache.is_half(&self.capacity) { Tolerance::Half(SUMS) } else { Tolerance::OfRow(SUMS) };
+            let tolerance = match cache.storage(&self.capacity) {
+                Storage::F32 => Tolerance::OfRow(SUMS),
+                Storage::F16 => Tolerance::Half(SUMS),
+                Storage::Fp8(_) | Storage::Fp4 => Tolerance::Codes,
+            };
             for (row, (expected, found)) in
                 expected.chunks(cache.width).zip(found.chunks(cache.width)).enumerate()
             {

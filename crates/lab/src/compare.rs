@@ -9,6 +9,8 @@ pub(crate) enum Tolerance {
     OfValue(f32),
     /// As `OfRow`, and then one step of F16, since drivers round either way.
     Half(f32),
+    /// The same values, but that one in a row may have fallen on the other side of a boundary between two codes.
+    Codes,
 }
 
 /// F32 sums of up to 20,000 terms in any order, and the few ulps that drivers allow `exp` and division.
@@ -19,11 +21,19 @@ pub(crate) const SUMS: f32 = 2e-5;
 /// The twin leaves NaN where it writes nothing. If `guarded`, so must the backend.
 pub(crate) fn worst(expected: &[f32], found: &[f32], tolerance: Tolerance, guarded: bool) -> Option<usize> {
     let largest = expected.iter().fold(0.0f32, |largest, value| largest.max(value.abs()));
+    let differing = expected.iter().zip(found).filter(|(a, b)| a != b).count();
     let excess = |(&expected, &found): (&f32, &f32)| {
         let allowed = match tolerance {
             _ if expected.is_nan() => return if guarded && !found.is_nan() { f32::INFINITY } else { 0.0 },
             _ if expected.to_bits() == found.to_bits() => return 0.0,
             Tolerance::Exact => return f32::INFINITY,
+            Tolerance::Codes => {
+                if differing == 1 {
+                    largest / 3.0
+                } else {
+                    0.0
+                }
+            }
             Tolerance::OfRow(share) => share * largest,
             Tolerance::OfValue(share) => share * expected.abs(),
             Tolerance::Half(share) => share * largest + expected.abs() / 1024.0,

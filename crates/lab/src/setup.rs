@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use half::f16;
 use minke_formats::{Bytes, Format, Rng, Tensor};
+use minke_gpu::Stress;
 use minke_graph::ops::{Op, RmsNorm};
 use minke_graph::{
-    Bucket, Builder, Cache, CacheLayout, CacheRange, Capacity, Class, Constant, Graph, Matrix, Pairing,
-    Precision, Resources, Results, Rope, Row, Rows, SequenceMap, Step, Value,
+    Bucket, Builder, Cache, CacheLayout, CacheRange, CacheType, Capacity, Class, Constant, Graph, Matrix,
+    Pairing, Resources, Results, Rope, Row, Rows, SequenceMap, Step, Storage, Value,
 };
 
 use crate::compare::Tolerance;
@@ -35,18 +35,22 @@ pub(crate) struct Setup {
     pub tolerances: Vec<Tolerance>,
     /// Keeps windows of weights this small, and shuffles their contents.
     pub window_bytes: Option<u64>,
+    /// Cuts each pool into two banks.
+    pub two_banks: bool,
+    /// What caches are stored in when packed.
+    pub packed: Storage,
     /// Puts matrices in a mapped file, after so many bytes. A device that imports then reads them there.
     pub file_offset: Option<usize>,
 }
 
 impl Setup {
     /// Slots and pages are shuffled, some are unused, and the bucket has room for more rows than the step has.
-    pub fn new(runs: &[Run], precision: Precision) -> Self {
+    pub fn new(runs: &[Run], cache_type: CacheType) -> Self {
         let mut rng = Rng::new(1);
         let pages = 2 + runs.iter().map(|(_, positions)| positions.end.div_ceil(PAGE_TOKENS)).sum::<usize>();
         let slack = runs.iter().map(|(_, positions)| positions.len()).max().unwrap_or(1);
         let capacity =
-            Capacity { sequences: runs.len() + 1, pages, page_tokens: PAGE_TOKENS, slack, precision };
+            Capacity { sequences: runs.len() + 1, pages, page_tokens: PAGE_TOKENS, slack, cache_type };
         let mut free_pages: Vec<_> = (0..pages as u32).collect();
         rng.shuffle(&mut free_pages);
 
@@ -83,6 +87,8 @@ impl Setup {
             inputs,
             tolerances: Vec::new(),
             window_bytes: None,
+            two_banks: false,
+            packed: Storage::F16,
             file_offset: None,
         }
     }
@@ -146,11 +152,11 @@ impl Setup {
     }
 
     pub fn ring(&mut self, width: usize, span: usize) -> Cache {
-        self.resources.cache(width, CacheLayout::Ring { span }, true)
+        self.resources.cache(width, CacheLayout::Ring { span }, self.packed)
     }
 
     pub fn paged(&mut self, width: usize, ratio: usize) -> Cache {
-        self.resources.cache(width, CacheLayout::Paged { ratio }, true)
+        self.resources.cache(width, CacheLayout::Paged { ratio }, self.packed)
     }
 
     /// Adds an op whose results are compared, each with its tolerance. Caches are always compared.
@@ -168,21 +174,40 @@ impl Setup {
     pub fn finish(mut self) -> Prepared {
         let Self { capacity, ref mut rng, .. } = self;
         let caches = self.resources.caches().map(|cache| {
-            let values = (0..cache.rows(&capacity) * cache.width).map(|_| rng.uniform(-1.0..1.0));
-            let bytes = if cache.is_half(&capacity) {
-                values.flat_map(|value| f16::from_f32(value).to_le_bytes()).collect()
-            } else {
-                values.flat_map(f32::to_le_bytes).collect()
-            };
+            let mut bytes = vec![0; cache.bytes(&capacity) as usize];
+            for row in bytes.chunks_mut(cache.row_bytes(&capacity)) {
+                cache
+                    .storage(&capacity)
+                    .encode(&Vec::from_iter((0..cache.width).map(|_| rng.uniform(-1.0..1.0))), row);
+            }
             (CacheRange { cache, rows: 0..cache.rows(&capacity) }, bytes)
         });
         let caches = caches.collect();
+        let pools = self.resources.caches().filter(|cache| cache.span().is_none() && self.two_banks);
+        let bank_bytes = pools
+            .map(|pool| pool.bytes(&capacity) / capacity.pages as u64 * capacity.pages.div_ceil(2) as u64)
+            .max();
         let Self { step, resources, builder, inputs, tolerances, window_bytes, .. } = self;
         let mut graph = builder.finish(&resources);
         // Inputs keep their slots to the end, so that a result's unwritten words are still guard values.
         let stage = &mut graph.stages[0];
         stage.outputs.extend(&stage.inputs);
-        Prepared { graph, step, capacity, resources, inputs, caches, tolerances, window_bytes }
+        Prepared {
+            graph,
+            step,
+            capacity,
+            resources,
+            inputs,
+            caches,
+            tolerances,
+            stress: Stress {
+                guards: true,
+                window_bytes,
+                shuffle: window_bytes,
+                bank_bytes,
+                ..Stress::default()
+            },
+        }
     }
 }
 
@@ -211,5 +236,5 @@ pub(crate) struct Prepared {
     /// Every row of every cache, used or not.
     pub caches: Vec<(CacheRange, Vec<u8>)>,
     pub tolerances: Vec<Tolerance>,
-    pub window_bytes: Option<u64>,
+    pub stress: Stress,
 }

@@ -7,6 +7,7 @@ mod bind;
 mod convert;
 mod deepseek4;
 mod dialect;
+mod identity;
 mod inventory;
 mod keys;
 mod llama;
@@ -80,6 +81,7 @@ trait Forward: Send + Sync {
 pub struct Model {
     info: ModelInfo,
     inventory: Inventory,
+    header: blake3::Hash,
     blocks: Box<dyn Forward>,
 }
 

@@ -116,6 +116,11 @@ impl Tokenizer {
         self.control_ids.get(spelling).copied()
     }
 
+    /// Whether an id is a control token's.
+    pub fn is_control(&self, id: u32) -> bool {
+        self.control_spellings.contains_key(&id)
+    }
+
     /// Where `text` spells control tokens.
     pub fn find_controls(&self, text: &str) -> Vec<Range<usize>> {
         self.control_finder.find_iter(text).map(|found| found.range()).collect()

@@ -1,5 +1,5 @@
 /// Turns tokens' bytes into text, holding back a character until it is whole.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct TextStream {
     held: Vec<u8>,
 }
@@ -12,6 +12,11 @@ impl TextStream {
         let unfinished = std::str::from_utf8(last).is_err_and(|error| error.error_len().is_none());
         let held = self.held.split_off(self.held.len() - if unfinished { last.len() } else { 0 });
         String::from_utf8_lossy(&std::mem::replace(&mut self.held, held)).into_owned()
+    }
+
+    /// Whether part of a character is held back.
+    pub fn is_within_character(&self) -> bool {
+        !self.held.is_empty()
     }
 
     /// What is left at the end: U+FFFD if a character was cut off.

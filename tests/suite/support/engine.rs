@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use minke_cpu::Cpu;
-use minke_engine::{Engine, Event, Generation, SequenceId, Settings, Token, Want};
+use minke_engine::{Engine, Event, Generation, Request, SequenceId, Settings, Token, Want};
 use minke_formats::{Checkpoint, Rng};
 use minke_gpu::{Gpu, Kernels, Options, Stress};
-use minke_graph::{Backend, Class, Precision};
+use minke_graph::{Backend, CacheType, Class};
 use minke_models::{Model, Sampling};
 use pollster::block_on;
 
@@ -52,7 +52,7 @@ impl Device {
 /// Exact, with a context of 1024, unless `adjust` says otherwise.
 pub fn settings(adjust: impl FnOnce(&mut Settings)) -> Settings {
     let mut settings = Settings::default();
-    (settings.precision, settings.context) = (Precision::Exact, Some(1024));
+    (settings.cache_type, settings.context) = (CacheType::F32, Some(1024));
     adjust(&mut settings);
     settings
 }
@@ -74,49 +74,93 @@ pub fn bits(rows: &[Vec<f32>]) -> Vec<u32> {
     rows.iter().flatten().map(|value| value.to_bits()).collect()
 }
 
+/// So many greedy tokens.
+pub fn greedy(count: usize) -> Generation {
+    let mut generation = Generation::new(Sampling::GREEDY);
+    (generation.max_tokens, generation.ignore_eos) = (Some(count), true);
+    generation
+}
+
+/// Computes tokens, of which the first `prefill` are a prompt, for the logits from position `from` on.
+pub fn scoring(ids: &[u32], prefill: usize, from: usize) -> Request {
+    let token = |(position, &id): (usize, &u32)| {
+        let class = if position < prefill { Class::Prompt } else { Class::Output };
+        Token::new(id, class, if position < from { Want::Nothing } else { Want::Logits })
+    };
+    Request { tokens: ids.iter().enumerate().map(token).collect(), ..Request::default() }
+}
+
+/// What one sequence's events said.
+#[derive(Debug, Default)]
+pub struct Outcome {
+    pub cached: usize,
+    pub tokens: Vec<u32>,
+    pub logits: Vec<Vec<f32>>,
+    pub end: Option<Result<minke_engine::Finish, String>>,
+}
+
+impl Outcome {
+    pub fn of(sequence: SequenceId, events: &[(SequenceId, Event)]) -> Self {
+        let mut outcome = Self::default();
+        for (_, event) in events.iter().filter(|(id, _)| *id == sequence) {
+            assert!(outcome.end.is_none(), "{event:?} after the end");
+            match event {
+                Event::Started { cached } => outcome.cached = *cached,
+                Event::Prefilled { .. } => {}
+                Event::Logits { logits, .. } => outcome.logits.push(logits.clone()),
+                Event::Token { token, .. } => outcome.tokens.push(*token),
+                Event::Finished(reason) => outcome.end = Some(Ok(*reason)),
+                Event::Failed(error) => outcome.end = Some(Err(error.to_string())),
+            }
+        }
+        outcome
+    }
+}
+
 pub trait Driver {
+    /// Queues a request, and returns its first sequence.
+    fn start(&mut self, request: Request) -> SequenceId;
+    /// So many steps.
+    fn steps(&mut self, count: usize) -> Vec<(SequenceId, Event)>;
     /// Steps until nothing is queued.
-    fn drain(&mut self) -> Vec<Event>;
-    /// Queues tokens that want their logits.
-    fn queue(&mut self, sequence: SequenceId, ids: &[u32], class: Class);
-    /// The logits of tokens appended to a sequence.
-    fn feed(&mut self, sequence: SequenceId, ids: &[u32], class: Class) -> Vec<Vec<f32>>;
+    fn drain(&mut self) -> Vec<(SequenceId, Event)>;
+
+    /// A request that must not fail, from start to end.
+    fn serve(&mut self, request: Request) -> Outcome {
+        let outcome = Outcome::of(self.start(request), &self.drain());
+        assert!(matches!(outcome.end, Some(Ok(_))), "{:?}", outcome.end);
+        outcome
+    }
+
     /// The logits of a new sequence whose first `prefill` tokens are a prompt, and the rest decoded singly.
-    fn logits(&mut self, ids: &[u32], prefill: usize) -> Vec<Vec<f32>>;
-    /// So many greedy tokens, and how much of the prompt was cached.
-    fn continuation(&mut self, sequence: SequenceId, prompt: &[u32], count: usize) -> (Vec<u32>, usize);
+    fn logits(&mut self, ids: &[u32], prefill: usize) -> Vec<Vec<f32>> {
+        let logits = self.serve(Request { singly: true, ..scoring(ids, prefill, 0) }).logits;
+        assert_eq!(logits.len(), ids.len());
+        logits
+    }
+
+    /// So many greedy tokens.
+    fn continuation(&mut self, prompt: &[u32], count: usize) -> Outcome {
+        self.serve(Request::answer(prompt, greedy(count)))
+    }
 }
 
 impl Driver for Engine {
-    fn drain(&mut self) -> Vec<Event> {
-        std::iter::from_fn(|| (!self.is_idle()).then(|| block_on(self.step()).unwrap())).flatten().collect()
+    fn start(&mut self, request: Request) -> SequenceId {
+        self.submit(request).unwrap()[0]
     }
 
-    fn queue(&mut self, sequence: SequenceId, ids: &[u32], class: Class) {
-        self.append(sequence, ids.iter().map(|&id| Token::new(id, class, Want::Logits)).collect()).unwrap();
+    fn steps(&mut self, count: usize) -> Vec<(SequenceId, Event)> {
+        (0..count).flat_map(|_| block_on(self.step())).collect()
     }
 
-    fn feed(&mut self, sequence: SequenceId, ids: &[u32], class: Class) -> Vec<Vec<f32>> {
-        self.queue(sequence, ids, class);
-        let logits = |event| if let Event::Logits { logits, .. } = event { Some(logits) } else { None };
-        let rows: Vec<_> = self.drain().into_iter().filter_map(logits).collect();
-        assert_eq!(rows.len(), ids.len());
-        rows
+    fn drain(&mut self) -> Vec<(SequenceId, Event)> {
+        std::iter::from_fn(|| (!self.is_idle()).then(|| self.steps(1))).flatten().collect()
     }
+}
 
-    fn logits(&mut self, ids: &[u32], prefill: usize) -> Vec<Vec<f32>> {
-        let sequence = self.open().unwrap();
-        let mut rows = self.feed(sequence, &ids[..prefill], Class::Prompt);
-        rows.extend(ids[prefill..].iter().flat_map(|&id| self.feed(sequence, &[id], Class::Output)));
-        self.close(sequence);
-        rows
-    }
-
-    fn continuation(&mut self, sequence: SequenceId, prompt: &[u32], count: usize) -> (Vec<u32>, usize) {
-        let mut generation = Generation::new(Sampling::GREEDY);
-        (generation.max_tokens, generation.ignore_eos) = (Some(count), true);
-        let cached = block_on(self.generate(sequence, prompt, generation)).unwrap();
-        let token = |event| if let Event::Token { token, .. } = event { Some(token) } else { None };
-        (self.drain().into_iter().filter_map(token).collect(), cached)
-    }
+/// Gives an engine a folder for its prefix cache.
+pub fn on_disk(mut engine: Engine, folder: &Path) -> Engine {
+    engine.attach(Box::new(minke_disk::Folder::new(folder, 1 << 30, |error| panic!("{error}"))));
+    engine
 }

@@ -10,7 +10,9 @@ use std::sync::LazyLock;
 use minke_formats::{Bytes, Checkpoint, Metadata};
 use minke_gpu::Adapter;
 
-pub use self::engine::{Device, Driver, bits, engine, random_tokens, settings};
+pub use self::engine::{
+    Device, Driver, Outcome, bits, engine, greedy, on_disk, random_tokens, scoring, settings,
+};
 pub use self::program::{Minke, minke};
 
 #[derive(Clone, Copy)]
@@ -79,9 +81,16 @@ pub fn fixture(name: &str) -> PathBuf {
 }
 
 pub fn copy_fixture(name: &str, folder: &Path) {
-    for entry in std::fs::read_dir(fixture(name)).unwrap().map(Result::unwrap) {
-        std::fs::copy(entry.path(), folder.join(entry.file_name())).unwrap();
+    for file in files_under(&fixture(name)) {
+        let copy = folder.join(file.strip_prefix(fixture(name)).unwrap());
+        std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        std::fs::copy(file, copy).unwrap();
     }
+}
+
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }
 
 /// A file of the outside reference data.

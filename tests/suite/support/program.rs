@@ -10,11 +10,15 @@ pub struct Minke {
     input: Vec<u8>,
 }
 
-/// `words` are split at spaces.
+/// `words` are split at spaces. Nothing is cached on disk unless they ask for it.
 pub fn minke(words: &str) -> Minke {
     let mut command = Command::new(env!("CARGO_BIN_EXE_minke"));
+    let caches = ["run", "chat", "serve"].iter().any(|name| words.starts_with(name));
+    let (name, options) = words.split_once(' ').unwrap_or((words, ""));
     command
-        .args(words.split_whitespace())
+        .arg(name)
+        .args((caches && !words.contains("--cache-d")).then_some("--cache-disk=0"))
+        .args(options.split_whitespace())
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());

@@ -9,7 +9,7 @@ use minke_models::{Family, Model, Revision};
 use serde::Serialize;
 
 pub use self::text::summarise;
-use super::args::{DeviceArgs, ModelArgs};
+use super::args::{CacheArgs, DeviceArgs, ModelArgs};
 use super::terminal;
 use crate::setup::Setup;
 
@@ -31,6 +31,8 @@ pub struct Inspect {
     model: ModelArgs,
     #[command(flatten)]
     device: DeviceArgs,
+    #[command(flatten)]
+    cache: CacheArgs,
 }
 
 #[derive(Serialize)]
@@ -79,6 +81,8 @@ struct Plan {
     scratch_bytes: u64,
     cache_bytes: u64,
     total_bytes: u64,
+    /// Taken as the prefix cache fills, on top of the total.
+    checkpoint_bytes: u64,
     context: usize,
     chunk: usize,
     fits: bool,
@@ -93,7 +97,8 @@ impl Inspect {
         let checkpoint = args.headers()?;
         let (model, resources) = Model::load(&checkpoint)?;
         let (info, inventory) = (model.info(), model.inventory());
-        let setup = Setup::new(&model, &resources, &self.device.options(info, None)?, false)?;
+        let options = self.cache.apply(self.device.options(info, None)?);
+        let setup = Setup::new(&model, &resources, &options, |_| {})?;
         if self.graph {
             let (depth, score_tile) = (setup.plan.context, setup.settings.score_budget);
             let bucket =
@@ -152,6 +157,7 @@ impl Plan {
             scratch_bytes: plan.scratch,
             cache_bytes: plan.cache,
             total_bytes: plan.total(),
+            checkpoint_bytes: plan.checkpoints,
             context: plan.context,
             chunk: plan.chunk,
             fits: plan.fits(),

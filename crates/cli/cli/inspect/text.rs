@@ -107,6 +107,7 @@ impl Display for Plan {
             ("scratch", self.scratch_bytes, format!("  for chunks of {} tokens", self.chunk)),
             ("cache", self.cache_bytes, format!("  for a context of {} tokens", self.context)),
             ("total", self.total_bytes, String::new()),
+            ("prefix cache", self.checkpoint_bytes, "  at most, for its checkpoints".to_owned()),
             ("headroom", self.headroom_bytes, String::new()),
             ("budget", self.budget_bytes, format!("  {}", self.budget_source)),
         ] {

@@ -16,7 +16,7 @@ const ENTRIES: usize = 32 * TILE;
 pub(super) fn index_scores(op: &IndexScores, frame: &Frame, caches: &Caches, out: &mut Output) {
     let (d, heads) = (op.keys.width, op.weights.width);
     let rows = parallel(out.rows().len(), |r| {
-        let (q, seen) = index_queries(op, frame, r);
+        let (q, seen) = index_queries(op, frame, caches, r);
         parallel(seen.div_ceil(ENTRIES), |task| {
             let (mut keys, mut matches, mut scores) =
                 (vec![0.0; TILE * d], vec![0.0; TILE * heads], Vec::new());

@@ -8,6 +8,7 @@ use minke_graph::ops::Op;
 #[cfg(feature = "threads")]
 use rayon::prelude::*;
 
+pub(crate) use self::simd::vectors;
 use crate::caches::Caches;
 use crate::frame::{Frame, Output};
 use crate::twin;

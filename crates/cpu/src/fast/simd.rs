@@ -12,6 +12,19 @@ pub(super) fn products(left: &[f32], right: &[&[f32]], out: &mut [f32], stride: 
     Arch::new().dispatch(Products { left, right, out, stride });
 }
 
+/// The kind of vectors in use, which decides the order of sums.
+pub(crate) fn vectors() -> &'static str {
+    struct Name;
+    impl WithSimd for Name {
+        type Output = &'static str;
+
+        fn with_simd<S: Simd>(self, _: S) -> &'static str {
+            std::any::type_name::<S>()
+        }
+    }
+    Arch::new().dispatch(Name)
+}
+
 /// `sum += weight * x`.
 pub(super) fn accumulate(sum: &mut [f32], terms: impl Iterator<Item = (f32, impl AsRef<[f32]>)>) {
     Arch::new().dispatch(

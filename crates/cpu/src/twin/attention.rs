@@ -1,5 +1,5 @@
-use minke_graph::Cache;
 use minke_graph::ops::{Compress, IndexScores, SparseAttention, Store, TopK};
+use minke_graph::{Cache, Storage};
 
 use super::{accumulate, best, dot, inverse_rms, rms_norm, rotate, softmax};
 use crate::caches::Caches;
@@ -54,16 +54,19 @@ pub(super) fn compress(op: &Compress, frame: &Frame, caches: &mut Caches) {
 }
 
 /// A row's rotated index queries, and how many entries of the tile it sees.
-pub(crate) fn index_queries(op: &IndexScores, frame: &Frame, r: usize) -> (Vec<f32>, usize) {
+pub(crate) fn index_queries(op: &IndexScores, frame: &Frame, caches: &Caches, r: usize) -> (Vec<f32>, usize) {
     let mut q = frame.row(op.q, r).to_vec();
     q.chunks_mut(op.keys.width).for_each(|head| rotate(head, op.rope, frame.turns(op.rope, r), 1.0));
+    if caches.storage(op.keys) == Storage::Fp4 {
+        q.chunks_mut(op.keys.width).for_each(|head| Storage::Fp4.round(head));
+    }
     (q, (frame.step.rows[r].visible / op.keys.ratio()).saturating_sub(op.first).min(op.count))
 }
 
 pub(super) fn index_scores(op: &IndexScores, frame: &Frame, caches: &Caches, out: &mut Output) {
     let mut key = vec![0.0; op.keys.width];
     for r in out.rows() {
-        let (q, seen) = index_queries(op, frame, r);
+        let (q, seen) = index_queries(op, frame, caches, r);
         for (i, score) in out.row(0, r)[..seen].iter_mut().enumerate() {
             caches.read(op.keys, frame.sequence(r), op.first + i, 0, &mut key);
             let matches: Vec<_> = q.chunks(key.len()).map(|head| dot(head, &key).max(0.0)).collect();

@@ -1,24 +1,33 @@
 use minke_graph::ops::{Compress, IndexScores, SparseAttention, Store, TopK};
-use minke_graph::{Cache, Pairing, Rope, Value};
+use minke_graph::{Cache, Pairing, Rope, Storage, Value};
 
 use super::{Lowering, Result};
 use crate::block::Span;
 use crate::launch::Extent::{Entries, Fixed, Rows};
-use crate::launch::Launch;
+use crate::launch::{Launch, Resource, View};
 
 impl Lowering<'_> {
-    /// A launch of a kernel that works on heads of `dim` values, turns them, and reads or writes `cache`.
+    /// A launch of a kernel that works on heads of `dim` values, turns them, and reads or writes `caches`.
     fn head_launch(
         &mut self,
         kernel: &'static str,
-        (dim, rope, cache): (usize, Option<Rope>, Cache),
+        (dim, rope): (usize, Option<Rope>),
+        caches: &[Cache],
         defines: &[(&str, usize)],
     ) -> Result<Launch> {
+        let (storage, plain) = match caches[0].storage(&self.banks.capacity) {
+            Storage::F32 => (0, dim),
+            Storage::F16 => (1, dim),
+            Storage::Fp8(plain) => (2, plain),
+            Storage::Fp4 => (3, dim),
+        };
         let head = [
             ("COLUMNS", dim / 4),
             ("TURNED", rope.map_or(0, |rope| rope.dims / 4)),
             ("HALVES", rope.is_some_and(|rope| rope.pairing == Pairing::Halves).into()),
-            ("HALF", cache.is_half(self.capacity).into()),
+            ("STORAGE", storage),
+            ("PLAIN", plain / 4),
+            ("BANKS", caches.iter().map(|&cache| self.banks.sizes(cache).len()).sum()),
         ];
         let mut launch = self.launch(kernel, &[&head, defines].concat())?;
         if let Some(rope) = rope {
@@ -29,9 +38,9 @@ impl Lowering<'_> {
 
     pub(super) fn store(&mut self, op: &Store) -> Result {
         let defines = [("NORMED", op.norm.is_some().into()), ("RING", op.cache.span().is_some().into())];
-        let mut launch = self.head_launch("store", (op.head_dim, op.rope, op.cache), &defines)?;
+        let mut launch = self.head_launch("store", (op.head_dim, op.rope), &[op.cache], &defines)?;
         launch.grid(Fixed(op.x.width / op.head_dim), Rows(Span::All)).view("x", self.view(op.x));
-        launch.cache("cache", op.cache, self.capacity).number("column", op.column);
+        launch.cache("cache", op.cache, self.banks).number("column", op.column);
         if let Some(norm) = op.norm {
             launch.constant("weight", norm.weight);
         }
@@ -40,13 +49,14 @@ impl Lowering<'_> {
     }
 
     pub(super) fn compress(&mut self, op: &Compress) -> Result {
-        let head = (op.entries.width, Some(op.rope), op.entries);
-        let mut launch = self.head_launch("compress", head, &[("BLOCKS", op.blocks())])?;
+        let head = (op.entries.width, Some(op.rope));
+        let mut launch = self.head_launch("compress", head, &[op.entries], &[("BLOCKS", op.blocks())])?;
         launch
             .grid(Fixed(1), Rows(Span::All))
             .view("values", self.view(op.values))
             .view("gates", self.view(op.gates));
-        launch.cache("pending", op.pending, self.capacity).cache("entries", op.entries, self.capacity);
+        launch.bind("pending", Resource::Cache(op.pending.id, 0)).layout("pending", op.pending, self.banks);
+        launch.cache("entries", op.entries, self.banks);
         self.push(
             launch.constant("ape", op.ape).constant("weight", op.norm.weight).float("eps", op.norm.eps),
         );
@@ -54,19 +64,34 @@ impl Lowering<'_> {
     }
 
     pub(super) fn index_scores(&mut self, op: &IndexScores, scores: Value) -> Result {
-        let mut launch = self.head_launch("index_scores", (op.keys.width, Some(op.rope), op.keys), &[])?;
+        let (q, rope) = match op.keys.storage(&self.banks.capacity) {
+            Storage::Fp4 => (self.index_queries(op)?, Rope { dims: 0, ..op.rope }),
+            _ => (self.view(op.q), op.rope),
+        };
+        let mut launch = self.head_launch("index_scores", (op.keys.width, Some(rope)), &[op.keys], &[])?;
         let tile = launch.kernel.number("TILE");
         launch.grid(
             Entries { ratio: op.keys.ratio(), first: op.first, count: op.count, tile },
             Rows(Span::All),
         );
-        launch
-            .view("q", self.view(op.q))
-            .view("weights", self.view(op.weights))
-            .view("scores", self.view(scores));
-        launch.cache("keys", op.keys, self.capacity).number("heads", op.weights.width);
+        launch.view("q", q).view("weights", self.view(op.weights)).view("scores", self.view(scores));
+        launch.cache("keys", op.keys, self.banks).number("heads", op.weights.width);
         self.push(launch.number("first", op.first).number("count", op.count));
         Ok(())
+    }
+
+    /// The queries, turned and then rounded as the keys are.
+    fn index_queries(&mut self, op: &IndexScores) -> Result<View> {
+        let rounded = self.temporary("queries", self.bucket.rows(op.q.rows), op.q.width);
+        let mut launch =
+            self.head_launch("index_queries", (op.keys.width, Some(op.rope)), &[op.keys], &[])?;
+        self.push(
+            launch
+                .grid(Fixed(op.weights.width), Rows(Span::All))
+                .view("q", self.view(op.q))
+                .view("y", rounded),
+        );
+        Ok(rounded)
     }
 
     pub(super) fn top_k(&mut self, op: &TopK, ids: Value) -> Result {
@@ -84,7 +109,7 @@ impl Lowering<'_> {
     }
 
     pub(super) fn sparse_attention(&mut self, op: &SparseAttention, y: Value) -> Result {
-        let cache = op.window.or(op.entries).expect("attention has a cache");
+        let caches: Vec<_> = op.window.into_iter().chain(op.entries).collect();
         let sharing = op.heads() / op.kv_heads;
         for (span, _) in self.spans(y.rows) {
             // Prompt rows fill the device, so they share keys more; a few output rows need more workgroups.
@@ -101,7 +126,7 @@ impl Lowering<'_> {
             let defines: Vec<_> =
                 flags.into_iter().map(|(name, on)| (name, on.into())).chain([("HEADS", heads)]).collect();
             let mut launch =
-                self.head_launch("sparse_attention", (op.head_dim, Some(op.rope), cache), &defines)?;
+                self.head_launch("sparse_attention", (op.head_dim, Some(op.rope)), &caches, &defines)?;
             launch.grid(Fixed(op.heads() / heads), Rows(span)).number("span", span as usize);
             launch
                 .view("q", self.view(op.q))
@@ -109,7 +134,7 @@ impl Lowering<'_> {
                 .float("eps", op.query_norm.unwrap_or(0.0));
             for (name, cache) in [("window", op.window), ("entries", op.entries)] {
                 if let Some(cache) = cache {
-                    launch.cache(name, cache, self.capacity);
+                    launch.cache(name, cache, self.banks);
                 }
             }
             if let Some(chosen) = op.chosen {

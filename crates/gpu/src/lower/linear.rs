@@ -77,6 +77,7 @@ impl<'a> Lowering<'a> {
                 launch
                     .grid(Fixed(tiles), RowGroups(span, launch.kernel.number("ROWS")))
                     .number("span", span as usize);
+                launch.dense_bytes = batch.bytes();
                 self.push(launch.view("x", self.view(x)).view("y", self.view(y)).float("limit", limit));
             }
         }

@@ -14,11 +14,12 @@ use minke_graph::{Bucket, Capacity, Node, Resources, Rows, SlotPlan, Stage, Valu
 use minke_wgsl::{Define, Defines};
 
 use crate::adapter::Abilities;
+use crate::banks::Banks;
 use crate::block::Span;
 use crate::launch::{Launch, Resource, View};
 use crate::placement::{Placement, Rules};
 use crate::shaders::Shaders;
-use crate::{Kernel, Kernels, windows};
+use crate::{Kernel, Kernels, Stress, windows};
 
 /// The error says which line of which kernel does not compile.
 type Result<T = ()> = std::result::Result<T, String>;
@@ -34,7 +35,7 @@ pub(crate) struct Lowered {
 pub(crate) struct Context<'a> {
     pub shaders: &'a mut Shaders,
     pub placement: &'a Placement,
-    pub capacity: &'a Capacity,
+    pub banks: &'a Banks,
     /// Words before the first row of every slot.
     pub margin: usize,
 }
@@ -42,7 +43,7 @@ pub(crate) struct Context<'a> {
 struct Lowering<'a> {
     shaders: &'a mut Shaders,
     placement: &'a Placement,
-    capacity: &'a Capacity,
+    banks: &'a Banks,
     bucket: Bucket,
     lowered: Lowered,
     temporaries: HashMap<&'static str, usize>,
@@ -51,13 +52,13 @@ struct Lowering<'a> {
 
 pub(crate) fn lower(
     stage: &Stage,
-    Context { shaders, placement, capacity, margin }: Context,
+    Context { shaders, placement, banks, margin }: Context,
 ) -> Result<Lowered> {
     let memory = SlotPlan::new(stage);
     let lowered =
         Lowered { submissions: Vec::new(), slot_words: memory.slot_words().to_vec(), memory, margin };
     let (bucket, temporaries, launches) = (stage.bucket, HashMap::new(), Vec::new());
-    let mut cx = Lowering { shaders, placement, capacity, bucket, lowered, temporaries, launches };
+    let mut cx = Lowering { shaders, placement, banks, bucket, lowered, temporaries, launches };
     for submission in &stage.submissions {
         for node in &submission.nodes {
             cx.node(node)?;
@@ -75,17 +76,17 @@ pub fn shaders_of(
     resources: &Resources,
     capacity: &Capacity,
     kernels: Kernels,
-    window_bytes: Option<u64>,
+    Stress { window_bytes, bank_bytes, .. }: Stress,
 ) -> Result<Vec<Arc<Kernel>>> {
     let abilities = Abilities { subgroups: true, steady_subgroups: true, ..Abilities::default() };
     let rules =
         Rules { window_bytes: window_bytes.unwrap_or(abilities.binding_bytes()), page: None, shuffle: None };
     let placement = Placement::new(resources, stage.device, rules)
         .map_err(|oversize| format!("{} does not fit a window", oversize.tensor))?;
+    let banks = &Banks { capacity: *capacity, bytes: bank_bytes.unwrap_or(abilities.binding_bytes()) };
     let mut shaders = Shaders::new(kernels, abilities);
     let sample = shaders.get(windows::SAMPLE, Defines::new())?;
-    let lowered =
-        lower(stage, Context { shaders: &mut shaders, placement: &placement, capacity, margin: 0 })?;
+    let lowered = lower(stage, Context { shaders: &mut shaders, placement: &placement, banks, margin: 0 })?;
     Ok(lowered.submissions.into_iter().flatten().map(|launch| launch.kernel).chain([sample]).collect())
 }
 

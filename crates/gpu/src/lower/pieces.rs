@@ -188,6 +188,15 @@ impl<'a> Lowering<'a> {
 }
 
 impl Batch<'_> {
+    /// Bytes of weights in its pieces.
+    pub fn bytes(&self) -> u64 {
+        let sources = self
+            .pieces
+            .iter()
+            .flat_map(|(_, piece)| piece.sources.iter().map(|(slab, _)| (&slab.tensor, piece.outputs)));
+        sources.map(|(tensor, rows)| tensor.size() * rows as u64 / tensor.rows() as u64).sum()
+    }
+
     /// What divides the offset of every plane: one of three values, so that there are few pipelines.
     fn alignment(&self) -> usize {
         let offsets =

@@ -1,7 +1,7 @@
 //! Writing to the cache, choosing from it and attending to it.
 
 use super::{MAX_HEAD_DIM, Operand, RmsNorm, Signature, operands};
-use crate::{Bucket, Cache, Constant, Pairing, Rope, Value};
+use crate::{Bucket, Cache, Constant, Pairing, Rope, Storage, Value};
 
 fn assert_head(dim: usize, rope: Option<Rope>) {
     assert!(dim <= MAX_HEAD_DIM && dim.is_multiple_of(4));
@@ -38,6 +38,9 @@ impl Signature for Store {
             self.cache.ratio() == 1
                 && self.column.is_multiple_of(4)
                 && self.column + self.x.width <= self.cache.width
+        );
+        assert!(
+            matches!(self.cache.smallest, Storage::F32 | Storage::F16) || self.head_dim == self.cache.width
         );
         vec![]
     }
@@ -81,7 +84,11 @@ impl Signature for Compress {
         let (d, ratio, width) = (self.entries.width, self.entries.ratio(), self.values.width);
         assert_head(d, Some(self.rope));
         assert_eq!(self.rope.pairing, Pairing::Adjacent);
-        assert!((width == d || width == 2 * d) && self.entries.span().is_none() && !self.pending.rounded);
+        assert!(
+            (width == d || width == 2 * d)
+                && self.entries.span().is_none()
+                && self.pending.smallest == Storage::F32
+        );
         assert_eq!((self.gates.width, self.ape.len, self.norm.weight.len), (width, ratio * width, d));
         assert_eq!((self.pending.width, self.pending.span()), (2 * width, Some(self.blocks() * ratio)));
         vec![]
@@ -98,7 +105,8 @@ impl Signature for Compress {
 
 /// Scores a tile of entries: `Σ weights[h] * max(0, rope(q[h]) · key) / sqrt(heads * d)`.
 ///
-/// Gives `[count]`, of which only the entries that the row sees are written.
+/// Gives `[count]`, of which only the entries that the row sees are written. Where keys are stored in FP4, the queries
+/// are transformed and rounded alike.
 #[derive(Clone, Debug)]
 pub struct IndexScores {
     /// `[heads, d]`.
@@ -213,7 +221,7 @@ impl Signature for SparseAttention {
             "a row sees itself"
         );
         assert!(
-            self.window.zip(self.entries).is_none_or(|(window, entries)| window.rounded == entries.rounded)
+            self.window.zip(self.entries).is_none_or(|(window, entries)| window.smallest == entries.smallest)
         );
         assert!(self.chosen.is_none() || self.entries.is_some());
         assert!(self.sinks.is_none_or(|sinks| sinks.len == self.heads()));

@@ -114,6 +114,15 @@ ops!(
 );
 
 impl Op {
+    /// The matrices that it multiplies every row by.
+    pub fn dense_matrices(&self) -> Vec<Matrix> {
+        match self {
+            Self::Project(op) => op.matrices.clone(),
+            Self::SwiGlu(op) => vec![op.gate, op.up],
+            _ => Vec::new(),
+        }
+    }
+
     /// The values that it reads.
     pub fn inputs(&self) -> impl Iterator<Item = Value> + use<> {
         self.signature().operands().into_iter().filter_map(|operand| match operand {

@@ -1,8 +1,8 @@
 use minke_formats::Rng;
-use minke_graph::CacheLayout;
 use minke_graph::Class::{Output, Prompt};
 use minke_graph::Pairing::{Adjacent, Halves};
 use minke_graph::ops::{Compress, IndexScores, SparseAttention, Store, TopK};
+use minke_graph::{CacheLayout, Storage};
 
 use super::CLOSE;
 use crate::Case;
@@ -16,7 +16,7 @@ fn compress(s: &mut Setup, ratio: usize, blocks: usize, d: usize) {
         ape: s.constant(ratio * blocks * d, -1.0..1.0),
         norm: s.norm(d),
         rope: s.rope(16, ratio - 1, Adjacent),
-        pending: s.resources.cache(2 * blocks * d, CacheLayout::Ring { span: blocks * ratio }, false),
+        pending: s.resources.cache(2 * blocks * d, CacheLayout::Ring { span: blocks * ratio }, Storage::F32),
         entries: s.paged(d, ratio),
     };
     s.check(op, []);
@@ -54,15 +54,64 @@ fn attention(s: &mut Setup, heads: usize, head_dim: usize, span: usize) -> Spars
     }
 }
 
-pub(super) fn cases() -> Vec<Case> {
+fn store(s: &mut Setup, head_dim: usize) {
+    let (norm, rope) = (Some(s.norm(head_dim)), Some(s.rope(24, 0, Adjacent)));
+    let op =
+        Store { x: s.value(head_dim, 0.5), head_dim, norm, rope, cache: s.ring(head_dim, 21), column: 0 };
+    s.check(op, []);
+}
+
+fn chosen_entries(s: &mut Setup) {
+    let (entries, chosen) = (s.paged(512, 4), s.ids(140, |row| row.visible / 4));
+    let op = SparseAttention { entries: Some(entries), chosen: Some(chosen), ..attention(s, 4, 512, 128) };
+    s.check(op, [CLOSE]);
+}
+
+/// Packed rows, and pools in two banks.
+fn large_contexts() -> Vec<Case> {
+    let banked = |name: &str, build: fn(&mut Setup)| {
+        Case::new(name, move |s| {
+            s.two_banks = true;
+            build(s);
+        })
+    };
     vec![
-        Case::new("store/ring", |s| {
-            let (norm, rope) = (Some(s.norm(512)), Some(s.rope(64, 0, Adjacent)));
-            let op =
-                Store { x: s.value(512, 0.5), head_dim: 512, norm, rope, cache: s.ring(512, 21), column: 0 };
+        Case::new("store/fp8", |s| store(s, 512)).packed(Storage::Fp8(448)),
+        Case::new("store/fp8_with_a_short_block", |s| store(s, 96)).packed(Storage::Fp8(72)),
+        // Whole numbers of very different sizes make ties, subnormal codes, and blocks of zeros.
+        banked("store/fp8_ties", |s| {
+            let x = s.value_with(192, |rng, _, column| {
+                (rng.below(65) as f32 - 32.0) * ((column / 64) << rng.below(14)) as f32
+            });
+            let op = Store { x, head_dim: 192, norm: None, rope: None, cache: s.paged(192, 1), column: 0 };
             s.check(op, []);
         })
-        .with_half_cache(),
+        .packed(Storage::Fp8(128)),
+        banked("compress/fp8", |s| compress(s, 4, 2, 512)).packed(Storage::Fp8(448)),
+        banked("compress/fp4", |s| compress(s, 4, 2, 128)).packed(Storage::Fp4),
+        // Whole numbers and quarter turns keep the queries exact, so that no rounding of one can go either way.
+        banked("index_scores/fp4", |s| {
+            let q = s.value_with(5 * 128, |rng, _, _| rng.below(999) as f32 - 499.5);
+            let rope = s.resources.rope(&[std::f64::consts::FRAC_PI_2; 8], 0, Adjacent);
+            let op = IndexScores {
+                q,
+                weights: s.value(5, 1.0),
+                rope,
+                keys: s.paged(128, 4),
+                first: 0,
+                count: 256,
+            };
+            s.check(op, [CLOSE]);
+        })
+        .packed(Storage::Fp4),
+        banked("sparse_attention/fp8", chosen_entries).packed(Storage::Fp8(448)),
+        banked("sparse_attention/two_banks", chosen_entries).with_half_cache(),
+    ]
+}
+
+pub(super) fn cases() -> Vec<Case> {
+    let cases = vec![
+        Case::new("store/ring", |s| store(s, 512)).with_half_cache(),
         Case::new("store/pages", |s| {
             let cache = s.paged(6 * 24, 1);
             for (column, rope) in [(0, Some(s.rope(24, 0, Halves))), (3 * 24, None)] {
@@ -99,13 +148,7 @@ pub(super) fn cases() -> Vec<Case> {
             let op = attention(s, 6, 96, 150);
             s.check(op, [CLOSE]);
         }),
-        Case::new("sparse_attention/chosen_entries", |s| {
-            let (entries, chosen) = (s.paged(512, 4), s.ids(140, |row| row.visible / 4));
-            let op =
-                SparseAttention { entries: Some(entries), chosen: Some(chosen), ..attention(s, 4, 512, 128) };
-            s.check(op, [CLOSE]);
-        })
-        .with_half_cache(),
+        Case::new("sparse_attention/chosen_entries", chosen_entries).with_half_cache(),
         Case::new("sparse_attention/a_million_tokens", |s| {
             let op = SparseAttention { entries: Some(s.paged(512, 128)), ..attention(s, 2, 512, 128) };
             s.check(op, [CLOSE]);
@@ -134,5 +177,6 @@ pub(super) fn cases() -> Vec<Case> {
             };
             s.check(op, [CLOSE]);
         }),
-    ]
+    ];
+    [cases, large_contexts()].concat()
 }

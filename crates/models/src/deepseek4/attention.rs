@@ -1,6 +1,8 @@
 use minke_graph::ops::Project;
 use minke_graph::ops::{Compress, IndexScores, Norm, RmsNorm, SparseAttention, Store, TopK};
-use minke_graph::{Builder, Cache, CacheLayout, Constant, Matrix, Pairing, Projections, Rope, Value};
+use minke_graph::{
+    Builder, Cache, CacheLayout, Constant, Matrix, Pairing, Projections, Rope, Storage, Value,
+};
 
 use super::config::{Config, INDEXED_RATIO};
 use crate::weights::Weights;
@@ -25,6 +27,7 @@ pub(super) struct Attention {
 
 impl Attention {
     pub fn load(w: &mut Weights, config: &Config, ratio: usize) -> Self {
+        let packed = Storage::Fp8(config.head_dim - config.rope_dims);
         Self {
             q_a: w.linear("attn.wq_a"),
             q_norm: w.norm("attn.q_norm"),
@@ -32,8 +35,8 @@ impl Attention {
             kv: w.linear("attn.wkv"),
             kv_norm: w.norm("attn.kv_norm"),
             rope: w.resources.rope(&config.frequencies(ratio), 0, Pairing::Adjacent),
-            window: w.resources.cache(config.head_dim, CacheLayout::Ring { span: config.window }, true),
-            compressor: (ratio > 0).then(|| Compressor::load(w, config, "attn.compressor", ratio)),
+            window: w.resources.cache(config.head_dim, CacheLayout::Ring { span: config.window }, packed),
+            compressor: (ratio > 0).then(|| Compressor::load(w, config, "attn.compressor", ratio, packed)),
             indexer: (ratio == INDEXED_RATIO).then(|| Indexer::load(w, config)),
             sinks: w.constant("attn.attn_sink"),
             o_a: w.linear("attn.wo_a"),
@@ -89,7 +92,7 @@ struct Compressor {
 }
 
 impl Compressor {
-    fn load(w: &mut Weights, config: &Config, name: &str, ratio: usize) -> Self {
+    fn load(w: &mut Weights, config: &Config, name: &str, ratio: usize, packed: Storage) -> Self {
         let (values, norm) = (w.linear(&format!("{name}.wkv")), w.norm(&format!("{name}.norm")));
         // Where blocks overlap, the projections are twice as wide as an entry.
         let span = ratio * values.rows / norm.weight.len;
@@ -99,8 +102,8 @@ impl Compressor {
             ape: w.constant(&format!("{name}.ape")),
             norm,
             rope: w.resources.rope(&config.frequencies(ratio), ratio - 1, Pairing::Adjacent),
-            pending: w.resources.cache(2 * values.rows, CacheLayout::Ring { span }, false),
-            entries: w.resources.cache(norm.weight.len, CacheLayout::Paged { ratio }, true),
+            pending: w.resources.cache(2 * values.rows, CacheLayout::Ring { span }, Storage::F32),
+            entries: w.resources.cache(norm.weight.len, CacheLayout::Paged { ratio }, packed),
         }
     }
 
@@ -129,7 +132,7 @@ struct Indexer {
 impl Indexer {
     fn load(w: &mut Weights, config: &Config) -> Self {
         Self {
-            keys: Compressor::load(w, config, "attn.indexer.compressor", INDEXED_RATIO),
+            keys: Compressor::load(w, config, "attn.indexer.compressor", INDEXED_RATIO, Storage::Fp4),
             q_b: w.linear("attn.indexer.wq_b"),
             weights: w.linear("attn.indexer.weights_proj"),
             top_k: config.index_top_k,

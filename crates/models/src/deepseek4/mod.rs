@@ -1,7 +1,6 @@
 //! DeepSeek-V4: several residual streams, attention over a window and compressed entries, and experts.
 //!
-//! Like most ports, this leaves out the reference's FP8 and FP4 rounding of activations and cache, and with it the
-//! indexer's Hadamard transform, which cancels without that rounding.
+//! Like most ports, this leaves out the reference's FP8 rounding of activations. That of the cache is a choice of storage.
 
 mod attention;
 pub(crate) mod config;
@@ -23,7 +22,7 @@ use self::streams::HyperConnection;
 use crate::bind::{self, Bound};
 use crate::sampling::stop_tokens;
 use crate::weights::Weights;
-use crate::{Family, Forward, Inventory, LOGITS, Model, ModelInfo, Sampling};
+use crate::{Family, Forward, Inventory, LOGITS, Model, ModelInfo, Sampling, identity};
 
 /// For configs that do not name it.
 const END_OF_SENTENCE: u32 = 1;
@@ -66,7 +65,10 @@ pub(crate) fn load(checkpoint: &Checkpoint) -> Result<(Model, Resources)> {
             .filter(|tokens| !tokens.is_empty())
             .unwrap_or(vec![END_OF_SENTENCE]),
     };
-    Ok((Model { info, inventory, blocks: Box::new(blocks) }, w.resources))
+    Ok((
+        Model { info, inventory, header: identity::of_header(checkpoint.config()), blocks: Box::new(blocks) },
+        w.resources,
+    ))
 }
 
 impl Forward for DeepSeekV4 {

@@ -5,13 +5,13 @@ pub(crate) mod tensors;
 
 use minke_formats::{Checkpoint, Result};
 use minke_graph::ops::{Add, Embed, Gather, Norm, Project, RmsNorm, SparseAttention, Store, SwiGlu};
-use minke_graph::{Builder, Cache, CacheLayout, Matrix, Resources, Rope, Value};
+use minke_graph::{Builder, Cache, CacheLayout, Matrix, Resources, Rope, Storage, Value};
 
 use self::config::Config;
 use crate::bind::{self, Bound};
 use crate::sampling::stop_tokens;
 use crate::weights::Weights;
-use crate::{Family, Forward, Inventory, LOGITS, Model, ModelInfo, Sampling};
+use crate::{Family, Forward, Inventory, LOGITS, Model, ModelInfo, Sampling, identity};
 
 struct Llama {
     table: Matrix,
@@ -50,7 +50,10 @@ pub(crate) fn load(checkpoint: &Checkpoint) -> Result<(Model, Resources)> {
         sampling: Sampling::of(checkpoint, Sampling::GREEDY)?,
         stop_tokens: stop_tokens(checkpoint)?,
     };
-    Ok((Model { info, inventory, blocks: Box::new(blocks) }, w.resources))
+    Ok((
+        Model { info, inventory, header: identity::of_header(checkpoint.config()), blocks: Box::new(blocks) },
+        w.resources,
+    ))
 }
 
 impl Forward for Llama {
@@ -97,7 +100,7 @@ impl Attention {
             cache: w.resources.cache(
                 2 * config.kv_heads * config.head_dim,
                 CacheLayout::Paged { ratio: 1 },
-                true,
+                Storage::F16,
             ),
         }
     }

@@ -1,13 +1,11 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::{Error, Result};
-
 /// The free pages of the cache. The lowest goes first, so that a short context touches little memory.
 #[derive(Clone, Debug)]
 pub(crate) struct PagePool(Arc<Mutex<BTreeSet<u32>>>);
 
-/// A page, shared by its clones, and freed with the last of them. A shared page is never written.
+/// A page, shared by its clones, and freed with the last of them. Only full pages are shared, so none is ever written.
 #[derive(Clone, Debug)]
 pub(crate) struct Page(Arc<Lease>);
 
@@ -22,13 +20,9 @@ impl PagePool {
         Self(Arc::new(Mutex::new((0..pages as u32).collect())))
     }
 
-    pub fn take(&self) -> Result<Page> {
-        let number = self.free().pop_first().ok_or(Error::NoFreePage)?;
-        Ok(Page(Arc::new(Lease { number, pool: self.clone() })))
-    }
-
-    pub fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+    pub fn take(&self) -> Option<Page> {
+        let number = self.free().pop_first()?;
+        Some(Page(Arc::new(Lease { number, pool: self.clone() })))
     }
 
     fn free(&self) -> MutexGuard<'_, BTreeSet<u32>> {
@@ -41,8 +35,8 @@ impl Page {
         self.0.number
     }
 
-    pub fn is_shared(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
+    pub fn holders(&self) -> usize {
+        Arc::strong_count(&self.0)
     }
 }
 

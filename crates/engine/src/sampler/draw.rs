@@ -1,33 +1,28 @@
 use minke_formats::Rng;
 use minke_models::Sampling;
 
-use crate::Result;
-use crate::error::within;
+use crate::{Generation, Xtc};
 
-/// Checks sampling settings as the engine will.
-pub fn check_sampling(sampling: &Sampling) -> Result<()> {
-    within("--temp", sampling.temperature.into(), 0.0, 100.0)?;
-    within("--top-p", sampling.top_p.into(), 0.0, 1.0)?;
-    within("--min-p", sampling.min_p.into(), 0.0, 1.0)
-}
-
-/// Picks the token for a position; `None` if a logit is not finite.
+/// Picks the token for a position. Logits may be minus infinity.
 ///
 /// The candidates race: each draws an exponential time from (seed, position, id), divides it by its weight, and the
 /// earliest wins. No draw depends on any other token, so the pick depends on nothing that came before it, and two
 /// similar distributions mostly agree.
-pub(crate) fn sample(logits: &[f32], sampling: &Sampling, seed: u64, position: usize) -> Option<u32> {
-    if !logits.iter().all(|logit| logit.is_finite()) {
-        return None;
+pub(crate) fn draw(logits: &[f32], generation: &Generation, position: usize) -> u32 {
+    let likeliest = (0..logits.len()).fold(0, |best, id| if logits[id] > logits[best] { id } else { best });
+    if generation.sampling.temperature == 0.0 || !logits[likeliest].is_finite() {
+        return likeliest as u32;
     }
-    let likeliest = (0..logits.len()).reduce(|best, id| if logits[id] > logits[best] { id } else { best })?;
-    if sampling.temperature == 0.0 {
-        return Some(likeliest as u32);
+    let noise = Rng::new(Rng::new(generation.seed).at(position as u64));
+    let uniform = |index: u64| ((noise.at(index) >> 11) as f64 + 0.5) / (1u64 << 53) as f64;
+    let mut kept = candidates(logits, logits[likeliest], &generation.sampling);
+    // No token has this number.
+    if uniform(1 << 32) < generation.xtc.probability.into() {
+        exclude_top(&mut kept, &generation.xtc);
     }
-    let noise = Rng::new(Rng::new(seed).at(position as u64));
     let (mut winner, mut earliest) = (likeliest as u32, f64::INFINITY);
-    for Candidate { id, weight } in candidates(logits, logits[likeliest], sampling) {
-        let uniform = ((noise.at(id.into()) >> 11) as f64 + 0.5) / (1u64 << 53) as f64;
+    for Candidate { id, weight } in kept {
+        let uniform = uniform(id.into());
         // The time is at least 1 - uniform, which spares nearly every logarithm.
         if 1.0 - uniform < earliest * f64::from(weight) {
             let time = -uniform.ln() / f64::from(weight);
@@ -36,7 +31,7 @@ pub(crate) fn sample(logits: &[f32], sampling: &Sampling, seed: u64, position: u
             }
         }
     }
-    Some(winner)
+    winner
 }
 
 #[derive(Clone, Copy)]
@@ -71,6 +66,18 @@ fn candidates(logits: &[f32], peak: f32, sampling: &Sampling) -> Vec<Candidate> 
     kept
 }
 
+fn exclude_top(kept: &mut Vec<Candidate>, xtc: &Xtc) {
+    let bar =
+        kept.iter().map(|candidate| f64::from(candidate.weight)).sum::<f64>() * f64::from(xtc.threshold);
+    let is_top = |candidate: &Candidate| candidate.weight > 0.0 && f64::from(candidate.weight) >= bar;
+    let least = kept
+        .iter()
+        .copied()
+        .filter(is_top)
+        .min_by(|a, b| a.weight.total_cmp(&b.weight).then(b.id.cmp(&a.id)));
+    kept.retain(|candidate| !is_top(candidate) || least.is_some_and(|least| least.id == candidate.id));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -78,16 +85,16 @@ mod tests {
     const PROBABILITIES: [f32; 5] = [0.1, 0.4, 0.05, 0.3, 0.15];
 
     /// 20,000 draws put each frequency within 0.014 of its probability at four deviations.
-    fn assert_draws(adjust: impl FnOnce(&mut Sampling), weights: [f32; 5]) {
-        let mut sampling = Sampling::at(1.0);
-        adjust(&mut sampling);
+    fn assert_generates(adjust: impl FnOnce(&mut Generation), weights: [f32; 5]) {
+        let mut generation = Generation::new(Sampling::at(1.0));
+        adjust(&mut generation);
         let mut counts = [0.0; 5];
         for position in 0..20_000 {
-            counts[sample(&PROBABILITIES.map(f32::ln), &sampling, 7, position).unwrap() as usize] += 1.0;
+            counts[draw(&PROBABILITIES.map(f32::ln), &generation, position) as usize] += 1.0;
         }
         for (count, weight) in counts.into_iter().zip(weights) {
             let error = count / 20_000.0 - weight / weights.iter().sum::<f32>();
-            assert!(error.abs() < 0.014 && (count == 0.0) == (weight == 0.0), "{sampling:?}: {counts:?}");
+            assert!(error.abs() < 0.014 && (count == 0.0) == (weight == 0.0), "{generation:?}: {counts:?}");
         }
     }
 
@@ -104,20 +111,41 @@ mod tests {
         assert_draws(|s| (s.top_k, s.top_p) = (3, 0.8), [0.0, 0.4, 0.0, 0.3, 0.0]);
     }
 
+    fn assert_draws(adjust: impl FnOnce(&mut Sampling), weights: [f32; 5]) {
+        assert_generates(|generation| adjust(&mut generation.sampling), weights);
+    }
+
+    #[test]
+    fn xtc_keeps_the_least_of_the_top_as_often_as_asked() {
+        let xtc = |probability, threshold| {
+            move |generation: &mut Generation| generation.xtc = Xtc { probability, threshold }
+        };
+        assert_generates(xtc(1.0, 0.12), [0.1, 0.0, 0.05, 0.0, 0.15]);
+        assert_generates(xtc(1.0, 0.35), PROBABILITIES);
+        let without_best = [0.1, 0.0, 0.05, 0.3, 0.15].map(|p| p / 0.6);
+        assert_generates(
+            xtc(0.25, 0.2),
+            std::array::from_fn(|id| 0.25 * without_best[id] + 0.75 * PROBABILITIES[id]),
+        );
+    }
+
     #[test]
     fn a_seed_repeats_and_seeds_differ() {
         let draws = |seed| {
-            (0..32)
-                .map(|position| sample(&[0.0; 100], &Sampling::at(1.0), seed, position))
-                .collect::<Vec<_>>()
+            let generation = Generation { seed, ..Generation::new(Sampling::at(1.0)) };
+            Vec::from_iter((0..32).map(|position| draw(&[0.0; 100], &generation, position)))
         };
         assert_eq!(draws(1), draws(1));
         assert_ne!(draws(1), draws(2));
     }
 
     #[test]
-    fn greedy_ties_go_to_the_lower_id_and_nan_is_refused() {
-        assert_eq!(sample(&[0.0, 2.0, 2.0], &Sampling::GREEDY, 0, 0), Some(1));
-        assert_eq!(sample(&[0.0, f32::NAN], &Sampling::GREEDY, 0, 0), None);
+    fn greedy_ties_go_to_the_lower_id_and_banned_tokens_never_come() {
+        assert_eq!(draw(&[0.0, 2.0, 2.0], &Generation::new(Sampling::GREEDY), 0), 1);
+        let generation = Generation {
+            xtc: Xtc { probability: 1.0, threshold: 0.0 },
+            ..Generation::new(Sampling::at(100.0))
+        };
+        assert!((0..100).all(|position| draw(&[f32::NEG_INFINITY, -9.0], &generation, position) == 1));
     }
 }

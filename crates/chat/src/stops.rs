@@ -1,0 +1,59 @@
+/// Ends a text before the first of some strings, however it comes in pieces.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Stops {
+    strings: Vec<String>,
+    /// The end of the text, which may be the start of one.
+    held: String,
+    pub reached: bool,
+}
+
+impl Stops {
+    pub fn add(&mut self, string: String) {
+        self.strings.extend(Some(string).filter(|string| !string.is_empty()));
+    }
+
+    /// The text that is now certain to come before any stop.
+    pub fn push(&mut self, text: &str) -> String {
+        if self.reached {
+            return String::new();
+        }
+        self.held += text;
+        // The one that is complete first, as if characters had come one at a time.
+        let found = self
+            .strings
+            .iter()
+            .filter_map(|string| self.held.find(string).map(|start| (start + string.len(), start)))
+            .min();
+        if let Some((_, start)) = found {
+            self.reached = true;
+            return std::mem::take(&mut self.held)[..start].to_owned();
+        }
+        let mut starts = self.held.char_indices().map(|(at, _)| at);
+        let open = starts.find(|&at| self.strings.iter().any(|string| string.starts_with(&self.held[at..])));
+        self.held.drain(..open.unwrap_or(self.held.len())).collect()
+    }
+
+    /// What was held back in vain.
+    pub fn finish(&mut self) -> String {
+        std::mem::take(&mut self.held)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn pieces_of_any_size_stop_at_the_same_place() {
+        for (text, expected, reached) in
+            [("a鲸E ENEND b", "a鲸E EN", true), ("x<long END> y", "x<long ", true), ("a EN", "a EN", false)]
+        {
+            let characters: Vec<_> = text.chars().collect();
+            for size in 1..=characters.len() {
+                let mut stops = super::Stops::default();
+                ["<long END>", "END", ""].into_iter().for_each(|string| stops.add(string.to_owned()));
+                let said: String =
+                    characters.chunks(size).map(|piece| stops.push(&String::from_iter(piece))).collect();
+                assert_eq!((said + &stops.finish(), stops.reached), (expected.to_owned(), reached));
+            }
+        }
+    }
+}

@@ -1,0 +1,75 @@
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+use minke_engine::MAX_CHUNK;
+use minke_models::ModelInfo;
+
+use super::parse_size;
+use crate::{Backend, CacheType, Kernels, Options, Precision};
+
+#[derive(Args)]
+#[command(next_help_heading = "Device")]
+pub struct DeviceArgs {
+    /// What computes
+    #[arg(long, value_enum, default_value_t)]
+    backend: Backend,
+    /// An adapter's number or part of its name, as `minke devices` lists them
+    #[arg(long)]
+    device: Option<String>,
+    /// Which variants of the WGSL kernels run
+    #[arg(long, value_enum, default_value_t)]
+    kernels: Kernels,
+    /// How much is rounded
+    #[arg(long, value_enum, default_value_t)]
+    precision: Precision,
+    /// How keys and values are stored [default: f16, or f32 with --precision exact]
+    #[arg(long, value_name = "TYPE")]
+    cache_type: Option<Stored>,
+    /// Tokens in prompt and answer together; 0 for the model's limit [default: the most that fits]
+    #[arg(short, long, value_name = "N")]
+    ctx_size: Option<usize>,
+    /// Prompt tokens in a step, up to 4096; it changes speed and memory, never results
+    #[arg(long, value_name = "N", default_value_t = Options::default().chunk as u32, value_parser = clap::value_parser!(u32).range(1..=MAX_CHUNK as i64))]
+    chunk: u32,
+    /// What the model may take, such as 100GB or 96GiB [default: the device's budget]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory: Option<u64>,
+    /// Copy weights to the GPU even where it could read the mapped file
+    #[arg(long)]
+    copy_weights: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Stored {
+    F32,
+    F16,
+    /// The FP8 and FP4 that DeepSeek-V4 was trained with: half the size of f16
+    Packed,
+}
+
+impl DeviceArgs {
+    /// Without a prefix cache. `needed` is the context to have if none is asked for.
+    pub fn options(&self, model: &ModelInfo, needed: Option<usize>) -> Result<Options> {
+        ensure!(
+            self.backend != Backend::Cpu || self.device.is_none(),
+            "--device names a GPU adapter; drop it, or drop --backend cpu"
+        );
+        let asked = self.ctx_size.map(|size| if size == 0 { model.max_context } else { size });
+        Ok(Options {
+            backend: self.backend,
+            device: self.device.clone(),
+            kernels: self.kernels,
+            precision: self.precision,
+            cache_type: self.cache_type.map(|stored| match stored {
+                Stored::F32 => CacheType::F32,
+                Stored::F16 => CacheType::F16,
+                Stored::Packed => CacheType::Packed,
+            }),
+            context: asked.or(needed.map(|needed| needed.clamp(1, model.max_context))),
+            chunk: self.chunk as usize,
+            memory: self.memory,
+            copy_weights: self.copy_weights,
+            cache_ram: 0,
+            ..Options::default()
+        })
+    }
+}

@@ -1,0 +1,77 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use minke_formats::{Checkpoint, read_text};
+use minke_models::Revision;
+use minke_tokenizer::Tokenizer;
+
+use crate::cli::hub;
+
+const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+pub struct ModelArgs {
+    /// A GGUF or any part of one, a folder of safetensors, or ORG/REPO[@COMMIT][:QUANT] on Hugging Face
+    #[arg(short, long, default_value = DEFAULT_MODEL)]
+    model: PathBuf,
+    /// Use only what the Hugging Face cache already has
+    #[arg(long)]
+    offline: bool,
+    /// Start a download of more than 5 GB without asking
+    #[arg(short, long)]
+    yes: bool,
+    /// Which release of DeepSeek-V4 it is, in place of what the file shows
+    #[arg(long)]
+    revision: Option<Release>,
+    /// A tokenizer.json, in place of the model's tokenizer
+    #[arg(long, value_name = "FILE")]
+    tokenizer: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Release {
+    April,
+    #[value(name = "0731")]
+    July,
+}
+
+impl ModelArgs {
+    pub fn checkpoint(&self) -> Result<Checkpoint> {
+        self.open(|repo| hub::open(repo, self.offline, self.yes))
+    }
+
+    /// The same, but a model that is not at hand stays where it is, and its weights read as zeros.
+    pub fn headers(&self) -> Result<Checkpoint> {
+        self.open(|repo| hub::headers(repo, self.offline))
+    }
+
+    fn open(&self, remote: impl FnOnce(&hub::Repo) -> Result<Checkpoint>) -> Result<Checkpoint> {
+        let mut checkpoint =
+            match self.model.to_str().filter(|_| !self.model.exists()).and_then(hub::Repo::parse) {
+                Some(repo) => remote(&repo)?,
+                None => Checkpoint::open(&self.model)?,
+            };
+        if let Some(path) = &self.tokenizer {
+            let file = if path.is_dir() { path.join("tokenizer.json") } else { path.clone() };
+            let json = read_text(&file)?;
+            // So that a fault in it is reported under its own name.
+            Tokenizer::from_json(&file.display().to_string(), &json)?;
+            checkpoint.add_sidecar("tokenizer.json", json);
+        }
+        Ok(checkpoint)
+    }
+
+    /// For a command that also takes the model without `-m`.
+    pub fn or(self, model: Option<PathBuf>) -> Self {
+        Self { model: model.unwrap_or(self.model), ..self }
+    }
+
+    pub fn revision(&self) -> Option<Revision> {
+        self.revision.map(|release| match release {
+            Release::April => Revision::April,
+            Release::July => Revision::July,
+        })
+    }
+}

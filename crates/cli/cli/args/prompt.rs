@@ -1,0 +1,70 @@
+use std::path::Path;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use minke_formats::read_text;
+
+use super::ModelArgs;
+use crate::{Message, Model, Reasoning};
+
+#[derive(Args)]
+#[command(next_help_heading = "Prompt")]
+pub struct PromptArgs {
+    /// A system message
+    #[arg(long, value_name = "TEXT")]
+    system: Option<String>,
+    /// Whether a model that can reason does so first
+    #[arg(long, value_name = "on|off", default_value = "on", hide_possible_values = true)]
+    reasoning: Switch,
+    /// How much reasoning the prompt asks for; low adds nothing to it
+    #[arg(long, value_name = "EFFORT", default_value = "low")]
+    reasoning_effort: Effort,
+    /// A Jinja chat template, or a file that holds one, in place of the model's format
+    #[arg(long, value_name = "FILE")]
+    chat_template: Option<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Switch {
+    On,
+    Off,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Effort {
+    None,
+    Low,
+    #[value(aliases = ["medium", "xhigh"])]
+    High,
+    Max,
+}
+
+impl PromptArgs {
+    pub fn open(&self, model: &ModelArgs) -> Result<Model> {
+        let template = match self.chat_template.as_deref() {
+            Some(source) if source.contains("{{") || source.contains("{%") => Some(source.to_owned()),
+            Some(file) => Some(read_text(Path::new(file))?),
+            None => None,
+        };
+        Ok(Model::with_overrides(model.checkpoint()?, template, model.revision())?)
+    }
+
+    /// The conversation before the user's first message.
+    pub fn opening(&self) -> Vec<Message> {
+        self.system.iter().map(Message::system).collect()
+    }
+
+    /// A conversation of one question.
+    pub fn asking(&self, text: String) -> Vec<Message> {
+        [self.opening(), vec![Message::user(text)]].concat()
+    }
+
+    pub fn reasoning(&self) -> Reasoning {
+        match (self.reasoning, self.reasoning_effort) {
+            (Switch::Off, _) | (_, Effort::None) => Reasoning::Off,
+            (_, Effort::Low) => Reasoning::Low,
+            (_, Effort::High) => Reasoning::High,
+            (_, Effort::Max) => Reasoning::Max,
+        }
+    }
+}

@@ -1,0 +1,79 @@
+use std::fmt::{self, Display, Formatter};
+
+use serde::Serialize;
+
+use crate::budget::size;
+
+/// Characters in the plot's longest bar.
+const BAR: f64 = 40.0;
+
+#[derive(Serialize)]
+pub struct Report {
+    pub model: String,
+    pub device: String,
+    pub layers: usize,
+    pub prompt_tokens: u32,
+    pub decode_tokens: u32,
+    pub runs: u32,
+    pub parallel: u32,
+    #[serde(flatten)]
+    pub first: Point,
+    pub depths: Vec<Point>,
+    /// From opening the file until the first step can start; that step compiles its kernels.
+    pub load_seconds: f64,
+    pub planned_bytes: u64,
+    pub allocated_bytes: u64,
+    pub imported_bytes: u64,
+}
+
+/// The speeds at one depth. A figure is null where its phase has no tokens.
+#[derive(Clone, Copy, Serialize)]
+pub struct Point {
+    pub depth: u32,
+    pub prefill_tok_s: Option<f64>,
+    pub decode_tok_s: Option<f64>,
+    pub dispatches_per_token: Option<f64>,
+    /// Of all streams together, and that over one stream's.
+    pub parallel_tok_s: Option<f64>,
+    pub parallel_ratio: Option<f64>,
+}
+
+impl Report {
+    fn plot(&self, f: &mut Formatter<'_>, title: &str, speed: fn(&Point) -> Option<f64>) -> fmt::Result {
+        let Some(fastest) = self.depths.iter().filter_map(speed).reduce(f64::max) else { return Ok(()) };
+        writeln!(f, "{title}\n{:>10}{:>11}", "depth", "tokens/s")?;
+        for (depth, speed) in self.depths.iter().filter_map(|point| Some((point.depth, speed(point)?))) {
+            let bar = if self.depths.len() > 1 {
+                "#".repeat((BAR * speed / fastest).ceil() as usize)
+            } else {
+                String::new()
+            };
+            writeln!(f, "{}", format!("{depth:>10}{speed:>11.2}  {bar}").trim_end())?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.plot(f, &format!("prefill of {} tokens", self.prompt_tokens), |point| point.prefill_tok_s)?;
+        self.plot(f, &format!("decode of {} tokens", self.decode_tokens), |point| point.decode_tok_s)?;
+        if let Some(ratio) = self.first.parallel_ratio {
+            let title = format!(
+                "{} streams together, {ratio:.2} times as fast as one at depth {}",
+                self.parallel, self.first.depth
+            );
+            self.plot(f, &title, |point| point.parallel_tok_s)?;
+        }
+        if let Some(count) = self.first.dispatches_per_token {
+            writeln!(f, "{count:.0} dispatches a token for {} layers", self.layers)?;
+        }
+        let [planned, allocated, imported] =
+            [self.planned_bytes, self.allocated_bytes, self.imported_bytes].map(size);
+        writeln!(
+            f,
+            "loaded in {:.2} s: {imported} used in place and {allocated} allocated, of {planned} planned",
+            self.load_seconds
+        )
+    }
+}

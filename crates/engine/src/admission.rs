@@ -1,0 +1,88 @@
+//! Who runs: sequences start in the order of their requests, and when pages run out the youngest steps back.
+
+use std::collections::HashSet;
+
+use crate::limits::PAGE_TOKENS;
+use crate::scheduler::{self, Pick};
+use crate::sequence::{Running, Sequence};
+use crate::{Engine, Event, Result};
+
+impl Engine {
+    /// Starts waiting sequences while there are slots and pages. None overtakes another, so none starves.
+    pub(crate) async fn admit(&mut self) -> Result<()> {
+        while let Some(slot) = (0..self.executor.capacity().sequences)
+            .find(|&slot| self.running.iter().all(|own| own.slot != slot))
+            && let Some(next) = self.waiting.iter().position(|sequence| !self.awaits_prompt(sequence))
+            && self.has_pages_for(&self.waiting[next])
+        {
+            let sequence = self.waiting.remove(next);
+            let (id, is_new) = (sequence.id, sequence.origin.is_none());
+            let place = self.running.partition_point(|own| own.sequence.id < id);
+            let running = self
+                .running
+                .insert_mut(place, Running { sequence, slot, pages: Vec::new(), computed: 0, saved: None });
+            self.prefixes.resume(running, &mut self.executor).await?;
+            if is_new {
+                running.sequence.reached = running.computed;
+                self.events.push((id, Event::Started { cached: running.computed }));
+            }
+        }
+        Ok(())
+    }
+
+    /// A fork starts from the checkpoint that its request's first sequence leaves before the prompt's last token.
+    fn awaits_prompt(&self, fork: &Sequence) -> bool {
+        let unfinished =
+            |own: &Running| own.sequence.id == fork.family && own.computed + 1 < fork.tokens.len();
+        fork.origin.is_none() && self.running.iter().any(unfinished)
+    }
+
+    /// Whether the pool holds its tokens so far, beside those of the running sequences. Answers are not counted in
+    /// advance: most end long before their limit.
+    fn has_pages_for(&self, sequence: &Sequence) -> bool {
+        let pages = |sequence: &Sequence| sequence.tokens.len().div_ceil(PAGE_TOKENS);
+        let held: HashSet<_> =
+            self.running.iter().flat_map(|own| &own.pages).map(|page| page.number()).collect();
+        let due: usize =
+            self.running.iter().map(|own| pages(&own.sequence).saturating_sub(own.pages.len())).sum();
+        let lacking = (held.len() + due + pages(sequence)).saturating_sub(self.executor.capacity().pages);
+        lacking == 0
+            || lacking
+                <= self
+                    .prefixes
+                    .pages_for(sequence)
+                    .iter()
+                    .filter(|page| held.contains(&page.number()))
+                    .count()
+    }
+
+    /// Picks rows and finds pages for them. The oldest sequence always gets its own, since the pool holds a context.
+    pub(crate) async fn plan_step(&mut self) -> Result<Vec<Pick>> {
+        loop {
+            let picks = scheduler::pick(&self.running, &self.limits);
+            if picks.iter().all(|pick| self.reserve(pick)) {
+                return Ok(picks);
+            }
+            self.park_youngest().await?;
+        }
+    }
+
+    fn reserve(&mut self, Pick { index, positions }: &Pick) -> bool {
+        let pages = &mut self.running[*index].pages;
+        while pages.len() * PAGE_TOKENS < positions.end {
+            let Some(page) = self.prefixes.take_page() else { return false };
+            pages.push(page);
+        }
+        true
+    }
+
+    /// Its state becomes a cached prefix. What of that is gone by its next turn is computed again, to the same bits.
+    async fn park_youngest(&mut self) -> Result<()> {
+        let [_, .., youngest] = &mut self.running[..] else { unreachable!("the pool holds a context") };
+        self.prefixes.save(youngest, youngest.computed, &mut self.executor).await?;
+        let sequence = self.running.remove(self.running.len() - 1).sequence;
+        self.waiting.insert(self.waiting.partition_point(|own| own.id < sequence.id), sequence);
+        self.parkings += 1;
+        Ok(())
+    }
+}

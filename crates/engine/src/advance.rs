@@ -1,0 +1,152 @@
+//! One forward pass: from picks to a step, and from its results to events.
+
+use std::collections::hash_map::Entry;
+
+use minke_graph::{Bucket, Class, Results, Row, Step, Value};
+use minke_models::LOGITS;
+
+use crate::scheduler::Pick;
+use crate::sequence::Sequence;
+use crate::{Engine, Error, Event, Finish, Result, Token, Want};
+
+impl Engine {
+    pub(crate) async fn advance(&mut self) -> Result<()> {
+        if self.broken && !self.waiting.is_empty() {
+            self.programs.clear();
+            self.prefixes.clear();
+            self.executor.rebuild().await?;
+            self.reserve_scratch()?;
+            (self.broken, self.rebuilds) = (false, self.rebuilds + 1);
+        }
+        while let Some(index) = self.running.iter().position(|own| own.sequence.cancelled) {
+            self.finish(index, Finish::Cancelled).await?;
+        }
+        self.admit().await?;
+        let picks = self.plan_step().await?;
+        if picks.is_empty() {
+            return Ok(());
+        }
+
+        let (step, taps) = self.assemble(&picks);
+        let bucket = self.limits.bucket(&step, taps);
+        self.compile(bucket)?;
+        let results = self.executor.run(&self.programs[&bucket], &step, Results::default()).await?;
+        let named = self.programs[&bucket].graph().results.clone();
+
+        let (mut rows, mut ends) =
+            ((0..).map(|row| Wanted { named: &named, results: &results, row }), Vec::new());
+        for (pick, run) in picks.iter().zip(step.runs()) {
+            let wanted: Vec<_> =
+                run.iter().filter(|row| row.wanted).map(|row| row.position).zip(&mut rows).collect();
+            ends.extend(self.commit(pick, &wanted).await?.map(|end| (pick.index, end)));
+        }
+        ends.sort_by_key(|&(index, _)| std::cmp::Reverse(index));
+        for (index, end) in ends {
+            match end {
+                Ok(reason) => self.finish(index, reason).await?,
+                Err(error) => {
+                    self.events.push((self.running.remove(index).sequence.id, Event::Failed(error.into())))
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn compile(&mut self, bucket: Bucket) -> Result<()> {
+        if let Entry::Vacant(new) = self.programs.entry(bucket) {
+            new.insert(self.executor.compile(self.model.graph(bucket, self.executor.resources()))?);
+        }
+        Ok(())
+    }
+
+    /// The step, and whether any of its rows wants taps.
+    fn assemble(&self, picks: &[Pick]) -> (Step, bool) {
+        let (mut step, mut taps) = (Step::default(), false);
+        for Pick { index, positions } in picks {
+            let running = &self.running[*index];
+            for position in positions.clone() {
+                let Token { id: token, embedding, class, want } = running.sequence.tokens[position].clone();
+                let (visible, sequence) = (position + 1, step.sequences.len());
+                let wanted = running.sequence.reports(position) || visible == positions.end;
+                step.rows.push(Row { sequence, position, token, embedding, class, visible, wanted });
+                taps |= want == Want::Taps;
+            }
+            step.sequences.push(running.map());
+        }
+        (step, taps)
+    }
+
+    /// Moves a sequence past its rows, and says how it ends if it does.
+    async fn commit(
+        &mut self,
+        Pick { index, positions }: &Pick,
+        wanted: &[(usize, Wanted<'_>)],
+    ) -> Result<Option<Result<Finish>>> {
+        if !wanted.iter().all(|(_, row)| row.logits().iter().all(|logit| logit.is_finite())) {
+            return Ok(Some(Err(Error::NotFinite)));
+        }
+        let running = &mut self.running[*index];
+        running.computed = positions.end;
+        for len in positions.start + 1..=positions.end {
+            let Sequence { marks, leads, .. } = &running.sequence;
+            let due = marks.contains(&len) || len.is_multiple_of(self.settings.checkpoint_interval);
+            if (due && self.prefixes.is_on()) || (*leads && marks.last() == Some(&len)) {
+                self.prefixes.save(running, len, &mut self.executor).await?;
+            }
+        }
+
+        let (sequence, events) = (&mut running.sequence, &mut self.events);
+        if sequence.tokens[positions.start].class == Class::Prompt && positions.end > sequence.reached {
+            events.push((sequence.id, Event::Prefilled { done: positions.end }));
+        }
+        for (position, row) in wanted.iter().filter(|(position, _)| sequence.reports(*position)) {
+            let taps = if sequence.tokens[*position].want == Want::Taps { row.taps() } else { Vec::new() };
+            events.push((
+                sequence.id,
+                Event::Logits { position: *position, logits: row.logits().to_vec(), taps },
+            ));
+        }
+        sequence.reached = sequence.reached.max(positions.end);
+        if positions.end < sequence.tokens.len() {
+            return Ok(None);
+        }
+
+        let (last, stop_tokens) = (wanted[wanted.len() - 1].1.logits(), &self.model.info().stop_tokens);
+        let Some(answer) = &mut sequence.answer else { return Ok(Some(Ok(Finish::Stop))) };
+        let Some((token, event)) = answer.extend(last, stop_tokens) else {
+            return Ok(Some(Ok(Finish::Stop)));
+        };
+        sequence.tokens.push(Token::new(token, Class::Output, Want::Nothing));
+        events.push((sequence.id, event));
+        Ok(answer.exhausted(self.limits.context).map(Ok))
+    }
+
+    async fn finish(&mut self, index: usize, reason: Finish) -> Result<()> {
+        let mut running = self.running.remove(index);
+        self.events.push((running.sequence.id, Event::Finished(reason)));
+        let len = running.computed;
+        if self.prefixes.is_on() {
+            self.prefixes.save(&mut running, len, &mut self.executor).await?;
+        }
+        Ok(())
+    }
+}
+
+/// One of a step's wanted rows.
+struct Wanted<'a> {
+    named: &'a [(String, Value)],
+    results: &'a Results,
+    row: usize,
+}
+
+impl Wanted<'_> {
+    fn logits(&self) -> &[f32] {
+        let (_, value) = self.named.iter().find(|(name, _)| name == LOGITS).expect("a graph has logits");
+        self.results.row(*value, self.row)
+    }
+
+    fn taps(&self) -> Vec<(String, Vec<f32>)> {
+        let taps = self.named.iter().filter(|(name, _)| name != LOGITS);
+        taps.map(|(name, value)| (name.clone(), self.results.row(*value, self.row).to_vec())).collect()
+    }
+}

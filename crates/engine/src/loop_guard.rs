@@ -1,0 +1,82 @@
+//! Notices an answer that has fallen into a loop.
+//!
+//! Only exact repeats count, so a table or a count, in which something always changes, is none. Nor is a copy of a
+//! repetitive file: the prompt's own longest repeat is allowed on top.
+
+use std::collections::HashMap;
+
+/// The longest loop that is noticed, in tokens.
+const MAX_PERIOD: usize = 2048;
+/// Tokens that must repeat. A table of a hundred equal rows is shorter.
+const MIN_REPEATED: usize = 2048;
+/// And so many whole turns of the loop.
+const MIN_TURNS: usize = 4;
+
+pub(crate) struct LoopGuard {
+    /// For each period less one, how many of the last tokens equal the one that far before them.
+    runs: Vec<usize>,
+    /// The same at its longest in the prompt, for the periods that have come into question.
+    in_prompt: HashMap<usize, usize>,
+}
+
+impl LoopGuard {
+    pub fn new() -> Self {
+        Self { runs: vec![0; MAX_PERIOD], in_prompt: HashMap::new() }
+    }
+
+    /// Hears of the answer's last token, and says whether it has now gone on too long.
+    pub fn trips(&mut self, prompt: &[u32], answer: &[u32]) -> bool {
+        let Some((newest, before)) = answer.split_last() else { return false };
+        let mut tripped = false;
+        for ((period, run), earlier) in (1..).zip(&mut self.runs).zip(before.iter().rev()) {
+            *run = if earlier == newest { *run + 1 } else { 0 };
+            if let Some(excess) = run.checked_sub(MIN_REPEATED.max(MIN_TURNS * period)) {
+                tripped |=
+                    excess >= *self.in_prompt.entry(period).or_insert_with(|| longest_run(prompt, period));
+            }
+        }
+        tripped
+    }
+}
+
+fn longest_run(tokens: &[u32], period: usize) -> usize {
+    let runs = tokens.iter().zip(tokens.iter().skip(period)).scan(0, |run, (earlier, token)| {
+        *run = if earlier == token { *run + 1 } else { 0 };
+        Some(*run)
+    });
+    runs.max().unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The length at which it trips, with a token for each byte.
+    fn trips_at(prompt: &str, answer: &str) -> Option<usize> {
+        let [prompt, answer] = [prompt, answer].map(|text| Vec::from_iter(text.bytes().map(u32::from)));
+        let mut guard = LoopGuard::new();
+        (1..=answer.len()).find(|&len| guard.trips(&prompt, &answer[..len]))
+    }
+
+    fn lines(count: usize, line: impl Fn(usize) -> String) -> String {
+        (1..=count).map(|number| line(number) + "\n").collect()
+    }
+
+    #[test]
+    fn short_and_long_loops_trip_it() {
+        assert_eq!(trips_at("", &"a".repeat(3000)), Some(2049));
+        assert_eq!(trips_at("", &format!("Well. {}", "Wait, no! ".repeat(300))), Some(6 + 10 + 2048 - 1));
+        let paragraph = lines(300, |number| format!("{number}"));
+        assert_eq!(trips_at("", &paragraph.repeat(6)), Some(5 * paragraph.len()));
+    }
+
+    #[test]
+    fn tables_counts_and_copies_do_not() {
+        assert_eq!(trips_at("", &lines(10_000, |number| format!("{number}"))), None);
+        assert_eq!(trips_at("", &lines(500, |number| format!("| {number} |{}", " 0.00 |".repeat(12)))), None);
+        assert_eq!(trips_at("", &lines(100, |_| "| | | | | | | |".to_owned())), None);
+        let file = lines(900, |_| "0x00, 0x00,".to_owned());
+        assert_eq!(trips_at(&format!("Copy this:\n{file}"), &file), None);
+        assert!(trips_at(&file, &file.repeat(2)).is_some());
+    }
+}

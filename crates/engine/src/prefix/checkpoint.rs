@@ -1,0 +1,72 @@
+use std::ops::Range;
+use std::sync::Arc;
+
+use minke_graph::{CacheRange, Class, Executor, SequenceMap};
+
+use super::{Name, Origin, Page};
+use crate::Token;
+
+/// A sequence's state after some tokens, from which any sequence can go on.
+///
+/// It shares the full pages, which never change again. The rest is its tail, and is copied to the host: the live rows
+/// of every ring, and the entries of the last, unfinished page.
+#[derive(Clone, Debug)]
+pub(crate) struct Checkpoint {
+    pub name: Name,
+    pub origin: Origin,
+    /// The positions whose class is output.
+    pub outputs: Vec<Range<usize>>,
+    pub pages: Vec<Page>,
+    pub tail: Arc<[u8]>,
+}
+
+pub(super) fn outputs(tokens: &[Token]) -> Vec<Range<usize>> {
+    let runs = tokens.chunk_by(|a, b| a.class == b.class).scan(0, |end, run| {
+        *end += run.len();
+        Some((run[0].class, *end - run.len()..*end))
+    });
+    runs.filter_map(|(class, positions)| (class == Class::Output).then_some(positions)).collect()
+}
+
+/// Gives prompt tokens the classes that they were computed in, so that computing them again repeats the bits.
+pub(super) fn adopt(tokens: &mut [Token], outputs: &[Range<usize>]) {
+    outputs.iter().cloned().flatten().for_each(|position| tokens[position].class = Class::Output);
+}
+
+/// Where a sequence's tail lies after `len` tokens, in order of cache and position. So its bytes depend on neither slot,
+/// chunk nor device.
+pub(super) fn tail_ranges(map: &SequenceMap, len: usize, executor: &Executor) -> Vec<CacheRange> {
+    let capacity = executor.capacity();
+    let mut ranges: Vec<CacheRange> = Vec::new();
+    for cache in executor.resources().caches() {
+        let first = cache.span().map_or(len - len % capacity.page_tokens, |span| len.saturating_sub(span));
+        for index in first / cache.ratio()..len / cache.ratio() {
+            let row = cache.locate(capacity, map, index);
+            match ranges.last_mut() {
+                Some(last) if last.cache == cache && last.rows.end == row => last.rows.end += 1,
+                _ => ranges.push(CacheRange { cache, rows: row..row + 1 }),
+            }
+        }
+    }
+    ranges
+}
+
+/// The same for no sequence in particular.
+pub(super) fn tail_layout(len: usize, executor: &Executor) -> Vec<CacheRange> {
+    tail_ranges(
+        &SequenceMap { slot: 0, pages: vec![0; len.div_ceil(executor.capacity().page_tokens)] },
+        len,
+        executor,
+    )
+}
+
+/// Where a page lies in each pool.
+pub(super) fn page_ranges(number: u32, executor: &Executor) -> Vec<CacheRange> {
+    let pools = executor.resources().caches().filter(|cache| cache.span().is_none());
+    let rows = |per_page: usize| number as usize * per_page..(number as usize + 1) * per_page;
+    pools.map(|cache| CacheRange { cache, rows: rows(cache.unit_rows(executor.capacity())) }).collect()
+}
+
+pub(super) fn bytes_in(ranges: &[CacheRange], executor: &Executor) -> usize {
+    ranges.iter().map(|range| range.bytes(executor.capacity()).len()).sum()
+}

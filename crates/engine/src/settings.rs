@@ -1,0 +1,87 @@
+use minke_graph::CacheType;
+use minke_models::ModelInfo;
+
+use crate::error::within;
+use crate::request::check_tokens;
+use crate::{Result, Token};
+
+/// The most prompt rows in a step.
+pub const MAX_CHUNK: usize = 4096;
+/// The most sequences that run at once.
+pub const MAX_SEQUENCES: usize = 256;
+
+/// Which cached prefixes a request may start from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reuse {
+    /// Any. After a hit on generated tokens, results are those of the uninterrupted conversation.
+    #[default]
+    All,
+    /// Only those computed as a prompt, on this device and with these kernels. Results are those of a cold run.
+    Strict,
+    /// None.
+    Off,
+}
+
+/// How to run a model. Only `cache_type` and `reuse` can change a result.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Tokens in a sequence; the model's limit if absent.
+    pub context: Option<usize>,
+    /// Tokens that the pages of all sequences and cached prefixes hold together. It is never less than the context.
+    pub pool: usize,
+    /// Prompt rows in a step; fewer if the device cannot bind that many.
+    pub chunk: usize,
+    /// Sequences that run at once.
+    pub sequences: usize,
+    /// Further ones that may wait.
+    pub queue: usize,
+    /// How the cache is stored.
+    pub cache_type: CacheType,
+    /// Which cached prefixes count.
+    pub reuse: Reuse,
+    /// Host memory for the checkpoints of cached prefixes. The newest is kept whatever its size.
+    pub checkpoint_bytes: u64,
+    /// Tokens between the checkpoints within a long message or answer.
+    pub checkpoint_interval: usize,
+    /// For each backend after the first, the layer at which it takes over.
+    pub cuts: Vec<usize>,
+    /// Whether a step has room for the logits of a whole chunk, and not only for those that generating needs.
+    pub prompt_logits: bool,
+    /// Index scores held at once, over all rows of a step.
+    pub score_budget: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            context: None,
+            pool: 0,
+            chunk: 512,
+            sequences: 1,
+            queue: 256,
+            cache_type: CacheType::F16,
+            reuse: Reuse::All,
+            checkpoint_bytes: 1_000_000_000,
+            // A V4's tail is as large as the pages of 2,600 tokens.
+            checkpoint_interval: 8192,
+            cuts: Vec::new(),
+            prompt_logits: true,
+            score_budget: 1 << 23,
+        }
+    }
+}
+
+impl Settings {
+    /// The context that a model gets.
+    pub fn context_for(&self, model: &ModelInfo) -> Result<usize> {
+        let context = self.context.unwrap_or(model.max_context);
+        within("--ctx-size", context as f64, 1.0, model.max_context as f64).map(|()| context)
+    }
+
+    /// Checks a prompt as the engine will, without waiting for the weights.
+    pub fn check_prompt(&self, model: &ModelInfo, prompt: &[u32]) -> Result<()> {
+        check_tokens(model, self.context_for(model)?, &Token::prompt(prompt))
+    }
+}

@@ -1,0 +1,58 @@
+//! A pool that is larger than a binding lies in several buffers, each a whole number of pages. A ring has one.
+
+use std::ops::Range;
+
+use minke_graph::{Cache, CacheRange, Capacity};
+
+use crate::adapter::Abilities;
+
+/// Storage buffers that a kernel binds beside a pool's banks.
+const OTHER_BINDINGS: u32 = 6;
+/// Each bank adds a branch to every load.
+const MAX_BANKS: u32 = 16;
+/// No page of a published model is larger, so this much of a bank is all that may go unused.
+const MAX_PAGE_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Banks {
+    pub capacity: Capacity,
+    /// The most in one bank.
+    pub bytes: u64,
+}
+
+impl Banks {
+    pub fn most(abilities: &Abilities) -> usize {
+        (abilities.limits.max_storage_buffers_per_shader_stage - OTHER_BINDINGS).min(MAX_BANKS) as usize
+    }
+
+    /// A pool of this size is sure to fit.
+    pub fn max_pool_bytes(abilities: &Abilities) -> u64 {
+        Self::most(abilities) as u64 * (abilities.binding_bytes() - MAX_PAGE_BYTES)
+    }
+
+    /// Pages in each of a pool's banks.
+    pub fn pages(&self, cache: Cache) -> usize {
+        let page_bytes = (cache.unit_rows(&self.capacity) * cache.row_bytes(&self.capacity)) as u64;
+        (self.bytes / page_bytes).clamp(1, self.capacity.pages as u64) as usize
+    }
+
+    /// The bank and the bytes of each part of a range.
+    pub fn locate(&self, range: &CacheRange) -> impl Iterator<Item = (usize, Range<u64>)> + use<> {
+        let (cache, Range { start, end }) = (range.cache, range.rows.clone());
+        let rows = cache
+            .span()
+            .map_or(self.pages(cache) * cache.unit_rows(&self.capacity), |_| cache.rows(&self.capacity));
+        let row_bytes = cache.row_bytes(&self.capacity) as u64;
+        (start / rows..end.div_ceil(rows)).map(move |bank| {
+            let bytes = |row: usize| row.saturating_sub(bank * rows).min(rows) as u64 * row_bytes;
+            (bank, bytes(start)..bytes(end))
+        })
+    }
+
+    /// The bytes in each of a cache's banks.
+    pub fn sizes(&self, cache: Cache) -> Vec<u64> {
+        self.locate(&CacheRange { cache, rows: 0..cache.rows(&self.capacity) })
+            .map(|(_, bytes)| bytes.end)
+            .collect()
+    }
+}

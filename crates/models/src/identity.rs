@@ -1,0 +1,43 @@
+//! What tells one model from another, whatever its files are called. Caches on disk are filed under it, so it must
+//! come out the same in every release.
+
+use blake3::Hasher;
+use minke_formats::Metadata;
+use minke_graph::Resources;
+
+use crate::Model;
+
+/// A model up to this size is hashed whole, and of a larger one about this much.
+const SAMPLED_BYTES: u64 = 32 << 20;
+const SAMPLE_BYTES: usize = 256;
+
+/// The keys that can change a result.
+pub(crate) fn of_header(config: &Metadata) -> blake3::Hash {
+    let keys = config.entries().filter(|(key, _)| {
+        !["general.", "tokenizer.", "split.", "_name"].iter().any(|start| key.starts_with(start))
+    });
+    let mut keys: serde_json::Value = keys.map(|(key, value)| (key.clone(), value.clone())).collect();
+    keys.sort_all_objects();
+    blake3::hash(keys.to_string().as_bytes())
+}
+
+impl Model {
+    /// A hash of its header, of every tensor's format and shape, and of samples from each.
+    pub fn identity(&self, resources: &Resources) -> [u8; 32] {
+        let mut tensors: Vec<_> = resources.all_tensors().collect();
+        tensors.sort_by_key(|tensor| tensor.name());
+        let skip = tensors.iter().map(|tensor| tensor.size()).sum::<u64>().div_ceil(SAMPLED_BYTES) as usize;
+        let mut hasher = Hasher::new();
+        hasher.update(self.header.as_bytes());
+        for tensor in tensors {
+            hasher.update(
+                format!("{} {} {} {}", tensor.name(), tensor.format(), tensor.rows(), tensor.cols())
+                    .as_bytes(),
+            );
+            for sample in tensor.planes().iter().flat_map(|plane| plane.chunks(SAMPLE_BYTES).step_by(skip)) {
+                hasher.update(sample);
+            }
+        }
+        hasher.finalize().into()
+    }
+}

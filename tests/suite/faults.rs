@@ -1,0 +1,74 @@
+//! A fault ends the requests that it touches, and nothing else.
+
+use minke_engine::{Finish, Request, Token, Want};
+use minke_gpu::{Kernels, Stress};
+use minke_graph::Class;
+
+use crate::support::{
+    Device, Driver, Need, Outcome, bits, copy_fixture, engine, files_under, fixture, greedy, minke, on_disk,
+    random_tokens, scoring, scratch, settings, synth,
+};
+use crate::{Suite, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.on_both([]): a_nan_fails_only_its_own_request, a_model_with_nans_caches_nothing);
+    tests!(suite.add([Need::Adapter]): a_failed_device_is_rebuilt_for_those_that_wait);
+}
+
+/// The next sequence gets the same slot and page, with the NaNs still in them.
+fn a_nan_fails_only_its_own_request(device: &Device) {
+    let (ids, settings) = (random_tokens(0, 30), settings(|s| s.sequences = 2));
+    let expected = bits(&engine(&fixture("v4"), [device.open()], &settings).logits(&ids, 25));
+    let mut engine = engine(&fixture("v4"), [device.open()], &settings);
+    let poison = Token {
+        embedding: Some(vec![f32::NAN; engine.model().hidden].into()),
+        ..Token::new(0, Class::Prompt, Want::Nothing)
+    };
+    let bad = engine.start(Request { tokens: vec![poison; 200], ..Request::answer(&[], greedy(5)) });
+    let (beside, after) = (engine.start(scoring(&ids, 25, 0)), engine.start(scoring(&ids, 25, 0)));
+    let events = engine.drain();
+    assert!(Outcome::of(bad, &events).end.unwrap().unwrap_err().contains("not finite"));
+    assert!([beside, after].iter().all(|&id| bits(&Outcome::of(id, &events).logits) == expected));
+}
+
+fn a_model_with_nans_caches_nothing(device: &Device) {
+    let (model, cache) = (scratch(), scratch());
+    copy_fixture("llama", model.path());
+    let file = model.path().join("model.safetensors");
+    let mut bytes = std::fs::read(&file).unwrap();
+    let half = bytes.len() / 2;
+    bytes[half..].fill(0xff);
+    std::fs::write(file, bytes).unwrap();
+    let error = minke(&format!("run Hi {} --cache-dir", device.flags()))
+        .arg(cache.path())
+        .model(model.path())
+        .error();
+    assert!(error.contains("not finite") && files_under(cache.path()).is_empty(), "{error}");
+}
+
+/// Each step of this model is two submissions. Losing the last also leaves the read-back stale.
+fn a_failed_device_is_rebuilt_for_those_that_wait() {
+    let (folder, wgpu) = (scratch(), Device::Wgpu(Kernels::Auto));
+    let (model, ids) = (synth(folder.path(), "--layers 4,4,4,4,4,4"), random_tokens(0, 40));
+    let settings = settings(|s| (s.chunk, s.checkpoint_interval) = (8, 16));
+    let expected = bits(&engine(&model, [wgpu.open()], &settings).logits(&ids, 40)[39..]);
+    let faults = [
+        Stress { lose_submission: Some(6), ..Stress::default() },
+        Stress { lose_submission: Some(7), ..Stress::default() },
+        Stress { lose_device: Some(7), ..Stress::default() },
+    ];
+    for fault in faults {
+        let cache = scratch();
+        let mut engine = on_disk(engine(&model, [wgpu.open_under(fault)], &settings), cache.path());
+        let [first, second] = [(); 2].map(|()| engine.start(scoring(&ids, 40, 39)));
+        let events = engine.drain();
+        let (first, second) = (Outcome::of(first, &events), Outcome::of(second, &events));
+        assert!(first.end.unwrap().unwrap_err().contains("failed"), "{fault:?}");
+        assert_eq!(
+            (second.end, second.cached, engine.stats().rebuilds),
+            (Some(Ok(Finish::Stop)), 16, 1),
+            "{fault:?}"
+        );
+        assert!(bits(&second.logits) == expected, "{fault:?}");
+    }
+}

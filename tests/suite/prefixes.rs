@@ -1,0 +1,190 @@
+//! What the prefix cache saves, in memory and on disk, and what may happen to its folder.
+
+use std::fs;
+use std::path::Path;
+
+use minke_engine::{Engine, Request, Reuse};
+use minke_gpu::Kernels;
+use minke_graph::CacheType;
+
+use crate::support::{
+    Device, Driver, Minke, Need, bits, copy_fixture, engine, files_under, fixture, greedy, minke, on_disk,
+    random_tokens, scoring, scratch, settings, synth,
+};
+use crate::{Suite, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.on_both([]): a_repeated_prompt_costs_one_token_and_a_changed_message_only_itself);
+    tests!(suite.add([Need::Adapter]): another_devices_entries_count_unless_reuse_is_strict);
+    tests!(suite.add([]):
+        generated_tokens_count_unless_reuse_is_strict,
+        entries_follow_the_models_content_and_the_cache_type,
+        a_damaged_entry_is_computed_again,
+        the_folder_is_private_capped_and_optional,
+        two_processes_share_a_folder,
+        a_folder_of_version_1_opens,
+    );
+}
+
+fn load(model: &Path, device: &Device, folder: &Path, reuse: Reuse) -> Engine {
+    on_disk(engine(model, [device.open()], &settings(|s| s.reuse = reuse)), folder)
+}
+
+fn a_repeated_prompt_costs_one_token_and_a_changed_message_only_itself(device: &Device) {
+    let lengths = [2, 5, 127, 128, 129, 130, 256, 257, 258, 400];
+    for (model, lengths) in [("v4", &lengths[..]), ("llama", &lengths[6..9])] {
+        let folder = scratch();
+        let start = || load(&fixture(model), device, folder.path(), Reuse::All);
+        // The last message starts two thirds in.
+        let ask = |engine: &mut Engine, len: usize, wording: u64| {
+            let ids =
+                [random_tokens(len as u64, 2 * len / 3), random_tokens(1000 + wording, len - 2 * len / 3)]
+                    .concat();
+            let outcome = engine.serve(Request {
+                boundaries: vec![len / 3, 2 * len / 3],
+                ..Request::answer(&ids, greedy(3))
+            });
+            (outcome.cached, outcome.tokens)
+        };
+        let (mut first, mut answers) = (start(), Vec::new());
+        for &len in lengths {
+            let (cached, answer) = ask(&mut first, len, 0);
+            assert_eq!(
+                (cached, ask(&mut first, len, 0), ask(&mut first, len, 1).0),
+                (0, (len - 1, answer.clone()), 2 * len / 3)
+            );
+            answers.push(answer);
+        }
+        let mut restarted = start();
+        for (&len, answer) in lengths.iter().zip(answers) {
+            assert_eq!(
+                (ask(&mut restarted, len, 2).0, ask(&mut restarted, len, 0)),
+                (2 * len / 3, (len - 1, answer))
+            );
+        }
+    }
+}
+
+fn generated_tokens_count_unless_reuse_is_strict() {
+    for (reuse, expected) in [(Reuse::All, 49), (Reuse::Strict, 39), (Reuse::Off, 0)] {
+        let (folder, prompt) = (scratch(), random_tokens(0, 40));
+        let start = || load(&fixture("v4"), &Device::Cpu, folder.path(), reuse);
+        let next = [prompt.clone(), start().continuation(&prompt, 10).tokens, vec![1, 2]].concat();
+        assert_eq!(start().continuation(&next, 1).cached, expected);
+    }
+}
+
+fn another_devices_entries_count_unless_reuse_is_strict() {
+    let (folder, ids, wgpu) = (scratch(), random_tokens(0, 300), Device::Wgpu(Kernels::Auto));
+    let start = |device, reuse| load(&fixture("v4"), device, folder.path(), reuse);
+    let on_cpu = start(&Device::Cpu, Reuse::All).serve(scoring(&ids, 300, 299));
+    let mixed = start(&wgpu, Reuse::All).serve(scoring(&ids, 300, 299));
+    assert!(mixed.cached == 299 && crate::support::distance(&mixed.logits[0], &on_cpu.logits[0]) < 1e-3);
+
+    // Nor may what the adapter added to the CPU's entries pass for its own.
+    let longer = [&ids[..], &[7]].concat();
+    let strict = start(&wgpu, Reuse::Strict).serve(scoring(&longer, 301, 300));
+    assert!(
+        strict.cached == 0
+            && bits(&strict.logits) == bits(&start(&wgpu, Reuse::Off).logits(&longer, 301)[300..])
+    );
+}
+
+fn entries_follow_the_models_content_and_the_cache_type() {
+    let (cache, here, there) = (scratch(), scratch(), scratch());
+    let cached = |model: &Path, cache_type| {
+        let engine = engine(model, [Device::Cpu.open()], &settings(|s| s.cache_type = cache_type));
+        on_disk(engine, cache.path()).continuation(&random_tokens(0, 9), 1).cached
+    };
+    let (model, renamed) = (synth(here.path(), "--seed 1"), there.path().join("other-name.gguf"));
+    fs::copy(&model, &renamed).unwrap();
+    assert_eq!(
+        [cached(&model, CacheType::F16), cached(&renamed, CacheType::F16), cached(&model, CacheType::Packed)],
+        [0, 8, 0]
+    );
+    assert_eq!(cached(&synth(here.path(), "--seed 2"), CacheType::F16), 0);
+}
+
+fn a_damaged_entry_is_computed_again() {
+    let (folder, ids) = (scratch(), random_tokens(0, 300));
+    let run = || load(&fixture("v4"), &Device::Cpu, folder.path(), Reuse::All).serve(scoring(&ids, 300, 299));
+    let expected = bits(&run().logits);
+    let damages: [fn(&Path); 4] = [
+        |file| fs::remove_file(file).unwrap(),
+        |file| fs::write(file, &fs::read(file).unwrap()[..1000]).unwrap(),
+        |file| {
+            fs::write(
+                file,
+                [&fs::read(file).unwrap()[..999], b"!!", &fs::read(file).unwrap()[1001..]].concat(),
+            )
+            .unwrap()
+        },
+        |file| fs::write(file, "a file of some other program").unwrap(),
+    ];
+    for (shelf, damage) in
+        ["-pages", "-states"].into_iter().flat_map(|shelf| damages.map(|damage| (shelf, damage)))
+    {
+        files_under(folder.path())
+            .iter()
+            .filter(|file| file.to_string_lossy().contains(shelf))
+            .for_each(|file| damage(file));
+        let (recomputed, healed) = (run(), run());
+        assert_eq!((recomputed.cached, healed.cached), (0, 299), "{shelf}");
+        assert!(bits(&recomputed.logits) == expected && bits(&healed.logits) == expected, "{shelf}");
+    }
+}
+
+/// 267 tokens, and so a whole page.
+fn run(options: &str, folder: &Path) -> Minke {
+    let command =
+        minke(&format!("run --backend cpu --raw --temp 0 --ignore-eos -n 12 {options} --cache-dir"));
+    command.arg(folder).model(&fixture("v4")).arg("0123456789".repeat(27).split_off(3))
+}
+
+fn the_folder_is_private_capped_and_optional() {
+    let folder = scratch();
+    let (expected, _) = run("--cache-disk 0", &folder.path().join("unused")).both();
+    assert!(folder.path().read_dir().unwrap().next().is_none());
+
+    let own = minke("run --backend cpu -n 1 Hi --cache-disk 1MB")
+        .model(&fixture("v4"))
+        .env("XDG_CACHE_HOME", folder.path());
+    own.stdout();
+    let files = files_under(&folder.path().join("minke/prefixes-v1"));
+    #[cfg(unix)]
+    for path in [&files[0], files[0].parent().unwrap()] {
+        assert_eq!(std::os::unix::fs::MetadataExt::mode(&path.metadata().unwrap()) & 0o077, 0);
+    }
+
+    assert_eq!(run("--cache-disk 300kB", &folder.path().join("minke")).stdout(), expected);
+    assert!(
+        files_under(folder.path()).iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() <= 300_000
+    );
+
+    // Nothing can be written under a file, as on a full disk.
+    let (answer, log) = run("", &files_under(folder.path())[0]).both();
+    assert!(
+        answer == expected && log.matches("warning: cannot cache prefixes on disk").count() == 1,
+        "{log}"
+    );
+}
+
+fn two_processes_share_a_folder() {
+    let folder = scratch();
+    let outputs = [(); 4]
+        .map(|()| run("--cache-disk 400kB", folder.path()).spawn())
+        .map(|child| child.wait_with_output().unwrap());
+    let expected = run("--cache-disk 0", folder.path()).stdout();
+    assert!(outputs.iter().all(|output| output.status.success() && output.stdout == expected.as_bytes()));
+}
+
+/// The fixture is what `run` here left, less all but the prompt's checkpoint. It must never be made again.
+fn a_folder_of_version_1_opens() {
+    let folder = scratch();
+    copy_fixture("cache-v1", folder.path());
+    let (answer, log) = run("", folder.path()).both();
+    assert!(
+        log.contains("267 tokens (266 cached)") && answer == run("--cache-disk 0", folder.path()).stdout(),
+        "{log}"
+    );
+}

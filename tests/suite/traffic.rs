@@ -1,0 +1,191 @@
+//! Random arrivals, cancellations, forks, evictions, parking and restarts change no bit of any sequence's logits.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use minke_engine::{Choice, Engine, Event, Generation, Guide, Request, Reuse, SequenceId, Token, Want};
+use minke_formats::Rng;
+use minke_graph::{CacheType, Class};
+use minke_models::Sampling;
+
+use crate::support::{Device, Driver, bits, engine, fixture, on_disk, random_tokens, scratch, settings};
+use crate::{Suite, tests};
+
+/// The fixture's short blocks, its window, its long blocks, the start of selection, and pages.
+const EDGES: [usize; 8] = [4, 21, 128, 140, 256, 256, 384, 512];
+const REQUESTS: usize = 36;
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.on_both([]): strict_hits_equal_cold_runs, any_hit_equals_the_uninterrupted_conversation);
+}
+
+fn strict_hits_equal_cold_runs(device: &Device) {
+    seeds(device).for_each(|seed| check(device, Reuse::Strict, 2 * seed));
+}
+
+fn any_hit_equals_the_uninterrupted_conversation(device: &Device) {
+    seeds(device).for_each(|seed| check(device, Reuse::All, 2 * seed + 1));
+}
+
+fn seeds(device: &Device) -> std::ops::Range<u64> {
+    0..if matches!(device, Device::Cpu) { 3 } else { 1 }
+}
+
+/// Sees the logits that each token is drawn from.
+#[derive(Clone, Default)]
+struct Witness(Arc<Mutex<Vec<Vec<f32>>>>);
+
+impl Guide for Witness {
+    fn constrain(&mut self, logits: &mut [f32]) {
+        self.0.lock().unwrap().push(logits.to_vec());
+    }
+
+    fn accept(&mut self, _: u32) {}
+}
+
+struct Record {
+    /// Prompt and answer.
+    ids: Vec<u32>,
+    prompt: usize,
+    cached: usize,
+    witness: Witness,
+}
+
+struct Traffic {
+    rng: Rng,
+    engine: Engine,
+    waiting: HashMap<SequenceId, Record>,
+    /// In the order in which they started.
+    records: Vec<Record>,
+    running: HashMap<SequenceId, usize>,
+    widest_step: usize,
+}
+
+impl Traffic {
+    /// A new prompt that ends near an edge, or the start of an earlier conversation with another ending.
+    fn arrive(&mut self) {
+        let Self { rng, records, .. } = self;
+        let earlier = (!records.is_empty()).then(|| &records[rng.below(records.len())]);
+        let (kept, added) = match (earlier, rng.below(6)) {
+            (Some(record), 0) => (&record.ids[..record.prompt], 0),
+            (Some(record), 1 | 2) if record.ids.len() < 560 => (&record.ids[..], 1 + rng.below(5)),
+            (Some(record), 3) => (&record.ids[..record.prompt / 2], 1 + rng.below(20)),
+            _ => (&[][..], (EDGES[rng.below(EDGES.len())] + 2).saturating_sub(rng.below(9)).max(1)),
+        };
+        let ids = [kept, &random_tokens(rng.below(1 << 30) as u64, added)].concat();
+        let witnesses: Vec<_> = (0..[1, 1, 2, 5][rng.below(4)]).map(|_| Witness::default()).collect();
+        let choice = |witness: &Witness| {
+            let mut generation = Generation::new(Sampling::at(1.0));
+            (generation.seed, generation.max_tokens) = (rng.below(1000) as u64, Some(1 + rng.below(14)));
+            Choice { guide: Some(Box::new(witness.clone())), ..generation.into() }
+        };
+        let choices = witnesses.iter().map(choice).collect();
+        let request =
+            Request { tokens: Token::prompt(&ids), boundaries: vec![ids.len() / 2], choices, singly: false };
+        for (id, witness) in self.engine.submit(request).unwrap().into_iter().zip(witnesses) {
+            self.waiting.insert(id, Record { ids: ids.clone(), prompt: ids.len(), cached: 0, witness });
+        }
+    }
+
+    fn cancel(&mut self) {
+        let mut live: Vec<_> = self.waiting.keys().chain(self.running.keys()).copied().collect();
+        live.sort();
+        self.engine.cancel(live[self.rng.below(live.len())]);
+    }
+
+    fn step(&mut self) {
+        let mut outputs = 0;
+        for (id, event) in self.engine.steps(1) {
+            match event {
+                Event::Started { cached } => {
+                    self.running.insert(id, self.records.len());
+                    self.records.push(Record { cached, ..self.waiting.remove(&id).unwrap() });
+                }
+                Event::Token { token, .. } => {
+                    let record = &mut self.records[self.running[&id]];
+                    outputs += usize::from(record.ids.len() > record.prompt);
+                    record.ids.push(token);
+                }
+                Event::Finished(_) => {
+                    assert!(self.running.remove(&id).is_some() != self.waiting.remove(&id).is_some())
+                }
+                Event::Failed(error) => panic!("{error}"),
+                _ => {}
+            }
+        }
+        self.widest_step = self.widest_step.max(outputs);
+    }
+}
+
+fn check(device: &Device, reuse: Reuse, seed: u64) {
+    let (folder, mut rng) = (scratch(), Rng::new(seed));
+    let load = |rng: &mut Rng| {
+        let settings = settings(|s| {
+            (s.cache_type, s.reuse, s.context, s.chunk) =
+                (CacheType::F16, reuse, Some(640), 33 + rng.below(200));
+            (s.sequences, s.pool, s.checkpoint_bytes, s.checkpoint_interval) = (12, 13 * 256, 1_500_000, 200);
+        });
+        on_disk(engine(&fixture("v4"), [device.open()], &settings), folder.path())
+    };
+    let (engine, (waiting, running, records)) = (load(&mut rng), Default::default());
+    let mut traffic = Traffic { rng, engine, waiting, running, records, widest_step: 0 };
+    let mut stats = Vec::new();
+    for request in 0..REQUESTS {
+        traffic.arrive();
+        if traffic.rng.below(4) == 0 {
+            traffic.cancel();
+        }
+        (0..traffic.rng.below(5)).for_each(|_| traffic.step());
+        // As after a crash, and with another chunk.
+        if request == REQUESTS / 2 {
+            stats.push(std::mem::replace(&mut traffic.engine, load(&mut traffic.rng)).stats());
+            (traffic.waiting, traffic.running) = Default::default();
+        }
+    }
+    while !traffic.engine.is_idle() {
+        traffic.step();
+    }
+    stats.push(traffic.engine.stats());
+    assert!(traffic.waiting.is_empty() && traffic.running.is_empty() && stats[1].pages_held == 0);
+    let covered = [
+        traffic.widest_step > 8,
+        stats.iter().any(|stats| stats.parkings > 0),
+        stats.iter().any(|stats| stats.evictions > 0),
+        stats[1].disk_hits > 0,
+    ];
+    assert!(covered == [true; 4], "seed {seed} is too tame: {covered:?}");
+    compare_with_solo_runs(device, reuse, &traffic.records, seed);
+}
+
+/// What a sequence found cached has the classes that it had in one of those before it.
+fn compare_with_solo_runs(device: &Device, reuse: Reuse, records: &[Record], seed: u64) {
+    let settings = settings(|s| (s.cache_type, s.reuse) = (CacheType::F16, Reuse::Off));
+    let (mut solo, mut histories) =
+        (engine(&fixture("v4"), [device.open()], &settings), Vec::<(&[u32], Vec<Class>)>::new());
+    for (index, Record { ids, prompt, cached, witness }) in records.iter().enumerate() {
+        let own: Vec<_> =
+            (0..ids.len()).map(|at| if at < *prompt { Class::Prompt } else { Class::Output }).collect();
+        let sources =
+            histories.iter().filter(|(other, _)| reuse == Reuse::All && other.starts_with(&ids[..*cached]));
+        let mut candidates: Vec<_> =
+            sources.map(|(_, classes)| [&classes[..*cached], &own[*cached..]].concat()).collect();
+        candidates.extend((candidates.is_empty()).then_some(own));
+        candidates.dedup();
+
+        let seen = witness.0.lock().unwrap();
+        if !seen.is_empty() {
+            let found = candidates.into_iter().find(|classes| {
+                let want = |at: usize| if at + 1 < *prompt { Want::Nothing } else { Want::Logits };
+                let tokens = (0..prompt + seen.len() - 1)
+                    .map(|at| Token::new(ids[at], classes[at], want(at)))
+                    .collect();
+                bits(&solo.serve(Request { tokens, singly: true, ..Request::default() }).logits)
+                    == bits(&seen)
+            });
+            candidates = vec![
+                found.unwrap_or_else(|| panic!("seed {seed}: sequence {index}, {cached} of {prompt} cached")),
+            ];
+        }
+        histories.extend(candidates.into_iter().map(|classes| (&ids[..], classes)));
+    }
+}

@@ -1,0 +1,88 @@
+// The rounding that DeepSeek-V4 was trained with, by a workgroup whose thread `column` has that vector of a head.
+//
+// With STORAGE 2, the first PLAIN vectors become E4M3 under a power of two for each 64 values. With 3, the head's
+// Hadamard transform becomes E2M1 under one for each 32. All of it is done on bits, which fast maths cannot change.
+#if STORAGE == 2
+#define EXPONENT_BITS 4
+#define MANTISSA_BITS 3
+#define BLOCK_COLUMNS 16
+const TOP = 448.0f;
+const FLOOR = 1e-4f;
+#else
+#define EXPONENT_BITS 2
+#define MANTISSA_BITS 1
+#define BLOCK_COLUMNS 8
+const TOP = 6.0f;
+const FLOOR = 0x1.8p-124f;
+#end
+#define SCALES (PLAIN + BLOCK_COLUMNS - 1) / BLOCK_COLUMNS
+const BIAS = (1u << (EXPONENT_BITS - 1u)) - 1u;
+const DROPPED = 23u - MANTISSA_BITS;
+// Subnormal codes count in the inverse of this.
+const QUANTA = f32(1u << (BIAS - 1u + MANTISSA_BITS));
+
+fn power_of_two(biased_exponent: u32) -> f32 {
+    return bitcast<f32>(biased_exponent << 23u);
+}
+
+fn dequantise(codes: vec4u, scale: u32) -> vec4f {
+    const MAGNITUDE_BITS = EXPONENT_BITS + MANTISSA_BITS;
+    let code = codes & vec4u((1u << MAGNITUDE_BITS) - 1u);
+    let normal = (code << vec4u(DROPPED)) + ((127u - BIAS) << 23u);
+    let magnitude = select(normal, bitcast<vec4u>(vec4f(code) / QUANTA), code < vec4u(1u << MANTISSA_BITS));
+    return bitcast<vec4f>(magnitude | ((codes >> vec4u(MAGNITUDE_BITS)) << vec4u(31u))) * power_of_two(scale);
+}
+
+#if WRITES
+var<workgroup> exchange: array<vec4f, COLUMNS>;
+var<workgroup> scales: array<u32, SCALES + 1u>;
+
+// The value of thread `column ^ stride`.
+fn swap(column: u32, value: vec4f, stride: u32) -> vec4f {
+    if column < COLUMNS { exchange[column] = value; }
+    workgroupBarrier();
+    let other = exchange[min(column ^ stride, COLUMNS - 1u)];
+    workgroupBarrier();
+    return other;
+}
+
+fn hadamard(column: u32, value: vec4f) -> vec4f {
+    let pairs = value.xxzz + value.yyww * vec4f(1.0, -1.0, 1.0, -1.0);
+    var sums = pairs.xyxy + pairs.zwzw * vec4f(1.0, 1.0, -1.0, -1.0);
+    for (var stride = 1u; stride < COLUMNS; stride *= 2u) {
+        sums = swap(column, sums, stride) + select(sums, -sums, (column & stride) != 0u);
+    }
+    const FACTOR = f32(1.0 / sqrt(${4 * COLUMNS}.0));
+    return sums * FACTOR;
+}
+
+// The vector's codes. Afterwards, `scales` has each block's.
+fn quantise(column: u32, own: vec4f) -> vec4u {
+#if STORAGE == 3
+    let value = hadamard(column, own);
+#else
+    let value = own;
+#end
+    if column < COLUMNS { exchange[column] = abs(value); }
+    workgroupBarrier();
+    if column < SCALES {
+        var peaks = vec4f(FLOOR);
+        for (var i = column * BLOCK_COLUMNS; i < min((column + 1u) * BLOCK_COLUMNS, PLAIN); i++) {
+            peaks = max(peaks, exchange[i]);
+        }
+        let peak = bitcast<u32>(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)));
+        let top = TOP;
+        scales[column] = (peak + (128u << 23u) - 1u - bitcast<u32>(top)) >> 23u;
+    }
+    workgroupBarrier();
+
+    var scale = 127u;
+    if column < PLAIN { scale = scales[column / BLOCK_COLUMNS]; }
+    let magnitude = min(abs(value) * power_of_two(254u - scale), vec4f(TOP));
+    let bits = bitcast<vec4u>(magnitude);
+    let rounded = (bits + ((1u << (DROPPED - 1u)) - 1u) + ((bits >> vec4u(DROPPED)) & vec4u(1u))) >> vec4u(DROPPED);
+    let subnormal = bits < vec4u((128u - BIAS) << 23u);
+    let code = select(rounded - ((127u - BIAS) << MANTISSA_BITS), vec4u(round(magnitude * QUANTA)), subnormal);
+    return code | ((bitcast<vec4u>(value) >> vec4u(31u)) << vec4u(EXPONENT_BITS + MANTISSA_BITS));
+}
+#end

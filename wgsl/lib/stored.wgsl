@@ -1,0 +1,92 @@
+// Rows of keys and values, in BANKS bindings that a kernel reads or, with WRITES, writes.
+//
+// STORAGE is 0 for F32, 1 for F16, 2 for FP8 and 3 for FP4. `Storage` in minke-graph has the layouts. A packed row is
+// COLUMNS vectors, and in FP8 the first PLAIN of them are rounded.
+#default WRITES 0
+#include "lib/cache.wgsl"
+
+#if STORAGE == 0
+alias Element = vec4f;
+#elif STORAGE == 1
+// Packed, so that no F16 feature is needed.
+alias Element = vec2u;
+#else
+alias Element = u32;
+#include "lib/minifloat.wgsl"
+const FIRST_SCALE = select(2u * COLUMNS - PLAIN, COLUMNS / 2u, STORAGE == 3u);
+#end
+
+#repeat b < BANKS
+#if WRITES
+@group(0) @binding(auto) var<storage, read_write> bank${b}: array<Element>;
+#else
+@group(0) @binding(auto) var<storage> bank${b}: array<Element>;
+#end
+#end
+
+#if WRITES
+fn put(spot: Spot, index: u32, element: Element) {
+#repeat b < BANKS
+    if spot.x == ${b}u || BANKS == 1u { bank${b}[spot.y + index] = element; }
+#end
+}
+
+// Thread `column` has that vector of a head, and threads from COLUMNS on have none. Call it in uniform control flow.
+fn store_head(spot: Spot, column: u32, value: vec4f) {
+#if STORAGE == 0
+    if column < COLUMNS { put(spot, column, value); }
+#elif STORAGE == 1
+    let finite = clamp(value, vec4f(-65504.0), vec4f(65504.0));
+    if column < COLUMNS { put(spot, column, vec2u(pack2x16float(finite.xy), pack2x16float(finite.zw))); }
+#else
+    let codes = quantise(column, value);
+#if STORAGE == 2
+    if column < PLAIN {
+        put(spot, column, codes.x | (codes.y << 8u) | (codes.z << 16u) | (codes.w << 24u));
+    } else if column < COLUMNS {
+        let bits = bitcast<vec4u>(value);
+        let brain = (bits + 0x7fffu + ((bits >> vec4u(16u)) & vec4u(1u))) >> vec4u(16u);
+        put(spot, 2u * column - PLAIN, brain.x | (brain.y << 16u));
+        put(spot, 2u * column - PLAIN + 1u, brain.z | (brain.w << 16u));
+    }
+#else
+    let own = codes.x | (codes.y << 4u) | (codes.z << 8u) | (codes.w << 12u);
+    let other = u32(swap(column, vec4f(f32(own)), 1u).x);
+    if column < COLUMNS && column % 2u == 0u { put(spot, column / 2u, own | (other << 16u)); }
+#end
+    if column < (SCALES + 3u) / 4u {
+        var word = 0u;
+        for (var i = 4u * column; i < min(4u * column + 4u, SCALES); i++) {
+            word |= scales[i] << (i % 4u * 8u);
+        }
+        put(spot, FIRST_SCALE + column, word);
+    }
+#end
+}
+#else
+fn element(spot: Spot, index: u32) -> Element {
+#repeat b < BANKS
+    if spot.x == ${b}u || ${b}u == BANKS - 1u { return bank${b}[spot.y + index]; }
+#end
+    return Element();
+}
+
+fn load_vector(spot: Spot, column: u32) -> vec4f {
+#if STORAGE == 0
+    return element(spot, column);
+#elif STORAGE == 1
+    let pairs = element(spot, column);
+    return vec4f(unpack2x16float(pairs.x), unpack2x16float(pairs.y));
+#else
+    if column >= PLAIN {
+        let pairs = vec2u(element(spot, 2u * column - PLAIN), element(spot, 2u * column - PLAIN + 1u));
+        return bitcast<vec4f>((pairs.xxyy << vec4u(16u, 0u, 16u, 0u)) & vec4u(0xffff0000u));
+    }
+    let index = column / BLOCK_COLUMNS;
+    let scale = (element(spot, FIRST_SCALE + index / 4u) >> (index % 4u * 8u)) & 0xffu;
+    const BITS = 1u + EXPONENT_BITS + MANTISSA_BITS;
+    let word = element(spot, column * BITS / 8u) >> (column * BITS % 8u * 4u);
+    return dequantise((vec4u(word) >> (BITS * vec4u(0u, 1u, 2u, 3u))) & vec4u((1u << BITS) - 1u), scale);
+#end
+}
+#end
