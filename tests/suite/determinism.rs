@@ -12,7 +12,7 @@ use crate::{Suite, tests};
 pub fn register(suite: &mut Suite) {
     tests!(suite.on_all([]): runs_and_chunks_change_no_bit, neighbours_change_no_bit);
     tests!(suite.on_both([]): score_tiles_and_skipped_selection_change_no_bit);
-    tests!(suite.add([Need::Adapter]): placement_changes_no_bit);
+    tests!(suite.add([Need::Adapter]): placement_changes_no_bit, banks_change_no_bit);
 }
 
 /// The last four tokens are decoded. The cache is F16, as users have it.
@@ -46,18 +46,24 @@ fn score_tiles_and_skipped_selection_change_no_bit(device: &Device) {
 fn placement_changes_no_bit() {
     // With the baseline's eight bindings, experts also take several dispatches.
     for device in [Kernels::Auto, Kernels::Named("baseline".to_owned())].map(Device::Wgpu) {
-        let scattered = Stress {
-            window_bytes: Some(128 << 10),
-            bank_bytes: Some(16 << 10),
-            shuffle: Some(1),
-            guards: true,
-            ..Stress::default()
-        };
+        let scattered =
+            Stress { window_bytes: Some(128 << 10), shuffle: Some(1), guards: true, ..Stress::default() };
         assert!(
             logits(&device, scattered, 12, |_| {}) == logits(&device, Stress::default(), 12, |_| {}),
             "{}",
             device.name()
         );
+    }
+}
+
+/// A page of entries is 12 KiB, and the baseline has room for two banks.
+fn banks_change_no_bit() {
+    for (kernels, pages) in [(Kernels::Auto, 1), (Kernels::Named("baseline".to_owned()), 2)] {
+        let device = Device::Wgpu(kernels);
+        let run = |bank_bytes| {
+            logits(&device, Stress { bank_bytes, ..Stress::default() }, 256 * pages + 20, |_| {})
+        };
+        assert!(run(Some(pages as u64 * (12 << 10))) == run(None), "{}", device.name());
     }
 }
 

@@ -115,7 +115,9 @@ fn a_damaged_entry_is_computed_again() {
         |file| {
             fs::write(
                 file,
-                [&fs::read(file).unwrap()[..999], b"!!", &fs::read(file).unwrap()[1001..]].concat(),
+                Vec::from_iter(
+                    (0..).zip(fs::read(file).unwrap()).map(|(at, byte)| byte ^ u8::from(at == 999)),
+                ),
             )
             .unwrap()
         },

@@ -12,7 +12,7 @@ use crate::support::{Device, Driver, bits, engine, fixture, on_disk, random_toke
 use crate::{Suite, tests};
 
 /// The fixture's short blocks, its window, its long blocks, the start of selection, and pages.
-const EDGES: [usize; 8] = [4, 21, 128, 140, 256, 256, 384, 512];
+const EDGES: [usize; 7] = [4, 21, 128, 140, 256, 384, 512];
 const REQUESTS: usize = 36;
 
 pub fn register(suite: &mut Suite) {
@@ -62,21 +62,25 @@ struct Traffic {
 }
 
 impl Traffic {
-    /// A new prompt that ends near an edge, or the start of an earlier conversation with another ending.
-    fn arrive(&mut self) {
+    /// A new prompt that ends near an edge, or the start of an earlier conversation with another ending. A burst has
+    /// a fork for every slot, and they are about to need more pages than there are.
+    fn arrive(&mut self, burst: bool) {
         let Self { rng, records, .. } = self;
         let earlier = (!records.is_empty()).then(|| &records[rng.below(records.len())]);
         let (kept, added) = match (earlier, rng.below(6)) {
+            _ if burst => (&[][..], 251),
             (Some(record), 0) => (&record.ids[..record.prompt], 0),
             (Some(record), 1 | 2) if record.ids.len() < 560 => (&record.ids[..], 1 + rng.below(5)),
             (Some(record), 3) => (&record.ids[..record.prompt / 2], 1 + rng.below(20)),
             _ => (&[][..], (EDGES[rng.below(EDGES.len())] + 2).saturating_sub(rng.below(9)).max(1)),
         };
         let ids = [kept, &random_tokens(rng.below(1 << 30) as u64, added)].concat();
-        let witnesses: Vec<_> = (0..[1, 1, 2, 5][rng.below(4)]).map(|_| Witness::default()).collect();
+        let witnesses: Vec<_> =
+            (0..if burst { 12 } else { [1, 1, 2, 3][rng.below(4)] }).map(|_| Witness::default()).collect();
         let choice = |witness: &Witness| {
             let mut generation = Generation::new(Sampling::at(1.0));
-            (generation.seed, generation.max_tokens) = (rng.below(1000) as u64, Some(1 + rng.below(14)));
+            (generation.seed, generation.max_tokens) =
+                (rng.below(1000) as u64, Some(1 + 8 * usize::from(burst) + rng.below(14)));
             Choice { guide: Some(Box::new(witness.clone())), ..generation.into() }
         };
         let choices = witnesses.iter().map(choice).collect();
@@ -123,7 +127,7 @@ fn check(device: &Device, reuse: Reuse, seed: u64) {
         let settings = settings(|s| {
             (s.cache_type, s.reuse, s.context, s.chunk) =
                 (CacheType::F16, reuse, Some(640), 33 + rng.below(200));
-            (s.sequences, s.pool, s.checkpoint_bytes, s.checkpoint_interval) = (12, 13 * 256, 1_500_000, 200);
+            (s.sequences, s.pool, s.checkpoint_bytes, s.checkpoint_interval) = (12, 12 * 256, 1_500_000, 200);
         });
         on_disk(engine(&fixture("v4"), [device.open()], &settings), folder.path())
     };
@@ -131,8 +135,8 @@ fn check(device: &Device, reuse: Reuse, seed: u64) {
     let mut traffic = Traffic { rng, engine, waiting, running, records, widest_step: 0 };
     let mut stats = Vec::new();
     for request in 0..REQUESTS {
-        traffic.arrive();
-        if traffic.rng.below(4) == 0 {
+        traffic.arrive(request % 16 == 15);
+        if traffic.rng.below(5) == 0 {
             traffic.cancel();
         }
         (0..traffic.rng.below(5)).for_each(|_| traffic.step());

@@ -11,7 +11,7 @@ use crate::{Error, MAX_CHUNK, MAX_SEQUENCES, Result, Settings};
 pub const PAGE_TOKENS: usize = 256;
 /// Output rows that a step always has room for: what a mat-vec takes at a pass.
 const MIN_OUTPUT_ROWS: usize = 8;
-/// Prompt rows times depth. Attention and index scores grow with both, so chunks shrink from 256K tokens on.
+/// Prompt rows times depth. Attention and index scores grow with both, so chunks shrink beyond 128K tokens.
 const MAX_ROW_POSITIONS: usize = 1 << 27;
 
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +21,11 @@ pub(crate) struct Limits {
     pub output_rows: usize,
     pub wanted_rows: usize,
     score_budget: usize,
+}
+
+/// Depths come in steps of four, so that a long generation compiles few graphs.
+fn whole_bucket(depth: usize) -> usize {
+    128 << (2 * depth.div_ceil(128).next_power_of_two().ilog2().div_ceil(2))
 }
 
 impl Limits {
@@ -75,13 +80,8 @@ impl Limits {
         }
     }
 
-    /// Depths come in steps of four, so that a long generation compiles few graphs.
     fn depth_bucket(&self, depth: usize) -> usize {
-        let mut bucket: usize = 128;
-        while bucket < depth {
-            bucket *= 4;
-        }
-        bucket.min(self.context)
+        whole_bucket(depth).min(self.context)
     }
 
     /// Prompt rows in a step that starts at `position`.
@@ -90,7 +90,7 @@ impl Limits {
     }
 
     fn chunk_at(&self, depth: usize) -> usize {
-        self.chunk.min(MAX_ROW_POSITIONS / depth).max(1)
+        self.chunk.min(MAX_ROW_POSITIONS / whole_bucket(depth)).max(1)
     }
 
     fn depths(&self) -> impl Iterator<Item = usize> {
