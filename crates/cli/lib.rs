@@ -24,12 +24,14 @@ mod budget;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod message;
 mod model;
 mod options;
 mod session;
 mod setup;
 
-pub use minke_chat::{Message, Piece, Reasoning};
+pub use message::{Message, Piece};
+pub use minke_chat::Reasoning;
 pub use minke_engine::{Dry, Finish, Generation, Logprobs, Penalties, Reuse, Xtc};
 pub use minke_graph::CacheType;
 pub use minke_models::Sampling;

@@ -1,14 +1,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use minke_chat::{AnswerParser, Jinja, Template};
+use minke_chat::{AnswerParser, Conversation, Jinja, Template};
 use minke_formats::Checkpoint;
 use minke_graph::Resources;
 use minke_models::{Family, Revision};
 use minke_tokenizer::Tokenizer;
 
 use crate::setup::Setup;
-use crate::{Message, Options, Reasoning, Result, Session};
+use crate::{Message, Options, Reasoning, Result, Sampling, Session};
 
 /// A model's files, opened and checked. Its weights are read only by [`load`](Self::load).
 pub struct Model {
@@ -57,7 +57,9 @@ impl Model {
         let (model, resources) = minke_models::Model::load(&checkpoint)?;
         let tokenizer = Arc::new(Tokenizer::of(&checkpoint)?);
         let revision = revision.or(model.info().revision.map(|(detected, _)| detected));
-        let prompts = Prompts { family: model.info().family, revision, checkpoint, tokenizer, template };
+        let sampling = model.info().sampling.for_release(revision);
+        let prompts =
+            Prompts { family: model.info().family, revision, sampling, checkpoint, tokenizer, template };
         Ok(Self { model, resources, prompts })
     }
 
@@ -72,6 +74,8 @@ impl Model {
 pub(crate) struct Prompts {
     family: Family,
     pub revision: Option<Revision>,
+    /// The checkpoint's own, or its release's.
+    pub sampling: Sampling,
     pub checkpoint: Checkpoint,
     pub tokenizer: Arc<Tokenizer>,
     /// Jinja source that replaces the model's own format.
@@ -80,13 +84,19 @@ pub(crate) struct Prompts {
 
 impl Prompts {
     /// The template is compiled only here, so that a model without a usable one still takes raw prompts.
-    pub fn render(&self, messages: &[Message], reasoning: Reasoning) -> Result<minke_chat::Prompt> {
-        let template = match (self.family, self.template.as_deref()) {
+    pub fn template(&self) -> Result<Template> {
+        Ok(match (self.family, self.template.as_deref()) {
             (Family::DeepSeekV4, None) if self.revision == Some(Revision::April) => Template::DeepSeekV4April,
             (Family::DeepSeekV4, None) => Template::DeepSeekV4,
             (_, source) => Template::Jinja(Box::new(Jinja::new(source, &self.checkpoint, &self.tokenizer)?)),
-        };
-        Ok(template.render(messages, reasoning, &self.tokenizer)?)
+        })
+    }
+
+    pub fn render(&self, messages: &[Message], reasoning: Reasoning) -> Result<minke_chat::Prompt> {
+        let messages = messages.iter().map(|message| message.0.clone()).collect();
+        Ok(self
+            .template()?
+            .render(&Conversation { messages, reasoning, ..Conversation::default() }, &self.tokenizer)?)
     }
 
     pub fn chat(&self, messages: &[Message], reasoning: Reasoning) -> Result<Prompt> {

@@ -101,7 +101,7 @@ impl Options {
     /// For generating one answer at a time.
     pub(crate) fn settings(&self) -> Settings {
         let mut settings = Settings::default();
-        (settings.context, settings.chunk, settings.prompt_logits) = (self.context, self.chunk, false);
+        (settings.context, settings.chunk, settings.prompt_logits) = (self.context, self.chunk, 0);
         (settings.reuse, settings.checkpoint_bytes) = (self.cache_reuse, self.cache_ram);
         settings.cache_type = self.cache_type.unwrap_or(match self.precision {
             Precision::Fast => CacheType::F16,

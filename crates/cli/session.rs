@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use minke_chat::{AnswerParser, ReasoningBudget};
+use minke_chat::{AnswerParser, Steering};
 use minke_engine::{Choice, Engine, Event, Request, SequenceId, Token};
 
 use crate::model::Prompts;
@@ -26,7 +26,7 @@ impl Session {
 
     /// The checkpoint's own sampling, with seed 0 and no limit.
     pub fn generation(&self) -> Generation {
-        Generation::new(self.engine.model().sampling)
+        Generation::new(self.prompts.sampling)
     }
 
     /// Renders a conversation in the model's format. Nothing that a message spells becomes a control token.
@@ -47,9 +47,7 @@ impl Session {
         if choice.generation.dry.multiplier > 0.0 {
             choice.breakers = Arc::new(minke_chat::breakers(tokenizer, self.engine.model().vocabulary));
         }
-        if let Some(budget) = reasoning_budget {
-            choice.guide = Some(Box::new(ReasoningBudget::new(budget, &parser, tokenizer.clone())));
-        }
+        choice.guide = Some(Box::new(Steering::new(&parser, tokenizer.clone(), reasoning_budget)));
         let request =
             Request { tokens: Token::prompt(&tokens), boundaries, choices: vec![choice], singly: false };
         Ok(Answer {
@@ -127,11 +125,16 @@ impl Answer<'_> {
                 Event::Token { token, logprobs } => {
                     self.usage.answer_tokens += 1;
                     self.logprobs.extend(logprobs);
-                    self.ready.extend(self.parser.push(token, &self.session.prompts.tokenizer));
+                    self.ready.extend(
+                        self.parser
+                            .push(token, &self.session.prompts.tokenizer)
+                            .into_iter()
+                            .filter_map(Piece::of),
+                    );
                 }
                 Event::Finished(reason) => {
                     (self.finish, self.over) = (Some(reason), true);
-                    self.ready.extend(self.parser.finish());
+                    self.ready.extend(self.parser.finish().into_iter().filter_map(Piece::of));
                 }
                 Event::Failed(error) => {
                     self.over = true;
@@ -140,7 +143,7 @@ impl Answer<'_> {
                 Event::Logits { .. } => {}
             }
         }
-        if self.parser.is_stopped() {
+        if self.parser.stopped_at().is_some() {
             (self.finish, self.over) = (Some(Finish::Stop), true);
         }
         Ok(())

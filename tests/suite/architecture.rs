@@ -10,7 +10,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// Each crate's folder, and the workspace crates and confined libraries that it may depend on.
-const ALLOWED: [(&str, &str); 11] = [
+const ALLOWED: [(&str, &str); 12] = [
     ("wgsl", ""),
     ("crates/formats", "memmap2"),
     ("crates/graph", "minke-formats"),
@@ -20,10 +20,24 @@ const ALLOWED: [(&str, &str); 11] = [
     ("crates/engine", "minke-formats minke-graph minke-models"),
     ("crates/disk", "minke-engine"),
     ("crates/tokenizer", "minke-formats tokenizers"),
-    ("crates/chat", "minke-formats minke-engine minke-tokenizer"),
+    ("crates/chat", "minke-formats minke-engine minke-tokenizer llguidance"),
+    ("crates/server", "minke-chat minke-engine minke-tokenizer axum deepseek-recipe tokio"),
     ("crates/lab", "minke-formats minke-graph minke-cpu minke-gpu"),
 ];
-const CONFINED: [&str; 8] = ["ash", "memmap2", "naga", "objc2-metal", "rayon", "tokenizers", "ureq", "wgpu"];
+const CONFINED: [&str; 12] = [
+    "ash",
+    "axum",
+    "deepseek-recipe",
+    "llguidance",
+    "memmap2",
+    "naga",
+    "objc2-metal",
+    "rayon",
+    "tokenizers",
+    "tokio",
+    "ureq",
+    "wgpu",
+];
 
 fn crates_know_only_what_they_may() {
     let members = fs::read_dir(root().join("crates"))

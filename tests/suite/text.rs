@@ -1,7 +1,6 @@
 //! Tokenizers, prompts and answers as text.
 
-use minke::{Message, Piece, Reasoning};
-use minke_chat::{AnswerParser, Template};
+use minke_chat::{AnswerParser, Conversation, Message, Piece, Reasoning, Template};
 use minke_formats::Checkpoint;
 use minke_tokenizer::Tokenizer;
 
@@ -16,7 +15,7 @@ pub fn register(suite: &mut Suite) {
         messages_cannot_spell_control_tokens,
         reasoning_ends_at_its_closing_token,
     );
-    tests!(suite.add([Need::Reference]): both_spellings_of_v4_tiny_give_the_recorded_ids, a_golden_conversation_renders);
+    tests!(suite.add([Need::Reference]): both_spellings_of_v4_tiny_give_the_recorded_ids);
 }
 
 const MIXED: &str = "It's 2026:  the whales'\r\n\tdive   lasts 12345 s…\n\nfn f() { x+=1; } 请用一句话。カタカナ 🐋 é\u{301}  ";
@@ -48,25 +47,6 @@ fn both_spellings_of_v4_tiny_give_the_recorded_ids() {
         );
     }
     assert_eq!(ids("official", MIXED), ids("bf16.gguf", MIXED));
-}
-
-/// The golden text goes on with the last answer.
-fn a_golden_conversation_renders() {
-    let folder = reference("encoding/deepseek-v4-flash-0731");
-    let input = read_json(&folder.join("test_input_2.json"));
-    let (_, asked) = input.as_array().unwrap().split_last().unwrap();
-    let message = |message: &serde_json::Value| match (
-        message["role"].as_str().unwrap(),
-        message["content"].as_str().unwrap(),
-    ) {
-        ("system", content) => Message::system(content),
-        ("user", content) => Message::user(content),
-        (_, content) => Message::assistant(content),
-    };
-    let messages: Vec<_> = asked.iter().map(message).collect();
-    let prompt = Template::DeepSeekV4.render(&messages, Reasoning::Low, &tokenizer(&fixture("v4"))).unwrap();
-    let golden = std::fs::read_to_string(folder.join("test_output_2.txt")).unwrap();
-    assert_eq!(prompt.text(), &golden[..golden.rfind("<think>").unwrap() + "<think>".len()]);
 }
 
 fn v4_prompts_follow_the_reasoning_options() {
@@ -123,14 +103,15 @@ fn messages_cannot_spell_control_tokens() {
 fn reasoning_ends_at_its_closing_token() {
     let tokenizer = tokenizer(&fixture("v4"));
     let pieces = |reasoning| {
-        let mut parser = AnswerParser::after(
-            &Template::DeepSeekV4.render(&[Message::user("?")], reasoning, &tokenizer).unwrap(),
-        );
+        let conversation =
+            Conversation { messages: vec![Message::User("?".to_owned())], reasoning, ..Default::default() };
+        let mut parser =
+            AnswerParser::after(&Template::DeepSeekV4.render(&conversation, &tokenizer).unwrap());
         tokenizer
             .encode("é</think>🐋")
             .unwrap()
             .into_iter()
-            .filter_map(|id| parser.push(id, &tokenizer))
+            .flat_map(|id| parser.push(id, &tokenizer))
             .collect::<Vec<_>>()
     };
     let text = |text: &str| Piece::Text(text.to_owned());

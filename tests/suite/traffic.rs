@@ -36,8 +36,9 @@ fn seeds(device: &Device) -> std::ops::Range<u64> {
 struct Witness(Arc<Mutex<Vec<Vec<f32>>>>);
 
 impl Guide for Witness {
-    fn constrain(&mut self, logits: &mut [f32]) {
+    fn constrain(&mut self, logits: &mut [f32]) -> Result<(), String> {
         self.0.lock().unwrap().push(logits.to_vec());
+        Ok(())
     }
 
     fn accept(&mut self, _: u32) {}

@@ -1,12 +1,16 @@
 //! Hugging Face chat templates, rendered as `transformers` renders them.
 
+use std::collections::HashSet;
+
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, ErrorKind, Value, context};
 use minke_formats::Checkpoint;
 use minke_tokenizer::Tokenizer;
 
-use crate::{Error, Message, Prompt, Reasoning, Result, Role};
+use crate::{Conversation, Ending, Error, Message, Prompt, Reasoning, Result, Turn};
 
+/// The start of Unicode's private planes.
+const FIRST_MARK: char = '\u{f0000}';
 /// Instructions that a template may run. It comes with a downloaded file, and must not hang the program.
 const FUEL: u64 = 20_000_000;
 
@@ -57,41 +61,58 @@ impl Jinja {
 
     /// A template returns one string. To tell its control tokens from those that messages spell, the latter are
     /// broken by a mark while it runs.
-    pub(crate) fn render(
-        &self,
-        messages: &[Message],
-        reasoning: Reasoning,
-        tokenizer: &Tokenizer,
-    ) -> Result<Prompt> {
-        let mark = ('\u{f0000}'..=char::MAX)
-            .find(|&mark| messages.iter().all(|message| !message.content.contains(mark)));
+    pub(crate) fn render(&self, conversation: &Conversation, tokenizer: &Tokenizer) -> Result<Prompt> {
+        if conversation.mentions_tools() {
+            return Err(Error::NoTools);
+        }
+        let mut messages: Vec<_> = conversation.messages.iter().map(role_and_text).collect();
+        let begun =
+            messages.pop_if(|(role, _)| *role == "assistant" && conversation.ending == Ending::Continued);
+        let private: HashSet<_> =
+            messages.iter().flat_map(|(_, text)| text.chars()).filter(|&c| c >= FIRST_MARK).collect();
+        let mark = (FIRST_MARK..=char::MAX).find(|mark| !private.contains(mark));
         let mark =
             mark.ok_or_else(|| Error::Template("the messages use every private character".to_owned()))?;
-        let message = |Message { role, content }: &Message| {
-            let role = match role {
-                Role::System => "system",
-                Role::User => "user",
-                Role::Assistant => "assistant",
-            };
-            context! { role, content => broken(content, mark, tokenizer) }
-        };
+        let message =
+            |&(role, text): &(&str, &str)| context! { role, content => broken(text, mark, tokenizer) };
         let variables = context! {
             messages => messages.iter().map(message).collect::<Value>(),
-            add_generation_prompt => true,
-            enable_thinking => reasoning != Reasoning::Off,
+            add_generation_prompt => conversation.ending != Ending::Closed,
+            enable_thinking => conversation.reasoning != Reasoning::Off,
         };
         let marked =
             self.environment.get_template("chat").and_then(|chat| chat.render(variables)).map_err(failure)?;
 
-        let (mut prompt, mut done) = (Prompt { text: String::new(), controls: Vec::new() }, 0);
+        let (mut prompt, mut done) = (Prompt::default(), 0);
         for control in tokenizer.find_controls(&marked) {
             prompt.text.extend(marked[done..control.start].split(mark));
-            prompt.controls.push(prompt.text.len()..prompt.text.len() + control.len());
-            prompt.text += &marked[control.clone()];
+            prompt.push_control(&marked[control.clone()]);
             done = control.end;
         }
-        prompt.text.extend(marked[done..].split(mark));
-        Ok(prompt)
+        prompt.text.extend(marked[done..].split(mark).chain(begun.map(|(_, text)| text)));
+
+        // An answer is known by its text, and the control token after it.
+        let mut ends = prompt.controls.iter().map(|control| control.start);
+        let find = |turn: &Turn| {
+            let (text, mut later) = (turn.text.trim(), ends.clone());
+            let found = later.find_map(|end| {
+                let before = &prompt.text[..end];
+                let start = before.strip_suffix(&turn.text).or_else(|| before.strip_suffix(text))?.len();
+                Some(start..end)
+            });
+            found.filter(|_| !text.is_empty()).inspect(|_| ends = later)
+        };
+        let turns = conversation.turns().map(find).collect();
+        Ok(Prompt { turns, ..prompt })
+    }
+}
+
+fn role_and_text(message: &Message) -> (&'static str, &str) {
+    match message {
+        Message::System(text) | Message::Reminder(text) => ("system", text),
+        Message::User(text) => ("user", text),
+        Message::Assistant(turn) => ("assistant", &turn.text),
+        Message::Result { content, .. } => ("tool", content),
     }
 }
 

@@ -4,7 +4,7 @@ pub(crate) struct Stops {
     strings: Vec<String>,
     /// The end of the text, which may be the start of one.
     held: String,
-    pub reached: bool,
+    pub reached: Option<String>,
 }
 
 impl Stops {
@@ -14,7 +14,7 @@ impl Stops {
 
     /// The text that is now certain to come before any stop.
     pub fn push(&mut self, text: &str) -> String {
-        if self.reached {
+        if self.reached.is_some() {
             return String::new();
         }
         self.held += text;
@@ -24,8 +24,8 @@ impl Stops {
             .iter()
             .filter_map(|string| self.held.find(string).map(|start| (start + string.len(), start)))
             .min();
-        if let Some((_, start)) = found {
-            self.reached = true;
+        if let Some((end, start)) = found {
+            self.reached = Some(self.held[start..end].to_owned());
             return std::mem::take(&mut self.held)[..start].to_owned();
         }
         let mut starts = self.held.char_indices().map(|(at, _)| at);
@@ -52,7 +52,7 @@ mod tests {
                 ["<long END>", "END", ""].into_iter().for_each(|string| stops.add(string.to_owned()));
                 let said: String =
                     characters.chunks(size).map(|piece| stops.push(&String::from_iter(piece))).collect();
-                assert_eq!((said + &stops.finish(), stops.reached), (expected.to_owned(), reached));
+                assert_eq!((said + &stops.finish(), stops.reached.is_some()), (expected.to_owned(), reached));
             }
         }
     }

@@ -35,7 +35,7 @@ impl Chat {
         let model = self.prompt.open(&self.model)?;
         let info = model.model.info();
         let (generation, options) =
-            (self.sampling.generation(info)?, self.cache.apply(self.device.options(info, None)?));
+            (self.sampling.generation(&model)?, self.cache.apply(self.device.options(info, None)?));
         // A template that cannot work should not wait for the weights to say so.
         model.prompts.chat(&self.prompt.asking("?".to_owned()), self.prompt.reasoning())?;
         let mut session = load::session(model, &options, None)?;

@@ -69,7 +69,8 @@ impl Eval {
         ids.chunks(window).try_for_each(|ids| options.settings().check_prompt(model.info(), ids))?;
         let mut saved =
             self.against.as_deref().map(|file| Saved::open(file, &ids, window, vocabulary)).transpose()?;
-        let setup = Setup::new(&model, &resources, &options, |settings| settings.prompt_logits = true)?;
+        let setup =
+            Setup::new(&model, &resources, &options, |settings| settings.prompt_logits = settings.chunk)?;
 
         let mut scores = Scores::default();
         let compute = |out: &mut dyn Write| {

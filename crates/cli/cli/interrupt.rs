@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, Once, PoisonError};
 
 /// As shells report a program that SIGINT ended.
-const STATUS: i32 = 130;
+pub const STATUS: i32 = 130;
 
 static CAUGHT: AtomicBool = AtomicBool::new(false);
 static PRESSED: AtomicBool = AtomicBool::new(false);

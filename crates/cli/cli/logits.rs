@@ -36,7 +36,8 @@ impl Logits {
         let options = self.device.options(model.info(), Some(ids.len()))?;
         options.settings().check_prompt(model.info(), &ids)?;
 
-        let setup = Setup::new(&model, &resources, &options, |settings| settings.prompt_logits = true)?;
+        let setup =
+            Setup::new(&model, &resources, &options, |settings| settings.prompt_logits = settings.chunk)?;
 
         files::write_whole(&self.out, |out| {
             let mut engine = load::engine(model, resources, &options, setup)?;

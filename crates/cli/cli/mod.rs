@@ -17,6 +17,7 @@ mod npy;
 mod pull;
 mod run;
 mod scores;
+mod serve;
 mod soak;
 mod synth;
 mod terminal;
@@ -35,6 +36,8 @@ enum Command {
     Run(run::Run),
     /// Hold a conversation in the terminal
     Chat(chat::Chat),
+    /// Serve OpenAI's and Anthropic's APIs, and a chat page
+    Serve(serve::Serve),
     /// Download a model into the Hugging Face cache
     Pull(pull::Pull),
     /// Show a model's formats, whether it fits, and how fast it can be
@@ -62,6 +65,7 @@ pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(command) => command.run(),
         Command::Chat(command) => command.run(),
+        Command::Serve(command) => command.run(),
         Command::Pull(command) => command.run(),
         Command::Inspect(command) => command.run(),
         Command::Convert(command) => command.run(),

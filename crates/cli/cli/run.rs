@@ -1,10 +1,8 @@
-use std::sync::atomic::AtomicBool;
-
 use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::args::{CacheArgs, DeviceArgs, ModelArgs, PromptArgs, SamplingArgs};
-use super::{files, load, terminal};
+use super::{files, interrupt, load, terminal};
 
 /// An answer that is limited to this gets just the context that it needs, which starts sooner.
 const SHORT_ANSWER: usize = 32_768;
@@ -41,7 +39,7 @@ impl Run {
         // Everything that can be wrong with the request is found before the weights are read.
         let model = self.prompt.open(&self.model)?;
         let info = model.model.info();
-        let mut generation = self.sampling.generation(info)?;
+        let mut generation = self.sampling.generation(&model)?;
         generation.logprobs = self.logprobs;
         generation.check(info.vocabulary)?;
         let prompt = if self.raw {
@@ -56,7 +54,12 @@ impl Run {
 
         let mut session = load::session(model, &options, Some(prompt.tokens()))?;
         let mut answer = session.answer(self.sampling.bound(prompt), generation.clone())?;
-        terminal::stream(&mut answer, &generation, &AtomicBool::new(false))?;
+        // Dropping the answer keeps what is computed of the prompt.
+        terminal::stream(&mut answer, &generation, interrupt::catch())?;
+        if answer.finish().is_none() {
+            drop(answer);
+            std::process::exit(interrupt::STATUS);
+        }
         let entry = |&(id, logprob): &(u32, f32)| json!({ "id": id, "token": String::from_utf8_lossy(&answer.session.prompts.tokenizer.bytes(id)), "logprob": logprob });
         for logprobs in answer.logprobs() {
             let mut line = entry(&logprobs.chosen);

@@ -80,7 +80,6 @@ pub fn stream(answer: &mut Answer, generation: &Generation, stop: &AtomicBool) -
                     print(&said)?;
                     text += &said;
                 }
-                _ => {}
             }
         }
     }

@@ -10,30 +10,44 @@ use crate::{Engine, Event, Result};
 impl Engine {
     /// Starts waiting sequences while there are slots and pages. None overtakes another, so none starves.
     pub(crate) async fn admit(&mut self) -> Result<()> {
-        while let Some(slot) = (0..self.executor.capacity().sequences)
-            .find(|&slot| self.running.iter().all(|own| own.slot != slot))
+        for index in 0..self.running.len() {
+            if self.running[index].fetch.is_some() {
+                self.resume(index).await?;
+            }
+        }
+        let slots = self.executor.capacity().sequences;
+        while let Some(slot) = (0..slots).find(|&slot| self.running.iter().all(|own| own.slot != slot))
             && let Some(next) = self.waiting.iter().position(|sequence| !self.awaits_prompt(sequence))
+            // The forks before it keep their claim to a slot.
+            && self.running.len() + next < slots
             && self.has_pages_for(&self.waiting[next])
         {
             let sequence = self.waiting.remove(next);
-            let (id, is_new) = (sequence.id, sequence.origin.is_none());
-            let place = self.running.partition_point(|own| own.sequence.id < id);
-            let running = self
-                .running
-                .insert_mut(place, Running { sequence, slot, pages: Vec::new(), computed: 0, saved: None });
-            self.prefixes.resume(running, &mut self.executor).await?;
-            if is_new {
-                running.sequence.reached = running.computed;
-                self.events.push((id, Event::Started { cached: running.computed }));
-            }
+            let place = self.running.partition_point(|own| own.sequence.id < sequence.id);
+            self.running.insert(
+                place,
+                Running { sequence, slot, pages: Vec::new(), computed: 0, saved: None, fetch: None },
+            );
+            self.resume(place).await?;
         }
         Ok(())
     }
 
-    /// A fork starts from the checkpoint that its request's first sequence leaves before the prompt's last token.
+    async fn resume(&mut self, index: usize) -> Result<()> {
+        let running = &mut self.running[index];
+        let is_new = running.sequence.origin.is_none();
+        self.prefixes.resume(running, &mut self.executor).await?;
+        if is_new && running.fetch.is_none() {
+            running.sequence.reached = running.computed;
+            self.events.push((running.sequence.id, Event::Started { cached: running.computed }));
+        }
+        Ok(())
+    }
+
+    /// A fork starts from the checkpoint that the first of its request to run leaves before the prompt's last token.
     fn awaits_prompt(&self, fork: &Sequence) -> bool {
         let unfinished =
-            |own: &Running| own.sequence.id == fork.family && own.computed + 1 < fork.tokens.len();
+            |own: &Running| own.sequence.family == fork.family && own.computed + 1 < fork.tokens.len();
         fork.origin.is_none() && self.running.iter().any(unfinished)
     }
 

@@ -88,9 +88,9 @@ impl Engine {
         let running = &mut self.running[*index];
         running.computed = positions.end;
         for len in positions.start + 1..=positions.end {
-            let Sequence { marks, leads, .. } = &running.sequence;
+            let Sequence { marks, forked, .. } = &running.sequence;
             let due = marks.contains(&len) || len.is_multiple_of(self.settings.checkpoint_interval);
-            if (due && self.prefixes.is_on()) || (*leads && marks.last() == Some(&len)) {
+            if (due && self.prefixes.is_on()) || (*forked && marks.last() == Some(&len)) {
                 self.prefixes.save(running, len, &mut self.executor).await?;
             }
         }
@@ -113,8 +113,12 @@ impl Engine {
 
         let (last, stop_tokens) = (wanted[wanted.len() - 1].1.logits(), &self.model.info().stop_tokens);
         let Some(answer) = &mut sequence.answer else { return Ok(Some(Ok(Finish::Stop))) };
-        let Some((token, event)) = answer.extend(last, stop_tokens) else {
-            return Ok(Some(Ok(Finish::Stop)));
+        if let Some(reason) = answer.exhausted(self.limits.context) {
+            return Ok(Some(Ok(reason)));
+        }
+        let (token, event) = match answer.extend(last, stop_tokens) {
+            Ok(Some(next)) => next,
+            end => return Ok(Some(end.map(|_| Finish::Stop))),
         };
         sequence.tokens.push(Token::new(token, Class::Output, Want::Nothing));
         events.push((sequence.id, event));

@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 
 use crate::loop_guard::LoopGuard;
-use crate::{Choice, Event, Finish, sampler};
+use crate::{Choice, Error, Event, Finish, Logprobs, Result, sampler};
 
 /// A generation in progress.
 pub(crate) struct Answer {
@@ -34,17 +34,17 @@ impl Answer {
     }
 
     /// Picks the next token from the last one's logits, which are finite. `None` for a stop token.
-    pub fn extend(&mut self, own_logits: &[f32], stop_tokens: &[u32]) -> Option<(u32, Event)> {
+    pub fn extend(&mut self, own_logits: &[f32], stop_tokens: &[u32]) -> Result<Option<(u32, Event)>> {
         let (Choice { generation, guide, breakers }, mut logits) = (&mut self.choice, own_logits.to_vec());
         sampler::penalise(&mut logits, &generation.penalties, &self.ids, &self.counts);
         sampler::dry(&mut logits, &generation.dry, &self.ids, breakers);
         generation.logit_bias.iter().for_each(|&(token, bias)| logits[token as usize] += bias);
         if let Some(guide) = guide {
-            guide.constrain(&mut logits);
+            guide.constrain(&mut logits).map_err(Error::Guide)?;
         }
         let token = sampler::draw(&logits, generation, self.ids.len());
         if !generation.ignore_eos && stop_tokens.contains(&token) {
-            return None;
+            return Ok(None);
         }
 
         guide.iter_mut().for_each(|guide| guide.accept(token));
@@ -52,7 +52,7 @@ impl Answer {
         *self.counts.entry(token).or_default() += 1;
         let (prompt, answer) = self.ids.split_at(self.prompt_len);
         self.looping = self.guard.as_mut().is_some_and(|guard| guard.trips(prompt, answer));
-        let logprobs = generation.logprobs.map(|count| sampler::logprobs(own_logits, token, count));
-        Some((token, Event::Token { token, logprobs }))
+        let logprobs = generation.logprobs.map(|count| Logprobs::of(own_logits, token, count));
+        Ok(Some((token, Event::Token { token, logprobs })))
     }
 }

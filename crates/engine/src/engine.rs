@@ -9,7 +9,7 @@ use crate::limits::Limits;
 use crate::prefix::Prefixes;
 use crate::request::check_tokens;
 use crate::sequence::{Running, Sequence, marks};
-use crate::{Error, Event, Finish, Request, Result, SequenceId, Settings, Store, Token};
+use crate::{Error, Event, Finish, Request, Result, SequenceId, Settings, Store, Token, Want};
 
 /// A loaded model and its sequences. [`submit`](Self::submit) requests at any time, and call [`step`](Self::step) until
 /// [`is_idle`](Self::is_idle).
@@ -167,21 +167,24 @@ impl Engine {
         let mut answers = choices
             .into_iter()
             .map(|choice| Answer::new(choice, tokens.iter().map(|token| token.id).collect()));
+        let reports = tokens.iter().any(|token| token.want != Want::Nothing);
         for &id in &ids {
             let answer = answers.next();
             // An answer may be over before it starts.
-            if let Some(reason) = answer.as_ref().and_then(|answer| answer.exhausted(self.limits.context)) {
+            if let Some(reason) =
+                answer.as_ref().filter(|_| !reports).and_then(|answer| answer.exhausted(self.limits.context))
+            {
                 self.events.push((id, Event::Finished(reason)));
                 continue;
             }
-            let (marks, leads) = (marks(&boundaries, tokens.len()), id == family && count > 1);
+            let (marks, forked) = (marks(&boundaries, tokens.len()), count > 1);
             let tokens = tokens.clone();
             self.waiting.push(Sequence {
                 id,
                 family,
                 tokens,
                 marks,
-                leads,
+                forked,
                 singly,
                 answer,
                 reached: 0,

@@ -28,6 +28,8 @@ pub enum Error {
         "the model's logits are not finite; download it again, or try --precision exact or --backend cpu"
     )]
     NotFinite,
+    #[error("the answer's grammar cannot be followed any further ({0}); simplify its schema")]
+    Guide(String),
     #[error(transparent)]
     Device(#[from] minke_graph::Error),
 }

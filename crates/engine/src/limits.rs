@@ -61,8 +61,7 @@ impl Limits {
         };
         let output_rows = settings.sequences.next_power_of_two().max(MIN_OUTPUT_ROWS);
         let chunk = settings.chunk.min(context).min(fitting(Rows::All).saturating_sub(output_rows).max(1));
-        let wanted_rows =
-            fitting(Rows::Wanted).min(output_rows + if settings.prompt_logits { chunk } else { 0 });
+        let wanted_rows = fitting(Rows::Wanted).min(output_rows + settings.prompt_logits.min(chunk));
         Ok(Self { context, chunk, output_rows, wanted_rows, score_budget: settings.score_budget })
     }
 

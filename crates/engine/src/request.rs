@@ -46,8 +46,9 @@ impl From<Generation> for Choice {
 
 /// Steers an answer by what its tokens mean, of which the engine knows nothing.
 pub trait Guide: Send {
-    /// Sets the logits of tokens that must not come next to minus infinity, and leaves at least one.
-    fn constrain(&mut self, logits: &mut [f32]);
+    /// Sets the logits of tokens that must not come next to minus infinity, and leaves at least one. An error, which
+    /// is the cause, fails the sequence.
+    fn constrain(&mut self, logits: &mut [f32]) -> Result<(), String>;
 
     /// Hears each token that is picked.
     fn accept(&mut self, token: u32);

@@ -36,6 +36,7 @@ pub(crate) fn pick(running: &[Running], limits: &Limits) -> Vec<Pick> {
                 // The new row takes over the last one's logits, unless those are wanted for themselves.
                 let logits = usize::from(first || sequence.reports(positions.end - 1));
                 let fits = room > 0
+                    && running[*index].fetch.is_none()
                     && logits <= logits_room
                     && (first || class == Class::Prompt || !sequence.singly);
                 let grows =

@@ -1,7 +1,7 @@
 use minke_graph::{Class, SequenceMap};
 
 use crate::answer::Answer;
-use crate::prefix::{Name, Origin, Page, Query};
+use crate::prefix::{Fetch, Name, Origin, Page, Query};
 use crate::{Reuse, SequenceId, Token, Want};
 
 /// Of a prompt's message boundaries, so many at its end always get a checkpoint.
@@ -17,8 +17,8 @@ pub(crate) struct Sequence {
     pub tokens: Vec<Token>,
     /// Lengths at which it gets a checkpoint, ascending.
     pub marks: Vec<usize>,
-    /// Whether it has forks that wait for the prompt.
-    pub leads: bool,
+    /// Whether its request has other sequences, which may wait for its prompt.
+    pub forked: bool,
     pub singly: bool,
     pub answer: Option<Answer>,
     /// The most tokens that it has had computed. After parking, those are computed again in silence.
@@ -37,6 +37,8 @@ pub(crate) struct Running {
     pub computed: usize,
     /// Its latest checkpoint.
     pub saved: Option<Name>,
+    /// While its prefix is being read from disk, it gets no rows.
+    pub fetch: Option<Fetch>,
 }
 
 /// The last mark is before the prompt's last token: a repeat of the prompt needs that token's logits, and the next turn

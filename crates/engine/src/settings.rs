@@ -45,10 +45,12 @@ pub struct Settings {
     pub checkpoint_bytes: u64,
     /// Tokens between the checkpoints within a long message or answer.
     pub checkpoint_interval: usize,
+    /// Pages that a sequence reads from disk in a step, for which the others wait.
+    pub fetched_pages: usize,
     /// For each backend after the first, the layer at which it takes over.
     pub cuts: Vec<usize>,
-    /// Whether a step has room for the logits of a whole chunk, and not only for those that generating needs.
-    pub prompt_logits: bool,
+    /// Prompt rows whose logits a step has room for, beside those that generating needs.
+    pub prompt_logits: usize,
     /// Index scores held at once, over all rows of a step.
     pub score_budget: usize,
 }
@@ -66,8 +68,10 @@ impl Default for Settings {
             checkpoint_bytes: 1_000_000_000,
             // A V4's tail is as large as the pages of 2,600 tokens.
             checkpoint_interval: 8192,
+            // 56 MB of V4-Flash.
+            fetched_pages: 32,
             cuts: Vec::new(),
-            prompt_logits: true,
+            prompt_logits: MAX_CHUNK,
             score_budget: 1 << 23,
         }
     }

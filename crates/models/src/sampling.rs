@@ -1,6 +1,8 @@
 use minke_formats::gguf::Value;
 use minke_formats::{Checkpoint, Container, Metadata, Result};
 
+use crate::Revision;
+
 /// How a token is picked from logits. The filters apply in the order of the fields.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -22,6 +24,16 @@ impl Sampling {
     /// The model's whole distribution at a temperature.
     pub const fn at(temperature: f32) -> Self {
         Self { temperature, top_k: 0, top_p: 1.0, min_p: 0.0 }
+    }
+
+    /// DeepSeek runs 0731 at a top-p of 0.95, though its files still have April's settings.
+    #[doc(hidden)]
+    pub fn for_release(self, revision: Option<Revision>) -> Self {
+        if revision == Some(Revision::July) && self == Self::at(1.0) {
+            Self { top_p: 0.95, ..self }
+        } else {
+            self
+        }
     }
 
     /// The checkpoint's settings, or the family's where it has none.

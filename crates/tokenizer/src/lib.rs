@@ -153,6 +153,11 @@ impl Tokenizer {
         Ok(ids)
     }
 
+    /// What some tokens spell, with U+FFFD for bytes that are no character.
+    pub fn text(&self, ids: &[u32]) -> String {
+        String::from_utf8_lossy(&Vec::from_iter(ids.iter().flat_map(|&id| self.bytes(id)))).into_owned()
+    }
+
     /// What a token stands for, which may be part of a character. Empty for an id that pads the vocabulary.
     pub fn bytes(&self, id: u32) -> Vec<u8> {
         if let Some(spelling) = self.control_spellings.get(&id) {

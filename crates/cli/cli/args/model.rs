@@ -68,6 +68,13 @@ impl ModelArgs {
         Self { model: model.unwrap_or(self.model), ..self }
     }
 
+    /// The repository, or the last part of the path: a server does not tell where its files are.
+    pub fn name(&self) -> String {
+        let local = std::path::absolute(&self.model).ok().filter(|path| path.exists());
+        let file = local.as_ref().and_then(|path| path.file_name()).map(|name| name.to_string_lossy());
+        file.unwrap_or(self.model.to_string_lossy()).trim_end_matches(".gguf").to_owned()
+    }
+
     pub fn revision(&self) -> Option<Revision> {
         self.revision.map(|release| match release {
             Release::April => Revision::April,

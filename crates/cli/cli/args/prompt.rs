@@ -12,7 +12,7 @@ use crate::{Message, Model, Reasoning};
 pub struct PromptArgs {
     /// A system message
     #[arg(long, value_name = "TEXT")]
-    system: Option<String>,
+    pub system: Option<String>,
     /// Whether a model that can reason does so first
     #[arg(long, value_name = "on|off", default_value = "on", hide_possible_values = true)]
     reasoning: Switch,
@@ -62,9 +62,16 @@ impl PromptArgs {
     pub fn reasoning(&self) -> Reasoning {
         match (self.reasoning, self.reasoning_effort) {
             (Switch::Off, _) | (_, Effort::None) => Reasoning::Off,
-            (_, Effort::Low) => Reasoning::Low,
-            (_, Effort::High) => Reasoning::High,
-            (_, Effort::Max) => Reasoning::Max,
+            _ => self.effort(),
+        }
+    }
+
+    /// For when reasoning is on.
+    pub fn effort(&self) -> Reasoning {
+        match self.reasoning_effort {
+            Effort::None | Effort::Low => Reasoning::Low,
+            Effort::High => Reasoning::High,
+            Effort::Max => Reasoning::Max,
         }
     }
 }

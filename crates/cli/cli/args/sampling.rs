@@ -2,9 +2,8 @@ use std::hash::{BuildHasher, RandomState};
 
 use anyhow::Result;
 use clap::Args;
-use minke_models::ModelInfo;
 
-use crate::{Generation, Prompt};
+use crate::{Generation, Model, Prompt};
 
 #[derive(Args)]
 #[command(next_help_heading = "Sampling (the checkpoint's own settings by default)")]
@@ -26,7 +25,7 @@ pub struct SamplingArgs {
     min_p: Option<f32>,
     /// The same seed gives the same answer; by default one is drawn and printed
     #[arg(short, long, value_name = "N")]
-    seed: Option<u64>,
+    pub seed: Option<u64>,
     /// Go on past the end of the answer, and through any repetition
     #[arg(long)]
     ignore_eos: bool,
@@ -35,7 +34,7 @@ pub struct SamplingArgs {
     no_loop_guard: bool,
     /// End the answer before this text; may be given several times
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    stop: Vec<String>,
+    pub stop: Vec<String>,
     /// End the reasoning after so many tokens; -1 for no limit
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..))]
     reasoning_budget: Option<i64>,
@@ -87,8 +86,8 @@ fn limit(count: i64) -> Option<usize> {
 }
 
 impl SamplingArgs {
-    pub fn generation(&self, model: &ModelInfo) -> Result<Generation> {
-        let mut generation = Generation::new(model.sampling);
+    pub fn generation(&self, model: &Model) -> Result<Generation> {
+        let mut generation = Generation::new(model.prompts.sampling);
         let sampling = &mut generation.sampling;
         // A filter asks for sampling, and would do nothing at a greedy checkpoint's temperature.
         let filtered = self.top_k.is_some() || self.top_p.or(self.min_p).or(self.xtc_probability).is_some();
@@ -120,14 +119,18 @@ impl SamplingArgs {
             *window = given.map_or(*window, |count| limit(count).unwrap_or(usize::MAX));
         }
         dry.allowed = self.dry_allowed_length.unwrap_or(dry.allowed);
-        generation.check(model.vocabulary)?;
+        generation.check(model.model.info().vocabulary)?;
         Ok(generation)
+    }
+
+    pub fn reasoning_budget(&self) -> Option<usize> {
+        self.reasoning_budget.and_then(limit)
     }
 
     /// With the stop strings and the reasoning budget.
     pub fn bound(&self, mut prompt: Prompt) -> Prompt {
         self.stop.iter().for_each(|string| prompt.stop_at(string));
-        self.reasoning_budget.and_then(limit).into_iter().for_each(|tokens| prompt.limit_reasoning(tokens));
+        self.reasoning_budget().into_iter().for_each(|tokens| prompt.limit_reasoning(tokens));
         prompt
     }
 }

@@ -2,6 +2,7 @@
 
 mod archive;
 mod checkpoint;
+mod fetch;
 mod name;
 mod pages;
 mod seeded;
@@ -9,10 +10,11 @@ mod shelf;
 
 use minke_graph::{Executor, Result};
 
+use self::archive::Archive;
 pub use self::archive::Store;
-use self::archive::{Archive, State, page_names};
 pub(crate) use self::checkpoint::Checkpoint;
-use self::checkpoint::{adopt, outputs, page_ranges, tail_ranges};
+use self::checkpoint::{adopt, outputs, tail_ranges};
+pub(crate) use self::fetch::Fetch;
 pub(crate) use self::name::{Name, Namer, Origin, Query};
 pub(crate) use self::pages::Page;
 use self::pages::PagePool;
@@ -26,6 +28,7 @@ pub(crate) struct Prefixes {
     archive: Option<Archive>,
     reuse: Reuse,
     has_room: bool,
+    fetched_pages: usize,
     /// What this engine computes with.
     origin: Origin,
     pub disk_hits: u64,
@@ -41,6 +44,7 @@ impl Prefixes {
             reuse: settings.reuse,
             has_room: settings.checkpoint_bytes > 0,
             origin: Origin::of(&format!("{} {devices:?} {:?}", env!("CARGO_PKG_VERSION"), settings.cuts)),
+            fetched_pages: settings.fetched_pages.max(1),
             disk_hits: 0,
         }
     }
@@ -78,62 +82,32 @@ impl Prefixes {
         self.shelf.best(&sequence.query(self.reuse, self.origin)).map_or(&[], |checkpoint| &checkpoint.pages)
     }
 
-    /// Gives a sequence that has just got its slot the longest cached state that it can use.
+    /// Gives a sequence that has got its slot the longest cached state that it can use. One on disk may take several calls,
+    /// and [`Running::fetch`] is set until the last.
     pub async fn resume(&mut self, running: &mut Running, executor: &mut Executor) -> Result<()> {
-        let family = running.sequence.family;
-        let query = running.sequence.query(self.reuse, self.origin);
-        let in_memory = self.shelf.best(&query).map(|checkpoint| checkpoint.name);
-        let mut on_disk = self.archive.as_mut().map_or(Vec::new(), |archive| query.rank(archive.names()));
-        while let Some(name) = on_disk.pop().filter(|name| in_memory.is_none_or(|known| name.len > known.len))
-        {
-            if let Some(checkpoint) = self.load(name, &query, executor).await? {
-                self.shelf.insert(checkpoint, family, in_memory);
-                self.disk_hits += 1;
-                break;
-            }
+        self.fetch(running, executor).await?;
+        if running.fetch.is_some() {
+            return Ok(());
         }
-
+        let (family, query) = (running.sequence.family, running.sequence.query(self.reuse, self.origin));
         let best = self.shelf.best(&query).map(|checkpoint| checkpoint.name);
         let found = best.and_then(|name| self.shelf.renew(name, family)).cloned();
         running.sequence.origin.get_or_insert(self.origin);
-        let Some(Checkpoint { name, origin, outputs, mut pages, tail }) = found else { return Ok(()) };
+        let Some(found) = found else { return Ok(()) };
+        let (Checkpoint { name, origin, outputs, tail, .. }, mut pages) = (&found, found.pages.clone());
         if pages.len() * executor.capacity().page_tokens < name.len {
             let Some(unfinished) = self.take_page() else { return Ok(()) };
             pages.push(unfinished);
         }
-        adopt(&mut running.sequence.tokens, &outputs);
-        running.sequence.origin = Some(if origin == self.origin { origin } else { Origin::MIXED });
-        (running.pages, running.computed, running.saved) = (pages, name.len, Some(name));
-        executor.write_caches(&tail_ranges(&running.map(), name.len, executor), &tail).await
-    }
-
-    /// Reads a checkpoint from disk, but for the pages that memory has. One that turns out incomplete is removed.
-    async fn load(
-        &mut self,
-        name: Name,
-        query: &Query<'_>,
-        executor: &mut Executor,
-    ) -> Result<Option<Checkpoint>> {
-        let Some(State { origin, outputs, tail }) =
-            self.archive.as_mut().and_then(|archive| archive.state(name, executor))
-        else {
-            return Ok(None);
-        };
-        let mut tokens = query.tokens[..name.len].to_vec();
-        adopt(&mut tokens, &outputs);
-        let same = Query { tokens: &tokens, origin, lenient: false, family: None };
-        let mut pages = self.shelf.best(&same).map_or(Vec::new(), |start| start.pages.clone());
-        for page_name in page_names(&tokens, origin, executor.capacity().page_tokens).split_off(pages.len()) {
-            let Some(page) = self.take_page() else { return Ok(None) };
-            let Some(bytes) = self.archive.as_mut().and_then(|archive| archive.page(page_name, executor))
-            else {
-                self.archive.iter_mut().for_each(|archive| archive.remove(name));
-                return Ok(None);
-            };
-            executor.write_caches(&page_ranges(page.number(), executor), &bytes).await?;
-            pages.push(page);
+        adopt(&mut running.sequence.tokens, outputs);
+        running.sequence.origin = Some(if *origin == self.origin { *origin } else { Origin::MIXED });
+        (running.pages, running.computed, running.saved) = (pages, name.len, Some(*name));
+        executor.write_caches(&tail_ranges(&running.map(), name.len, executor), tail).await?;
+        // A hit counts as a use on disk too.
+        match &mut self.archive {
+            Some(archive) => archive.save(&found, &running.sequence.tokens[..name.len], executor).await,
+            None => Ok(()),
         }
-        Ok(Some(Checkpoint { name, origin, outputs, pages, tail: tail.into() }))
     }
 
     /// Keeps a sequence's state after `len` tokens. They are computed, and reach into its last step.

@@ -5,5 +5,7 @@ mod read;
 mod write;
 
 pub(crate) use join::SUPPORTED;
-pub(crate) use read::{holds_header, read, recognise};
+#[cfg(feature = "fs")]
+pub(crate) use read::recognise;
+pub(crate) use read::{holds_header, read};
 pub use write::{Convention, header};

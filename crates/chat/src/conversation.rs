@@ -1,0 +1,150 @@
+//! What a prompt is made from, in no API's and no model's spelling.
+
+use serde_json::Value;
+
+/// Messages, and what the answer to them may be.
+#[derive(Clone, Debug, Default)]
+pub struct Conversation {
+    /// In order.
+    pub messages: Vec<Message>,
+    /// Whether the model reasons first, and how much.
+    pub reasoning: Reasoning,
+    /// The prompt describes them all, so that it stays the same whatever `calling` says.
+    pub tools: Vec<Tool>,
+    /// Which of them this answer may call.
+    pub calling: Calling,
+    /// What its text must be.
+    pub format: Format,
+    /// Where the prompt ends.
+    pub ending: Ending,
+}
+
+/// One message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Message {
+    /// Instructions. Those that come after another kind of message stay in their place.
+    System(String),
+    /// What the user says.
+    User(String),
+    /// An earlier answer.
+    Assistant(Turn),
+    /// What a tool returned.
+    Result {
+        /// The id of its call. Without one, results are in the order of the calls.
+        call: Option<String>,
+        /// Its text.
+        content: String,
+    },
+    /// The date and the place, in DeepSeek's `latest_reminder` role.
+    Reminder(String),
+}
+
+/// An answer.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Turn {
+    /// What the model thought.
+    pub reasoning: String,
+    /// What it said.
+    pub text: String,
+    /// What it called.
+    pub calls: Vec<Call>,
+}
+
+/// A call of a tool.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Call {
+    /// By which a result names it.
+    pub id: Option<String>,
+    /// The tool's.
+    pub name: String,
+    /// A JSON object.
+    pub arguments: String,
+}
+
+/// Something that the model can call.
+#[derive(Clone, Debug)]
+pub struct Tool {
+    /// Has no double quote and no line break.
+    pub name: String,
+    /// For the model.
+    pub description: String,
+    /// A JSON schema of an object.
+    pub parameters: Value,
+    /// Whether a schema that cannot be enforced whole is an error.
+    pub strict: bool,
+}
+
+/// Limits on an answer's calls.
+#[derive(Clone, Debug, Default)]
+pub struct Calling {
+    /// The names of the tools that it may call, if not all.
+    pub only: Option<Vec<String>>,
+    /// It must call one.
+    pub required: bool,
+    /// It may call no more than one.
+    pub single: bool,
+}
+
+/// The form of an answer's text.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    /// Any.
+    #[default]
+    Text,
+    /// A JSON object.
+    Object,
+    /// JSON that a schema admits.
+    Schema(Value),
+    /// What a regular expression matches whole.
+    Regex(String),
+}
+
+/// Where a prompt ends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Ending {
+    /// At the start of a new answer.
+    #[default]
+    Open,
+    /// Within the last message, if that is an answer, for the model to go on with.
+    Continued,
+    /// After the last message.
+    Closed,
+}
+
+/// How much a model that can reason does so before it answers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reasoning {
+    /// Not at all.
+    Off,
+    /// As it sees fit: nothing is added to the prompt.
+    #[default]
+    Low,
+    /// The prompt asks for thorough reasoning.
+    High,
+    /// The prompt asks for the most.
+    Max,
+}
+
+impl Conversation {
+    /// The tools that the answer may call.
+    pub fn callable(&self) -> impl Iterator<Item = &Tool> {
+        self.tools
+            .iter()
+            .filter(|tool| self.calling.only.as_ref().is_none_or(|only| only.contains(&tool.name)))
+    }
+
+    /// Whether the prompt describes a tool, or shows the use of one.
+    pub fn mentions_tools(&self) -> bool {
+        !self.tools.is_empty()
+            || self.turns().any(|turn| !turn.calls.is_empty())
+            || self.messages.iter().any(|message| matches!(message, Message::Result { .. }))
+    }
+
+    pub(crate) fn turns(&self) -> impl Iterator<Item = &Turn> {
+        self.messages.iter().filter_map(|message| match message {
+            Message::Assistant(turn) => Some(turn),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,184 @@
+//! DeepSeek's markup for tool calls, read into JSON as it arrives.
+//!
+//! ```text
+//! <｜DSML｜tool_calls>
+//! <｜DSML｜invoke name="read">
+//! <｜DSML｜parameter name="path" string="true">a.txt</｜DSML｜parameter>
+//! <｜DSML｜parameter name="lines" string="false">[1, 9]</｜DSML｜parameter>
+//! </｜DSML｜invoke>
+//! </｜DSML｜tool_calls>
+//! ```
+//!
+//! Tags are found in the text: only `｜DSML｜` is a token of its own, and `>` merges with what follows.
+
+use serde_json::Value;
+
+pub(crate) const MARK: &str = "｜DSML｜";
+pub(crate) const OPENER: &str = "<｜DSML｜";
+pub(crate) const CLOSER: &str = "</｜DSML｜";
+pub(crate) const VALUE_END: &str = "</｜DSML｜parameter>";
+/// The line breaks before a block belong to it.
+const STARTS: [&str; 4] = ["\n\n<｜DSML｜", "\n<｜DSML｜", OPENER, CLOSER];
+const MAX_TAG_BYTES: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Part {
+    /// Text outside any block.
+    Outside(String),
+    Call(String),
+    Arguments(String),
+    /// The call's arguments are whole, and valid JSON.
+    End,
+}
+
+#[derive(Clone, Debug, Default)]
+enum State {
+    #[default]
+    Outside,
+    /// In a block, where anything but a tag is passed over.
+    Between,
+    /// The value of a parameter that is a string.
+    Text,
+    /// That of any other, so far. Within its strings, an end tag is text.
+    Json { value: String, quoted: bool, escaped: bool },
+    /// Nothing that follows can be trusted.
+    Broken,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct CallParser {
+    tools: Vec<String>,
+    state: State,
+    /// What may yet turn out to be a tag.
+    held: String,
+    /// How many parameters the open call has.
+    open: Option<usize>,
+    pub finished: usize,
+}
+
+impl CallParser {
+    pub fn new(tools: Vec<String>) -> Self {
+        Self { tools, state: State::Outside, held: String::new(), open: None, finished: 0 }
+    }
+
+    pub fn is_outside(&self) -> bool {
+        matches!(self.state, State::Outside)
+    }
+
+    pub fn is_broken(&self) -> bool {
+        matches!(self.state, State::Broken)
+    }
+
+    /// Taking a character at a time makes the result independent of where the text was cut.
+    pub fn push(&mut self, text: &str) -> Vec<Part> {
+        let mut parts = Vec::new();
+        for next in text.chars() {
+            self.held.push(next);
+            if self.advance(&mut parts).is_none() {
+                self.state = State::Broken;
+            }
+        }
+        parts
+    }
+
+    /// What was held back in vain. A block may lack its own end tag, and nothing else.
+    pub fn finish(&mut self) -> Vec<Part> {
+        let held = std::mem::take(&mut self.held);
+        match self.state {
+            State::Outside if !held.contains("｜D") => {
+                return Vec::from_iter((!held.is_empty()).then_some(Part::Outside(held)));
+            }
+            State::Between if self.open.is_none() && self.finished > 0 && !held.starts_with(OPENER) => {}
+            _ => self.state = State::Broken,
+        }
+        Vec::new()
+    }
+
+    fn advance(&mut self, parts: &mut Vec<Part>) -> Option<()> {
+        match &mut self.state {
+            State::Outside if STARTS.contains(&self.held.as_str()) => {
+                self.held = self.held.trim_start().to_owned();
+                self.state = State::Between;
+            }
+            State::Outside => add(parts, Part::Outside(release(&mut self.held, &STARTS))),
+            State::Between if self.held.starts_with(OPENER) || self.held.starts_with(CLOSER) => {
+                if self.held.ends_with('>') && self.held.matches('"').count().is_multiple_of(2) {
+                    let tag = std::mem::take(&mut self.held);
+                    self.tag(&tag, parts)?;
+                }
+                return (self.held.len() < MAX_TAG_BYTES).then_some(());
+            }
+            State::Between => drop(release(&mut self.held, &[OPENER, CLOSER])),
+            State::Text if self.held == VALUE_END => {
+                add(parts, Part::Arguments("\"".to_owned()));
+                (self.state, self.held) = (State::Between, String::new());
+            }
+            State::Text => {
+                let quoted = Value::from(release(&mut self.held, &[VALUE_END])).to_string();
+                add(parts, Part::Arguments(quoted[1..quoted.len() - 1].to_owned()));
+            }
+            State::Json { value, .. } if self.held == VALUE_END => {
+                serde_json::from_str::<Value>(value).ok()?;
+                (self.state, self.held) = (State::Between, String::new());
+            }
+            State::Json { quoted: false, .. } if self.held.starts_with('<') => {
+                return VALUE_END.starts_with(&self.held).then_some(());
+            }
+            State::Json { value, quoted, escaped } => {
+                *quoted ^= self.held == "\"" && !*escaped;
+                *escaped = self.held == "\\" && !*escaped;
+                *value += &self.held;
+                add(parts, Part::Arguments(std::mem::take(&mut self.held)));
+            }
+            State::Broken => self.held.clear(),
+        }
+        Some(())
+    }
+
+    fn tag(&mut self, tag: &str, parts: &mut Vec<Part>) -> Option<()> {
+        let attribute = |name: &str| Some(tag.split_once(&format!(" {name}=\""))?.1.split_once('"')?.0);
+        let kind = tag.split_once(MARK)?.1.trim_start().split([' ', '>']).next()?;
+        match (tag.starts_with(CLOSER), kind, self.open) {
+            (false, "tool_calls", None) => {}
+            (false, "invoke", None) => {
+                let name = self.tools.iter().find(|tool| Some(tool.as_str()) == attribute("name"))?;
+                parts.push(Part::Call(name.clone()));
+                self.open = Some(0);
+            }
+            (false, "parameter", Some(count)) => {
+                let (key, is_string) =
+                    (Value::from(attribute("name")?), attribute("string") != Some("false"));
+                let (before, quote) =
+                    (if count == 0 { "{" } else { ", " }, if is_string { "\"" } else { "" });
+                add(parts, Part::Arguments(format!("{before}{key}: {quote}")));
+                let json = State::Json { value: String::new(), quoted: false, escaped: false };
+                (self.open, self.state) = (Some(count + 1), if is_string { State::Text } else { json });
+            }
+            (true, "invoke", Some(count)) => {
+                add(parts, Part::Arguments(if count == 0 { "{}" } else { "}" }.to_owned()));
+                parts.push(Part::End);
+                (self.open, self.finished) = (None, self.finished + 1);
+            }
+            (true, "tool_calls", None) if self.finished > 0 => self.state = State::Outside,
+            _ => return None,
+        }
+        Some(())
+    }
+}
+
+/// Takes all from `held` but its longest end that starts one of `tags`.
+fn release(held: &mut String, tags: &[&str]) -> String {
+    let open =
+        held.char_indices().map(|(at, _)| at).find(|&at| tags.iter().any(|tag| tag.starts_with(&held[at..])));
+    held.drain(..open.unwrap_or(held.len())).collect()
+}
+
+/// Joins text to text of its kind.
+fn add(parts: &mut Vec<Part>, part: Part) {
+    match (parts.last_mut(), part) {
+        (_, Part::Outside(text) | Part::Arguments(text)) if text.is_empty() => {}
+        (Some(Part::Outside(last)), Part::Outside(text))
+        | (Some(Part::Arguments(last)), Part::Arguments(text)) => *last += &text,
+        (_, part) => parts.push(part),
+    }
+}

@@ -1,0 +1,207 @@
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use minke_chat::{Echoes, Template};
+use minke_disk::Folder;
+use minke_engine::{MAX_SEQUENCES, Store};
+use minke_server::{Access, Config, Defaults, Served, Server};
+
+use super::args::{CacheArgs, DeviceArgs, ModelArgs, PromptArgs, SamplingArgs};
+use super::{interrupt, load, terminal};
+use crate::setup::Setup;
+use crate::{Model, Options, Reasoning, Reuse};
+
+/// Prompt tokens that are scored in a step. Their logits take 1 MB each with DeepSeek's vocabulary.
+const SCORED_ROWS: usize = 128;
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// The address to listen on; 0.0.0.0 for every network
+    #[arg(long, default_value = "127.0.0.1")]
+    host: String,
+    /// The port; 0 takes a free one
+    #[arg(long, default_value_t = 8080)]
+    port: u16,
+    /// A key that requests must have; may be given several times
+    #[arg(long, value_name = "KEY")]
+    api_key: Vec<String>,
+    /// A file of such keys, one on each line, which other users cannot see as they can arguments
+    #[arg(long, value_name = "FILE")]
+    api_key_file: Option<PathBuf>,
+    /// A name by which the server is reached, beside localhost and its addresses; * for any
+    #[arg(long, value_name = "NAME")]
+    allow_host: Vec<String>,
+    /// A site whose pages may use the server, such as http://localhost:3000; * for any
+    #[arg(long, value_name = "ORIGIN")]
+    allow_origin: Vec<String>,
+    /// The model's name in replies; requests may use any [default: its file's]
+    #[arg(short, long, value_name = "NAME")]
+    alias: Option<String>,
+    /// Answers that are computed at once; each may use the whole context
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..=MAX_SEQUENCES as i64))]
+    parallel: u16,
+    /// Further ones that may wait
+    #[arg(long, value_name = "N", default_value_t = 256)]
+    queue: u16,
+    /// A setting that requests cannot change, such as temperature, max-tokens or reasoning-effort; may be given several times
+    #[arg(long, value_name = "FIELD", value_delimiter = ',', value_parser = parse_setting)]
+    force: Vec<&'static str>,
+    /// The longest silence in a stream
+    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = parse_interval)]
+    keep_alive: Duration,
+    /// How long answers may go on after SIGTERM or Ctrl-C
+    #[arg(long, value_name = "SECONDS", default_value_t = 30)]
+    drain: u32,
+    /// Print prompts and answers too
+    #[arg(long)]
+    log_prompts: bool,
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    prompt: PromptArgs,
+    #[command(flatten)]
+    sampling: SamplingArgs,
+    #[command(flatten)]
+    device: DeviceArgs,
+    #[command(flatten)]
+    cache: CacheArgs,
+}
+
+fn parse_setting(text: &str) -> Result<&'static str, String> {
+    let names = || minke_server::SETTINGS.map(|spellings| spellings[0]).join(", ");
+    minke_server::setting(text.trim_start_matches('-')).ok_or_else(|| format!("use one of {}", names()))
+}
+
+fn parse_interval(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=3600.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("write a number from 0.001 to 3600")
+}
+
+impl Serve {
+    pub fn run(self) -> Result<()> {
+        let keys = self.keys()?;
+        let model = self.prompt.open(&self.model)?;
+        let (defaults, options) =
+            (self.defaults(&model)?, self.cache.apply(self.device.options(model.model.info(), None)?));
+        let setup = Setup::new(&model.model, &model.resources, &options, |settings| {
+            (settings.sequences, settings.prompt_logits) = (self.parallel.into(), SCORED_ROWS);
+            // The server bounds the queue itself, to refuse at once in the middle of a step.
+            settings.queue = usize::MAX / 2;
+        })?;
+        setup.check()?;
+        let socket = TcpListener::bind((self.host.trim_matches(['[', ']']), self.port)).map_err(|error| {
+            anyhow!(
+                "cannot listen on {} at port {} ({}); pass another --host or --port",
+                self.host,
+                self.port,
+                error.kind()
+            )
+        })?;
+        let address = socket.local_addr()?;
+
+        let served = self.served(&model, setup.plan.context);
+        describe(&served, &defaults);
+        if keys.is_empty() && !address.ip().is_loopback() {
+            terminal::note("warning: anyone who can reach this address can use the model; pass --api-key");
+        }
+        let hosts = [self.allow_host, vec![self.host]].concat();
+        let config = Config {
+            access: Access { keys, loopback: address.ip().is_loopback(), hosts, origins: self.allow_origin },
+            defaults,
+            parallel: self.parallel.into(),
+            queue: self.queue.into(),
+            keep_alive: self.keep_alive,
+            drain: Duration::from_secs(self.drain.into()),
+            log: terminal::note,
+            log_prompts: self.log_prompts,
+        };
+        let echoes = echoes(&served, &options);
+        // A download may have left a handler that ends the program.
+        interrupt::catch();
+        let server = Server::start(socket, config, served, echoes)?;
+        terminal::note(format!("listening on http://{address}"));
+        let engine = load::engine(model.model, model.resources, &options, setup)?;
+        terminal::note("ready");
+        server.run(engine);
+        Ok(())
+    }
+
+    fn keys(&self) -> Result<Vec<String>> {
+        let mut keys: Vec<_> = self.api_key.iter().map(|key| key.trim().to_owned()).collect();
+        ensure!(
+            keys.iter().all(|key| !key.is_empty()),
+            "--api-key is empty; pass a key, or leave the option out"
+        );
+        if let Some(path) = &self.api_key_file {
+            let text = minke_formats::read_text(path)?;
+            ensure!(!text.trim().is_empty(), "{} has no key; write one on each line", path.display());
+            keys.extend(text.lines().map(|line| line.trim().to_owned()).filter(|key| !key.is_empty()));
+        }
+        Ok(keys)
+    }
+
+    fn defaults(&self, model: &Model) -> Result<Defaults> {
+        Ok(Defaults {
+            generation: self.sampling.generation(model)?,
+            seed: self.sampling.seed,
+            thinking: self.prompt.reasoning() != Reasoning::Off,
+            effort: self.prompt.effort(),
+            reasoning_budget: self.sampling.reasoning_budget(),
+            stops: self.sampling.stop.clone(),
+            system: self.prompt.system.clone(),
+            forced: self.force.clone(),
+        })
+    }
+
+    fn served(&self, Model { model, prompts, .. }: &Model, context: usize) -> Served {
+        let release = prompts.revision.map(|revision| format!(", revision {}", revision.name()));
+        Served {
+            name: self.alias.clone().unwrap_or_else(|| self.model.name()),
+            kind: format!("{}{}", model.info().family.name(), release.unwrap_or_default()),
+            context,
+            vocabulary: model.info().vocabulary,
+            stop_tokens: model.info().stop_tokens.clone(),
+            tokenizer: prompts.tokenizer.clone(),
+            template: prompts
+                .template()
+                .map_err(|error| error.to_string().replace("--raw", "/v1/completions")),
+        }
+    }
+}
+
+/// Where results must equal a cold run's, a prompt depends on its request alone.
+fn echoes(served: &Served, options: &Options) -> Option<Echoes> {
+    let folder = options.cache_dir.as_ref().filter(|_| options.cache_disk > 0);
+    let store =
+        folder.map(|folder| Box::new(Folder::new(folder, options.cache_disk, drop)) as Box<dyn Store>);
+    let is_cached = options.cache_reuse == Reuse::All && (store.is_some() || options.cache_ram > 0);
+    is_cached.then(|| Echoes::new(&served.tokenizer, served.vocabulary, store))
+}
+
+/// Prints the presets.
+fn describe(served: &Served, defaults: &Defaults) {
+    terminal::note(format!("model: {} ({})", served.name, served.kind));
+    let (sampling, limit) = (defaults.generation.sampling, defaults.generation.max_tokens);
+    terminal::note(format!(
+        "sampling: temperature {}, top-p {}, top-k {}, min-p {}; answers of up to {}",
+        sampling.temperature,
+        sampling.top_p,
+        sampling.top_k,
+        sampling.min_p,
+        limit.map_or("the rest of the context".to_owned(), |tokens| format!("{tokens} tokens"))
+    ));
+    let reasoning = match defaults.thinking {
+        true => format!("reasoning at {:?} effort", defaults.effort).to_lowercase(),
+        false => "reasoning off".to_owned(),
+    };
+    terminal::note(match &served.template {
+        Ok(Template::Jinja(_)) => "prompts: a Jinja template, without tools".to_owned(),
+        Ok(_) => format!("prompts: DeepSeek's format, with DSML tool calls; {reasoning}"),
+        Err(error) => format!("warning: {error}"),
+    });
+    if !defaults.forced.is_empty() {
+        terminal::note(format!("forced: {}", defaults.forced.join(", ")));
+    }
+}

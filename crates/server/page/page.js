@@ -1,0 +1,130 @@
+// A conversation over /v1/chat/completions. It lives only in this tab.
+
+import { element, markdown } from "./markdown.js";
+
+const [log, form, input, send, stop, clear, effort, key, model] =
+  "log form input send stop clear effort key model".split(" ").map((id) => document.getElementById(id));
+const CUTS = {
+  max_tokens: "cut off at the server's limit",
+  context_full: "the context is full",
+  repetition: "cut off because it kept repeating itself",
+};
+
+let messages = [];
+let running = null;
+
+async function call(path, options = {}) {
+  const response = await fetch(path, { ...options, headers: key.value ? { authorization: `Bearer ${key.value}` } : {} });
+  if (response.ok) return response;
+  key.hidden &&= response.status !== 401;
+  throw new Error(response.status === 401 ? "Enter the server's API key above." : (await response.json()).error.message);
+}
+
+async function* chunks(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let held = ""; ; ) {
+    const { value, done } = await reader.read();
+    if (done) throw new Error("The connection was lost.");
+    const events = (held + value).split("\n\n");
+    held = events.pop();
+    for (const data of events.map((event) => event.slice("data: ".length))) {
+      if (data === "[DONE]") return;
+      yield JSON.parse(data);
+    }
+  }
+}
+
+function summary({ timings, stop_detail }) {
+  const speed = (value) => (value ? ` at ${value.toFixed(1)}/s` : "");
+  const prompt = `prompt: ${timings.cache_n + timings.prompt_n} tokens (${timings.cache_n} cached)${speed(timings.prompt_per_second)}`;
+  const answer = `answer: ${timings.predicted_n} tokens${speed(timings.predicted_per_second)}`;
+  return [prompt, answer, CUTS[stop_detail]].filter(Boolean).join(" · ");
+}
+
+// Changes the log, and follows its end unless the reader has scrolled away.
+function following(change) {
+  const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
+  change();
+  if (atEnd) log.scrollTop = log.scrollHeight;
+}
+
+async function ask(question) {
+  const view = document.getElementById("answer").content.firstElementChild.cloneNode(true);
+  const [progress, details, reasoning, text, footer] =
+    ["progress", "details", ".reasoning", ".text", "footer"].map((part) => view.querySelector(part));
+  const history = messages;
+  const asked = { role: "user", content: question };
+  const answer = { role: "assistant", content: "" };
+  let frame = 0;
+  const draw = () => {
+    frame = 0;
+    following(() => text.replaceChildren(...markdown(answer.content)));
+  };
+
+  log.append(element("article", [question], { className: "question" }), view);
+  footer.textContent = "waiting";
+  log.scrollTop = log.scrollHeight;
+  try {
+    const request = { messages: [...history, asked], reasoning_effort: effort.value, stream: true, return_progress: true };
+    const response = await call("v1/chat/completions", { method: "POST", body: JSON.stringify(request), signal: running.signal });
+    for await (const chunk of chunks(response)) {
+      if (chunk.error) throw new Error(chunk.error.message);
+      const { delta } = chunk.choices[0];
+      if (chunk.prompt_progress) {
+        const { total, cache, processed } = chunk.prompt_progress;
+        Object.assign(progress, { max: total, value: processed, hidden: processed === total });
+        footer.textContent = `prompt: ${processed} of ${total} tokens (${cache} cached)`;
+      }
+      if (delta.reasoning_content) {
+        details.hidden = false;
+        following(() => reasoning.append(delta.reasoning_content));
+      }
+      if (delta.content) {
+        answer.content += delta.content;
+        frame ||= requestAnimationFrame(draw);
+      }
+      if (chunk.timings) footer.textContent = summary(chunk);
+    }
+  } catch (error) {
+    const stopped = error.name === "AbortError";
+    footer.textContent = stopped ? "stopped" : error.message;
+    footer.classList.toggle("failed", !stopped);
+    // A question that got no answer is not lost.
+    if (!answer.content && history === messages) input.value ||= question;
+  }
+  progress.hidden = true;
+  draw();
+  if (answer.content) history.push(asked, answer);
+}
+
+async function describe() {
+  const props = await (await call("props")).json();
+  model.textContent = `${props.model} · ${props.context_length.toLocaleString("en")} tokens`;
+  effort.value = props.defaults.reasoning ? props.defaults.reasoning_effort : "none";
+}
+
+form.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  const question = input.value;
+  if (running || !question.trim()) return;
+  [running, input.value, send.hidden, stop.hidden] = [new AbortController(), "", true, false];
+  await ask(question);
+  [running, send.hidden, stop.hidden] = [null, false, true];
+  input.focus();
+});
+input.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+  event.preventDefault();
+  form.requestSubmit();
+});
+stop.addEventListener("click", () => running?.abort());
+clear.addEventListener("click", () => {
+  running?.abort();
+  messages = [];
+  log.replaceChildren();
+  input.focus();
+});
+
+const introduce = () => describe().catch((error) => (model.textContent = error.message));
+key.addEventListener("change", introduce);
+introduce();

@@ -1,0 +1,136 @@
+//! Errors, in the shape that each API's clients know.
+
+use axum::Json;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Whose conventions a reply follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Maker {
+    OpenAi,
+    Anthropic,
+}
+
+impl Maker {
+    pub fn of(path: &str) -> Self {
+        if path.starts_with("/v1/messages") { Self::Anthropic } else { Self::OpenAi }
+    }
+}
+
+/// The message names the cause and, after a semicolon, the way out.
+#[derive(Clone, Debug)]
+pub(crate) struct Error {
+    pub status: StatusCode,
+    pub message: String,
+    /// The field that is to blame.
+    field: Option<String>,
+    /// The prompt's tokens, and the context that does not hold them.
+    pub overflow: Option<(usize, usize)>,
+}
+
+impl Error {
+    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self { status, message: message.into(), field: None, overflow: None }
+    }
+
+    pub fn bad(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    /// `complaint` goes on from the field's name.
+    pub fn field(field: impl Into<String>, complaint: impl AsRef<str>) -> Self {
+        let field = field.into();
+        Self { field: Some(field.clone()), ..Self::bad(format!("`{field}` {}", complaint.as_ref())) }
+    }
+
+    /// Agents look for these words, and then shorten the conversation.
+    pub fn overflow(tokens: usize, context: usize) -> Self {
+        let message = format!(
+            "This model's maximum context length is {context} tokens. However, your prompt has {tokens} tokens, and the \
+             answer needs one; shorten it, or start the server with a larger --ctx-size"
+        );
+        Self { overflow: Some((tokens, context)), ..Self::bad(message) }
+    }
+
+    pub fn stopping() -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping; try again when it is back")
+    }
+
+    pub fn code(&self) -> &'static str {
+        match self.status.as_u16() {
+            _ if self.overflow.is_some() => "context_length_exceeded",
+            401 => "invalid_api_key",
+            429 => "rate_limit_exceeded",
+            500.. => "server_error",
+            _ => "invalid_request",
+        }
+    }
+
+    pub fn body(&self, maker: Maker) -> Value {
+        let kind = match (self.status.as_u16(), maker) {
+            (401, _) => "authentication_error",
+            (403, _) => "permission_error",
+            (404, _) => "not_found_error",
+            (413, Maker::Anthropic) => "request_too_large",
+            (429, _) => "rate_limit_error",
+            (500.., Maker::Anthropic) => "api_error",
+            (500.., Maker::OpenAi) => "server_error",
+            _ => "invalid_request_error",
+        };
+        let message = match (self.overflow, maker) {
+            (Some((tokens, context)), Maker::Anthropic) => {
+                format!("prompt is too long: {tokens} tokens > {} maximum", context.min(tokens - 1))
+            }
+            _ => self.message.clone(),
+        };
+        match maker {
+            Maker::OpenAi => {
+                json!({ "error": { "message": message, "type": kind, "param": self.field, "code": self.code() } })
+            }
+            Maker::Anthropic => json!({ "type": "error", "error": { "type": kind, "message": message } }),
+        }
+    }
+
+    pub fn response(self, maker: Maker) -> Response {
+        let advice = match self.status {
+            StatusCode::TOO_MANY_REQUESTS => Some([(header::RETRY_AFTER, "1")]),
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            _ => None,
+        };
+        let mut response = (self.status, advice, Json(self.body(maker))).into_response();
+        response.extensions_mut().insert(self);
+        response
+    }
+}
+
+impl From<minke_chat::Error> for Error {
+    fn from(error: minke_chat::Error) -> Self {
+        Self::bad(error.to_string())
+    }
+}
+
+impl From<minke_tokenizer::Error> for Error {
+    fn from(error: minke_tokenizer::Error) -> Self {
+        Self::bad(error.to_string())
+    }
+}
+
+impl From<&minke_engine::Error> for Error {
+    fn from(error: &minke_engine::Error) -> Self {
+        use minke_engine::Error::{Device, NotFinite, OutOfRange};
+        match error {
+            Device(_) | NotFinite => Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+            // The engine names options, and a client knows fields.
+            OutOfRange { name, found, min, max } => {
+                let (part, option) = name.split_once("--").unwrap_or(("", name));
+                let field = crate::setting(option).unwrap_or("top_logprobs");
+                let message = format!("{part}`{field}` is {}; set it from {min} to {max}", *found as f32);
+                Self { message, ..Self::field(field, "") }
+            }
+            _ => Self::bad(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! Bounds on what a request may cost. `/props` and the manual state them.
+
+use std::time::Duration;
+
+/// A million tokens are about 5 MB.
+pub const BODY_BYTES: usize = 32 << 20;
+pub const BODY_TIME: Duration = Duration::from_secs(120);
+/// That of `serde_json`.
+pub const NESTING: usize = 128;
+/// Of all the schemas in a request together.
+pub const SCHEMA_BYTES: usize = 2 << 20;
+pub const TOOLS: usize = 1024;
+pub const TOOL_NAME_BYTES: usize = 256;
+pub const STOPS: usize = 64;
+pub const STOP_BYTES: usize = 1024;
+/// Prompts times `n`.
+pub const CHOICES: usize = 128;
+/// In the prompts of all choices together.
+pub const TOKENS: usize = 1 << 23;
+/// Prompt tokens times the candidates that are reported for each.
+pub const SCORES: usize = 1 << 20;
+/// Bodies that are parsed and tokenized at a time.
+pub const READERS: usize = 4;

@@ -1,0 +1,98 @@
+//! OpenAI's Chat Completions.
+
+use minke_chat::{Conversation, Ending, Message, Tool, Turn};
+use serde_json::Value;
+
+use super::{Ask, Fields, content, conversing, tools};
+use crate::Defaults;
+use crate::error::Result;
+use crate::reply::Form;
+
+pub(crate) fn read(fields: &mut Fields, defaults: &Defaults) -> Result<Ask> {
+    let mut conversation = Conversation { calling: tools::calling(fields)?, ..Conversation::default() };
+    let mut is_begun = false;
+    for mut message in fields.objects("messages")? {
+        is_begun = message.take("prefix")? == Some(true);
+        add(&mut conversation.messages, &mut message)?;
+    }
+    if conversation.messages.is_empty() {
+        return Err(fields.bad("messages", "is missing or empty; send at least one message"));
+    }
+    conversation.ending =
+        match (fields.take("continue_final_message")?, fields.take("add_generation_prompt")?) {
+            (continues, _) if is_begun || continues == Some(true) => Ending::Continued,
+            (_, Some(false)) => Ending::Closed,
+            _ => Ending::Open,
+        };
+    for mut tool in fields.objects("tools")? {
+        conversation.tools.extend(function(&mut tool)?);
+    }
+
+    let (wanted, top) = (fields.take("logprobs")?, fields.take("top_logprobs")?);
+    let form = Form::Chat {
+        usage: wants_usage(fields)?,
+        progress: fields.take("return_progress")?.unwrap_or(false),
+    };
+    let mut ask = conversing(conversation, None, form, fields, defaults)?;
+    ask.sampled.generation.logprobs = top.filter(|&top| top > 0).or((wanted == Some(true)).then_some(0));
+    Ok(ask)
+}
+
+pub(super) fn wants_usage(fields: &mut Fields) -> Result<bool> {
+    Ok(fields.object("stream_options")?.take("include_usage")?.unwrap_or(false))
+}
+
+fn function(tool: &mut Fields) -> Result<Option<Tool>> {
+    match tool.take::<String>("type")?.as_deref() {
+        None | Some("function") if tool.peek("function").is_object() => {
+            tools::function(None, &mut tool.object("function")?, "parameters")
+        }
+        kind => tools::function(kind, tool, "parameters"),
+    }
+}
+
+fn add(messages: &mut Vec<Message>, message: &mut Fields) -> Result<()> {
+    if let Some(key) = message.left().find(|key| matches!(*key, "tools" | "task" | "function_call")) {
+        return Err(
+            message.bad(key, "is not supported on a message; use the request's `tools`, and `tool_calls`")
+        );
+    }
+    match message.need::<String>("role")?.as_str() {
+        "system" | "developer" => messages.extend(content::system(message, "content")?),
+        "user" => messages.push(Message::User(content::text(message, "content")?)),
+        "assistant" => answer(content::last_turn(messages), message)?,
+        "tool" => messages.push(content::result(message, "tool_call_id", "content")?),
+        "latest_reminder" => messages.push(Message::Reminder(content::text(message, "content")?)),
+        other => return Err(message.unknown("role", other, "system, developer, user, assistant or tool")),
+    }
+    Ok(())
+}
+
+/// Clients keep reasoning under several names, as a part of the content, or in its text.
+fn answer(turn: &mut Turn, message: &mut Fields) -> Result<()> {
+    let names = ["reasoning_content", "reasoning", "reasoning_text", "thinking"];
+    let details =
+        message.peek("reasoning_details").as_array().into_iter().flatten().map(|detail| &detail["text"]);
+    let named =
+        names.into_iter().filter_map(|name| message.peek(name).as_str()).find(|text| !text.is_empty());
+    let mut reasoning = named.map_or_else(|| details.filter_map(Value::as_str).collect(), str::to_owned);
+    for (kind, mut part) in message.parts("content")? {
+        if matches!(kind.as_str(), "thinking" | "reasoning") {
+            reasoning = part.any(&["thinking", "text"])?.unwrap_or(reasoning);
+            continue;
+        }
+        let mut text = content::part_text(&kind, &mut part)?;
+        if let Some((thought, said)) =
+            text.strip_prefix("<think>").and_then(|rest| rest.split_once("</think>"))
+        {
+            (reasoning, text) = (thought.trim().to_owned(), said.trim_start().to_owned());
+        }
+        content::append(&mut turn.text, text);
+    }
+    content::append(&mut turn.reasoning, reasoning);
+    for mut call in message.objects("tool_calls")? {
+        let mut function = call.object("function")?;
+        turn.calls.push(content::call(call.take("id")?, function.need("name")?, function.take("arguments")?));
+    }
+    Ok(())
+}

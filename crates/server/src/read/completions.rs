@@ -1,0 +1,45 @@
+//! OpenAI's Completions: raw prompts, as text or as token ids.
+
+use minke_chat::Conversation;
+use serde_json::Value;
+
+use super::{Ask, Fields, Input, Raw, chat, sampling, tools};
+use crate::Defaults;
+use crate::error::Result;
+use crate::reply::Form;
+
+pub(crate) fn read(fields: &mut Fields, defaults: &Defaults) -> Result<Ask> {
+    let prompts = match fields.take("prompt")? {
+        Some(Value::Array(items)) if !items.iter().all(Value::is_number) => {
+            items.into_iter().map(raw).collect()
+        }
+        one => one.and_then(raw).map(|prompt| vec![prompt]),
+    };
+    let wrong = || {
+        fields.bad("prompt", "is missing or has the wrong type; send text, token ids, or an array of either")
+    };
+    let prompts = prompts.ok_or_else(wrong)?;
+    let mut rules = Conversation::default();
+    tools::format_elsewhere(fields, &mut rules)?;
+    tools::check(&rules)?;
+
+    let mut sampled = sampling::read(fields, defaults)?;
+    sampled.generation.logprobs = match fields.peek("logprobs").as_bool() {
+        Some(_) => fields.need::<bool>("logprobs")?.then_some(0),
+        None => fields.take("logprobs")?,
+    };
+    Ok(Ask {
+        input: Input::Raw { prompts, rules, echo: fields.take("echo")?.unwrap_or(false) },
+        sampled,
+        reasoning_budget: None,
+        stream: fields.take("stream")?.unwrap_or(false),
+        form: Form::Completions { usage: chat::wants_usage(fields)? },
+    })
+}
+
+fn raw(prompt: Value) -> Option<Raw> {
+    match prompt {
+        Value::String(text) => Some(Raw::Text(text)),
+        other => serde_json::from_value(other).ok().map(Raw::Ids),
+    }
+}

@@ -1,0 +1,74 @@
+//! Messages' text, and putting a history together.
+
+use minke_chat::{Call, Message, Turn};
+use serde_json::Value;
+
+use super::Fields;
+use crate::error::Result;
+
+/// Claude Code starts its system prompt with a line that differs in every request.
+const BILLING: &str = "x-anthropic-billing-header";
+
+/// The text of a message. Anything else in it is refused.
+pub(super) fn text(message: &mut Fields, key: &str) -> Result<String> {
+    let texts = message.parts(key)?.into_iter().map(|(kind, mut part)| part_text(&kind, &mut part));
+    Ok(joined(texts.collect::<Result<_>>()?))
+}
+
+pub(super) fn part_text(kind: &str, part: &mut Fields) -> Result<String> {
+    match kind {
+        "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text" => part.need("text"),
+        "refusal" => part.need("refusal"),
+        _ => Err(part.unknown("type", kind, "text, which is all that this model reads")),
+    }
+}
+
+pub(super) fn system(message: &mut Fields, key: &str) -> Result<Option<Message>> {
+    let text = text(message, key)?;
+    let is_billed = text.get(..BILLING.len()).is_some_and(|start| start.eq_ignore_ascii_case(BILLING));
+    let text = if is_billed {
+        text.split_once('\n').map_or("", |(_, rest)| rest.trim_start_matches('\n'))
+    } else {
+        &text
+    };
+    Ok((!text.is_empty()).then(|| Message::System(text.to_owned())))
+}
+
+/// An agent cannot take a tool's result back, so refusing a screenshot would end its session. The model is told of it.
+pub(super) fn result(message: &mut Fields, id: &str, key: &str) -> Result<Message> {
+    let content = match message.peek(key) {
+        Value::String(_) | Value::Array(_) | Value::Null => {
+            let texts = message.parts(key)?.into_iter().map(|(kind, mut part)| {
+                part_text(&kind, &mut part)
+                    .unwrap_or_else(|_| format!("[{kind}: left out, since this model reads only text]"))
+            });
+            joined(texts.collect())
+        }
+        other => other.to_string(),
+    };
+    Ok(Message::Result { call: message.take(id)?, content })
+}
+
+/// Arguments come as JSON, or as its text.
+pub(super) fn call(id: Option<String>, name: String, arguments: Option<Value>) -> Call {
+    let text = |value| if let Value::String(text) = value { text } else { value.to_string() };
+    Call { id, name, arguments: arguments.map(text).unwrap_or_default() }
+}
+
+/// The answer at the end of a history. APIs and clients divide one answer into several messages.
+pub(super) fn last_turn(messages: &mut Vec<Message>) -> &mut Turn {
+    if !matches!(messages.last(), Some(Message::Assistant(_))) {
+        messages.push(Message::Assistant(Turn::default()));
+    }
+    let Some(Message::Assistant(turn)) = messages.last_mut() else { unreachable!("it has just been added") };
+    turn
+}
+
+pub(super) fn append(text: &mut String, more: String) {
+    *text = joined(vec![std::mem::take(text), more]);
+}
+
+fn joined(mut texts: Vec<String>) -> String {
+    texts.retain(|text| !text.is_empty());
+    texts.join("\n\n")
+}

@@ -1,0 +1,175 @@
+//! A JSON object from which fields are taken one by one, so that an error can name its place.
+
+use std::borrow::Cow;
+
+use serde_json::{Map, Value};
+
+use crate::error::{Error, Result};
+use crate::limits;
+
+pub(crate) struct Fields {
+    /// Of the object, as in `messages[2].`.
+    path: String,
+    map: Map<String, Value>,
+}
+
+/// What a field can be read as.
+pub(crate) trait Field: Sized {
+    const WHAT: &str;
+
+    fn read(value: Value) -> Option<Self>;
+}
+
+/// A count, or -1 for no limit.
+pub(crate) struct Limit(pub Option<usize>);
+
+macro_rules! fields {
+    ($($type:ty, $what:literal, $read:expr;)*) => {$(
+        impl Field for $type {
+            const WHAT: &str = $what;
+
+            fn read(value: Value) -> Option<Self> {
+                $read(value)
+            }
+        }
+    )*};
+}
+
+fields! {
+    Value, "JSON", Some;
+    bool, "true or false", |value: Value| value.as_bool();
+    f32, "a number", |value: Value| value.as_f64().map(|number| number as f32);
+    usize, "a whole number, 0 or more", |value| whole(&value).filter(|&number| number >= 0.0).map(|number| number as usize);
+    Limit, "a whole number, or -1 for no limit", |value| {
+        whole(&value).filter(|&number| number >= -1.0).map(|number| Limit((number >= 0.0).then_some(number as usize)))
+    };
+    String, "a string", |value| if let Value::String(text) = value { Some(text) } else { None };
+    Vec<Value>, "an array", |value| if let Value::Array(items) = value { Some(items) } else { None };
+}
+
+fn whole(value: &Value) -> Option<f64> {
+    value.as_f64().filter(|number| number.fract() == 0.0)
+}
+
+impl Fields {
+    pub fn parse(body: &[u8]) -> Result<Self> {
+        let body = mended(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body));
+        match serde_json::from_slice(&body) {
+            Ok(Value::Object(map)) => Ok(Self { path: String::new(), map }),
+            Ok(_) => Err(Error::bad("the body is not a JSON object; send one")),
+            Err(error) if error.to_string().starts_with("recursion limit") => Err(Error::bad(format!(
+                "the body is nested {} levels deep or more; flatten it",
+                limits::NESTING
+            ))),
+            Err(error) => {
+                Err(Error::bad(format!("the body is not JSON ({error}); send a JSON object in UTF-8")))
+            }
+        }
+    }
+
+    /// An error about a field. `complaint` goes on from its name.
+    pub fn bad(&self, key: &str, complaint: impl AsRef<str>) -> Error {
+        Error::field(format!("{}{key}", self.path), complaint)
+    }
+
+    /// An error about a field that is none of its `known` values.
+    pub fn unknown(&self, key: &str, found: &str, known: &str) -> Error {
+        self.bad(
+            key,
+            format!("is \"{:.60}\", which is not supported; use {known}", found.escape_debug().to_string()),
+        )
+    }
+
+    pub fn peek(&self, key: &str) -> &Value {
+        self.map.get(key).unwrap_or(&Value::Null)
+    }
+
+    /// Null counts as absent.
+    pub fn take<T: Field>(&mut self, key: &str) -> Result<Option<T>> {
+        let value = self.map.remove(key).filter(|value| !value.is_null());
+        let wrong = || self.bad(key, format!("has the wrong type or range; send {}", T::WHAT));
+        value.map(|value| T::read(value).ok_or_else(wrong)).transpose()
+    }
+
+    /// The first that is there of a field's spellings.
+    pub fn any<T: Field>(&mut self, keys: &[&str]) -> Result<Option<T>> {
+        keys.iter().try_fold(None, |found, key| Ok(found.or(self.take(key)?)))
+    }
+
+    pub fn need<T: Field>(&mut self, key: &str) -> Result<T> {
+        self.take(key)?.ok_or_else(|| self.bad(key, format!("is missing; send {}", T::WHAT)))
+    }
+
+    /// An object, which is empty if it is absent.
+    pub fn object(&mut self, key: &str) -> Result<Self> {
+        let value = self.take(key)?.unwrap_or(Map::new().into());
+        self.inner(key, value)
+    }
+
+    /// An array of objects, which is empty if it is absent.
+    pub fn objects(&mut self, key: &str) -> Result<Vec<Self>> {
+        let items = self.take::<Vec<Value>>(key)?.unwrap_or_default();
+        items
+            .into_iter()
+            .enumerate()
+            .map(|(index, item)| self.inner(&format!("{key}[{index}]"), item))
+            .collect()
+    }
+
+    /// Content: an array of typed parts, or a string, which stands for one part of text.
+    pub fn parts(&mut self, key: &str) -> Result<Vec<(String, Self)>> {
+        let part = |text: &mut Value| *text = serde_json::json!({ "text": text.take() });
+        match self.map.get_mut(key) {
+            Some(Value::Array(items)) => items.iter_mut().filter(|item| item.is_string()).for_each(part),
+            Some(text) if text.is_string() => {
+                part(text);
+                *text = Value::Array(vec![text.take()]);
+            }
+            None | Some(Value::Null) => {}
+            Some(_) => return Err(self.bad(key, "has the wrong type; send a string, or an array of parts")),
+        }
+        let typed = |mut part: Self| Ok((part.take("type")?.unwrap_or_else(|| "text".to_owned()), part));
+        self.objects(key)?.into_iter().map(typed).collect()
+    }
+
+    /// The names of the fields that have not been taken.
+    pub fn left(&self) -> impl Iterator<Item = &str> {
+        self.map.iter().filter(|(_, value)| !value.is_null()).map(|(key, _)| key.as_str())
+    }
+
+    fn inner(&self, key: &str, value: Value) -> Result<Self> {
+        let Value::Object(map) = value else {
+            return Err(self.bad(key, "has the wrong type; send an object"));
+        };
+        Ok(Self { path: format!("{}{key}.", self.path), map })
+    }
+}
+
+/// A client in JavaScript that shortens a string can cut a surrogate pair in two, and would then send the half with every
+/// later request. It becomes U+FFFD.
+fn mended(body: &[u8]) -> Cow<'_, [u8]> {
+    let unit = |at: usize| {
+        let digits = body.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut mended, mut at) = (Cow::Borrowed(body), 0);
+    while let Some(found) = body.get(at..).and_then(|rest| rest.iter().position(|&byte| byte == b'\\')) {
+        at += found;
+        match (unit(at), unit(at + 6)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => at += 6,
+            (Some(0xd800..0xe000), _) => mended.to_mut()[at..at + 6].copy_from_slice(b"\\ufffd"),
+            _ => {}
+        }
+        at += 2;
+    }
+    mended
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn half_a_surrogate_pair_is_replaced() {
+        let body = br#"{"a": "\ud83d\udc0b \ud83d \\ud83d \udc0b\ud83d"}"#;
+        assert_eq!(super::Fields::parse(body).unwrap().peek("a"), "🐋 \u{fffd} \\ud83d \u{fffd}\u{fffd}");
+    }
+}

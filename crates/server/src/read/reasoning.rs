@@ -1,0 +1,104 @@
+//! Whether, how hard and how long the model reasons, in the spellings of OpenAI, Anthropic, DeepSeek, OpenRouter, vLLM,
+//! llama.cpp and Ollama.
+
+use minke_chat::Reasoning;
+use serde_json::Value;
+
+use super::fields::{Fields, Limit};
+use crate::Defaults;
+use crate::error::{Error, Result};
+
+const BUDGETS: [&str; 5] = [
+    "reasoning_budget",
+    "reasoning_budget_tokens",
+    "thinking_budget",
+    "thinking_budget_tokens",
+    "thinking_token_budget",
+];
+const EFFORTS: &str = "none, minimal, low, medium, high, xhigh, max, or a number from 0 to 100";
+
+pub(super) struct Thinking {
+    pub on: bool,
+    pub effort: Reasoning,
+    pub budget: Option<usize>,
+}
+
+/// What a request says.
+#[derive(Default)]
+struct Wishes {
+    on: Option<bool>,
+    effort: Option<Reasoning>,
+    budget: Option<Limit>,
+}
+
+/// `effort` is one that the API keeps among other things.
+pub(super) fn read(fields: &mut Fields, effort: Option<Value>, defaults: &Defaults) -> Result<Thinking> {
+    let mut wishes = Wishes::default();
+    effort.map_or(Ok(()), |effort| wishes.word(&effort, "output_config.effort"))?;
+    let mut template = fields.object("chat_template_kwargs")?;
+    wishes.among(&mut template)?;
+    // Clients send the switches of other models' templates too. Those that ask for the reasoning's history to be kept or
+    // dropped would change the prompt.
+    if let Some(key) = template.left().find(|key| *key == "drop_thinking") {
+        return Err(template.bad(
+            key,
+            "is not supported; leave it out: earlier reasoning is kept exactly when there are tools",
+        ));
+    }
+    wishes.among(fields)?;
+
+    let free = |name| !defaults.forced.contains(&name);
+    let effort = wishes.effort.filter(|_| free("reasoning_effort"));
+    let on = match (wishes.on, effort) {
+        (Some(false), _) | (_, Some(Reasoning::Off)) => Some(false),
+        (on, effort) => on.or(effort.map(|_| true)),
+    };
+    Ok(Thinking {
+        on: on.filter(|_| free("reasoning")).unwrap_or(defaults.thinking),
+        effort: effort.filter(|&effort| effort != Reasoning::Off).unwrap_or(defaults.effort),
+        budget: wishes
+            .budget
+            .filter(|_| free("reasoning_budget"))
+            .map_or(defaults.reasoning_budget, |Limit(count)| count),
+    })
+}
+
+impl Wishes {
+    fn among(&mut self, fields: &mut Fields) -> Result<()> {
+        for key in ["think", "enable_thinking", "thinking_mode", "thinking", "reasoning", "reasoning_effort"]
+        {
+            if fields.peek(key).is_object() {
+                let mut inner = fields.object(key)?;
+                for own in ["type", "enabled", "effort"] {
+                    inner.take(own)?.map_or(Ok(()), |value| self.word(&value, &format!("{key}.{own}")))?;
+                }
+                self.budget = inner.any(&["budget_tokens", "max_tokens"])?.or(self.budget.take());
+            } else if let Some(value) = fields.take(key)? {
+                self.word(&value, key)?;
+            }
+        }
+        self.budget = fields.any(&BUDGETS)?.or(self.budget.take());
+        Ok(())
+    }
+
+    /// A switch or an effort. Clients put either into any of the fields.
+    fn word(&mut self, value: &Value, field: &str) -> Result<()> {
+        let word = value.as_str().map_or_else(|| value.to_string(), str::to_lowercase);
+        match (word.as_str(), word.parse::<f32>().unwrap_or(-1.0)) {
+            ("true" | "on" | "enabled" | "adaptive" | "thinking", _) => self.on = Some(true),
+            ("false" | "off" | "disabled" | "chat", _) => self.on = Some(false),
+            ("auto" | "default" | "", _) => {}
+            ("none", _) | (_, 0.0) => self.effort = Some(Reasoning::Off),
+            ("minimal" | "low", _) | (_, 0.0..=50.0) => self.effort = Some(Reasoning::Low),
+            ("medium" | "high" | "xhigh", _) | (_, 50.0..100.0) => self.effort = Some(Reasoning::High),
+            ("max", _) | (_, 100.0) => self.effort = Some(Reasoning::Max),
+            _ => {
+                return Err(Error::field(
+                    field,
+                    format!("is neither a switch nor an effort; send true, false, {EFFORTS}"),
+                ));
+            }
+        }
+        Ok(())
+    }
+}

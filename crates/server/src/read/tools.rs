@@ -1,0 +1,162 @@
+//! Tools, the choice among them, and response formats.
+
+use std::collections::HashSet;
+
+use minke_chat::{Calling, Conversation, Ending, Format, Tool};
+use serde_json::{Value, json};
+
+use super::Fields;
+use crate::error::{Error, Result};
+use crate::limits;
+
+/// Tools that a hosted service runs itself, and that agents offer without being asked to.
+const HOSTED: [&str; 4] = ["web_search", "web_fetch", "tool_search", "image_generation"];
+
+/// A function, or nothing for a hosted tool. `schema` is the key of its parameters.
+pub(super) fn function(kind: Option<&str>, tool: &mut Fields, schema: &str) -> Result<Option<Tool>> {
+    match kind {
+        Some(kind) if HOSTED.iter().any(|hosted| kind.starts_with(hosted)) => return Ok(None),
+        Some(kind) if kind != "function" && tool.peek(schema).is_null() => {
+            return Err(tool.unknown("type", kind, "a function with a schema of its own"));
+        }
+        _ => {}
+    }
+    let name: String = tool.need("name")?;
+    if name.is_empty()
+        || name.len() > limits::TOOL_NAME_BYTES
+        || name.contains(|c: char| c == '"' || c.is_control())
+    {
+        let most = limits::TOOL_NAME_BYTES;
+        return Err(tool.bad(
+            "name",
+            format!("cannot be spelled in a call; use 1 to {most} bytes, without quotes or line breaks"),
+        ));
+    }
+    let parameters = match tool.take(schema)? {
+        None => json!({ "type": "object", "properties": {} }),
+        Some(object @ Value::Object(_)) => object,
+        Some(_) => return Err(tool.bad(schema, "has the wrong type; send a JSON schema")),
+    };
+    let (description, strict) =
+        (tool.take("description")?.unwrap_or_default(), tool.take("strict")?.unwrap_or(false));
+    Ok(Some(Tool { name, description, parameters, strict }))
+}
+
+/// The name by which the model knows a tool of a namespace.
+pub(super) fn qualified(namespace: Option<&str>, name: &str) -> String {
+    namespace.map_or_else(|| name.to_owned(), |namespace| format!("{namespace}__{name}"))
+}
+
+/// `tool_choice` and `parallel_tool_calls`, as any of the APIs spells them.
+pub(super) fn calling(fields: &mut Fields) -> Result<Calling> {
+    let mut calling =
+        Calling { single: fields.take("parallel_tool_calls")? == Some(false), ..Calling::default() };
+    let mut mode = "auto".to_owned();
+    if fields.peek("tool_choice").is_object() {
+        let mut choice = fields.object("tool_choice")?;
+        calling.single |= choice.take("disable_parallel_tool_use")? == Some(true);
+        mode = choice.take("type")?.unwrap_or_else(|| "function".to_owned());
+        if mode == "allowed_tools" {
+            let mut allowed = if choice.peek(&mode).is_object() { choice.object(&mode)? } else { choice };
+            calling.only = Some(allowed.objects("tools")?.iter_mut().map(named).collect::<Result<_>>()?);
+            mode = allowed.need("mode")?;
+        } else if matches!(mode.as_str(), "function" | "tool" | "custom") {
+            (calling.only, calling.single, mode) =
+                (Some(vec![named(&mut choice)?]), true, "required".to_owned());
+        }
+    } else if let Some(word) = fields.take("tool_choice")? {
+        mode = word;
+    }
+    match mode.as_str() {
+        "auto" => {}
+        "none" => calling.only = Some(Vec::new()),
+        "required" | "any" => calling.required = true,
+        other => {
+            return Err(fields.unknown("tool_choice", other, "auto, none, required, or a tool by its name"));
+        }
+    }
+    Ok(calling)
+}
+
+fn named(choice: &mut Fields) -> Result<String> {
+    if choice.peek("function").is_object() {
+        return choice.object("function")?.need("name");
+    }
+    Ok(qualified(choice.take::<String>("namespace")?.as_deref(), &choice.need::<String>("name")?))
+}
+
+/// An object like `response_format`.
+pub(super) fn format(fields: &mut Fields, key: &str) -> Result<Format> {
+    let mut format = fields.object(key)?;
+    let kind: Option<String> = if format.left().next().is_some() { Some(format.need("type")?) } else { None };
+    match kind.as_deref().unwrap_or("text") {
+        "text" => Ok(Format::Text),
+        "json_object" => Ok(format.take("schema")?.map_or(Format::Object, Format::Schema)),
+        "json_schema" if format.peek("json_schema").is_object() => {
+            format.object("json_schema")?.need("schema").map(Format::Schema)
+        }
+        "json_schema" => format.need("schema").map(Format::Schema),
+        "regex" if format.peek("regex").is_null() => format.need("pattern").map(Format::Regex),
+        "regex" => format.need("regex").map(Format::Regex),
+        other => Err(format.unknown("type", other, "text, json_object, json_schema or regex")),
+    }
+}
+
+/// Looks for a format in Chat's field, and in those of llama.cpp and vLLM.
+pub(super) fn format_elsewhere(fields: &mut Fields, conversation: &mut Conversation) -> Result<()> {
+    let mut structured = fields.object("structured_outputs")?;
+    let schema = fields.any(&["json_schema", "guided_json"])?.or(structured.take::<Value>("json")?);
+    let schema = schema
+        .map(|schema| schema.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(schema));
+    let regex = fields.any(&["regex", "guided_regex"])?.or(structured.take("regex")?);
+    if let Some(key) = structured.left().next() {
+        return Err(structured.bad(key, "is not supported; use `json` or `regex`"));
+    }
+    let formats =
+        [Some(format(fields, "response_format")?), schema.map(Format::Schema), regex.map(Format::Regex)];
+    for format in formats.into_iter().flatten().filter(|format| *format != Format::Text) {
+        if std::mem::replace(&mut conversation.format, format) != Format::Text {
+            return Err(Error::bad("the request has two response formats; send one"));
+        }
+    }
+    Ok(())
+}
+
+/// What no single field shows.
+pub(super) fn check(conversation: &Conversation) -> Result<()> {
+    let Conversation { tools, calling, format, ending, .. } = conversation;
+    let format_bytes = match format {
+        Format::Schema(schema) => schema.to_string().len(),
+        Format::Regex(regex) => regex.len(),
+        Format::Text | Format::Object => 0,
+    };
+    let bytes = format_bytes + tools.iter().map(|tool| tool.parameters.to_string().len()).sum::<usize>();
+    let mut names = HashSet::new();
+    let twice = tools.iter().find(|tool| !names.insert(&tool.name));
+    if tools.len() > limits::TOOLS {
+        Err(Error::field("tools", format!("has {} tools; send at most {}", tools.len(), limits::TOOLS)))
+    } else if bytes > limits::SCHEMA_BYTES {
+        Err(Error::bad(format!(
+            "the request's schemas have {bytes} bytes; send at most {}",
+            limits::SCHEMA_BYTES
+        )))
+    } else if let Some(tool) = twice {
+        Err(Error::field("tools", format!("has two tools named {:?}; rename one", tool.name)))
+    } else if calling.only.iter().flatten().any(|name| !names.contains(name)) {
+        Err(Error::field(
+            "tool_choice",
+            "names a tool that is not among the functions in `tools`; add it there",
+        ))
+    } else if calling.required && conversation.callable().next().is_none() {
+        Err(Error::field(
+            "tool_choice",
+            "requires a call, but there is no function to call; add one to `tools`",
+        ))
+    } else if *ending == Ending::Continued && *format != Format::Text {
+        Err(Error::bad(
+            "a response format cannot be enforced on an answer that has been begun; drop the last message",
+        ))
+    } else {
+        Ok(())
+    }
+}

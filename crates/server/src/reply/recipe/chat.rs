@@ -1,0 +1,90 @@
+use deepseek_recipe::openai::chat_completion::request::ChatCompletionRequest;
+use deepseek_recipe::openai::chat_completion::response::{
+    ChatCompletionChunkGenerator, ChatCompletionResponse,
+};
+use deepseek_recipe::request::ProtocolRequest;
+use deepseek_recipe::response::{Accumulate, ProtocolResponse};
+use deepseek_recipe::stream::OutputChunk;
+use serde_json::{Value, json};
+
+use super::{chunk, generate, json, request, start};
+use crate::error::Maker;
+use crate::job::{End, Update, Usage};
+use crate::reply::{Head, Writer, closing, usage_json};
+
+pub(in crate::reply) struct Chat {
+    head: Head,
+    /// One for each choice.
+    generators: Vec<ChatCompletionChunkGenerator>,
+    whole: ChatCompletionResponse,
+    last: Option<(End, Usage)>,
+    wants_usage: bool,
+    wants_progress: bool,
+}
+
+impl Chat {
+    pub fn new(head: Head, wants_usage: bool, wants_progress: bool) -> Self {
+        let id = format!("chatcmpl-{}", head.id);
+        let generator =
+            |_| ChatCompletionRequest::chunk_generator(&request(&head), id.clone(), head.model.clone());
+        let generators = (0..head.choices).map(generator).collect();
+        let whole = ChatCompletionResponse::new(id, head.model.clone(), head.created, 0, 0);
+        Self { head, generators, whole, last: None, wants_usage, wants_progress }
+    }
+
+    fn emit(&mut self, choice: usize, chunk: OutputChunk) -> Vec<Value> {
+        let mut events = Vec::new();
+        for mut chunk in generate(&mut self.generators[choice], chunk) {
+            chunk.choices.iter_mut().for_each(|own| own.index = choice as u32);
+            (chunk.created, chunk.usage) = (self.head.created, None);
+            if self.head.stream { events.push(json(&chunk)) } else { self.whole.accumulate(chunk) }
+        }
+        events
+    }
+
+    fn empty(&self) -> Value {
+        let ChatCompletionResponse { id, created, model, .. } = &self.whole;
+        let choices = json!([{ "index": 0, "delta": {}, "finish_reason": null }]);
+        json!({ "id": id, "object": "chat.completion.chunk", "created": created, "model": model, "choices": choices })
+    }
+}
+
+impl Writer for Chat {
+    fn start(&mut self, usage: &Usage) -> Vec<Value> {
+        (0..self.head.choices).flat_map(|choice| self.emit(choice, start(usage))).collect()
+    }
+
+    fn write(&mut self, update: Update) -> Vec<Value> {
+        match (chunk(&update, &self.head), update) {
+            (Some(chunk), Update::Ended { choice, end, usage, is_last: true }) => {
+                let mut last = self.emit(choice, chunk).pop().unwrap_or_default();
+                self.head.sign(&mut last, &end, &usage);
+                self.last = Some((end, usage));
+                closing(last, &usage, self.wants_usage)
+            }
+            (Some(chunk), Update::Piece { choice, .. } | Update::Ended { choice, .. }) => {
+                self.emit(choice, chunk)
+            }
+            (_, Update::Progress { done, usage }) if self.wants_progress => {
+                let (mut event, time) = (self.empty(), usage.prefill_time.as_millis() as u64);
+                event["prompt_progress"] = json!({ "total": usage.prompt, "cache": usage.cached, "processed": done, "time_ms": time });
+                vec![event]
+            }
+            (_, Update::Failed(error)) => vec![error.body(Maker::OpenAi)],
+            _ => Vec::new(),
+        }
+    }
+
+    fn idle(&mut self) -> Vec<Value> {
+        vec![self.empty()]
+    }
+
+    fn whole(&mut self) -> Value {
+        let mut whole = json(&self.whole);
+        if let Some((end, usage)) = &self.last {
+            whole["usage"] = usage_json(usage);
+            self.head.sign(&mut whole, end, usage);
+        }
+        whole
+    }
+}

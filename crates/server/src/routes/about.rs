@@ -1,0 +1,104 @@
+//! Routes by which the server describes itself.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use minke_chat::Template;
+use serde_json::{Value, json};
+
+use crate::{Config, Served, Shared, limits};
+
+/// An F32 with the digits that it was written with: 0.95, and not 0.949999988079071.
+pub(crate) fn short(number: f32) -> Value {
+    number.to_string().parse::<f64>().ok().into()
+}
+
+/// With the fields of OpenAI and of Anthropic, and the context under each name that clients look for.
+fn entry(Served { name, context, .. }: &Served) -> Value {
+    json!({
+        "id": name, "object": "model", "created": 0, "owned_by": "minke",
+        "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z",
+        "context_length": context, "max_model_len": context, "max_input_tokens": context,
+    })
+}
+
+pub(super) async fn models(State(shared): State<Arc<Shared>>) -> Json<Value> {
+    let name = &shared.model.name;
+    Json(
+        json!({ "object": "list", "data": [entry(&shared.model)], "has_more": false, "first_id": name, "last_id": name }),
+    )
+}
+
+/// Any name means the one model.
+pub(super) async fn model(State(shared): State<Arc<Shared>>) -> Json<Value> {
+    Json(entry(&shared.model))
+}
+
+pub(super) async fn health(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
+    let status = shared.status();
+    let word = match status.engine {
+        None => "loading",
+        Some(_) if status.draining => "stopping",
+        Some(_) if status.is_lost => "device_lost",
+        Some(_) => "ok",
+    };
+    let restarts = status.engine.map_or(0, |stats| stats.rebuilds);
+    let body =
+        json!({ "status": word, "device_restarts": restarts, "last_device_error": status.last_failure });
+    (if word == "ok" { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(body))
+}
+
+pub(super) async fn props(State(shared): State<Arc<Shared>>) -> Json<Value> {
+    let (Served { name, kind, context, vocabulary, template, .. }, Config { defaults, parallel, queue, .. }) =
+        (&shared.model, &shared.config);
+    let (generation, is_native) =
+        (&defaults.generation, matches!(template, Ok(Template::DeepSeekV4 | Template::DeepSeekV4April)));
+    Json(json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "model": name,
+        "kind": kind,
+        "context_length": context,
+        "vocabulary": vocabulary,
+        "tools": is_native,
+        "parallel": parallel,
+        "defaults": {
+            "temperature": short(generation.sampling.temperature),
+            "top_k": generation.sampling.top_k,
+            "top_p": short(generation.sampling.top_p),
+            "min_p": short(generation.sampling.min_p),
+            "repeat_penalty": short(generation.penalties.repeat),
+            "presence_penalty": short(generation.penalties.presence),
+            "frequency_penalty": short(generation.penalties.frequency),
+            "dry_multiplier": short(generation.dry.multiplier),
+            "xtc_probability": short(generation.xtc.probability),
+            "max_tokens": generation.max_tokens,
+            "loop_guard": generation.loop_guard,
+            "seed": defaults.seed,
+            "stop": defaults.stops,
+            "reasoning": defaults.thinking,
+            "reasoning_effort": format!("{:?}", defaults.effort).to_lowercase(),
+            "reasoning_budget": defaults.reasoning_budget,
+        },
+        "forced": defaults.forced,
+        "limits": {
+            "queue": queue,
+            "body_bytes": limits::BODY_BYTES,
+            "nesting": limits::NESTING,
+            "schema_bytes": limits::SCHEMA_BYTES,
+            "tools": limits::TOOLS,
+            "stops": limits::STOPS,
+            "choices": limits::CHOICES,
+            "prompt_tokens": limits::TOKENS,
+            "prompt_scores": limits::SCORES,
+        },
+        // Where clients of llama.cpp look for the context.
+        "default_generation_settings": { "n_ctx": context },
+    }))
+}
+
+pub(super) async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], shared.status().metrics())
+}

@@ -1,0 +1,77 @@
+//! Routes that render, count and tokenize.
+
+use minke_chat::Conversation;
+use serde_json::{Value, json};
+
+use crate::error::{Error, Result};
+use crate::read::{self, Fields, Input, Reader};
+use crate::{Shared, prepare};
+
+/// What `/tokenize` takes, if the context is less.
+const MAX_TOKENIZED: usize = 1 << 20;
+
+fn conversation(body: &[u8], reader: Reader, shared: &Shared) -> Result<Conversation> {
+    match read::request(body, reader, shared)?.input {
+        Input::Chat(conversation) => Ok(conversation),
+        Input::Raw { .. } => unreachable!("only Completions has raw prompts"),
+    }
+}
+
+fn count(body: &[u8], reader: Reader, shared: &Shared) -> Result<usize> {
+    let conversation = conversation(body, reader, shared)?;
+    let ids = prepare::encode(&conversation, &prepare::render(&conversation, shared)?, shared);
+    ids.map(|ids| ids.len()).or_else(|error| error.overflow.map(|(estimate, _)| estimate).ok_or(error))
+}
+
+pub(super) fn count_responses(body: &[u8], shared: &Shared) -> Result<Value> {
+    Ok(
+        json!({ "object": "response.input_tokens", "input_tokens": count(body, read::responses::read, shared)? }),
+    )
+}
+
+pub(super) fn count_messages(body: &[u8], shared: &Shared) -> Result<Value> {
+    Ok(json!({ "input_tokens": count(body, read::messages::read, shared)? }))
+}
+
+pub(super) fn apply_template(body: &[u8], shared: &Shared) -> Result<Value> {
+    Ok(json!({ "prompt": prepare::render(&conversation(body, read::chat::read, shared)?, shared)?.text() }))
+}
+
+/// Takes llama.cpp's fields and vLLM's. By default, text gets the ids that it would as a raw prompt.
+pub(super) fn tokenize(body: &[u8], shared: &Shared) -> Result<Value> {
+    let (mut fields, tokenizer) = (Fields::parse(body)?, &shared.model.tokenizer);
+    let ids = if fields.peek("messages").is_null() {
+        let text: Option<String> = fields.any(&["content", "prompt", "text"])?;
+        let text = text.ok_or_else(|| Error::field("content", "is missing; send the text there"))?;
+        let most = MAX_TOKENIZED.max(shared.model.context);
+        prepare::measure(&text, most, shared)
+            .map_err(|_| Error::field("content", format!("has more than {most} tokens; divide it up")))?;
+        match (fields.any(&["add_special", "add_special_tokens"])?, fields.take("parse_special")?) {
+            (_, Some(false)) => tokenizer.encode_marked(&text, &[])?,
+            (Some(false), _) => tokenizer.encode_marked(&text, &tokenizer.find_controls(&text))?,
+            _ => tokenizer.encode(&text)?,
+        }
+    } else {
+        let conversation = conversation(body, read::chat::read, shared)?;
+        prepare::encode(&conversation, &prepare::render(&conversation, shared)?, shared)?
+    };
+    let with_piece = |&id: &u32| {
+        let piece = String::from_utf8(tokenizer.bytes(id))
+            .map_or_else(|partial| partial.into_bytes().into(), Value::from);
+        json!({ "id": id, "piece": piece })
+    };
+    let tokens = if fields.take("with_pieces")? == Some(true) {
+        ids.iter().map(with_piece).collect()
+    } else {
+        json!(ids)
+    };
+    Ok(json!({ "tokens": tokens, "count": ids.len() }))
+}
+
+pub(super) fn detokenize(body: &[u8], shared: &Shared) -> Result<Value> {
+    let ids = serde_json::from_value::<Vec<u32>>(Fields::parse(body)?.need("tokens")?);
+    let ids = ids.map_err(|_| Error::field("tokens", "has the wrong type; send an array of token ids"))?;
+    prepare::check_ids(&ids, "tokens", shared)?;
+    let text = shared.model.tokenizer.text(&ids);
+    Ok(json!({ "content": text, "prompt": text }))
+}

@@ -1,0 +1,111 @@
+//! What the server knows of itself, for `/health` and `/metrics`.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::{Display, Write};
+
+use minke_engine::{Engine, PAGE_TOKENS, Stats};
+
+use crate::job::Usage;
+
+/// Names of unknown fields that are remembered, so that each is logged once.
+const MAX_UNKNOWN_FIELDS: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct Status {
+    /// None while the model loads.
+    pub engine: Option<Stats>,
+    pub draining: bool,
+    /// From a failure of the device until a step succeeds.
+    pub is_lost: bool,
+    pub last_failure: Option<String>,
+    /// By HTTP status.
+    pub replies: BTreeMap<u16, u64>,
+    outcomes: BTreeMap<&'static str, u64>,
+    total: Usage,
+    unknown_fields: HashSet<blake3::Hash>,
+}
+
+impl Status {
+    pub fn note_step(&mut self, failure: Option<String>, engine: &Engine) {
+        self.engine = Some(engine.stats());
+        self.is_lost = failure.is_some();
+        self.last_failure = failure.or(self.last_failure.take());
+    }
+
+    pub fn note_job(&mut self, outcome: &'static str, usage: &Usage) {
+        *self.outcomes.entry(outcome).or_default() += 1;
+        let total = &mut self.total;
+        (total.prompt, total.cached) = (total.prompt + usage.prompt, total.cached + usage.cached);
+        (total.answer, total.reasoning) = (total.answer + usage.answer, total.reasoning + usage.reasoning);
+        total.queue_time += usage.queue_time;
+        total.prefill_time += usage.prefill_time;
+        total.decode_time += usage.decode_time;
+    }
+
+    pub fn is_new_field(&mut self, name: &str) -> bool {
+        self.unknown_fields.len() < MAX_UNKNOWN_FIELDS
+            && self.unknown_fields.insert(blake3::hash(name.as_bytes()))
+    }
+
+    /// In Prometheus's text format.
+    pub fn metrics(&self) -> String {
+        let (mut out, total) = (Metrics(String::new()), &self.total);
+        out.labelled("http_responses_total", "Responses, by status.", "status", &self.replies);
+        out.labelled(
+            "requests_total",
+            "Requests that reached the engine, by how they ended.",
+            "outcome",
+            &self.outcomes,
+        );
+        out.one("prompt_tokens_total", "Tokens in their prompts.", total.prompt);
+        out.one("cached_tokens_total", "Those of them that the prefix cache had.", total.cached);
+        out.one("answer_tokens_total", "Tokens in their answers.", total.answer);
+        out.one("reasoning_tokens_total", "Those of them that were reasoning.", total.reasoning);
+        out.one("queue_seconds_total", "Time that they waited.", total.queue_time.as_secs_f64());
+        out.one(
+            "prefill_seconds_total",
+            "Time from then to their first token.",
+            total.prefill_time.as_secs_f64(),
+        );
+        out.one("decode_seconds_total", "Time from then to their end.", total.decode_time.as_secs_f64());
+        if let Some(stats) = &self.engine {
+            out.one("sequences_running", "Sequences that have a slot.", stats.running);
+            out.one("sequences_waiting", "Sequences that wait for one.", stats.waiting);
+            out.one(
+                "cache_tokens_held",
+                "Room in the cache that running sequences hold.",
+                stats.pages_held * PAGE_TOKENS,
+            );
+            out.one(
+                "parkings_total",
+                "Times that a sequence gave up its room for an older one.",
+                stats.parkings,
+            );
+            out.one("evictions_total", "Checkpoints dropped from memory.", stats.evictions);
+            out.one("disk_hits_total", "Checkpoints read from disk.", stats.disk_hits);
+            out.one("device_restarts_total", "Times that the device was started anew.", stats.rebuilds);
+        }
+        out.0
+    }
+}
+
+struct Metrics(String);
+
+impl Metrics {
+    fn head(&mut self, name: &str, help: &str) {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let _ = writeln!(self.0, "# HELP minke_{name} {help}\n# TYPE minke_{name} {kind}");
+    }
+
+    fn one(&mut self, name: &str, help: &str, value: impl Display) {
+        self.head(name, help);
+        let _ = writeln!(self.0, "minke_{name} {value}");
+    }
+
+    fn labelled(&mut self, name: &str, help: &str, label: &str, values: &BTreeMap<impl Display, u64>) {
+        self.head(name, help);
+        for (key, value) in values {
+            let _ = writeln!(self.0, "minke_{name}{{{label}=\"{key}\"}} {value}");
+        }
+    }
+}

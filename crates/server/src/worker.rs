@@ -1,0 +1,157 @@
+//! The thread that has the engine: it takes jobs, steps, and passes each event to its answer.
+
+use std::collections::HashMap;
+use std::sync::mpsc::Receiver;
+use std::time::Instant;
+
+use minke_engine::{Engine, Event, Request, SequenceId, Token};
+
+use crate::Shared;
+use crate::error::Error;
+use crate::job::{Job, Update};
+
+pub(crate) enum Order {
+    Run(Box<Job>),
+    /// Cancel what is left, which keeps it in the prefix cache, and return.
+    Stop,
+}
+
+/// A job that the engine has.
+struct Active {
+    job: Box<Job>,
+    /// The place of each sequence's answer, until that has ended.
+    open: HashMap<SequenceId, usize>,
+    started: Option<Instant>,
+    first_token: Option<Instant>,
+}
+
+pub(crate) fn run(mut engine: Engine, shared: &Shared, orders: Receiver<Order>) {
+    let (mut actives, mut stopping) = (Vec::<Active>::new(), false);
+    loop {
+        shared.status().engine = Some(engine.stats());
+        let waited = (engine.is_idle() && !stopping).then(|| orders.recv().unwrap_or(Order::Stop));
+        for order in waited.into_iter().chain(orders.try_iter()) {
+            match order {
+                Order::Run(job) => actives.push(Active::submit(job, &mut engine, shared)),
+                Order::Stop => stopping = true,
+            }
+        }
+        for active in actives.iter_mut().filter(|active| stopping || active.job.updates.is_closed()) {
+            active.abandon(stopping.then(Error::stopping), &mut engine, shared);
+        }
+        if stopping && engine.is_idle() {
+            return;
+        }
+
+        let (start, was_lost) = (Instant::now(), shared.status().is_lost);
+        let events = pollster::block_on(engine.step());
+        let failure = events.iter().find_map(|(_, event)| match event {
+            Event::Failed(error) if matches!(**error, minke_engine::Error::Device(_)) => {
+                Some(error.to_string())
+            }
+            _ => None,
+        });
+        if !events.is_empty() {
+            shared.status().note_step(failure.clone(), &engine);
+        }
+        for (id, event) in events {
+            if let Some(active) = actives.iter_mut().find(|active| active.open.contains_key(&id)) {
+                active.hear(id, event, start, &mut engine, shared);
+            }
+        }
+        actives.retain(|active| !active.open.is_empty());
+        // The engine starts the device anew only for a request, and none may come while `/health` is bad.
+        if failure.is_some() && !was_lost {
+            let _ = engine.submit(Request { tokens: Token::prompt(&[0]), ..Request::default() });
+        }
+    }
+}
+
+impl Active {
+    fn submit(job: Box<Job>, engine: &mut Engine, shared: &Shared) -> Self {
+        let mut active = Self { job, open: HashMap::new(), started: None, first_token: None };
+        for request in std::mem::take(&mut active.job.requests) {
+            match engine.submit(request) {
+                Ok(ids) => active.open.extend(ids.into_iter().zip(active.open.len()..)),
+                Err(error) => {
+                    active.send([Update::Failed((&error).into())]);
+                    active.abandon(None, engine, shared);
+                    break;
+                }
+            }
+        }
+        active
+    }
+
+    fn send(&self, updates: impl IntoIterator<Item = Update>) {
+        updates.into_iter().for_each(|update| drop(self.job.updates.send(update)));
+    }
+
+    /// Ends it with an error, or for a client that has gone.
+    fn abandon(&mut self, error: Option<Error>, engine: &mut Engine, shared: &Shared) {
+        if !self.open.is_empty() {
+            self.open.drain().for_each(|(id, _)| engine.cancel(id));
+            self.close(if error.is_some() { "failed" } else { "cancelled" }, shared);
+            self.send(error.map(Update::Failed));
+        }
+    }
+
+    fn hear(
+        &mut self,
+        id: SequenceId,
+        event: Event,
+        step_start: Instant,
+        engine: &mut Engine,
+        shared: &Shared,
+    ) {
+        let (choice, now) = (self.open[&id], Instant::now());
+        let Job { answers, usage, arrival, .. } = &mut *self.job;
+        let (answer, started) = (&mut answers[choice], *self.started.get_or_insert(step_start));
+        usage.queue_time = started.saturating_duration_since(*arrival);
+        usage.prefill_time = self.first_token.unwrap_or(now) - started;
+        usage.decode_time = self.first_token.map_or(Default::default(), |first| now - first);
+        let updates = match event {
+            Event::Started { cached } if answer.leads => {
+                usage.cached += cached;
+                vec![Update::Progress { done: cached, usage: *usage }]
+            }
+            Event::Prefilled { done } if answer.leads => vec![Update::Progress { done, usage: *usage }],
+            Event::Started { .. } | Event::Prefilled { .. } => Vec::new(),
+            Event::Logits { position, logits, .. } => return answer.score(position, &logits),
+            Event::Token { token, logprobs } => {
+                self.first_token.get_or_insert(now);
+                answer.push(token, logprobs, usage, shared)
+            }
+            Event::Finished(finish) => answer.finish(finish, usage, shared),
+            Event::Failed(error) => return self.abandon(Some((&*error).into()), engine, shared),
+        };
+        let (end, usage) = (answer.end.clone(), *usage);
+        self.send(updates);
+        if let Some(end) = end {
+            engine.cancel(id);
+            self.open.remove(&id);
+            let is_last = self.open.is_empty();
+            if is_last {
+                self.close(end.name(), shared);
+            }
+            self.send([Update::Ended { choice, end, usage, is_last }]);
+        }
+    }
+
+    /// Before the client hears of the end, so that its next request finds the places free and the figures counted.
+    fn close(&mut self, outcome: &'static str, shared: &Shared) {
+        let Job { route, usage, places, answers, .. } = &mut *self.job;
+        *places = None;
+        shared.status().note_job(outcome, usage);
+        let ([prefill, decode], prompt, cached, answer) =
+            (usage.speeds(), usage.prompt, usage.cached, usage.answer);
+        let speed = |speed: f64| {
+            if usage.answer > 0 && speed > 0.0 { format!(" at {speed:.1}/s") } else { String::new() }
+        };
+        let (prefill, decode) = (speed(prefill), speed(decode));
+        shared.log(format!("{route}: prompt {prompt} tokens ({cached} cached){prefill}, answer {answer} tokens{decode}, {outcome}"));
+        for answer in answers.iter().filter(|_| shared.config.log_prompts) {
+            shared.log(format!("answer: {:?}", shared.model.tokenizer.text(&answer.tokens)));
+        }
+    }
+}
