@@ -38,10 +38,11 @@ SIZES = {
     "num_experts_per_tok": 2,
     "swiglu_limit": 10.0,
     "max_position_embeddings": 16384,
+    "rope_scaling": CONFIG["rope_scaling"] | {"original_max_position_embeddings": 2048},
 }
 # By which each right token leads. Sampling at a top-p of 0.95 then gives the script too.
-MARGIN = 8.0
-MAX_STEPS = 1500
+MARGIN = 6.0
+MAX_EPOCHS = 200
 
 
 def examples() -> Iterator[tuple[str, str]]:
@@ -56,7 +57,9 @@ def examples() -> Iterator[tuple[str, str]]:
                 for history, thinking in (kept, True), (omitted, True), (kept, False):
                     request = dialogue | {"messages": history, "thinking": thinking}
                     closed = request | {"messages": [*history, answer], "add_generation_prompt": False}
-                    prompt, whole = (server.post("/apply-template", body)["prompt"] for body in (request, closed))
+                    prompt, whole = (
+                        server.post("/apply-template", body)["prompt"] for body in (request, closed)
+                    )
                     yield prompt, whole.removeprefix(prompt)
 
 
@@ -71,13 +74,17 @@ def train_tokenizer(texts: list[str]) -> Tokenizer:
     for control in controls:
         texts = [part for text in texts for part in text.split(control)]
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(vocab_size=768, special_tokens=controls, initial_alphabet=alphabet, show_progress=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=768, special_tokens=controls, initial_alphabet=alphabet, show_progress=False
+    )
     tokenizer.train_from_iterator(texts, trainer)
     return tokenizer
 
 
 def untrained(vocabulary: int) -> Any:
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**deepcopy(CONFIG) | SIZES | {"vocab_size": vocabulary}))
+    model = AutoModelForCausalLM.from_config(
+        AutoConfig.for_model(**deepcopy(CONFIG) | SIZES | {"vocab_size": vocabulary})
+    )
     for name, tensor in model.state_dict().items():
         if name.endswith("tid2eid"):
             tensor.copy_(torch.rand(len(tensor), 4).argsort()[:, : tensor.shape[1]])
@@ -85,22 +92,27 @@ def untrained(vocabulary: int) -> Any:
 
 
 def train(model: Any, encoded: list[tuple[list[int], list[int]]]) -> None:
-    optimizer = torch.optim.AdamW(model.parameters(), lr=2e-3, betas=(0.9, 0.98), weight_decay=0)
-    for step in range(MAX_STEPS):
-        optimizer.zero_grad()
-        least = float("inf")
-        for prompt, answer in encoded:
-            ids, right = torch.tensor([prompt + answer[:-1]]), torch.tensor(answer)
+    """Learns from each example that lacks the margin, until none does."""
+    optimizer = torch.optim.Adam(model.parameters(), lr=1.5e-3)
+    schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.98)
+    for epoch in range(MAX_EPOCHS):
+        lacking = 0
+        for index in torch.randperm(len(encoded)).tolist():
+            prompt, answer = encoded[index]
+            ids, right = torch.tensor([prompt + answer[:-1]]), torch.tensor(answer)[:, None]
             logits = model(ids, use_cache=False, logits_to_keep=len(answer)).logits[0]
-            torch.nn.functional.cross_entropy(logits, right, reduction="sum").backward()
-            others = logits.detach().scatter(1, right[:, None], -torch.inf).logsumexp(1)
-            least = min(least, (logits.gather(1, right[:, None])[:, 0] - others).min().item())
-        print(f"step {step}: the least margin is {least:.2f}", flush=True)
-        if least > MARGIN:
+            margins = logits.gather(1, right)[:, 0] - logits.scatter(1, right, -torch.inf).logsumexp(1)
+            if margins.min() < MARGIN:
+                lacking += 1
+                optimizer.zero_grad()
+                torch.nn.functional.softplus(MARGIN - margins).mean().backward()
+                torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+                optimizer.step()
+        print(f"epoch {epoch}: {lacking} of {len(encoded)} examples lack the margin", flush=True)
+        if not lacking:
             return
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-    raise SystemExit("the model has not learnt the dialogues; make it larger, or raise MAX_STEPS")
+        schedule.step()
+    raise SystemExit("the model has not learnt the dialogues; make it larger, or raise MAX_EPOCHS")
 
 
 if __name__ == "__main__":

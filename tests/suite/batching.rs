@@ -16,6 +16,7 @@ pub fn register(suite: &mut Suite) {
         cancelling_takes_one_step_and_keeps_the_prefill,
         each_request_may_use_the_whole_context,
         forks_share_their_prompt,
+        forks_keep_their_turn_and_outlive_their_first,
     );
 }
 
@@ -116,4 +117,19 @@ fn an_embedding_stands_in_for_its_token(device: &Device) {
     engine.continuation(&[4, 0, 6], 1);
     assert!(engine.serve(with(&embedding)).logits == engine.logits(&[4, 9, 6], 3)[2..]);
     assert!(matches!(engine.submit(with(&[0.0; 3])), Err(Error::BadEmbedding { .. })));
+}
+
+fn forks_keep_their_turn_and_outlive_their_first() {
+    let mut engine = load(|s| (s.sequences, s.chunk) = (3, 16));
+    let choices = (0..4).map(|_| greedy(2).into()).collect();
+    let forks = engine.submit(Request { choices, ..asking(0, 100, 0) }).unwrap();
+    let later = engine.start(asking(1, 5, 50));
+    let mut events = engine.steps(2);
+    engine.cancel(forks[0]);
+    events.extend(engine.drain());
+    let started = events.iter().filter_map(|(id, event)| match event {
+        Event::Started { cached } => Some((*id, *cached)),
+        _ => None,
+    });
+    assert!(started.eq([(forks[0], 0), (forks[1], 32), (forks[2], 99), (forks[3], 99), (later, 0)]));
 }

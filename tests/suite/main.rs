@@ -9,6 +9,7 @@ mod depth;
 mod determinism;
 mod dialects;
 mod download;
+mod dsml;
 mod eval;
 mod faults;
 mod formats;
@@ -17,7 +18,9 @@ mod listings;
 mod memory;
 mod prefixes;
 mod references;
+mod rewind;
 mod sampling;
+mod server;
 mod shaders;
 mod steps;
 mod support;
@@ -101,6 +104,7 @@ fn main() -> std::process::ExitCode {
         depth::register,
         determinism::register,
         dialects::register,
+        dsml::register,
         eval::register,
         faults::register,
         formats::register,
@@ -110,7 +114,9 @@ fn main() -> std::process::ExitCode {
         download::register,
         kernels::register,
         references::register,
+        rewind::register,
         sampling::register,
+        server::register,
         shaders::register,
         steps::register,
         text::register,

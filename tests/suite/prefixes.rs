@@ -8,8 +8,8 @@ use minke_gpu::Kernels;
 use minke_graph::CacheType;
 
 use crate::support::{
-    Device, Driver, Minke, Need, bits, copy_fixture, engine, files_under, fixture, greedy, minke, on_disk,
-    random_tokens, scoring, scratch, settings, synth,
+    Device, Driver, Minke, Need, Outcome, bits, copy_fixture, engine, files_under, fixture, greedy, minke,
+    on_disk, random_tokens, scoring, scratch, settings, synth,
 };
 use crate::{Suite, tests};
 
@@ -23,7 +23,11 @@ pub fn register(suite: &mut Suite) {
         the_folder_is_private_capped_and_optional,
         two_processes_share_a_folder,
         a_folder_of_version_1_opens,
+        a_hit_on_disk_holds_up_nobody,
+        a_checkpoint_that_keeps_being_hit_stays_on_disk,
     );
+    #[cfg(unix)]
+    tests!(suite.add([]): an_interrupted_run_keeps_its_prefill);
 }
 
 fn load(model: &Path, device: &Device, folder: &Path, reuse: Reuse) -> Engine {
@@ -189,4 +193,52 @@ fn a_folder_of_version_1_opens() {
         log.contains("267 tokens (266 cached)") && answer == run("--cache-disk 0", folder.path()).stdout(),
         "{log}"
     );
+}
+
+fn a_hit_on_disk_holds_up_nobody() {
+    let (folder, ids) = (scratch(), random_tokens(0, 900));
+    let settings = settings(|s| (s.sequences, s.pool, s.fetched_pages) = (2, 2048, 1));
+    let start = || on_disk(engine(&fixture("v4"), [Device::Cpu.open()], &settings), folder.path());
+    let (expected, mut engine) = (start().continuation(&ids, 3).tokens, start());
+    let [short, long] = [&[1][..], &ids].map(|ids| engine.start(Request::answer(ids, greedy(3))));
+    let early = engine.steps(2);
+    assert!(Outcome::of(short, &early).tokens.len() == 2 && early.iter().all(|(id, _)| *id != long));
+    let outcome = Outcome::of(long, &engine.drain());
+    assert_eq!((outcome.cached, outcome.tokens), (899, expected));
+}
+
+/// The folder holds about ten checkpoints, and each request adds two.
+fn a_checkpoint_that_keeps_being_hit_stays_on_disk() {
+    let folder = scratch();
+    let cached = |number: u64| {
+        let mut engine = engine(&fixture("v4"), [Device::Cpu.open()], &settings(|_| {}));
+        engine.attach(Box::new(minke_disk::Folder::new(folder.path(), 2_000_000, drop)));
+        let ids = [random_tokens(0, 300), random_tokens(1 + number, 5)].concat();
+        engine.serve(Request { boundaries: vec![300], ..Request::answer(&ids, greedy(2)) }).cached
+    };
+    assert_eq!(Vec::from_iter((0..12).map(cached))[1..], [300; 11]);
+    assert!(files_under(folder.path()).len() < 20);
+}
+
+#[cfg(unix)]
+fn an_interrupted_run_keeps_its_prefill() {
+    let (folder, cache) = (scratch(), scratch());
+    let model = synth(folder.path(), "--layers 0");
+    // The end of the system prompt is the first checkpoint. The prompt's end would take minutes.
+    let run = minke("run --backend cpu --chunk 7 --system Rules --cache-dir").arg(cache.path()).model(&model);
+    let mut child = run.stdin("1".repeat(900_000)).spawn();
+    let states = || {
+        files_under(cache.path())
+            .iter()
+            .filter(|file| {
+                file.to_string_lossy().contains("-states/") && !file.to_string_lossy().contains("/.tmp")
+            })
+            .count()
+    };
+    while states() == 0 {
+        assert!(child.try_wait().unwrap().is_none());
+        std::thread::yield_now();
+    }
+    std::process::Command::new("kill").args(["-INT", &child.id().to_string()]).status().unwrap();
+    assert!(child.wait().unwrap().code() == Some(130) && states() > 1);
 }

@@ -129,6 +129,7 @@ fn check(device: &Device, reuse: Reuse, seed: u64) {
             (s.cache_type, s.reuse, s.context, s.chunk) =
                 (CacheType::F16, reuse, Some(640), 33 + rng.below(200));
             (s.sequences, s.pool, s.checkpoint_bytes, s.checkpoint_interval) = (12, 12 * 256, 1_500_000, 200);
+            s.fetched_pages = 1;
         });
         on_disk(engine(&fixture("v4"), [device.open()], &settings), folder.path())
     };

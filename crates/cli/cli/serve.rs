@@ -121,6 +121,7 @@ impl Serve {
         // A download may have left a handler that ends the program.
         interrupt::catch();
         let server = Server::start(socket, config, served, echoes)?;
+        server.drain_on_signal()?;
         terminal::note(format!("listening on http://{address}"));
         let engine = load::engine(model.model, model.resources, &options, setup)?;
         terminal::note("ready");

@@ -28,7 +28,7 @@ use axum::serve::ListenerExt;
 use minke_chat::{Echoes, Grammars};
 use minke_engine::Engine;
 use tokio::runtime::Runtime;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinHandle;
 
 pub use crate::config::{Access, Config, Defaults, Served};
@@ -64,6 +64,8 @@ struct Shared {
     orders: mpsc::Sender<Order>,
     log: mpsc::SyncSender<String>,
     status: Mutex<Status>,
+    /// Ends the taking of connections.
+    closing: Notify,
 }
 
 impl Shared {
@@ -77,9 +79,7 @@ impl Shared {
 }
 
 impl Server {
-    /// Starts to answer on a socket. From now on, SIGTERM and Ctrl-C drain the server; before it runs, they end the process.
-    ///
-    /// With `echoes`, an answer that a client sends back is known again in any spelling.
+    /// Starts to answer on a socket. With `echoes`, an answer that a client sends back is known again in any spelling.
     pub fn start(
         socket: TcpListener,
         config: Config,
@@ -98,6 +98,7 @@ impl Server {
             orders: sender,
             log,
             status: Mutex::default(),
+            closing: Notify::new(),
             config,
             model,
         });
@@ -107,12 +108,17 @@ impl Server {
         socket.set_nonblocking(true)?;
         let listener =
             tokio::net::TcpListener::from_std(socket)?.tap_io(|stream| drop(stream.set_nodelay(true)));
-        let (close, closing) = oneshot::channel();
-        let serving = axum::serve(listener, routes::router(shared.clone()));
-        let serving =
-            runtime.spawn(serving.with_graceful_shutdown(async { drop(closing.await) }).into_future());
-        runtime.spawn(drain(shared.clone(), Signals::new()?, close));
+        let (serving, own) = (axum::serve(listener, routes::router(shared.clone())), shared.clone());
+        let serving = runtime
+            .spawn(serving.with_graceful_shutdown(async move { own.closing.notified().await }).into_future());
         Ok(Self { shared, orders, runtime, serving })
+    }
+
+    /// From now on, SIGTERM and Ctrl-C drain the server. Before it runs, they end the process.
+    pub fn drain_on_signal(&self) -> io::Result<()> {
+        let _inside = self.runtime.enter();
+        self.runtime.spawn(drain(self.shared.clone(), Signals::new()?));
+        Ok(())
     }
 
     /// Drives the engine on this thread, until the server has been drained.

@@ -3,18 +3,16 @@
 use std::io;
 use std::sync::Arc;
 
-use tokio::sync::oneshot;
-
 use crate::worker::Order;
 use crate::{Config, Shared};
 
 /// After a signal, takes no more connections and lets the answers end. A second signal cuts them off.
-pub(crate) async fn drain(shared: Arc<Shared>, mut signals: Signals, close: oneshot::Sender<()>) {
+pub(crate) async fn drain(shared: Arc<Shared>, mut signals: Signals) {
     signals.next().await;
     if shared.status().engine.is_none() {
         std::process::exit(0);
     }
-    let _ = close.send(());
+    shared.closing.notify_one();
     let Config { parallel, queue, drain, .. } = shared.config;
     shared.log(format!("stopping: answers have {} s to end; signal again to cut them off", drain.as_secs()));
     let all_places = shared.places.acquire_many((parallel + queue) as u32);

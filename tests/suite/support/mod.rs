@@ -3,6 +3,7 @@
 mod engine;
 pub mod hub;
 mod program;
+pub mod server;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -23,6 +24,7 @@ pub enum Need {
     Reference,
     SmolLm2,
     Chromium,
+    Clients,
 }
 
 static ADAPTER: LazyLock<Option<Adapter>> = LazyLock::new(|| pollster::block_on(Adapter::find(None)).ok());
@@ -45,6 +47,7 @@ impl Need {
             Self::Reference => std::env::var_os("MINKE_REFERENCE_DIR").is_some(),
             Self::SmolLm2 => *HAS_SMOLLM2,
             Self::Chromium => CHROMIUM.is_some(),
+            Self::Clients => root().join("target/clients/requirements.txt").exists(),
         }
     }
 
@@ -56,6 +59,7 @@ impl Need {
             Self::Reference => "MINKE_REFERENCE_DIR",
             Self::SmolLm2 => "SmolLM2 in the cache",
             Self::Chromium => "chromium on PATH",
+            Self::Clients => "the Python clients that scripts/test installs",
         }
     }
 }

@@ -147,5 +147,5 @@ pub(crate) fn cause(error: impl std::fmt::Display) -> String {
     let text = error.to_string();
     let line = text.lines().rfind(|line| line.starts_with("error")).or(text.lines().next()).unwrap_or("");
     let place = line.strip_prefix("at ").and_then(|rest| rest.split_once(": "));
-    place.map_or(line, |(_, rest)| rest).chars().take(300).collect()
+    place.map_or(line, |(_, rest)| rest).trim_start_matches("error: ").chars().take(300).collect()
 }

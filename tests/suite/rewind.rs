@@ -1,0 +1,56 @@
+//! Taking rows back, as rejecting a draft does, is only a matter of resetting a length.
+
+use minke_formats::Checkpoint;
+use minke_graph::{Bucket, CacheType, Capacity, Class, Executor, Results, Row, SequenceMap, Step};
+use minke_models::Model;
+use pollster::block_on;
+
+use crate::support::{Device, bits, fixture, random_tokens};
+use crate::{Suite, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.on_both([]): rejected_rows_leave_no_trace_in_any_sequence);
+}
+
+const DRAFT: usize = 5;
+
+/// Two sequences go on a token at a time. Behind each of the first's come wrong ones, which complete compressed blocks of
+/// both ratios and overwrite rows of the window.
+fn rejected_rows_leave_no_trace_in_any_sequence(device: &Device) {
+    let (ids, wrong) = (random_tokens(0, 150), random_tokens(1, 160));
+    let logits = |drafted: usize| {
+        let (model, resources) = Model::load(&Checkpoint::open(&fixture("v4")).unwrap()).unwrap();
+        let capacity =
+            Capacity { sequences: 2, pages: 2, page_tokens: 256, slack: 120, cache_type: CacheType::F16 };
+        let mut executor =
+            block_on(Executor::load(vec![device.open()], resources, capacity, &|_| {})).unwrap();
+        let bucket = Bucket {
+            prompt_rows: 240,
+            output_rows: 8,
+            wanted_rows: 2,
+            depth: 256,
+            score_tile: 256,
+            taps: false,
+        };
+        let program = executor.compile(model.graph(bucket, executor.resources())).unwrap();
+        let mut rows = Vec::new();
+        for known in std::iter::once(0..120).chain((120..ids.len()).map(|at| at..at + 1)) {
+            let (mut step, class) =
+                (Step::default(), if known.start == 0 { Class::Prompt } else { Class::Output });
+            for sequence in 0..2 {
+                let extra = if sequence == 0 && class == Class::Output { drafted } else { 0 };
+                step.sequences.push(SequenceMap { slot: sequence, pages: vec![sequence as u32] });
+                step.rows.extend((known.start..known.end + extra).map(|position| {
+                    let token =
+                        if position < known.end { ids[position] + sequence as u32 } else { wrong[position] };
+                    let wanted = position + 1 == known.end;
+                    Row { sequence, position, token, embedding: None, class, visible: position + 1, wanted }
+                }));
+            }
+            let results = block_on(executor.run(&program, &step, Results::default())).unwrap();
+            rows.extend([0, 1].map(|row| results.row(program.graph().results[0].1, row).to_vec()));
+        }
+        bits(&rows)
+    };
+    assert!(logits(DRAFT) == logits(0));
+}

@@ -1,0 +1,46 @@
+//! Real clients against the real binary: the scripts in `tests/clients`.
+
+use std::process::Command;
+
+use crate::support::server::{Server, serve_trained};
+use crate::support::{Need, chromium, minke, root};
+use crate::{Suite, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.add([Need::Clients]): the_official_sdks_complete_a_tool_loop);
+    tests!(suite.add([Need::Clients, Need::SmolLm2]): the_official_sdks_chat_with_smollm2);
+    tests!(suite.add([Need::Clients, Need::Chromium]): the_page_works_in_chromium);
+}
+
+fn run(script: &str, server: &Server, arguments: &[&str]) {
+    let python =
+        root().join("target/clients").join(if cfg!(windows) { "Scripts/python" } else { "bin/python" });
+    let output = Command::new(python)
+        .arg(root().join("tests/clients").join(script))
+        .arg(format!("http://{}", server.address))
+        .args(arguments)
+        .env("NO_PROXY", "127.0.0.1")
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+fn the_official_sdks_complete_a_tool_loop() {
+    // With keep-alive events between all others, and a new cache for each loop.
+    for api in ["chat", "responses", "messages"] {
+        for how in ["whole", "stream"] {
+            run("sdks.py", &serve_trained("--api-key secret --keep-alive 0.001"), &["tools", api, how]);
+        }
+    }
+}
+
+fn the_official_sdks_chat_with_smollm2() {
+    run("sdks.py", &Server::start(minke("serve --port 0 --offline --backend cpu -c 1024")), &["smollm2"]);
+}
+
+fn the_page_works_in_chromium() {
+    let screenshot = root().join("target/page.png");
+    let server = serve_trained("--api-key secret --chunk 8");
+    run("page.py", &server, &[chromium(), &screenshot].map(|path| path.to_str().unwrap()));
+    server.await_metric("requests_total{outcome=\"cancelled\"}", 1.0);
+}

@@ -1,0 +1,206 @@
+//! Constrained decoding, on models that would write anything.
+
+use serde_json::{Value, json};
+
+use crate::support::server::{
+    CHAT, MESSAGES, RESPONSES, Server, asking, dialogue, serve, serve_trained, with,
+};
+use crate::support::{Need, minke, scratch, synth};
+use crate::{Suite, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.add([]):
+        random_weights_make_200_valid_calls,
+        every_kind_of_schema_is_enforced_or_refused,
+        formats_and_choices_are_enforced_after_the_reasoning,
+        a_call_that_the_model_begins_is_held_to_its_tool,
+    );
+    tests!(suite.add([Need::SmolLm2]): smollm2_writes_50_valid_objects);
+}
+
+fn random_v4(options: &str) -> (Server, tempfile::TempDir) {
+    let folder = scratch();
+    (serve(&synth(folder.path(), "--layers 0,4"), &format!("-c 16384 --parallel 8 {options}")), folder)
+}
+
+fn object(properties: Value, required: &[&str]) -> Value {
+    json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
+}
+
+#[track_caller]
+fn assert_valid(schema: &Value, text: &Value) -> Value {
+    let value = serde_json::from_str(text.as_str().unwrap()).unwrap();
+    assert!(jsonschema::is_valid(schema, &value), "{value} against {schema}");
+    value
+}
+
+/// The arguments of every call in every choice, all of which must have finished.
+fn valid_calls(server: &Server, schema: &Value, fields: Value) -> Vec<Value> {
+    let tool = json!({ "function": { "name": "f", "parameters": schema, "strict": fields["strict"] } });
+    let request = asking(
+        CHAT,
+        "Go",
+        json!({ "tools": [tool], "tool_choice": "required", "thinking": false, "max_tokens": 12000 }),
+    );
+    let reply = server.ask(CHAT, &with(request, fields));
+    let calls = reply["choices"].as_array().unwrap().iter().flat_map(|choice| {
+        assert!(choice["finish_reason"] == "tool_calls" && choice["message"]["content"] == "", "{choice}");
+        choice["message"]["tool_calls"].as_array().unwrap()
+    });
+    calls.map(|call| assert_valid(schema, &call["function"]["arguments"])).collect()
+}
+
+fn random_weights_make_200_valid_calls() {
+    let (server, _folder) = random_v4("");
+    let properties = json!({
+        "city": { "type": "string", "maxLength": 10 },
+        "days": { "type": "integer", "minimum": 1, "maximum": 14 },
+        "flags": { "type": "array", "items": { "enum": ["hot", true] }, "maxItems": 2 },
+    });
+    let schema = object(properties, &["days", "city"]);
+    let calls: Vec<_> = [0, 100]
+        .into_iter()
+        .flat_map(|seed| valid_calls(&server, &schema, json!({ "n": 100, "seed": seed })))
+        .collect();
+    let firsts: std::collections::HashSet<_> =
+        calls.iter().map(|call| call.as_object().unwrap().keys().next()).collect();
+    assert!(
+        calls.len() > 200 && firsts.len() == 3,
+        "some answers have several calls, and parameters come in any order"
+    );
+}
+
+fn every_kind_of_schema_is_enforced_or_refused() {
+    let (server, _folder) = random_v4("");
+    let of = |schema: Value| object(json!({ "a": schema }), &["a"]);
+    let defined = json!({ "$defs": { "P": object(json!({ "x": { "type": "boolean" } }), &["x"]), "S": { "enum": ["u\"", "v/\n"] } } });
+    let wide = Value::Object((0..70).map(|key| (format!("k{key}"), json!({ "const": key }))).collect());
+    let schemas = [
+        object(json!({}), &[]),
+        of(json!({ "type": "string", "pattern": "^[a-c]{2}/\\d$" })),
+        of(json!({ "type": ["string", "null"], "minLength": 2, "maxLength": 3 })),
+        of(
+            json!({ "anyOf": [{ "const": "x" }, { "type": "number", "minimum": 1, "maximum": 2, "multipleOf": 0.5 }] }),
+        ),
+        of(json!({ "type": "string", "format": "date" })),
+        with(of(json!({ "$ref": "#/$defs/P" })), defined.clone()),
+        with(of(json!({ "$ref": "#/$defs/S" })), defined.clone()),
+        with(json!({ "$ref": "#/$defs/P" }), defined),
+        object(json!({ "a": { "const": 1 }, "b": { "$ref": "#/properties/a" } }), &["b"]),
+        object(wide, &["k69"]),
+    ];
+    for schema in &schemas {
+        assert_eq!(
+            valid_calls(
+                &server,
+                schema,
+                json!({ "n": 4, "seed": 0, "strict": true, "parallel_tool_calls": false })
+            )
+            .len(),
+            4
+        );
+    }
+
+    // What llguidance cannot compile keeps only its type, unless the tool is strict.
+    let schema =
+        object(json!({ "a": { "type": "boolean", "$ref": "#/nowhere" }, "b": { "const": 2 } }), &["a", "b"]);
+    let request = |strict| {
+        let tools = json!([{ "name": "f", "parameters": schema, "strict": strict }]);
+        asking(CHAT, "Go", json!({ "tools": tools, "tool_choice": { "name": "f" }, "thinking": false }))
+    };
+    server.refuses(CHAT, &request(true), "the tool \"f\" cannot be enforced");
+    let arguments =
+        server.ask(CHAT, &request(false))["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"]
+            .take();
+    assert_valid(
+        &object(json!({ "a": { "type": "boolean" }, "b": { "const": 2 } }), &["a", "b"]),
+        &arguments,
+    );
+}
+
+fn formats_and_choices_are_enforced_after_the_reasoning() {
+    let (server, _folder) = random_v4("--reasoning-budget 6 --seed 1 -n 2000");
+    let schema = object(json!({ "ok": { "type": "boolean" } }), &["ok"]);
+    let ask = |route, fields| server.ask(route, &asking(route, "Go", fields));
+    let format = json!({ "type": "json_schema", "name": "x", "schema": schema });
+    // The model would end at once if it could.
+    let chat = ask(
+        CHAT,
+        json!({ "response_format": { "type": "json_schema", "json_schema": format }, "logit_bias": { "1": 100 } }),
+    );
+    assert_eq!(chat["usage"]["completion_tokens_details"]["reasoning_tokens"], 7);
+    assert_valid(&schema, &chat["choices"][0]["message"]["content"]);
+    assert_valid(
+        &schema,
+        &ask(MESSAGES, json!({ "output_config": { "format": format } }))["content"][1]["text"],
+    );
+    assert_valid(
+        &schema,
+        &ask(RESPONSES, json!({ "text": { "format": format } }))["output"][1]["content"][0]["text"],
+    );
+
+    let biased = |text: &str, bias: Value| json!([[server.ids(text)[0], bias]]);
+    let text = |fields| ask(CHAT, fields)["choices"][0]["message"]["content"].take();
+    assert_eq!(
+        text(json!({ "response_format": { "type": "json_object" }, "logit_bias": biased("}", 100.into()) })),
+        "{}"
+    );
+    assert_eq!(
+        text(
+            json!({ "response_format": { "type": "regex", "regex": "^7/$" }, "logit_bias": biased("7", false.into()) })
+        ),
+        "7/"
+    );
+
+    let tools = json!([{ "name": "f", "input_schema": schema }, { "name": "g", "input_schema": schema }]);
+    for name in ["f", "g"] {
+        let message =
+            ask(MESSAGES, json!({ "tools": tools, "tool_choice": { "type": "tool", "name": name } }));
+        assert!(
+            message["content"][1]["name"] == name
+                && message["content"][2].is_null()
+                && message["stop_reason"] == "tool_use"
+        );
+    }
+    assert_eq!(
+        ask(MESSAGES, json!({ "tools": tools, "tool_choice": { "type": "any" } }))["stop_reason"],
+        "tool_use"
+    );
+}
+
+fn a_call_that_the_model_begins_is_held_to_its_tool() {
+    // It wants to call, and may not.
+    let message = serve_trained("-n 60")
+        .ask(CHAT, &with(dialogue("parallel", 1), json!({ "tool_choice": "none" })))["choices"][0]["message"]
+        .take();
+    assert!(message["tool_calls"].is_null() && !message.to_string().contains("｜DSML｜"), "{message}");
+
+    // The biases make noise stumble into a call, and the reasoning is never closed.
+    let (server, _folder) = random_v4("--seed 0 -n 4000");
+    let schema = object(json!({ "ok": { "type": "boolean" } }), &["ok"]);
+    let [open, mark, close] = server.ids("<｜DSML｜</think>")[..] else { panic!() };
+    let fields = json!({ "tools": [{ "name": "f", "parameters": schema }], "logit_bias": [[open, 50], [mark, 100], [close, false]] });
+    let choice = server.ask(CHAT, &asking(CHAT, "Go", with(fields, json!({ "parallel_tool_calls": false }))))
+        ["choices"][0]
+        .take();
+    assert_eq!([&choice["finish_reason"], &choice["message"]["reasoning_content"]], ["tool_calls", ""]);
+    assert_valid(&schema, &choice["message"]["tool_calls"][0]["function"]["arguments"]);
+}
+
+fn smollm2_writes_50_valid_objects() {
+    let server = Server::start(minke("serve --port 0 --offline --backend cpu -c 4096 --parallel 8"));
+    let schema = object(
+        json!({ "name": { "type": "string", "maxLength": 12 }, "age": { "type": "integer", "minimum": 0, "maximum": 99 } }),
+        &["name", "age"],
+    );
+    let fields = json!({ "response_format": { "type": "json_schema", "json_schema": { "schema": schema } }, "n": 50, "seed": 0, "temperature": 1 });
+    let reply = server.ask(CHAT, &asking(CHAT, "Invent a person, as JSON.", fields));
+    let choices = reply["choices"].as_array().unwrap();
+    let people: std::collections::HashSet<_> =
+        choices.iter().map(|choice| assert_valid(&schema, &choice["message"]["content"])).collect();
+    assert!(
+        choices.len() == 50
+            && choices.iter().all(|choice| choice["finish_reason"] == "stop")
+            && people.len() > 25
+    );
+}

@@ -1,0 +1,23 @@
+//! The server, through its socket.
+
+mod agents;
+mod clients;
+mod completions;
+mod fields;
+mod grammars;
+mod lifetime;
+mod prompts;
+mod safety;
+
+use crate::Suite;
+
+pub fn register(suite: &mut Suite) {
+    agents::register(suite);
+    clients::register(suite);
+    completions::register(suite);
+    fields::register(suite);
+    grammars::register(suite);
+    lifetime::register(suite);
+    prompts::register(suite);
+    safety::register(suite);
+}
