@@ -25,10 +25,16 @@ pub(crate) fn in_april(reasoning: Reasoning) -> Reasoning {
 }
 
 pub(crate) fn render(conversation: &Conversation, reasoning: Reasoning) -> Prompt {
-    let ends_in_answer = matches!(conversation.messages.last(), Some(Message::Assistant(_)));
     let mut messages = messages(&conversation.messages, reasoning != Reasoning::Off);
-    if let Some(InputMessage::Assistant { prefix, .. }) = messages.last_mut() {
-        *prefix = conversation.ending != Ending::Open;
+    let mut is_prefix = false;
+    if let Some(InputMessage::Assistant { prefix, content, tool_calls, .. }) = messages.last_mut() {
+        // A prefix keeps its reasoning, as a last answer should. Without any text, it would leave that open.
+        is_prefix = match conversation.ending {
+            Ending::Open => false,
+            Ending::Continued => tool_calls.is_none(),
+            Ending::Closed => !content.is_empty(),
+        };
+        *prefix = is_prefix;
     }
     let rendered = DeepseekV4Encoding::new().render_conversation(&recipe::Conversation {
         messages,
@@ -48,7 +54,7 @@ pub(crate) fn render(conversation: &Conversation, reasoning: Reasoning) -> Promp
     });
 
     let mut prompt = Prompt { text: rendered.prompt, controls: rendered.special_ranges, turns: Vec::new() };
-    match (conversation.ending, ends_in_answer) {
+    match (conversation.ending, is_prefix) {
         (Ending::Closed, true) => prompt.push_control(END),
         // The last two control tokens open an answer.
         (Ending::Closed, false) => {

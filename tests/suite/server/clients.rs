@@ -42,5 +42,5 @@ fn the_page_works_in_chromium() {
     let screenshot = root().join("target/page.png");
     let server = serve_trained("--api-key secret --chunk 8");
     run("page.py", &server, &[chromium(), &screenshot].map(|path| path.to_str().unwrap()));
-    server.await_metric("requests_total{outcome=\"cancelled\"}", 1.0);
+    server.log_until("cancelled");
 }

@@ -183,7 +183,7 @@ fn a_call_that_the_model_begins_is_held_to_its_tool() {
     let choice = server.ask(CHAT, &asking(CHAT, "Go", with(fields, json!({ "parallel_tool_calls": false }))))
         ["choices"][0]
         .take();
-    assert_eq!([&choice["finish_reason"], &choice["message"]["reasoning_content"]], ["tool_calls", ""]);
+    assert!(choice["finish_reason"] == "tool_calls" && choice["message"]["reasoning_content"].is_null());
     assert_valid(&schema, &choice["message"]["tool_calls"][0]["function"]["arguments"]);
 }
 

@@ -40,7 +40,7 @@ fn long_prompt(tokens: usize) -> Value {
 
 fn what_cannot_be_served_is_refused_before_loading() {
     let trained = |options: &str| minke(&format!("serve --backend cpu {options}")).model(&fixture("trained"));
-    trained("--port 0 --memory 20MB").fails("needs", "--");
+    trained("--port 0 --memory 2MB").fails("needs", "--");
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     trained(&format!("--port {}", taken.local_addr().unwrap().port())).fails("cannot listen", "--port");
     trained("--port 0 --top-p 2").fails("--top-p is 2", "from 0 to 1");

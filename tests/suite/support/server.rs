@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{Minke, fixture, minke, read_json};
 
 /// Only so that a hang fails its test, and not the whole run.
-const PATIENCE: Duration = Duration::from_secs(300);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 pub const CHAT: &str = "/v1/chat/completions";
 pub const COMPLETIONS: &str = "/v1/completions";
