@@ -9,7 +9,7 @@ pub struct Conversation {
     pub messages: Vec<Message>,
     /// Whether the model reasons first, and how much.
     pub reasoning: Reasoning,
-    /// The prompt describes them all, so that it stays the same whatever `calling` says.
+    /// The prompt describes them whatever `calling` says, so that it stays the same.
     pub tools: Vec<Tool>,
     /// Which of them this answer may call.
     pub calling: Calling,
@@ -72,6 +72,8 @@ pub struct Tool {
     pub parameters: Value,
     /// Whether a schema that cannot be enforced whole is an error.
     pub strict: bool,
+    /// Whether a message describes it when it is needed, in place of the prompt's start.
+    pub deferred: bool,
 }
 
 /// Limits on an answer's calls.

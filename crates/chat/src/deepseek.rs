@@ -78,7 +78,7 @@ fn definition(tool: &Tool) -> ToolDefinition {
         description: Some(tool.description.clone()),
         parameters: tool.parameters.clone(),
         strict: None,
-        defer_loading: false,
+        defer_loading: tool.deferred,
     }
 }
 

@@ -15,6 +15,7 @@ pub fn register(suite: &mut Suite) {
         effort_follows_the_release_in_every_spelling,
         untidy_histories_are_taken,
         an_answer_can_be_begun,
+        a_deferred_tool_is_described_where_it_is_loaded,
     );
 }
 
@@ -242,4 +243,29 @@ fn an_answer_can_be_begun() {
     let closed = server.prompt(&with(dialogue("single", 2), json!({ "add_generation_prompt": false })));
     assert!(closed.contains("it.</think>\n\n<｜DSML｜") && closed.ends_with("calls><｜end▁of▁sentence｜>"));
     assert!(serve(&fixture("llama"), "").prompt(&request).ends_with("ASSISTANT:Hello! I am"));
+}
+
+fn a_deferred_tool_is_described_where_it_is_loaded() {
+    let server = serve_trained("--log-prompts --reasoning off -n 200");
+    let tool = |name: &str| json!({ "name": name, "description": "Late.", "input_schema": { "properties": {} }, "defer_loading": true });
+    let found =
+        json!({ "type": "tool_result", "content": [{ "type": "tool_reference", "tool_name": "found" }] });
+    let changes = json!([
+        { "type": "tool_addition", "tool": { "type": "tool_definition", "definition": tool("added") } },
+        { "type": "tool_removal", "tool": { "type": "tool_reference", "name": "found" } },
+    ]);
+    let messages = json!([
+        { "role": "user", "content": "Hi" },
+        { "role": "assistant", "content": [{ "type": "tool_use", "name": "search", "input": {} }] },
+        { "role": "user", "content": [found] },
+        { "role": "system", "content": changes },
+    ]);
+    let request = json!({ "messages": messages, "tools": [tool("found")], "tool_choice": { "type": "any", "disable_parallel_tool_use": true } });
+    assert_eq!(server.ask(MESSAGES, &request)["content"][0]["name"], "added");
+    let log = server.log_until("prompt: ");
+    let (start, rest) = log.split_once("<tool_result>").unwrap();
+    assert!(
+        !start.contains("Late.") && rest.matches("Late.").count() == 2 && rest.contains("found is no longer"),
+        "{log}"
+    );
 }

@@ -58,10 +58,12 @@ fn add(messages: &mut Vec<Message>, message: &mut Fields) -> Result<()> {
         );
     }
     match message.need::<String>("role")?.as_str() {
-        "system" | "developer" => messages.extend(content::system(message, "content")?),
+        "system" | "developer" => messages.extend(content::system(content::text(message, "content")?)),
         "user" => messages.push(Message::User(content::text(message, "content")?)),
         "assistant" => answer(content::last_turn(messages), message)?,
-        "tool" => messages.push(content::result(message, "tool_call_id", "content")?),
+        "tool" => {
+            messages.push(content::result(message, "tool_call_id", "content", &mut content::part_text)?)
+        }
         "latest_reminder" => messages.push(Message::Reminder(content::text(message, "content")?)),
         other => return Err(message.unknown("role", other, "system, developer, user, assistant or tool")),
     }

@@ -9,10 +9,20 @@ use crate::error::Result;
 /// Claude Code starts its system prompt with a line that differs in every request.
 const BILLING: &str = "x-anthropic-billing-header";
 
+/// Gives the text of a part of some type.
+pub(super) type PartReader<'a> = &'a mut dyn FnMut(&str, &mut Fields) -> Result<String>;
+
 /// The text of a message. Anything else in it is refused.
 pub(super) fn text(message: &mut Fields, key: &str) -> Result<String> {
-    let texts = message.parts(key)?.into_iter().map(|(kind, mut part)| part_text(&kind, &mut part));
-    Ok(joined(texts.collect::<Result<_>>()?))
+    text_by(message, key, &mut part_text)
+}
+
+pub(super) fn text_by(message: &mut Fields, key: &str, read: PartReader) -> Result<String> {
+    let mut text = String::new();
+    for (kind, mut part) in message.parts(key)? {
+        append(&mut text, read(&kind, &mut part)?);
+    }
+    Ok(text)
 }
 
 pub(super) fn part_text(kind: &str, part: &mut Fields) -> Result<String> {
@@ -23,27 +33,22 @@ pub(super) fn part_text(kind: &str, part: &mut Fields) -> Result<String> {
     }
 }
 
-pub(super) fn system(message: &mut Fields, key: &str) -> Result<Option<Message>> {
-    let text = text(message, key)?;
+pub(super) fn system(text: String) -> Option<Message> {
     let is_billed = text.get(..BILLING.len()).is_some_and(|start| start.eq_ignore_ascii_case(BILLING));
     let text = if is_billed {
         text.split_once('\n').map_or("", |(_, rest)| rest.trim_start_matches('\n'))
     } else {
         &text
     };
-    Ok((!text.is_empty()).then(|| Message::System(text.to_owned())))
+    (!text.is_empty()).then(|| Message::System(text.to_owned()))
 }
 
 /// An agent cannot take a tool's result back, so refusing a screenshot would end its session. The model is told of it.
-pub(super) fn result(message: &mut Fields, id: &str, key: &str) -> Result<Message> {
+pub(super) fn result(message: &mut Fields, id: &str, key: &str, read: PartReader) -> Result<Message> {
     let content = match message.peek(key) {
-        Value::String(_) | Value::Array(_) | Value::Null => {
-            let texts = message.parts(key)?.into_iter().map(|(kind, mut part)| {
-                part_text(&kind, &mut part)
-                    .unwrap_or_else(|_| format!("[{kind}: left out, since this model reads only text]"))
-            });
-            joined(texts.collect())
-        }
+        Value::String(_) | Value::Array(_) | Value::Null => text_by(message, key, &mut |kind, part| {
+            read(kind, part).or_else(|_| Ok(format!("[{kind}: left out, since this model reads only text]")))
+        })?,
         other => other.to_string(),
     };
     Ok(Message::Result { call: message.take(id)?, content })
@@ -65,10 +70,8 @@ pub(super) fn last_turn(messages: &mut Vec<Message>) -> &mut Turn {
 }
 
 pub(super) fn append(text: &mut String, more: String) {
-    *text = joined(vec![std::mem::take(text), more]);
-}
-
-fn joined(mut texts: Vec<String>) -> String {
-    texts.retain(|text| !text.is_empty());
-    texts.join("\n\n")
+    if !text.is_empty() && !more.is_empty() {
+        *text += "\n\n";
+    }
+    *text += &more;
 }

@@ -2,21 +2,26 @@
 
 use minke_chat::{Conversation, Ending, Format, Message, Turn};
 
+use super::toolbox::Toolbox;
 use super::{Ask, Fields, content, conversing, tools};
 use crate::Defaults;
 use crate::error::Result;
 use crate::reply::Form;
 
 pub(crate) fn read(fields: &mut Fields, defaults: &Defaults) -> Result<Ask> {
-    let (mut messages, given) =
-        (Vec::from_iter(content::system(fields, "system")?), fields.objects("messages")?);
+    let (mut toolbox, given) = (Toolbox::read(fields)?, fields.objects("messages")?);
+    let mut messages = Vec::from_iter(content::system(content::text(fields, "system")?));
     if given.is_empty() {
         return Err(fields.bad("messages", "is missing or empty; send at least one message"));
     }
     for mut message in given {
         match message.need::<String>("role")?.as_str() {
-            "system" => messages.extend(content::system(&mut message, "content")?),
-            "user" => question(&mut messages, &mut message)?,
+            "system" => {
+                let text =
+                    content::text_by(&mut message, "content", &mut |kind, block| toolbox.text(kind, block))?;
+                messages.extend(content::system(text));
+            }
+            "user" => question(&mut messages, &mut message, &mut toolbox)?,
             "assistant" => answer(content::last_turn(&mut messages), &mut message)?,
             other => return Err(message.unknown("role", other, "user, assistant or system")),
         }
@@ -36,18 +41,19 @@ pub(crate) fn read(fields: &mut Fields, defaults: &Defaults) -> Result<Ask> {
         ending: if is_begun { Ending::Continued } else { Ending::Open },
         ..Conversation::default()
     };
-    for mut tool in fields.objects("tools")? {
-        let kind: Option<String> = tool.take("type")?;
-        conversation.tools.extend(tools::function(kind.as_deref(), &mut tool, "input_schema")?);
-    }
+    toolbox.put_into(&mut conversation);
     conversing(conversation, output.take("effort")?, Form::Messages, fields, defaults)
 }
 
-fn question(messages: &mut Vec<Message>, message: &mut Fields) -> Result<()> {
+fn question(messages: &mut Vec<Message>, message: &mut Fields, toolbox: &mut Toolbox) -> Result<()> {
     let (before, mut text) = (messages.len(), String::new());
     for (kind, mut block) in message.parts("content")? {
         match kind.as_str() {
-            "tool_result" => messages.push(content::result(&mut block, "tool_use_id", "content")?),
+            "tool_result" => {
+                messages.push(content::result(&mut block, "tool_use_id", "content", &mut |kind, block| {
+                    toolbox.text(kind, block)
+                })?)
+            }
             "document" if block.peek("source")["type"] == "text" => {
                 content::append(&mut text, block.object("source")?.need("data")?)
             }

@@ -11,6 +11,7 @@ pub mod messages;
 mod reasoning;
 pub mod responses;
 mod sampling;
+mod toolbox;
 mod tools;
 
 use minke_chat::{Conversation, Message, Reasoning};

@@ -19,7 +19,7 @@ pub(crate) fn read(fields: &mut Fields, defaults: &Defaults) -> Result<Ask> {
         ..Offer::default()
     };
 
-    let mut messages = Vec::from_iter(content::system(fields, "instructions")?);
+    let mut messages = Vec::from_iter(content::system(content::text(fields, "instructions")?));
     if fields.peek("input").is_string() {
         messages.push(Message::User(fields.need("input")?));
     }
@@ -49,7 +49,7 @@ pub(crate) fn read(fields: &mut Fields, defaults: &Defaults) -> Result<Ask> {
 fn add(messages: &mut Vec<Message>, item: &mut Fields) -> Result<()> {
     match item.take::<String>("type")?.as_deref().unwrap_or("message") {
         "message" => match item.need::<String>("role")?.as_str() {
-            "system" | "developer" => messages.extend(content::system(item, "content")?),
+            "system" | "developer" => messages.extend(content::system(content::text(item, "content")?)),
             "user" => messages.push(Message::User(content::text(item, "content")?)),
             "assistant" => {
                 content::append(&mut content::last_turn(messages).text, content::text(item, "content")?)
@@ -74,7 +74,7 @@ fn add(messages: &mut Vec<Message>, item: &mut Fields) -> Result<()> {
             content::last_turn(messages).calls.push(call);
         }
         "function_call_output" | "custom_tool_call_output" => {
-            messages.push(content::result(item, "call_id", "output")?)
+            messages.push(content::result(item, "call_id", "output", &mut content::part_text)?)
         }
         "web_search_call" => {}
         other => {

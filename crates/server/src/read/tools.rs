@@ -39,7 +39,7 @@ pub(super) fn function(kind: Option<&str>, tool: &mut Fields, schema: &str) -> R
     };
     let (description, strict) =
         (tool.take("description")?.unwrap_or_default(), tool.take("strict")?.unwrap_or(false));
-    Ok(Some(Tool { name, description, parameters, strict }))
+    Ok(Some(Tool { name, description, parameters, strict, deferred: false }))
 }
 
 /// The name by which the model knows a tool of a namespace.

@@ -33,7 +33,13 @@ pub(crate) fn apply_patch() -> Option<Tool> {
         .conversation
         .tools
         .pop()?;
-    Some(Tool { name: tool.name, description: tool.description?, parameters: tool.parameters, strict: false })
+    Some(Tool {
+        name: tool.name,
+        description: tool.description?,
+        parameters: tool.parameters,
+        strict: false,
+        deferred: false,
+    })
 }
 
 pub(in crate::reply) struct Responses {

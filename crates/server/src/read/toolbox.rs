@@ -1,0 +1,101 @@
+//! Anthropic's tools, which a conversation can find, add and remove as it goes on.
+//!
+//! Claude Code loads most of its tools only when the model asks for them. Each is described where that happens, so the start
+//! of the prompt stays as it is.
+
+use std::collections::{HashMap, HashSet};
+
+use minke_chat::{Conversation, Tool};
+use serde_json::json;
+
+use super::{Fields, content, tools};
+use crate::error::Result;
+
+#[derive(Default)]
+pub(super) struct Toolbox {
+    tools: Vec<Tool>,
+    places: HashMap<String, usize>,
+    described: HashSet<String>,
+    removed: HashSet<String>,
+}
+
+impl Toolbox {
+    pub fn read(fields: &mut Fields) -> Result<Self> {
+        let (mut toolbox, entries) = (Self::default(), fields.objects("tools")?);
+        // What only a hosted search could find must be described from the start.
+        let is_hosted = entries
+            .iter()
+            .any(|entry| entry.peek("type").as_str().is_some_and(|kind| kind.starts_with("tool_search")));
+        for mut entry in entries {
+            let deferred = entry.take("defer_loading")? == Some(true) && !is_hosted;
+            toolbox.tools.extend(tool(&mut entry)?.map(|tool| Tool { deferred, ..tool }));
+        }
+        toolbox.places = toolbox.tools.iter().map(|tool| tool.name.clone()).zip(0..).collect();
+        Ok(toolbox)
+    }
+
+    /// The text of a block, which may be about a tool.
+    pub fn text(&mut self, kind: &str, block: &mut Fields) -> Result<String> {
+        match kind {
+            "tool_reference" => Ok(self.describe(&block.need::<String>("tool_name")?)),
+            "tool_addition" => {
+                let mut added = block.object("tool")?;
+                let name = if added.peek("definition").is_null() {
+                    Some(added.need("name")?)
+                } else {
+                    self.define(&mut added)?
+                };
+                Ok(name.map_or(String::new(), |name| self.describe(&name)))
+            }
+            "tool_removal" => {
+                let name: String = block.object("tool")?.need("name")?;
+                self.removed.insert(name.clone());
+                Ok(format!("The tool {name} is no longer available."))
+            }
+            _ => content::part_text(kind, block),
+        }
+    }
+
+    pub fn put_into(self, conversation: &mut Conversation) {
+        if !self.removed.is_empty() {
+            let all = || self.tools.iter().map(|tool| tool.name.clone()).collect();
+            conversation.calling.only.get_or_insert_with(all).retain(|name| !self.removed.contains(name));
+        }
+        conversation.tools = self.tools;
+    }
+
+    /// One that the request's own list has keeps that definition.
+    fn define(&mut self, added: &mut Fields) -> Result<Option<String>> {
+        let Some(tool) = tool(&mut added.object("definition")?)? else { return Ok(None) };
+        let (name, tool) = (tool.name.clone(), Tool { deferred: true, ..tool });
+        let place = *self.places.entry(name.clone()).or_insert(self.tools.len());
+        match self.tools.get_mut(place) {
+            Some(earlier) if earlier.deferred => *earlier = tool,
+            Some(_) => {}
+            None => self.tools.push(tool),
+        }
+        self.described.remove(&name);
+        Ok(Some(name))
+    }
+
+    fn describe(&mut self, name: &str) -> String {
+        self.removed.remove(name);
+        match self.places.get(name).map(|&place| &self.tools[place]) {
+            Some(Tool { description, parameters, deferred: true, .. })
+                if self.described.insert(name.to_owned()) =>
+            {
+                format!(
+                    "<function>{}</function>",
+                    json!({ "name": name, "description": description, "parameters": parameters })
+                )
+            }
+            Some(_) => format!("The tool {name} is available."),
+            None => format!("The tool {name} is not available."),
+        }
+    }
+}
+
+fn tool(entry: &mut Fields) -> Result<Option<Tool>> {
+    let kind: Option<String> = entry.take("type")?;
+    tools::function(kind.as_deref(), entry, "input_schema")
+}
