@@ -13,8 +13,9 @@ import anthropic
 import openai
 
 URL = sys.argv[1]
-OPENAI = openai.OpenAI(base_url=f"{URL}/v1", api_key="secret", max_retries=0)
-ANTHROPIC = anthropic.Anthropic(base_url=URL, api_key="secret", max_retries=0)
+OPTIONS = {"api_key": "secret", "max_retries": 0, "_strict_response_validation": True}
+OPENAI = openai.OpenAI(base_url=f"{URL}/v1", **OPTIONS)
+ANTHROPIC = anthropic.Anthropic(base_url=URL, **OPTIONS)
 DIALOGUE = json.loads((Path(__file__).parent.parent / "fixtures/dialogues.json").read_bytes())["parallel"]
 WEATHER = {"Oslo": "snow", "Lima": "sun"}
 

@@ -11,6 +11,7 @@
 //!
 //! Tags are found in the text: only `｜DSML｜` is a token of its own, and `>` merges with what follows.
 
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 pub(crate) const MARK: &str = "｜DSML｜";
@@ -118,7 +119,7 @@ impl CallParser {
                 add(parts, Part::Arguments(quoted[1..quoted.len() - 1].to_owned()));
             }
             State::Json { value, .. } if self.held == VALUE_END => {
-                serde_json::from_str::<Value>(value).ok()?;
+                serde_json::from_str::<IgnoredAny>(value).ok()?;
                 (self.state, self.held) = (State::Between, String::new());
             }
             State::Json { quoted: false, .. } if self.held.starts_with('<') => {

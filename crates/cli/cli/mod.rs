@@ -57,12 +57,13 @@ enum Command {
     /// Write a DeepSeek-V4 of seeded random weights
     Synth(synth::Synth),
     /// List the GPU adapters
+    #[command(long_flag = "list-devices")]
     Devices,
 }
 
 /// The whole program.
 pub fn main() -> ExitCode {
-    let result = match Command::parse() {
+    let result = match Command::parse_from(args::respelled(std::env::args_os())) {
         Command::Run(command) => command.run(),
         Command::Chat(command) => command.run(),
         Command::Serve(command) => command.run(),

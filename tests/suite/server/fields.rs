@@ -68,6 +68,17 @@ fn options_are_defaults_unless_they_are_forced() {
         (&props["forced"], &props["defaults"]["max_tokens"]),
         (&json!(["temperature", "reasoning"]), &json!(5))
     );
+    let borrowed =
+        serve_trained("-np 3 -ub 64 -b 32 --ctx 99 --nothink --cache-ram 64 --stop -np").get("/props").json();
+    assert_eq!(
+        json!([
+            borrowed["parallel"],
+            borrowed["context_length"],
+            borrowed["defaults"]["reasoning"],
+            borrowed["defaults"]["stop"]
+        ]),
+        json!([3, 99, false, ["-np"]])
+    );
     let wrong = minke("serve --force warmth").output();
     assert!(wrong.status.code() == Some(2) && String::from_utf8_lossy(&wrong.stderr).contains("top_k"));
 }
@@ -112,6 +123,11 @@ fn what_cannot_be_honoured_is_refused_by_name() {
     let own = [
         (CHAT, json!({ "top_logprobs": 21 }), "`top_logprobs`"),
         (CHAT, json!({ "messages": [] }), "`messages`"),
+        (
+            CHAT,
+            json!({ "chat_template_kwargs": { "drop_thinking": false } }),
+            "`chat_template_kwargs.drop_thinking`",
+        ),
         (CHAT, json!({ "messages": [{ "role": "king" }] }), "`messages[0].role`"),
         (CHAT, json!({ "tool_choice": "required" }), "`tool_choice`"),
         (CHAT, json!({ "tools": [tool], "tool_choice": { "function": { "name": "g" } } }), "`tool_choice`"),

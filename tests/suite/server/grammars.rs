@@ -11,7 +11,8 @@ use crate::{Suite, tests};
 pub fn register(suite: &mut Suite) {
     tests!(suite.add([]):
         random_weights_make_200_valid_calls,
-        every_kind_of_schema_is_enforced_or_refused,
+        every_kind_of_schema_is_enforced,
+        untidy_schemas_are_enforced_as_far_as_they_can_be,
         formats_and_choices_are_enforced_after_the_reasoning,
         a_call_that_the_model_begins_is_held_to_its_tool,
     );
@@ -20,11 +21,16 @@ pub fn register(suite: &mut Suite) {
 
 fn random_v4(options: &str) -> (Server, tempfile::TempDir) {
     let folder = scratch();
-    (serve(&synth(folder.path(), "--layers 0,4"), &format!("-c 16384 --parallel 8 {options}")), folder)
+    (serve(&synth(folder.path(), "--layers 0,4"), &format!("--parallel 8 {options}")), folder)
 }
 
 fn object(properties: Value, required: &[&str]) -> Value {
     json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
+}
+
+/// Of one parameter.
+fn of(schema: Value) -> Value {
+    object(json!({ "a": schema }), &["a"])
 }
 
 #[track_caller]
@@ -70,9 +76,8 @@ fn random_weights_make_200_valid_calls() {
     );
 }
 
-fn every_kind_of_schema_is_enforced_or_refused() {
+fn every_kind_of_schema_is_enforced() {
     let (server, _folder) = random_v4("");
-    let of = |schema: Value| object(json!({ "a": schema }), &["a"]);
     let defined = json!({ "$defs": { "P": object(json!({ "x": { "type": "boolean" } }), &["x"]), "S": { "enum": ["u\"", "v/\n"] } } });
     let wide = Value::Object((0..70).map(|key| (format!("k{key}"), json!({ "const": key }))).collect());
     let schemas = [
@@ -100,8 +105,49 @@ fn every_kind_of_schema_is_enforced_or_refused() {
             4
         );
     }
+}
 
-    // What llguidance cannot compile keeps only its type, unless the tool is strict.
+fn untidy_schemas_are_enforced_as_far_as_they_can_be() {
+    let (server, _folder) = random_v4("");
+    // As zod and schemars write them. Only the patterns and the huge bound are let go.
+    let (flag, email) = (
+        json!({ "type": "boolean" }),
+        json!({ "type": "string", "maxLength": 2, "pattern": "^(?!\\.\\.\\.)" }),
+    );
+    let untidy = [
+        of(object(json!({ "pattern": flag, "email": email }), &["pattern", "email"])),
+        of(json!({ "anyOf": [{ "not": {} }, email, { "type": "null" }] })),
+        of(object(json!({ "id": { "enum": [1], "maximum": u64::MAX } }), &["id"])),
+        json!({ "allOf": [{ "properties": { "x": flag }, "required": ["x"] }, { "properties": { "y": flag }, "required": ["y"] }] }),
+        json!({ "oneOf": [object(json!({ "x": flag }), &["x"]), object(json!({ "y": flag }), &["y"])] }),
+        json!({ "$ref": "#/$defs/A", "$defs": { "A": { "$ref": "#/$defs/B" }, "B": of(flag) } }),
+    ];
+    for schema in &untidy {
+        assert_eq!(
+            valid_calls(&server, schema, json!({ "n": 6, "seed": 0, "parallel_tool_calls": false })).len(),
+            6
+        );
+    }
+    let strictly = |schema: Value| {
+        asking(CHAT, "Go", json!({ "tools": [{ "name": "f", "parameters": schema, "strict": true }] }))
+    };
+    server.refuses(CHAT, &strictly(json!({ "dependentRequired": { "a": ["b"] } })), "dependentRequired");
+    let copies =
+        Value::Object((0..100).map(|key| (key.to_string(), json!({ "$ref": "#/$defs/X" }))).collect());
+    let heavy = json!({ "properties": copies, "$defs": { "X": { "type": "boolean", "title": " ".repeat(100_000) } } });
+    server.refuses(CHAT, &strictly(heavy), "more than 8388608 bytes");
+
+    // A number may be beyond the range of any float.
+    let tools = json!([{ "name": "f", "input_schema": of(json!({ "type": "number" })) }]);
+    let biases = [("E", 60), ("9", 59), ("<", 30)].map(|(text, bias)| (server.ids(text)[0], bias));
+    let fields = json!({ "tools": tools, "tool_choice": { "name": "f" }, "thinking": false, "logit_bias": biases, "frequency_penalty": 2, "seed": 0 });
+    let reply = server.post(MESSAGES, &asking(MESSAGES, "Go", fields)).text();
+    assert!(
+        reply.contains("\"input\":{\"a\": 99E999") && reply.contains("\"stop_reason\":\"tool_use\""),
+        "{reply}"
+    );
+
+    // What cannot be compiled at all keeps only its type, unless the tool is strict.
     let schema =
         object(json!({ "a": { "type": "boolean", "$ref": "#/nowhere" }, "b": { "const": 2 } }), &["a", "b"]);
     let request = |strict| {

@@ -90,7 +90,7 @@ fn the_three_apis_give_one_prompt() {
             { "role": "developer", "content": "S" },
             { "role": "user", "content": [{ "type": "text", "text": "U" }, { "type": "text", "text": "V" }] },
             { "role": "assistant", "reasoning_content": "R", "content": "T", "tool_calls": [{ "id": "1", "function": { "name": "f", "arguments": "{\"a\":1}" } }] },
-            { "role": "tool", "tool_call_id": "1", "content": "O" },
+            { "role": "tool", "tool_call_id": "1", "content": "Error: O" },
             { "role": "user", "content": "W" },
         ],
     });
@@ -103,7 +103,7 @@ fn the_three_apis_give_one_prompt() {
                 { "type": "redacted_thinking", "data": "x" }, { "type": "thinking", "thinking": "R", "signature": "x" },
                 { "type": "text", "text": "T" }, { "type": "tool_use", "id": "1", "name": "f", "input": { "a": 1 } },
             ] },
-            { "role": "user", "content": [{ "type": "tool_result", "tool_use_id": "1", "content": "O" }, { "type": "text", "text": "W" }] },
+            { "role": "user", "content": [{ "type": "tool_result", "tool_use_id": "1", "content": "O", "is_error": true }, { "type": "text", "text": "W" }] },
         ],
     });
     let responses = json!({
@@ -114,7 +114,7 @@ fn the_three_apis_give_one_prompt() {
             { "type": "reasoning", "summary": [{ "type": "summary_text", "text": "R" }] },
             { "role": "assistant", "content": [{ "type": "output_text", "text": "T" }] },
             { "type": "function_call", "call_id": "1", "name": "f", "arguments": "{\"a\": 1}" },
-            { "type": "function_call_output", "call_id": "1", "output": "O" }, { "role": "user", "content": "W" },
+            { "type": "function_call_output", "call_id": "1", "output": "Error: O" }, { "role": "user", "content": "W" },
         ],
     });
     let (expected, tokens) =

@@ -1,6 +1,7 @@
 //! Formats and calls as grammars for llguidance, in its dialect of Lark.
 
 mod calls;
+mod schema;
 mod strings;
 
 use std::collections::VecDeque;
@@ -135,11 +136,19 @@ fn text_rule(format: &Format) -> Option<String> {
 
 /// Unless it is `exact`, keywords that llguidance lacks are passed over.
 fn json_rule(schema: Value, exact: bool) -> String {
-    let mut schema = if schema.is_object() { schema } else { json!({ "allOf": [schema] }) };
+    let mut schema = if schema.is_object() {
+        schema::without_unknown_formats(schema)
+    } else {
+        json!({ "allOf": [schema] })
+    };
     // White space is bounded, since a weak model would write it for ever.
     let blank = r"[ \t]|\n[ \t]{0,40}";
     schema["x-guidance"] = json!({ "whitespace_pattern": blank, "lenient": !exact, "coerce_one_of": !exact });
     format!("%json {schema}")
+}
+
+fn literal(text: impl Into<String>) -> String {
+    Value::String(text.into()).to_string()
 }
 
 /// An error of llguidance in one line, without its place in a source that the user has never seen.

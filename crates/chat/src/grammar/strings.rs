@@ -3,20 +3,17 @@
 use llguidance::regex_to_lark;
 use serde_json::Value;
 
-use super::calls::literal;
+use super::literal;
+use super::schema::referent;
 
 pub(super) const ANY: &str = "/(?s:.*)/";
 /// Schemas that are looked at for one parameter. References may form a circle.
 const MAX_VISITS: usize = 512;
+const MAX_BYTES: usize = 4 << 20;
 
 /// `None` if there are none, or if it must be `exact` and cannot.
-pub(super) fn admitted(schema: &Value, root: &Value, exact: bool) -> Option<String> {
-    Walk { root, exact, visits: 0 }.strings(schema)
-}
-
-/// What a schema's `$ref` leads to.
-pub(super) fn referent<'a>(schema: &Value, root: &'a Value) -> Option<&'a Value> {
-    root.pointer(schema["$ref"].as_str()?.strip_prefix('#')?)
+pub(super) fn admitted(schema: &Value, exact: bool) -> Option<String> {
+    Walk { root: schema, exact, visits: 0, bytes: 0 }.strings(schema)
 }
 
 /// Whether a regular expression starts with `^`, what is between its anchors, and whether it ends in `$`.
@@ -33,6 +30,7 @@ struct Walk<'a> {
     root: &'a Value,
     exact: bool,
     visits: usize,
+    bytes: usize,
 }
 
 impl Walk<'_> {
@@ -43,7 +41,13 @@ impl Walk<'_> {
             other => other.is_null() || other == "string",
         };
         let beyond = ["format", "not", "if", "oneOf"].iter().any(|keyword| schema.get(keyword).is_some());
-        if !typed || *schema == false || (self.exact && beyond) || self.visits > MAX_VISITS {
+        if !typed
+            || *schema == false
+            || schema["not"].as_object().is_some_and(|any| any.is_empty())
+            || (self.exact && beyond)
+            || self.visits > MAX_VISITS
+            || self.bytes > MAX_BYTES
+        {
             return None;
         }
 
@@ -58,6 +62,7 @@ impl Walk<'_> {
         for values in listed.into_iter().chain(schema.get("const").map(std::slice::from_ref)) {
             all.push(either(values.iter().filter_map(Value::as_str).map(literal))?);
         }
+        self.bytes += all.iter().map(String::len).sum::<usize>();
         for options in ["anyOf", "oneOf"].iter().filter_map(|keyword| schema[keyword].as_array()) {
             all.push(either(options.iter().filter_map(|option| self.strings(option)))?);
         }

@@ -13,13 +13,13 @@ pub struct CacheArgs {
     #[arg(long, value_name = "WHICH", default_value = "all")]
     cache_reuse: Which,
     /// The most memory for checkpoints; with --cache-disk 0 too, 0 turns the cache off [default: 1GB]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_cache_size)]
     cache_ram: Option<u64>,
     /// Where prefixes outlive the process [default: $XDG_CACHE_HOME/minke, or ~/.cache/minke]
-    #[arg(long, value_name = "FOLDER")]
+    #[arg(long, alias = "kv-disk-dir", value_name = "FOLDER")]
     cache_dir: Option<PathBuf>,
     /// The most disk for them; 0 writes nothing [default: 20GB]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(long, alias = "kv-disk-space-mb", value_name = "SIZE", value_parser = parse_cache_size)]
     cache_disk: Option<u64>,
 }
 
@@ -31,6 +31,12 @@ enum Which {
     Strict,
     /// None
     Off,
+}
+
+/// A bare number is MiB, as in llama.cpp and ds4, unless it is so large that it must be bytes.
+fn parse_cache_size(text: &str) -> Result<u64, &'static str> {
+    text.parse::<u64>()
+        .map_or_else(|_| parse_size(text), |number| Ok(if number < 1 << 20 { number << 20 } else { number }))
 }
 
 impl CacheArgs {

@@ -25,11 +25,14 @@ pub struct DeviceArgs {
     #[arg(long, value_name = "TYPE")]
     cache_type: Option<Stored>,
     /// Tokens in prompt and answer together; 0 for the model's limit [default: the most that fits]
-    #[arg(short, long, value_name = "N")]
+    #[arg(short, long, alias = "ctx", value_name = "N")]
     ctx_size: Option<usize>,
     /// Prompt tokens in a step, up to 4096; it changes speed and memory, never results
-    #[arg(long, value_name = "N", default_value_t = Options::default().chunk as u32, value_parser = clap::value_parser!(u32).range(1..=MAX_CHUNK as i64))]
+    #[arg(long, aliases = ["ubatch-size", "prefill-step-size"], value_name = "N", default_value_t = Options::default().chunk as u32, value_parser = clap::value_parser!(u32).range(1..=MAX_CHUNK as i64))]
     chunk: u32,
+    /// An upper bound on --chunk, as in llama.cpp
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    batch_size: Option<u32>,
     /// What the model may take, such as 100GB or 96GiB [default: the device's budget]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<u64>,
@@ -65,7 +68,7 @@ impl DeviceArgs {
                 Stored::Packed => CacheType::Packed,
             }),
             context: asked.or(needed.map(|needed| needed.clamp(1, model.max_context))),
-            chunk: self.chunk as usize,
+            chunk: self.chunk.min(self.batch_size.unwrap_or(u32::MAX)) as usize,
             memory: self.memory,
             copy_weights: self.copy_weights,
             cache_ram: 0,

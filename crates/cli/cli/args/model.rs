@@ -14,7 +14,7 @@ const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 #[command(next_help_heading = "Model")]
 pub struct ModelArgs {
     /// A GGUF or any part of one, a folder of safetensors, or ORG/REPO[@COMMIT][:QUANT] on Hugging Face
-    #[arg(short, long, default_value = DEFAULT_MODEL)]
+    #[arg(short, long, alias = "hf-repo", default_value = DEFAULT_MODEL)]
     model: PathBuf,
     /// Use only what the Hugging Face cache already has
     #[arg(long)]

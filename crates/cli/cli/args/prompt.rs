@@ -16,6 +16,9 @@ pub struct PromptArgs {
     /// Whether a model that can reason does so first
     #[arg(long, value_name = "on|off", default_value = "on", hide_possible_values = true)]
     reasoning: Switch,
+    /// The same as --reasoning off
+    #[arg(long, conflicts_with = "reasoning")]
+    nothink: bool,
     /// How much reasoning the prompt asks for; low adds nothing to it
     #[arg(long, value_name = "EFFORT", default_value = "low")]
     reasoning_effort: Effort,
@@ -62,6 +65,7 @@ impl PromptArgs {
     pub fn reasoning(&self) -> Reasoning {
         match (self.reasoning, self.reasoning_effort) {
             (Switch::Off, _) | (_, Effort::None) => Reasoning::Off,
+            _ if self.nothink => Reasoning::Off,
             _ => self.effort(),
         }
     }

@@ -9,7 +9,7 @@ use crate::{Generation, Model, Prompt};
 #[command(next_help_heading = "Sampling (the checkpoint's own settings by default)")]
 pub struct SamplingArgs {
     /// The most tokens in an answer; by default, or with -1, it may fill the context
-    #[arg(short = 'n', long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..))]
+    #[arg(short = 'n', long, alias = "n-predict", value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..))]
     max_tokens: Option<i64>,
     /// Temperature; 0 always picks the likeliest token
     #[arg(long, alias = "temperature", value_name = "T", allow_negative_numbers = true)]

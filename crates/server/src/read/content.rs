@@ -51,6 +51,8 @@ pub(super) fn result(message: &mut Fields, id: &str, key: &str, read: PartReader
         })?,
         other => other.to_string(),
     };
+    let is_quiet_error = message.peek("is_error") == true && !content.to_lowercase().contains("error");
+    let content = if is_quiet_error { format!("Error: {content}") } else { content };
     Ok(Message::Result { call: message.take(id)?, content })
 }
 

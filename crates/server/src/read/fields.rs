@@ -132,6 +132,11 @@ impl Fields {
         self.objects(key)?.into_iter().map(typed).collect()
     }
 
+    /// Takes in what is left of an inner object, under its whole path.
+    pub fn put_back(&mut self, Self { path, map }: Self) {
+        self.map.extend(map.into_iter().map(|(key, value)| (format!("{path}{key}"), value)));
+    }
+
     /// The names of the fields that have not been taken.
     pub fn left(&self) -> impl Iterator<Item = &str> {
         self.map.iter().filter(|(_, value)| !value.is_null()).map(|(key, _)| key.as_str())

@@ -52,12 +52,13 @@ pub(crate) enum Raw {
 pub(crate) type Reader = fn(&mut Fields, &Defaults) -> Result<Ask>;
 
 /// Fields that would change the answer and are not supported, each with the JSON of a value that changes nothing.
-const REFUSED: [(&str, &str); 34] = [
+const REFUSED: [(&str, &str); 35] = [
     ("audio", ""),
     ("background", "false"),
     ("bad_words", "[]"),
     ("best_of", "1"),
     ("chat_template", ""),
+    ("chat_template_kwargs.drop_thinking", "true"),
     ("container", ""),
     ("conversation", ""),
     ("documents", "[]"),

@@ -37,14 +37,7 @@ pub(super) fn read(fields: &mut Fields, effort: Option<Value>, defaults: &Defaul
     effort.map_or(Ok(()), |effort| wishes.word(&effort, "output_config.effort"))?;
     let mut template = fields.object("chat_template_kwargs")?;
     wishes.among(&mut template)?;
-    // Clients send the switches of other models' templates too. Those that ask for the reasoning's history to be kept or
-    // dropped would change the prompt.
-    if let Some(key) = template.left().find(|key| *key == "drop_thinking") {
-        return Err(template.bad(
-            key,
-            "is not supported; leave it out: earlier reasoning is kept exactly when there are tools",
-        ));
-    }
+    fields.put_back(template);
     wishes.among(fields)?;
 
     let free = |name| !defaults.forced.contains(&name);

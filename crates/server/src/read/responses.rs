@@ -9,8 +9,7 @@ use crate::error::Result;
 use crate::reply::{Form, Offer, apply_patch};
 
 /// The fields that a response repeats.
-const REPEATED: &str =
-    "instructions max_output_tokens metadata parallel_tool_calls reasoning text tool_choice tools";
+const REPEATED: &str = "instructions max_output_tokens metadata parallel_tool_calls reasoning text tool_choice tools top_logprobs";
 
 pub(crate) fn read(fields: &mut Fields, defaults: &Defaults) -> Result<Ask> {
     let repeated = REPEATED.split(' ').map(|key| (key.to_owned(), fields.peek(key).clone()));

@@ -16,7 +16,7 @@ pub const SETTINGS: [&[&str]; 24] = [
     &["top_p"],
     &["min_p"],
     &["seed"],
-    &["max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict"],
+    &["max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "n_predict"],
     &["stop", "stop_sequences"],
     &["ignore_eos"],
     &["loop_guard"],

@@ -101,7 +101,7 @@ impl Writer for Completions {
         vec![self.take(0..1)]
     }
 
-    fn whole(&mut self) -> Value {
-        self.whole.take()
+    fn whole(&mut self) -> String {
+        self.whole.to_string()
     }
 }

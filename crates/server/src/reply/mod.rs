@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use axum::Json;
+use axum::http::header;
 use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
 use minke_chat::Piece;
@@ -65,7 +65,7 @@ trait Writer: Send {
     fn idle(&mut self) -> Vec<Value>;
 
     /// For a reply that is not streamed: all that has been written.
-    fn whole(&mut self) -> Value;
+    fn whole(&mut self) -> String;
 }
 
 pub(crate) struct Reply {
@@ -151,7 +151,7 @@ impl Reply {
                 }
                 last @ Update::Ended { is_last: true, .. } => {
                     writer.write(last);
-                    return Ok(Json(writer.whole()).into_response());
+                    return Ok(([(header::CONTENT_TYPE, "application/json")], writer.whole()).into_response());
                 }
                 update => drop(writer.write(update)),
             }

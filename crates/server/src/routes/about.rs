@@ -20,7 +20,7 @@ pub(crate) fn short(number: f32) -> Value {
 fn entry(Served { name, context, .. }: &Served) -> Value {
     json!({
         "id": name, "object": "model", "created": 0, "owned_by": "minke",
-        "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z",
+        "type": "model", "display_name": name, "lifecycle": "active", "created_at": "1970-01-01T00:00:00Z",
         "context_length": context, "max_model_len": context, "max_input_tokens": context,
     })
 }

@@ -79,12 +79,12 @@ impl Writer for Chat {
         vec![self.empty()]
     }
 
-    fn whole(&mut self) -> Value {
+    fn whole(&mut self) -> String {
         let mut whole = json(&self.whole);
         if let Some((end, usage)) = &self.last {
             whole["usage"] = usage_json(usage);
             self.head.sign(&mut whole, end, usage);
         }
-        whole
+        whole.to_string()
     }
 }

@@ -17,6 +17,8 @@ pub(in crate::reply) struct Messages {
     whole: MessagesResponse,
     /// An empty piece of the block that is open, or that will be.
     nothing: Piece,
+    /// Of each call.
+    inputs: Vec<String>,
     last: Option<(End, Usage)>,
 }
 
@@ -31,6 +33,7 @@ impl Messages {
             } else {
                 Piece::Text(String::new())
             },
+            inputs: Vec::new(),
             last: None,
             head,
         }
@@ -69,10 +72,16 @@ impl Writer for Messages {
                 self.nothing = Piece::Reasoning(String::new())
             }
             Update::Piece { piece: Piece::Text(_), .. } => self.nothing = Piece::Text(String::new()),
-            Update::Piece { .. } => self.nothing = Piece::Arguments(String::new()),
+            Update::Piece { piece: Piece::Call(_), .. } => {
+                self.nothing = Piece::Arguments(String::new());
+                self.inputs.push(String::new());
+            }
+            Update::Piece { piece: Piece::Arguments(text), .. } => {
+                self.inputs.last_mut().into_iter().for_each(|input| *input += text)
+            }
             Update::Ended { end, usage, .. } => self.last = Some((end.clone(), *usage)),
             Update::Failed(error) => return vec![error.body(Maker::Anthropic)],
-            Update::Progress { .. } | Update::Prompt { .. } => {}
+            Update::Piece { .. } | Update::Progress { .. } | Update::Prompt { .. } => {}
         }
         chunk(&update, &self.head).map_or(Vec::new(), |chunk| self.emit(chunk))
     }
@@ -81,9 +90,13 @@ impl Writer for Messages {
         self.write(Update::Piece { choice: 0, piece: self.nothing.clone(), scores: Vec::new() })
     }
 
-    fn whole(&mut self) -> Value {
-        let mut whole = json(&self.whole);
+    /// Inputs go in as the model wrote them, since a `Value` cannot hold every number.
+    fn whole(&mut self) -> String {
+        let (mut whole, stand_in) = (json(&self.whole), Value::from(format!("input of {}", self.head.id)));
         self.sign(&mut whole);
-        whole
+        let blocks = whole["content"].as_array_mut().into_iter().flatten();
+        blocks.filter_map(|block| block.get_mut("input")).for_each(|input| *input = stand_in.clone());
+        let inputs = self.inputs.iter().map(String::as_str).chain([""]);
+        whole.to_string().split(&stand_in.to_string()).zip(inputs).flat_map(<[_; 2]>::from).collect()
     }
 }

@@ -100,6 +100,7 @@ impl Writer for Responses {
                 }
                 for response in events.iter_mut().filter_map(|event| event.get_mut("response")) {
                     response["usage"] = json(&ResponsesUsage::from(counts(&usage)));
+                    response["usage"]["input_tokens_details"]["cache_write_tokens"] = 0.into();
                     self.head.sign(response, &end, &usage);
                 }
             }
@@ -118,7 +119,7 @@ impl Writer for Responses {
         self.send(vec![json!({ "type": "response.in_progress", "response": self.response })])
     }
 
-    fn whole(&mut self) -> Value {
-        self.response.take()
+    fn whole(&mut self) -> String {
+        self.response.to_string()
     }
 }
