@@ -67,7 +67,7 @@ def visit(server: Server, rng: random.Random) -> tuple[str, int]:
     text = reply.read().decode()
     connection.close()
     assert reply.status < 500 and "server_error" not in text and "api_error" not in text, (body, text)
-    assert kind != "tools" or text.count("get_weather") == 2, text
+    assert kind != "tools" or reply.status == 429 or text.count("get_weather") == 2, text
     return kind, reply.status
 
 

@@ -142,10 +142,9 @@ fn sigterm_lets_answers_end_and_saves_the_cache() {
     };
 
     let mut server = start();
-    let (short, long) = (
-        server.stream(COMPLETIONS, &with(endless(), json!({ "max_tokens": 60 }))),
-        server.stream(COMPLETIONS, &long_prompt(900_000)),
-    );
+    let long = server.stream(COMPLETIONS, &long_prompt(900_000));
+    server.await_metric("sequences_running", 1.0);
+    let short = server.stream(COMPLETIONS, &with(endless(), json!({ "max_tokens": 60 })));
     terminate(&server);
     server.log_until("stopping");
     assert_eq!(short.last().unwrap()["timings"]["predicted_n"], 60);
