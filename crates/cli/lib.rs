@@ -26,6 +26,7 @@ mod budget;
 pub mod cli;
 mod message;
 mod model;
+mod opening;
 mod options;
 mod session;
 mod setup;

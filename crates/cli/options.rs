@@ -1,4 +1,6 @@
 use std::path::PathBuf;
+use std::sync::mpsc;
+use std::time::Duration;
 
 use minke_engine::Settings;
 
@@ -34,6 +36,18 @@ pub struct Options {
     pub cache_dir: Option<PathBuf>,
     /// The most bytes in that folder.
     pub cache_disk: u64,
+    /// A folder for what is known of each GPU. With one, kernels are checked on their first run, and a tuning is used.
+    pub state_dir: Option<PathBuf>,
+    pub(crate) lab: Lab,
+}
+
+/// For work on kernels.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Lab {
+    pub pins: minke_gpu::Pins,
+    /// A folder of WGSL to watch, and how long a check of it may take.
+    pub shaders: Option<(PathBuf, Duration)>,
+    pub probe: Option<mpsc::Sender<minke_gpu::StepTimes>>,
 }
 
 /// How much is rounded.
@@ -76,6 +90,16 @@ pub enum Kernels {
     Baseline,
 }
 
+impl Kernels {
+    pub(crate) fn choice(self) -> minke_gpu::Kernels {
+        match self {
+            Self::Auto => minke_gpu::Kernels::Auto,
+            Self::Hardware => minke_gpu::Kernels::Hardware,
+            Self::Baseline => minke_gpu::Kernels::Named("baseline".to_owned()),
+        }
+    }
+}
+
 impl Default for Options {
     fn default() -> Self {
         let Settings { context, chunk, reuse, checkpoint_bytes, .. } = Settings::default();
@@ -93,6 +117,8 @@ impl Default for Options {
             cache_ram: checkpoint_bytes,
             cache_dir: None,
             cache_disk: 20_000_000_000,
+            state_dir: None,
+            lab: Lab::default(),
         }
     }
 }

@@ -3,19 +3,21 @@
 use std::io;
 use std::path::PathBuf;
 
-use minke_cpu::Cpu;
 use minke_disk::Folder;
 use minke_engine::{Engine, MemoryPlan, Planner, Settings};
-use minke_gpu::{Adapter, Gpu};
-use minke_graph::{DeviceKind, Resources};
+use minke_gpu::Adapter;
+use minke_graph::Resources;
 use minke_models::Model;
 
 use crate::budget::{Budget, Host};
-use crate::{Backend, Error, Kernels, Options, Result};
+use crate::opening::{self, Opened};
+use crate::{Error, Options, Result};
 
 /// Everything is decided, and no weight has been read.
 pub(crate) struct Setup {
     pub backend: Box<dyn minke_graph::Backend>,
+    pub gpu: Option<(Adapter, minke_gpu::Options)>,
+    pub warnings: Vec<String>,
     pub budget: Budget,
     pub plan: MemoryPlan,
     /// Why the plan does not fit, if it does not.
@@ -33,7 +35,7 @@ impl Setup {
         options: &Options,
         adjust: impl FnOnce(&mut Settings),
     ) -> Result<Self> {
-        let backend = pollster::block_on(open_backend(options))?;
+        let Opened { backend, gpu, warnings } = opening::open(options)?;
         let budget = Budget::new(options.memory, backend.info().memory, Host::measure());
         let planner = Planner {
             model,
@@ -52,7 +54,7 @@ impl Setup {
         };
         (settings.context, settings.checkpoint_bytes) = (Some(plan.context), plan.checkpoints);
         let disk = options.cache_dir.clone().zip(Some(options.cache_disk).filter(|&cap| cap > 0));
-        Ok(Self { backend, budget, plan, refusal, settings, disk })
+        Ok(Self { backend, gpu, warnings, budget, plan, refusal, settings, disk })
     }
 
     pub fn check(&self) -> Result<()> {
@@ -75,23 +77,4 @@ impl Setup {
         }
         Ok(engine)
     }
-}
-
-async fn open_backend(options: &Options) -> Result<Box<dyn minke_graph::Backend>> {
-    let adapter = match (options.backend, options.device.as_deref()) {
-        (Backend::Cpu, _) => None,
-        // The CPU backend is many times faster than a software adapter.
-        (Backend::Auto, None) => {
-            Adapter::find(None).await.ok().filter(|best| best.kind() == DeviceKind::Hardware)
-        }
-        (_, wanted) => Some(Adapter::find(wanted).await?),
-    };
-    let Some(adapter) = adapter else { return Ok(Box::new(Cpu::new())) };
-    let kernels = match options.kernels {
-        Kernels::Auto => minke_gpu::Kernels::Auto,
-        Kernels::Hardware => minke_gpu::Kernels::Hardware,
-        Kernels::Baseline => minke_gpu::Kernels::Named("baseline".to_owned()),
-    };
-    let options = minke_gpu::Options { kernels, copy_weights: options.copy_weights, ..Default::default() };
-    Ok(Box::new(Gpu::open(&adapter, options).await?))
 }

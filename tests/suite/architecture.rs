@@ -22,7 +22,7 @@ const ALLOWED: [(&str, &str); 12] = [
     ("crates/tokenizer", "minke-formats tokenizers"),
     ("crates/chat", "minke-formats minke-engine minke-tokenizer llguidance"),
     ("crates/server", "minke-chat minke-engine minke-tokenizer axum deepseek-recipe tokio"),
-    ("crates/lab", "minke-formats minke-graph minke-cpu minke-gpu"),
+    ("crates/lab", "minke-formats minke-graph minke-cpu minke-gpu minke-wgsl naga"),
 ];
 const CONFINED: [&str; 12] = [
     "ash",

@@ -1,22 +1,28 @@
 //! Every kernel variant, and the CPU's fast paths, against the twins.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use minke_gpu::{Kernels, Options};
 use minke_graph::ops::Op;
-use minke_lab::Case;
+use minke_lab::{Case, Coverage, Rig, Task};
 use minke_wgsl::Library;
 
 use crate::support::{Need, adapter};
 use crate::{Suite, tests};
 
-/// Each variant's name, with whether it needs subgroups.
-pub fn variants() -> BTreeSet<(String, bool)> {
+/// Each variant's name, with what it needs.
+pub fn variants() -> BTreeMap<String, Need> {
     let library = Library::embedded();
-    library
-        .kernels()
-        .flat_map(|kernel| library.variants(kernel).unwrap())
-        .map(|v| (v.name, v.needs_subgroups))
+    let variants = library.kernels().flat_map(|kernel| library.variants(kernel).unwrap());
+    variants
+        .map(|variant| {
+            (variant.name, variant.needs.last().map_or(Need::Adapter, |&need| Need::Feature(need)))
+        })
         .collect()
+}
+
+pub fn named(variant: &str) -> Options {
+    Options { kernels: Kernels::Named(variant.to_owned()), ..Options::default() }
 }
 
 /// Every format on every variant. It is slow, so it exists only under a filter that starts with `matrix`.
@@ -26,11 +32,14 @@ pub fn register_matrix(suite: &mut Suite) {
 
 fn register_variants(suite: &mut Suite, prefix: &str, cases: Vec<Case>) {
     for case in cases {
-        for (variant, subgroups) in variants() {
-            if case.kernels(&variant).is_ok_and(|all| all.iter().all(|kernel| kernel.variant() != variant)) {
+        for (variant, need) in variants() {
+            if case
+                .kernels(&named(&variant))
+                .is_ok_and(|all| all.iter().all(|kernel| kernel.variant() != variant))
+            {
                 continue;
             }
-            let (case, need) = (case.clone(), if subgroups { Need::Subgroups } else { Need::Adapter });
+            let case = case.clone();
             suite.add(format!("{prefix}::{}/{variant}", case.name()), &[need], move || {
                 case.check(adapter(), &variant).unwrap_or_else(|mismatch| panic!("{mismatch}"));
             });
@@ -45,10 +54,36 @@ pub fn register(suite: &mut Suite) {
             case.check_cpu().unwrap_or_else(|mismatch| panic!("{mismatch}"));
         });
     }
-    tests!(suite.add([]): every_op_has_a_case);
+    let library = Library::embedded();
+    for kernel in library.kernels() {
+        for variant in library.variants(kernel).unwrap() {
+            let need = variants()[&variant.name];
+            for (kernel, pin) in variant.pins().map(|pin| (kernel.to_owned(), pin.to_string())) {
+                suite.add(format!("kernels::steady/{kernel}/{pin}"), &[need], move || {
+                    is_right_and_steady(&kernel, &pin)
+                });
+            }
+        }
+    }
+    tests!(suite.add([]): every_op_has_a_case, a_kernels_quick_cases_launch_it);
 }
 
 fn every_op_has_a_case() {
     let covered: BTreeSet<_> = minke_lab::cases(false).iter().flat_map(|case| case.ops()).collect();
     assert_eq!(covered, Op::NAMES.iter().copied().collect());
+}
+
+/// With each value that a tuning may try.
+fn is_right_and_steady(kernel: &str, pin: &str) {
+    let mut rig = Rig::open(adapter(), Library::embedded()).unwrap();
+    Task::on_cases(kernel, pin, Coverage::Quick).for_each(|task| assert_eq!(rig.run(&task).fault, None));
+}
+
+fn a_kernels_quick_cases_launch_it() {
+    for kernel in Library::embedded().kernels() {
+        let launches =
+            |case: &Case| case.kernels(&Options::default()).unwrap().iter().any(|own| own.name() == kernel);
+        let cases = minke_lab::cases_of(kernel, Coverage::Quick);
+        assert!(!cases.is_empty() && cases.iter().all(launches), "{kernel}");
+    }
 }

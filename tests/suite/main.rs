@@ -14,10 +14,12 @@ mod eval;
 mod faults;
 mod formats;
 mod kernels;
+mod lab;
 mod listings;
 mod memory;
 mod prefixes;
 mod references;
+mod reload;
 mod rewind;
 mod sampling;
 mod server;
@@ -108,12 +110,14 @@ fn main() -> std::process::ExitCode {
         eval::register,
         faults::register,
         formats::register,
+        lab::register,
         listings::register,
         memory::register,
         prefixes::register,
         download::register,
         kernels::register,
         references::register,
+        reload::register,
         rewind::register,
         sampling::register,
         server::register,

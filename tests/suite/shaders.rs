@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use minke_gpu::Kernel;
+use minke_lab::Language;
 use minke_wgsl::Library;
-use naga::back::msl;
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use naga::{AddressSpace, Module};
 
-use crate::kernels::variants;
+use crate::kernels::{named, variants};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
@@ -20,7 +20,8 @@ pub fn register(suite: &mut Suite) {
 pub static KERNELS: LazyLock<Vec<Arc<Kernel>>> = LazyLock::new(|| {
     let mut distinct = BTreeMap::new();
     for (variant, _) in variants() {
-        let kernels = minke_lab::cases(true).into_iter().flat_map(|case| case.kernels(&variant).unwrap());
+        let kernels =
+            minke_lab::cases(true).into_iter().flat_map(|case| case.kernels(&named(&variant)).unwrap());
         distinct.extend(
             kernels.map(|kernel| ((kernel.variant().to_owned(), kernel.source().to_owned()), kernel)),
         );
@@ -51,19 +52,11 @@ fn the_cases_reach_every_variant() {
     }
 }
 
-/// Unchecked, as they ship.
 fn every_variant_translates_to_msl() {
-    let options =
-        msl::Options { lang_version: (3, 0), force_loop_bounding: false, ..msl::Options::default() };
     for kernel in KERNELS.iter() {
-        let (module, info) = validated(kernel, Capabilities::all());
-        let (source, translation) =
-            msl::write_string(&module, &info, &options, &msl::PipelineOptions::default()).unwrap();
-        assert!(
-            source.contains("kernel void") && matches!(translation.entry_point_names[..], [Ok(_)]),
-            "{}",
-            kernel.name()
-        );
+        let source = minke_lab::emit(kernel, Language::Msl)
+            .unwrap_or_else(|error| panic!("{}: {error}", kernel.name()));
+        assert!(String::from_utf8(source).unwrap().contains("kernel void"), "{}", kernel.name());
     }
 }
 

@@ -1,10 +1,13 @@
 // One matrix of every chosen expert, for prompt rows: the gate and up pair with GATED, else down.
 // Workgroup x is a tile of outputs, and y a batch of up to ROWS choices of one expert, as `experts_group` lists them.
-#variant wide on=hardware ROWS=32 TILED=1 WIDE=1
-#variant software on=software ROWS=8 TILED=0 SHARED=0
+#variant wide on=hardware ROWS=32|16|64 TILED=1 WIDE=1
+#variant software on=software ROWS=8|4|16 TILED=0 SHARED=0
+#variant matrices on=request needs=matrices ROWS=32|16 TILED=2 WIDE=1
 #variant baseline ROWS=32 TILED=1
 
-#if TILED
+#if TILED == 2
+#include "lib/product_matrices.wgsl"
+#elif TILED
 #include "lib/product_tiles.wgsl"
 #else
 #include "lib/product_dots.wgsl"

@@ -1,8 +1,8 @@
 // One matrix of every chosen expert, for output rows: the gate and up pair with GATED, else down.
 // Workgroup x is a tile of outputs, and y one choice of one row.
-#variant subgroup on=hardware needs=subgroups SUBGROUPS=1 WIDE=1
-#variant software on=software SHARED=0
-#variant baseline
+#variant subgroup on=hardware needs=subgroups SUBGROUPS=1 WIDE=1 THREADS=_|64|128|256
+#variant software on=software SHARED=0 THREADS=32|8|16|64
+#variant baseline THREADS=_|64|128
 
 #define ROWS 1
 #include "lib/product_dots.wgsl"

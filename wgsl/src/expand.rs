@@ -4,6 +4,7 @@ use crate::{Define, Defines, Error, Library, Location, expression};
 
 /// The most copies that one `#repeat` or `#unroll` makes.
 const MAX_COPIES: u32 = 1024;
+const MAX_LINES: usize = 200_000;
 
 /// A kernel as plain WGSL.
 #[derive(Clone, Debug)]
@@ -175,6 +176,9 @@ impl Expander<'_> {
             self.bindings += 1;
         }
         self.lines.push((text, at.clone()));
+        if self.lines.len() > MAX_LINES {
+            return Err(at.error(format!("the kernel expands to more than {MAX_LINES} lines")));
+        }
         Ok(())
     }
 

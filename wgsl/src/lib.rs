@@ -1,18 +1,18 @@
 //! Embeds the kernels, and expands one into plain WGSL.
 //!
 //! Start at [`Library`]. Invariant: no device and no compiler; only text goes in and out. The directives are
-//! described in `docs/architecture.md`.
+//! described in `docs/kernels.md`.
 
 mod expand;
 mod expression;
 mod variant;
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 pub use expand::Shader;
-pub use variant::{Target, Variant};
+pub use variant::{Need, Pin, Target, Variant};
 
 /// The names that a kernel is specialised by.
 pub type Defines = BTreeMap<String, Define>;
@@ -55,10 +55,16 @@ impl Location {
     }
 }
 
-/// A set of source files. A kernel is `kernels/NAME.wgsl`.
+/// A set of source files. A kernel is `kernels/NAME.wgsl`, and any file may declare further variants of it.
 #[derive(Clone, Debug)]
 pub struct Library {
     files: BTreeMap<String, Cow<'static, str>>,
+}
+
+impl Default for Library {
+    fn default() -> Self {
+        Self::embedded()
+    }
 }
 
 impl Library {
@@ -78,6 +84,11 @@ impl Library {
         self.files.get(path).map(|text| text.trim_start_matches('\u{feff}'))
     }
 
+    /// The path of every file.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.files.keys().map(String::as_str)
+    }
+
     /// Changes whenever a file does.
     pub fn digest(&self) -> u64 {
         BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.files)
@@ -85,26 +96,49 @@ impl Library {
 
     /// The name of every kernel.
     pub fn kernels(&self) -> impl Iterator<Item = &str> {
-        self.files.keys().filter_map(|path| path.strip_prefix("kernels/")?.strip_suffix(".wgsl"))
+        self.paths().filter_map(|path| path.strip_prefix("kernels/")?.strip_suffix(".wgsl"))
     }
 
-    /// The variants that a kernel declares, best first.
-    pub fn variants(&self, kernel: &str) -> Result<Vec<Variant>, Error> {
-        let file = kernel_path(kernel);
-        let at = |line| Location { file: file.clone(), line };
-        let lines = self.file(&file).ok_or_else(|| at(1).error("no such kernel"))?.lines().zip(1..);
+    /// The variants that a file declares.
+    pub fn declared_in(&self, file: &str) -> Result<Vec<Variant>, Error> {
+        let lines = self.file(file).unwrap_or_default().lines().zip(1..);
         let declared = lines.filter_map(|(text, line)| Some((text.trim().strip_prefix("#variant ")?, line)));
-        declared.map(|(text, line)| Variant::parse(text).map_err(|what| at(line).error(what))).collect()
+        let parse = |(text, line)| {
+            Variant::parse(text, file).map_err(|what| Location { file: file.to_owned(), line }.error(what))
+        };
+        declared.map(parse).collect()
     }
 
-    /// Expands a variant of a kernel. The variant's defines win over the caller's.
-    pub fn expand(&self, kernel: &str, variant: &Variant, defines: &Defines) -> Result<Shader, Error> {
+    /// A kernel's variants, best first: those in other files, then its own.
+    pub fn variants(&self, kernel: &str) -> Result<Vec<Variant>, Error> {
+        let (own, mut variants) = (format!("kernels/{kernel}.wgsl"), Vec::new());
+        for file in self.paths().filter(|&path| path != own) {
+            variants.extend(
+                self.declared_in(file)?.into_iter().filter(|variant| variant.of.as_deref() == Some(kernel)),
+            );
+        }
+        Ok([variants, self.declared_in(&own)?].concat())
+    }
+
+    /// A file and all that it may include, under any defines.
+    pub fn reach<'a>(&'a self, file: &'a str) -> BTreeSet<&'a str> {
+        let (mut reached, mut pending) = (BTreeSet::new(), vec![file]);
+        while let Some(file) = pending.pop() {
+            let lines = self.file(file).filter(|_| reached.insert(file)).unwrap_or_default().lines();
+            for named in
+                lines.filter_map(|line| Some(line.trim().strip_prefix("#include ")?.trim().trim_matches('"')))
+            {
+                let start = named.split("${").next().unwrap_or(named);
+                pending.extend(self.paths().filter(|path| path.starts_with(start)));
+            }
+        }
+        reached
+    }
+
+    /// Expands a variant. Its defines win over the caller's.
+    pub fn expand(&self, variant: &Variant, defines: &Defines) -> Result<Shader, Error> {
         let defines =
             defines.iter().chain(&variant.defines).map(|(name, value)| (name.clone(), value.clone()));
-        expand::expand(self, &kernel_path(kernel), defines.collect())
+        expand::expand(self, &variant.file, defines.collect())
     }
-}
-
-fn kernel_path(kernel: &str) -> String {
-    format!("kernels/{kernel}.wgsl")
 }

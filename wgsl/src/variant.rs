@@ -1,46 +1,140 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
 use crate::{Define, Defines};
 
-/// A kind of adapter.
+/// Where a variant is a default.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
     /// A real GPU.
     Hardware,
     /// A driver that runs on the CPU, where barriers are dear and coalescing buys nothing.
     Software,
+    /// Nowhere: it runs if it is pinned, or wins a tuning.
+    Request,
 }
 
-/// One way to build a kernel, from a line such as `#variant subgroup on=hardware needs=subgroups WIDE=1`.
+/// An optional feature of a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// Subgroup operations.
+    Subgroups,
+    /// The type `f16`.
+    F16,
+    /// Cooperative matrices of 8 by 8 F32, in subgroups of up to 32.
+    Matrices,
+}
+
+/// One way to build a kernel, from a line such as `#variant subgroup on=hardware needs=subgroups THREADS=32|64`.
 #[derive(Clone, Debug, Default)]
 pub struct Variant {
     /// `baseline` is the one that stays within WebGPU's default limits.
     pub name: String,
+    /// The file that declares it, and that is expanded.
+    pub file: String,
+    /// Its kernel, if that has another file.
+    pub of: Option<String>,
     /// Where it is a default; anywhere if absent. It is correct everywhere.
     pub on: Option<Target>,
-    /// Whether it uses subgroup operations.
-    pub needs_subgroups: bool,
+    /// What a device must have.
+    pub needs: Vec<Need>,
     /// What it sets.
     pub defines: Defines,
+    /// Other values that a tuning may try.
+    pub alternatives: Vec<(String, u32)>,
+}
+
+/// A variant by its name, with values in place of its own: `subgroup,THREADS=64`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pin {
+    /// The variant's name.
+    pub variant: String,
+    /// By the names of their defines.
+    pub values: BTreeMap<String, u32>,
 }
 
 impl Variant {
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        let mut words = text.split_whitespace();
-        let mut variant = Self { name: words.next().unwrap_or_default().to_owned(), ..Self::default() };
+    pub(crate) fn parse(text: &str, file: &str) -> Result<Self, String> {
+        let mut words = text.split("//").next().unwrap_or_default().split_whitespace();
+        let mut variant = Self {
+            name: words.next().unwrap_or_default().to_owned(),
+            file: file.to_owned(),
+            ..Self::default()
+        };
+        if variant.name.is_empty() || variant.name.contains(['=', ',']) {
+            return Err("a variant's name comes first".to_owned());
+        }
         for word in words {
-            match word.split_once('=') {
-                Some(("on", "hardware")) => variant.on = Some(Target::Hardware),
-                Some(("on", "software")) => variant.on = Some(Target::Software),
-                Some(("needs", "subgroups")) => variant.needs_subgroups = true,
-                Some((name, number)) if let Ok(number) = number.parse() => {
-                    variant.defines.insert(name.to_owned(), Define::Number(number));
-                }
-                _ => {
-                    return Err(format!(
-                        "`{word}` is not on=hardware, on=software, needs=subgroups or NAME=NUMBER"
-                    ));
+            let wrong = || {
+                format!(
+                    "`{word}` is not of=KERNEL, on=hardware|software|request, needs=subgroups|f16|matrices or NAME=NUMBER"
+                )
+            };
+            match word.split_once('=').ok_or_else(wrong)? {
+                ("of", kernel) => variant.of = Some(kernel.to_owned()),
+                ("on", "hardware") => variant.on = Some(Target::Hardware),
+                ("on", "software") => variant.on = Some(Target::Software),
+                ("on", "request") => variant.on = Some(Target::Request),
+                ("needs", "subgroups") => variant.needs.push(Need::Subgroups),
+                ("needs", "f16") => variant.needs.push(Need::F16),
+                ("needs", "matrices") => variant.needs.extend([Need::Subgroups, Need::Matrices]),
+                (name, numbers) => {
+                    for (place, number) in numbers.split('|').enumerate().filter(|&found| found != (0, "_")) {
+                        let number = number.parse().map_err(|_| wrong())?;
+                        if place == 0 {
+                            variant.defines.insert(name.to_owned(), Define::Number(number));
+                        } else {
+                            variant.alternatives.push((name.to_owned(), number));
+                        }
+                    }
                 }
             }
         }
         Ok(variant)
+    }
+
+    /// As it is declared.
+    pub fn pin(&self) -> Pin {
+        Pin { variant: self.name.clone(), values: BTreeMap::new() }
+    }
+
+    /// That, and then with each alternative.
+    pub fn pins(&self) -> impl Iterator<Item = Pin> {
+        let others =
+            self.alternatives.iter().map(|value| Pin { values: [value.clone()].into(), ..self.pin() });
+        std::iter::once(self.pin()).chain(others)
+    }
+
+    /// With a pin's values.
+    pub fn with(mut self, pin: &Pin) -> Self {
+        self.defines.extend(pin.values.iter().map(|(name, &value)| (name.clone(), Define::Number(value))));
+        self
+    }
+}
+
+impl fmt::Display for Pin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.variant)?;
+        self.values.iter().try_for_each(|(name, value)| write!(f, ",{name}={value}"))
+    }
+}
+
+impl FromStr for Pin {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut parts = text.split(',');
+        let variant = parts.next().unwrap_or_default().to_owned();
+        let value = |part: &str| {
+            part.split_once('=').and_then(|(name, value)| Some((name.to_owned(), value.parse().ok()?)))
+        };
+        Ok(Self {
+            variant,
+            values: parts
+                .map(value)
+                .collect::<Option<_>>()
+                .ok_or("write values as in subgroup,THREADS=64")?,
+        })
     }
 }

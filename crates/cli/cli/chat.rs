@@ -122,7 +122,7 @@ impl Lines {
         let mut editor = DefaultEditor::with_config(
             Config::builder().max_history_size(HISTORY_LINES)?.auto_add_history(true).build(),
         )?;
-        let folder = files::own_folder("XDG_STATE_HOME", ".local/state").filter(|folder| {
+        let folder = files::state_folder().filter(|folder| {
             keep_history && io::stdin().is_terminal() && std::fs::create_dir_all(folder).is_ok()
         });
         let history = folder.map(|folder| folder.join("history"));

@@ -122,3 +122,8 @@ pub fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>
         None => error,
     })
 }
+
+/// Where typed lines and what is known of each GPU are kept.
+pub fn state_folder() -> Option<PathBuf> {
+    own_folder("XDG_STATE_HOME", ".local/state")
+}

@@ -4,6 +4,7 @@ use anyhow::Result;
 use minke_engine::Engine;
 use minke_graph::{DeviceKind, Resources};
 
+use super::lab::{self, Reloader};
 use super::terminal;
 use crate::budget::{size, spending};
 use crate::setup::Setup;
@@ -35,7 +36,7 @@ pub fn engine(
     terminal::note(format!(
         "running on {}{}",
         device.name,
-        if fell_back { ", since there is no hardware GPU" } else { "" }
+        if fell_back && setup.warnings.is_empty() { ", since there is no hardware GPU" } else { "" }
     ));
     terminal::note(format!(
         "memory: {} of {}, with {} of headroom",
@@ -43,8 +44,12 @@ pub fn engine(
         size(plan.budget),
         size(plan.headroom)
     ));
-    if let Some(warning) = setup.budget.warning(&plan) {
+    for warning in setup.warnings.iter().chain(&setup.budget.warning(&plan)) {
         terminal::note(format!("warning: {warning}"));
+    }
+    if let Some(((folder, patience), (adapter, own))) = options.lab.shaders.clone().zip(setup.gpu.clone()) {
+        let workloads = lab::workloads(&model, &resources);
+        Reloader { adapter, options: own, device: options.device.clone(), workloads, patience }.start(folder);
     }
     let bar = terminal::bytes_bar("loading", resources.weight_bytes());
     let engine = setup.load(model, resources, &|bytes| bar.inc(bytes), |error| {

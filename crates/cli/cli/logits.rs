@@ -1,12 +1,13 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use minke_engine::{Engine, Event, Request, Token, Want};
 use minke_graph::Class;
 use minke_models::Model;
 use serde_json::Value;
 
 use super::args::{DeviceArgs, ModelArgs};
+use super::trace::Pass;
 use super::{drive, files, load, npy, terminal};
 use crate::setup::Setup;
 
@@ -16,8 +17,14 @@ pub struct Logits {
     #[arg(long, value_name = "FILE")]
     tokens: PathBuf,
     /// A NumPy file of float32, [tokens, vocabulary]
+    #[arg(long, value_name = "FILE", required_unless_present_any = ["trace", "compare"])]
+    out: Option<PathBuf>,
+    /// A safetensors file of every op's results, each [tokens, width]
     #[arg(long, value_name = "FILE")]
-    out: PathBuf,
+    trace: Option<PathBuf>,
+    /// Run on the CPU too, and fail at the first op where the GPU parts from it
+    #[arg(long)]
+    compare: bool,
     /// Prefill this many tokens, and decode the rest one at a time [default: prefill all]
     #[arg(long, value_name = "N")]
     prefill: Option<usize>,
@@ -31,15 +38,27 @@ impl Logits {
     pub fn run(self) -> Result<()> {
         let ids = read_ids(&self.tokens)?;
         let checkpoint = self.model.checkpoint()?;
-        files::spare(&self.out, checkpoint.files().iter().chain([&self.tokens]))?;
+        for out in self.out.iter().chain(&self.trace) {
+            files::spare(out, checkpoint.files().iter().chain([&self.tokens]))?;
+        }
+        ensure!(
+            self.out.is_none() || self.out != self.trace,
+            "--out and --trace are the same file; name two"
+        );
         let (model, resources) = Model::load(&checkpoint)?;
         let options = self.device.options(model.info(), Some(ids.len()))?;
         options.settings().check_prompt(model.info(), &ids)?;
 
+        if self.trace.is_some() || self.compare {
+            let prefill = self.prefill.unwrap_or(ids.len());
+            Pass { model: &model, resources: &resources, options: &options, ids: &ids, prefill }
+                .run(self.trace.as_deref(), self.compare)?;
+        }
+        let Some(out) = &self.out else { return Ok(()) };
         let setup =
             Setup::new(&model, &resources, &options, |settings| settings.prompt_logits = settings.chunk)?;
 
-        files::write_whole(&self.out, |out| {
+        files::write_whole(out, |out| {
             let mut engine = load::engine(model, resources, &options, setup)?;
             npy::begin(out, ids.len(), engine.model().vocabulary)?;
             let bar = terminal::tokens_bar("computing", ids.len());

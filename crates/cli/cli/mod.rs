@@ -11,9 +11,11 @@ mod files;
 mod hub;
 mod inspect;
 mod interrupt;
+mod lab;
 mod load;
 mod logits;
 mod npy;
+mod profile;
 mod pull;
 mod run;
 mod scores;
@@ -22,6 +24,7 @@ mod soak;
 mod synth;
 mod terminal;
 mod tokenize;
+mod trace;
 
 use std::io;
 use std::process::ExitCode;
@@ -52,6 +55,15 @@ enum Command {
     Logits(logits::Logits),
     /// Measure prefill and decode speed
     Bench(bench::Bench),
+    /// Show where a step's time goes on the GPU
+    Profile(profile::Profile),
+    /// Check this machine's GPU, and write a report
+    Doctor(lab::Doctor),
+    /// Find the fastest variants of the kernels on this GPU
+    Tune(lab::Tune),
+    /// List, export, check, time and translate the WGSL kernels
+    #[command(subcommand)]
+    Kernel(lab::Kernel),
     /// Generate for a long time, and check that nothing piles up
     Soak(soak::Soak),
     /// Write a DeepSeek-V4 of seeded random weights
@@ -74,6 +86,10 @@ pub fn main() -> ExitCode {
         Command::Tokenize(command) => command.run(),
         Command::Logits(command) => command.run(),
         Command::Bench(command) => command.run(),
+        Command::Profile(command) => command.run(),
+        Command::Doctor(command) => command.run(),
+        Command::Tune(command) => command.run(),
+        Command::Kernel(command) => command.run(),
         Command::Soak(command) => command.run(),
         Command::Synth(command) => command.run(),
         Command::Devices => devices::run(),

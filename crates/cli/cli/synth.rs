@@ -72,11 +72,7 @@ enum Recipe {
 
 impl Synth {
     pub fn run(self) -> Result<()> {
-        let preset = match self.preset {
-            Preset::Tiny => synth::Preset::Tiny,
-            Preset::Flash => synth::Preset::Flash,
-            Preset::Pro => synth::Preset::Pro,
-        };
+        let preset = self.preset.into();
         let recipe = match self.recipe {
             Recipe::Q2 => synth::Recipe::Q2,
             Recipe::Mxfp4 => synth::Recipe::Mxfp4,
@@ -120,5 +116,39 @@ impl Synth {
         }
         terminal::note(format!("wrote {} to {}", size(model.bytes()), out.display()));
         Ok(())
+    }
+}
+
+/// The model `synth:PRESET[:LAYERS]`, which needs no file. Without weights, its tensors read as zeros.
+pub fn in_memory(spec: &str, with_weights: bool) -> Result<Checkpoint> {
+    let wrong = || {
+        anyhow!(
+            "synth:{spec} is no model; write synth:tiny, synth:flash or synth:pro, and perhaps 1 to 128 layers, as in synth:flash:8"
+        )
+    };
+    let (name, layers) = spec.split_once(':').map_or((spec, None), |(name, layers)| (name, Some(layers)));
+    let count = layers
+        .map_or(Some(0), |count| count.parse().ok().filter(|count| (1..=128).contains(count)))
+        .ok_or_else(wrong)?;
+    // As in V4-Flash.
+    let layers = [0, 0].into_iter().chain([4, 128].into_iter().cycle()).take(count).collect();
+    let preset = <Preset as ValueEnum>::from_str(name, true).map_err(|_| wrong())?.into();
+    let model = synth::Synth::new(&synth::Settings { preset, layers, ..Default::default() })?;
+    let (header, size) = model.header()?;
+    let mut checkpoint =
+        Checkpoint::from_gguf(&[(format!("synth:{spec}"), minke_formats::Bytes::padded(&header, size)?)])?;
+    if with_weights {
+        model.repeating().for_each(|tensor| checkpoint.add_tensor(tensor));
+    }
+    Ok(checkpoint)
+}
+
+impl From<Preset> for synth::Preset {
+    fn from(preset: Preset) -> Self {
+        match preset {
+            Preset::Tiny => Self::Tiny,
+            Preset::Flash => Self::Flash,
+            Preset::Pro => Self::Pro,
+        }
     }
 }

@@ -5,6 +5,7 @@ use std::collections::hash_map::Entry;
 use minke_graph::{Bucket, Class, Results, Row, Step, Value};
 use minke_models::LOGITS;
 
+use crate::prefix::Origin;
 use crate::scheduler::Pick;
 use crate::sequence::Sequence;
 use crate::{Engine, Error, Event, Finish, Result, Token, Want};
@@ -17,6 +18,13 @@ impl Engine {
             self.executor.rebuild().await?;
             self.reserve_scratch()?;
             (self.broken, self.rebuilds) = (false, self.rebuilds + 1);
+        }
+        if !self.broken && self.executor.refresh() {
+            self.prefixes.start_over(&self.settings, &self.executor);
+            let sequences = self.running.iter_mut().map(|own| &mut own.sequence).chain(&mut self.waiting);
+            sequences
+                .filter_map(|sequence| sequence.origin.as_mut())
+                .for_each(|origin| *origin = Origin::MIXED);
         }
         while let Some(index) = self.running.iter().position(|own| own.sequence.cancelled) {
             self.finish(index, Finish::Cancelled).await?;

@@ -92,6 +92,11 @@ impl Checkpoint {
         self.sidecars.insert(name.to_owned(), text);
     }
 
+    /// Adds or replaces a tensor.
+    pub fn add_tensor(&mut self, tensor: Tensor) {
+        self.tensors.insert(tensor.name().to_owned(), Listed::Known(tensor));
+    }
+
     /// The file or folder, for messages.
     pub fn name(&self) -> &str {
         &self.name

@@ -1,4 +1,7 @@
 use minke_graph::{DeviceKind, Error, Result};
+use minke_wgsl::Need;
+
+use crate::{Options, Shaders};
 
 /// A GPU, or a driver that imitates one, not yet opened.
 #[derive(Clone, Debug)]
@@ -58,9 +61,44 @@ impl Adapter {
         }
     }
 
-    /// Whether it can run the variants that need subgroups.
-    pub fn has_subgroups(&self) -> bool {
-        self.raw.features().contains(wgpu::Features::SUBGROUP)
+    /// The optional features that it has for kernels.
+    pub fn features(&self) -> Vec<Need> {
+        use wgpu::CooperativeScalarType::F32;
+        let (features, info) = (self.raw.features(), self.raw.get_info());
+        let is_ours = |shape: &wgpu::CooperativeMatrixProperties| {
+            // lavapipe lists only F16 inputs, and takes F32.
+            [shape.m_size, shape.n_size, shape.k_size] == [8; 3]
+                && (shape.ab_type == F32 || self.kind() == DeviceKind::Software)
+        };
+        let has_matrices =
+            self.raw.cooperative_matrix_properties().iter().any(is_ours) && info.subgroup_min_size <= 32;
+        let all = [Need::Subgroups, Need::F16, Need::Matrices].into_iter();
+        all.filter(|&need| features.contains(feature(need)) && (need != Need::Matrices || has_matrices))
+            .collect()
+    }
+
+    /// Its limits and features, for people.
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let (limits, info, features) = (self.raw.limits(), self.raw.get_info(), self.raw.features());
+        let timestamps = [
+            (wgpu::Features::TIMESTAMP_QUERY_INSIDE_PASSES, "within passes"),
+            (wgpu::Features::TIMESTAMP_QUERY, "per pass"),
+        ];
+        let timestamps = timestamps.into_iter().find(|&(feature, _)| features.contains(feature));
+        vec![
+            ("binding_bytes", self.abilities(false).binding_bytes().to_string()),
+            ("storage_buffers", limits.max_storage_buffers_per_shader_stage.to_string()),
+            ("workgroup_bytes", limits.max_compute_workgroup_storage_size.to_string()),
+            ("workgroup_threads", limits.max_compute_invocations_per_workgroup.to_string()),
+            ("subgroup_width", format!("{} to {}", info.subgroup_min_size, info.subgroup_max_size)),
+            ("features", format!("{:?}", self.features()).to_lowercase().replace(['[', ']'], "")),
+            ("timestamps", timestamps.map_or("none", |(_, how)| how).to_owned()),
+        ]
+    }
+
+    /// Its choice among variants.
+    pub fn shaders(&self, options: &Options) -> Shaders {
+        Shaders::new(options, self.abilities(options.default_limits))
     }
 
     /// What lowering needs to know, with the adapter's own limits or WebGPU's defaults.
@@ -70,10 +108,18 @@ impl Adapter {
         Abilities {
             limits: if default_limits { wgpu::Limits::default() } else { self.raw.limits() },
             software: self.kind() == DeviceKind::Software,
-            subgroups: self.has_subgroups() && !default_limits,
+            has: if default_limits { Vec::new() } else { self.features() },
             // Metal lists 4 to 64 for every device, but Apple's GPUs always have 32.
             steady_subgroups: apple || info.subgroup_min_size == info.subgroup_max_size,
         }
+    }
+}
+
+pub(crate) fn feature(need: Need) -> wgpu::Features {
+    match need {
+        Need::Subgroups => wgpu::Features::SUBGROUP,
+        Need::F16 => wgpu::Features::SHADER_F16,
+        Need::Matrices => wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX,
     }
 }
 
@@ -82,7 +128,7 @@ impl Adapter {
 pub(crate) struct Abilities {
     pub limits: wgpu::Limits,
     pub software: bool,
-    pub subgroups: bool,
+    pub has: Vec<Need>,
     /// Whether all pipelines get one subgroup width. If not, a sum's order could change with the number of rows.
     pub steady_subgroups: bool,
 }

@@ -1,9 +1,11 @@
 use std::sync::Arc;
+use std::time::Instant;
 
 use minke_graph::{
     Backend, BoxFuture, CacheRange, Capacity, Counters, DeviceInfo, Error, PlanId, Resources, Result,
     SlotEnvelope, Stage, Step, Value,
 };
+use minke_wgsl::Library;
 
 use crate::banks::Banks;
 use crate::block::{self, Live};
@@ -14,12 +16,14 @@ use crate::placement::{Placement, Rules};
 use crate::plan::{Compiler, Plan};
 use crate::residents::Residents;
 use crate::shaders::Shaders;
-use crate::{Adapter, Options, Stress, guards, windows};
+use crate::timing::Timer;
+use crate::{Adapter, Ceilings, Edit, Options, Stress, ceilings, guards, windows};
 
 /// Runs graphs on an adapter.
 pub struct Gpu {
     shaders: Shaders,
     compiler: Compiler,
+    timer: Option<Timer>,
     adapter: Adapter,
     options: Options,
     /// Bytes written to caches whose staging memory is not yet freed.
@@ -46,10 +50,22 @@ const LOAD_FIRST: &str = "the backend is loaded";
 impl Gpu {
     /// Opens the adapter's device.
     pub async fn open(adapter: &Adapter, options: Options) -> Result<Self> {
-        let device = Device::open(adapter, options.default_limits, &options.kernels).await?;
-        Ok(Self {
-            shaders: Shaders::new(options.kernels.clone(), device.abilities.clone()),
-            compiler: Compiler::new(),
+        Ok(Self::on(Device::open(adapter, &options).await?, adapter, options))
+    }
+
+    /// Another backend on the same device, which spares opening one and compiling pipelines again.
+    pub fn sibling(&self, options: Options) -> Result<Self> {
+        self.device.check().map(|()| Self::on(self.device.share(), &self.adapter, options))
+    }
+
+    fn on(device: Device, adapter: &Adapter, options: Options) -> Self {
+        let mut gpu = Self {
+            shaders: Shaders::new(&options, device.abilities.clone()),
+            compiler: Compiler::new(options.bounds_checks),
+            timer: options
+                .probe
+                .clone()
+                .map(|probe| Timer::new(probe, &device, options.stress.pass_timestamps)),
             adapter: adapter.clone(),
             options,
             staged: 0,
@@ -57,7 +73,43 @@ impl Gpu {
             plans: Vec::new(),
             residency: None,
             device,
-        })
+        };
+        gpu.describe();
+        gpu
+    }
+
+    fn describe(&mut self) {
+        self.device.info.arithmetic =
+            format!("{}, {}, {}", self.adapter.name(), self.adapter.driver(), self.shaders.description());
+    }
+
+    /// Measures what the device can do at best.
+    pub async fn ceilings(&mut self) -> Result<Ceilings> {
+        ceilings::measure(&mut self.device).await
+    }
+
+    fn plan(&mut self, stage: &Stage) -> Result<Plan> {
+        let Loaded { resources, banks, placement, residents } = self.loaded.as_ref().expect(LOAD_FIRST);
+        let margin = if self.options.stress.guards { guards::MARGIN } else { 0 };
+        let lowered = lower(stage, Context { shaders: &mut self.shaders, placement, banks, margin });
+        let lowered = lowered.map_err(|what| self.device.failed(&what))?;
+        let block_words = block::max_words(stage, resources, &banks.capacity);
+        self.compiler.compile(&mut self.device, residents, stage, lowered, block_words)
+    }
+
+    /// Plans everything anew, which compiles only the pipelines whose source has changed. On an error, nothing has.
+    fn adopt(&mut self, library: Library) -> Result<()> {
+        let options = Options { library, ..self.options.clone() };
+        let old = std::mem::replace(&mut self.shaders, Shaders::new(&options, self.device.abilities.clone()));
+        let stages: Vec<_> = self.plans.iter().map(|plan| plan.stage.clone()).collect();
+        self.plans = stages
+            .iter()
+            .map(|stage| self.plan(stage))
+            .collect::<Result<_>>()
+            .inspect_err(|_| self.shaders = old)?;
+        self.options = options;
+        self.describe();
+        Ok(())
     }
 
     /// Whether it will try to read mapped weights where they lie.
@@ -108,6 +160,11 @@ impl Gpu {
         let Loaded { resources, banks: Banks { capacity, .. }, residents, .. } =
             self.loaded.as_ref().expect(LOAD_FIRST);
 
+        self.timer.as_mut().map_or(Ok(()), |timer| timer.prepare(device, plan))?;
+        // A browser has no clock.
+        let now = || self.timer.as_ref().map(|_| Instant::now());
+        let (start, mut submitted) = (now(), None);
+
         let words = block::pack(step, resources, capacity, block::embedding_width(&plan.stage) > 0);
         let block_bytes = 4 * words.len() as u64;
         device.write(&plan.upload, bytemuck::cast_slice(&words)).await?;
@@ -125,7 +182,10 @@ impl Gpu {
             let mut encoder = device.encoder(&submission.name);
             // In each of them: after a lost one, the rest must not write to the positions of the step before.
             encoder.copy_buffer_to_buffer(&plan.upload, 0, &plan.block, 0, block_bytes);
-            submission.record(&mut encoder, &live, &mut device.counters);
+            match &self.timer {
+                Some(timer) => timer.record(index, plan, &mut encoder, &live, device),
+                None => submission.record(&mut encoder, &live, &mut device.counters),
+            }
             if index + 1 == plan.submissions.len() {
                 encoder.copy_buffer_to_buffer(&residents.ticks, 0, &plan.read_back, 0, 4);
                 for value in &plan.stage.outputs {
@@ -138,12 +198,16 @@ impl Gpu {
                 device.destroy();
             }
             if self.options.stress.lose_submission != Some(device.counters.submissions) {
-                device.queue.submit([encoder.finish()]);
+                let commands = encoder.finish();
+                submitted = submitted.or_else(now);
+                device.queue.submit([commands]);
             }
             device.counters.submissions += 1;
         }
 
+        let mut finished = None;
         let split = |mut bytes: &[u8]| {
+            finished = now();
             let mut take =
                 |words: usize| bytes.split_off(..4 * words).expect("the read-back holds every output");
             let ticks: u32 = bytemuck::pod_read_unaligned(take(1));
@@ -161,6 +225,11 @@ impl Gpu {
         if ticks != expected {
             return Err(device
                 .failed("a submission did not finish, as when memory runs out or the system stops the GPU"));
+        }
+        if let (Some(timer), [Some(start), Some(submitted), Some(finished)]) =
+            (&self.timer, [start, submitted, finished])
+        {
+            timer.report([start, submitted, finished], plan, &live, device).await?;
         }
         if self.options.stress.guards {
             guards::check(device, plan, step).await?;
@@ -206,13 +275,17 @@ impl Backend for Gpu {
     }
 
     fn compile(&mut self, stage: &Stage) -> Result<PlanId> {
-        let Loaded { resources, banks, placement, residents } = self.loaded.as_ref().expect(LOAD_FIRST);
-        let margin = if self.options.stress.guards { guards::MARGIN } else { 0 };
-        let lowered = lower(stage, Context { shaders: &mut self.shaders, placement, banks, margin });
-        let lowered = lowered.map_err(|what| self.device.failed(&what))?;
-        let block_words = block::max_words(stage, resources, &banks.capacity);
-        self.plans.push(self.compiler.compile(&mut self.device, residents, stage, lowered, block_words)?);
+        let plan = self.plan(stage)?;
+        self.plans.push(plan);
         Ok(PlanId(self.plans.len() - 1))
+    }
+
+    fn refresh(&mut self) -> bool {
+        self.options.edits.exchange(None).is_some_and(|Edit { library, report }| {
+            let adopted = self.adopt(library);
+            report(adopted.as_ref().map_err(Error::cause).copied());
+            adopted.is_ok()
+        })
     }
 
     fn run<'a>(

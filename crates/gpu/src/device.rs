@@ -1,27 +1,31 @@
 //! An open device. Every wgpu object is created here, and so counted here.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
 use std::ptr::NonNull;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures_channel::oneshot;
 use minke_formats::Bytes;
 use minke_graph::{Counters, DeviceInfo, Error, Result};
+use minke_wgsl::Need;
 
-use crate::Kernels;
-use crate::adapter::{Abilities, Adapter};
+use crate::Options;
+use crate::adapter::{Abilities, Adapter, feature};
 use crate::banks::Banks;
+use crate::kernel::{Access, Binding, Kernel};
 use crate::native::{self, Residency};
-use crate::shaders::{Access, Kernel};
 
 /// A step is many bounded submissions, so a real GPU that needs longer than this for one has hung.
 const HARDWARE_TIMEOUT: Duration = Duration::from_secs(600);
 
 const TRANSFER_BYTES: u64 = 4 << 20;
 
+#[derive(Clone)]
 pub(crate) struct Device {
     raw: wgpu::Device,
     pub queue: wgpu::Queue,
@@ -32,8 +36,10 @@ pub(crate) struct Device {
     fault: Arc<OnceLock<Fault>>,
     /// What downloads pass through, and the source of their stamps, once there has been one.
     transfer: Option<[wgpu::Buffer; 2]>,
+    /// By source, and whether it has bounds checks: defines that a kernel ignores make no second pipeline.
+    pipelines: Arc<Mutex<HashMap<(String, bool), Pipeline>>>,
     /// The files under imported buffers. As the last field, they are unmapped once the device is gone.
-    imported: Vec<Bytes>,
+    imported: Arc<Mutex<Vec<Bytes>>>,
 }
 
 enum Fault {
@@ -48,16 +54,27 @@ pub(crate) struct Pipeline {
 }
 
 impl Device {
-    pub async fn open(adapter: &Adapter, default_limits: bool, kernels: &Kernels) -> Result<Self> {
-        let abilities = adapter.abilities(default_limits);
+    #[allow(unsafe_code)]
+    pub async fn open(adapter: &Adapter, options: &Options) -> Result<Self> {
+        // What no kernel uses is not asked for: a feature can change how a driver compiles.
+        let (shaders, default_limits) = (adapter.shaders(options), options.default_limits);
+        let mut abilities = shaders.abilities().clone();
+        abilities.has.retain(|&need| options.every_feature || need == Need::Subgroups || shaders.need(need));
+        let mut features =
+            abilities.has.iter().copied().map(feature).fold(wgpu::Features::empty(), wgpu::Features::union);
+        if !default_limits && (options.every_feature || options.probe.is_some()) {
+            features |= adapter.raw.features()
+                & (wgpu::Features::TIMESTAMP_QUERY | wgpu::Features::TIMESTAMP_QUERY_INSIDE_PASSES);
+        }
         let descriptor = wgpu::DeviceDescriptor {
-            required_features: if abilities.subgroups {
-                wgpu::Features::SUBGROUP
-            } else {
-                wgpu::Features::empty()
-            },
+            required_features: features,
             required_limits: abilities.limits.clone(),
             memory_hints: wgpu::MemoryHints::MemoryUsage,
+            experimental_features: match abilities.has.contains(&Need::Matrices) {
+                // SAFETY: the one experimental feature is cooperative matrices, whose kernels are held to their twins.
+                true => unsafe { wgpu::ExperimentalFeatures::enabled() },
+                false => wgpu::ExperimentalFeatures::disabled(),
+            },
             ..Default::default()
         };
         let (raw, queue) = match (!default_limits).then(|| native::open(&adapter.raw, &descriptor)).flatten()
@@ -86,13 +103,7 @@ impl Device {
             kind: adapter.kind(),
             max_block_bytes: abilities.binding_bytes(),
             max_pool_bytes: Banks::max_pool_bytes(&abilities),
-            arithmetic: format!(
-                "{}, {}, {kernels:?} kernels {:x}, subgroups {}",
-                adapter.name(),
-                adapter.driver(),
-                minke_wgsl::Library::embedded().digest(),
-                abilities.subgroups
-            ),
+            arithmetic: String::new(),
             memory: native::memory(&adapter.raw, &raw),
             notice: None,
         };
@@ -104,8 +115,14 @@ impl Device {
             counters: Counters::default(),
             fault,
             transfer: None,
-            imported: Vec::new(),
+            pipelines: Arc::default(),
+            imported: Arc::default(),
         })
+    }
+
+    /// The same device and pipelines, with nothing counted yet.
+    pub fn share(&self) -> Self {
+        Self { counters: Counters::default(), transfer: None, ..self.clone() }
     }
 
     pub fn failed(&self, what: &str) -> Error {
@@ -166,7 +183,7 @@ impl Device {
         let start = NonNull::from(&file[pages.start..]).cast();
         assert!(start.addr().get().is_multiple_of(page) && pages.len().is_multiple_of(page));
         self.counters.objects += 1;
-        self.imported.push(file.clone());
+        self.imported.lock().unwrap_or_else(PoisonError::into_inner).push(file.clone());
         let (size, usage) = (pages.len() as u64, wgpu::BufferUsages::STORAGE);
         let descriptor =
             wgpu::BufferDescriptor { label: Some("mapped weights"), size, usage, mapped_at_creation: false };
@@ -179,10 +196,33 @@ impl Device {
         Residency::hold(&self.raw, &self.queue, buffers)
     }
 
-    pub fn pipeline(&mut self, kernel: &Kernel) -> Result<Pipeline> {
+    /// A kernel that the driver rejects is an error, and leaves the device usable.
+    pub fn pipeline(&mut self, kernel: &Kernel, checked: bool) -> Result<Pipeline> {
+        let (key, pipelines) = ((kernel.source().to_owned(), checked), self.pipelines.clone());
+        let mut pipelines = pipelines.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = pipelines.get(&key) {
+            return Ok(known.clone());
+        }
+        let scopes = [wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::Internal]
+            .map(|kind| self.raw.push_error_scope(kind));
+        let pipeline = self.compile(kernel, checked);
+        // Only a browser answers later.
+        let errors = scopes
+            .into_iter()
+            .rev()
+            .map(|scope| pin!(scope.pop()).poll(&mut Context::from_waker(Waker::noop())));
+        if let Some(Poll::Ready(Some(error))) =
+            Vec::from_iter(errors).into_iter().find(|error| matches!(error, Poll::Ready(Some(_))))
+        {
+            return Err(self.failed(&error.to_string()));
+        }
+        self.check().map(|()| pipelines.entry(key).or_insert(pipeline).clone())
+    }
+
+    fn compile(&mut self, kernel: &Kernel, checked: bool) -> Pipeline {
         self.counters.objects += 1;
         let label = Some(kernel.name());
-        let entry = |binding: &crate::shaders::Binding| wgpu::BindGroupLayoutEntry {
+        let entry = |binding: &Binding| wgpu::BindGroupLayoutEntry {
             binding: binding.number,
             visibility: wgpu::ShaderStages::COMPUTE,
             ty: wgpu::BindingType::Buffer {
@@ -203,7 +243,7 @@ impl Device {
         let raw = self.raw.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label,
             layout: Some(&self.raw.create_pipeline_layout(&layouts)),
-            module: &self.trusted_module(kernel),
+            module: &self.module(kernel, checked),
             entry_point: Some("main"),
             // On Metal one thread would zero it all. No kernel reads what it has not written.
             compilation_options: wgpu::PipelineCompilationOptions {
@@ -212,17 +252,33 @@ impl Device {
             },
             cache: None,
         });
-        self.check().map(|()| Pipeline { raw, layout })
+        Pipeline { raw, layout }
     }
 
     #[allow(unsafe_code)]
-    fn trusted_module(&self, kernel: &Kernel) -> wgpu::ShaderModule {
+    fn module(&self, kernel: &Kernel, checked: bool) -> wgpu::ShaderModule {
         let source = wgpu::ShaderSource::Wgsl(kernel.source().into());
         let descriptor = wgpu::ShaderModuleDescriptor { label: Some(kernel.name()), source };
+        if checked {
+            return self.raw.create_shader_module(descriptor);
+        }
         // SAFETY: the source is one of minke's own kernels, whose loops end and whose indices follow from shape rules,
-        // from a step that the executor has checked, and from ids that were checked at load. The kernel harness runs
-        // each between guard values.
+        // from a step that the executor has checked, and from ids that were checked at load; or it is the user's own edit.
+        // The kernel harness runs each between guard values.
         unsafe { self.raw.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked()) }
+    }
+
+    pub fn features(&self) -> wgpu::Features {
+        self.raw.features()
+    }
+
+    pub fn timestamps(&mut self, count: u32) -> wgpu::QuerySet {
+        self.counters.objects += 1;
+        self.raw.create_query_set(&wgpu::QuerySetDescriptor {
+            label: None,
+            ty: wgpu::QueryType::Timestamp,
+            count,
+        })
     }
 
     pub fn bind_group(&mut self, pipeline: &Pipeline, entries: &[wgpu::BindGroupEntry]) -> wgpu::BindGroup {

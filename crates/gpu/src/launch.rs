@@ -85,12 +85,21 @@ impl Extent {
     }
 }
 
+/// The weights that each workgroup along y reads, all along x together.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Reads {
+    pub bytes: u64,
+    /// How many different ones there are to read: 1, or the number of experts.
+    pub matrices: usize,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Launch {
     pub kernel: Arc<Kernel>,
     pub grid: [Extent; 2],
-    /// Bytes of dense matrices that each workgroup along y reads, all along x together.
-    pub dense_bytes: u64,
+    pub reads: Reads,
+    /// Its op's place among the nodes of the submission.
+    pub node: Option<usize>,
     banks: usize,
     bindings: Vec<(String, Resource)>,
     params: Vec<(&'static str, Vec<u32>)>,
@@ -102,7 +111,8 @@ impl Launch {
         Self {
             kernel,
             grid: [Extent::Fixed(1); 2],
-            dense_bytes: 0,
+            reads: Reads::default(),
+            node: None,
             banks: 0,
             bindings: Vec::new(),
             params: Vec::new(),
@@ -194,7 +204,7 @@ impl Launch {
         let kernel = &self.kernel;
         assert_eq!(self.params.len(), kernel.params.len(), "{} takes {:?}", kernel.name(), kernel.params);
         let mut packed = vec![0; kernel.params_bytes / 4];
-        for (name, offset) in &kernel.params {
+        for (name, offset, _) in &kernel.params {
             let found = self.params.iter().find(|(given, _)| given == name);
             let (_, words) = found.unwrap_or_else(|| panic!("{} needs p.{name}", kernel.name()));
             packed[offset / 4..][..words.len()].copy_from_slice(words);

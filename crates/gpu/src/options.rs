@@ -1,14 +1,56 @@
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+
+use minke_wgsl::{Library, Pin};
+
+use crate::StepTimes;
+
+/// By the name of its kernel.
+pub type Pins = BTreeMap<String, Pin>;
+
 /// How to run on an adapter.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// Which variant of each kernel runs.
     pub kernels: Kernels,
+    /// Exceptions to that. One that the device cannot run is passed over.
+    pub pins: Pins,
+    /// The sources.
+    pub library: Library,
+    /// Where later sources arrive.
+    pub edits: Edits,
+    /// Compiles with bounds checks, for kernels that have not proved themselves.
+    pub bounds_checks: bool,
+    /// Hears how long each step and each of its dispatches took.
+    pub probe: Option<mpsc::Sender<StepTimes>>,
+    /// Asks for the features of every variant, and not only of those that are chosen.
+    pub every_feature: bool,
     /// Asks the adapter for WebGPU's default limits and no optional feature.
     pub default_limits: bool,
     /// Copies weights even where the mapped file could be imported.
     pub copy_weights: bool,
     /// For tests.
     pub stress: Stress,
+}
+
+/// Holds the latest edit until a backend takes it, between two steps.
+#[derive(Clone, Debug, Default)]
+pub struct Edits(Arc<Mutex<Option<Edit>>>);
+
+/// Sources that have been checked.
+#[derive(Debug)]
+pub struct Edit {
+    /// In place of the backend's.
+    pub library: Library,
+    /// Hears whether they have taken effect, or why the old ones stay.
+    pub report: fn(Result<(), String>),
+}
+
+impl Edits {
+    /// Leaves an edit or takes one, and returns what was there.
+    pub fn exchange(&self, edit: Option<Edit>) -> Option<Edit> {
+        std::mem::replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner), edit)
+    }
 }
 
 /// A choice among each kernel's variants. `baseline` stands in wherever the choice is not to be had.
@@ -36,6 +78,8 @@ pub struct Stress {
     pub shuffle: Option<u64>,
     /// Shows zeros in place of an imported file, as a faulty driver might.
     pub blank_imports: bool,
+    /// Has no timestamps within a pass, as on Metal.
+    pub pass_timestamps: bool,
     /// Silently drops the step submission with this number, counted from 0, as a failed Metal command buffer does.
     pub lose_submission: Option<u64>,
     /// Destroys the device before the step submission with this number.

@@ -1,18 +1,18 @@
 //! A compiled stage: everything that replaying it needs, made once.
 
-use std::collections::HashMap;
 use std::num::NonZeroU64;
+use std::sync::Arc;
 
 use minke_graph::{Counters, Result, SlotPlan, Stage, Value};
 use wgpu::BufferUsages as Usage;
 
 use crate::block::Live;
-use crate::device::{Device, Pipeline};
-use crate::launch::{Extent, Launch, Resource};
+use crate::device::Device;
+use crate::kernel::{Access, Kernel};
+use crate::launch::{Extent, Launch, Reads, Resource};
 use crate::lower::Lowered;
 use crate::pool::Pool;
 use crate::residents::Residents;
-use crate::shaders::Access;
 
 /// The largest alignment that WebGPU may ask of a binding's offset.
 const BINDING_ALIGN: usize = 256;
@@ -39,14 +39,17 @@ pub(crate) struct Slot {
 
 pub(crate) struct Submission {
     pub name: String,
-    dispatches: Vec<Dispatch>,
+    pub dispatches: Vec<Dispatch>,
 }
 
-struct Dispatch {
+pub(crate) struct Dispatch {
     pipeline: wgpu::ComputePipeline,
     bindings: wgpu::BindGroup,
     grid: [Extent; 2],
-    dense_bytes: u64,
+    pub reads: Reads,
+    pub kernel: Arc<Kernel>,
+    /// Its op's place among the nodes of the submission.
+    pub node: Option<usize>,
 }
 
 impl Plan {
@@ -57,26 +60,37 @@ impl Plan {
 }
 
 impl Submission {
-    /// Records the dispatches that have work in this step, in one pass, and counts them.
+    /// The dispatches that have work in this step, with their workgroups.
+    pub fn live(&self, live: &Live) -> impl Iterator<Item = (&Dispatch, [u32; 2])> {
+        let grids = self
+            .dispatches
+            .iter()
+            .map(|dispatch| (dispatch, dispatch.grid.map(|extent| extent.resolve(live))));
+        grids.filter(|(_, grid)| !grid.contains(&0))
+    }
+
+    /// Records them in one pass.
     pub fn record(&self, encoder: &mut wgpu::CommandEncoder, live: &Live, counters: &mut Counters) {
         let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default());
-        for Dispatch { pipeline, bindings, grid, dense_bytes } in &self.dispatches {
-            let [x, y] = grid.map(|extent| extent.resolve(live));
-            if x > 0 && y > 0 {
-                pass.set_pipeline(pipeline);
-                pass.set_bind_group(0, bindings, &[]);
-                pass.dispatch_workgroups(x, y, 1);
-                counters.dispatches += 1;
-                counters.dense_bytes += dense_bytes * u64::from(y);
-            }
+        self.live(live).for_each(|(dispatch, grid)| dispatch.record(&mut pass, grid, counters));
+    }
+}
+
+impl Dispatch {
+    pub fn record(&self, pass: &mut wgpu::ComputePass, [x, y]: [u32; 2], counters: &mut Counters) {
+        pass.set_pipeline(&self.pipeline);
+        pass.set_bind_group(0, &self.bindings, &[]);
+        pass.dispatch_workgroups(x, y, 1);
+        counters.dispatches += 1;
+        if self.reads.matrices == 1 {
+            counters.dense_bytes += self.reads.bytes * u64::from(y);
         }
     }
 }
 
 /// Makes plans, and holds what they share.
 pub(crate) struct Compiler {
-    /// By source: defines that a kernel ignores make no second pipeline.
-    pipelines: HashMap<String, Pipeline>,
+    bounds_checks: bool,
     slots: Pool,
     uploads: Pool,
     blocks: Pool,
@@ -84,9 +98,9 @@ pub(crate) struct Compiler {
 }
 
 impl Compiler {
-    pub fn new() -> Self {
+    pub fn new(bounds_checks: bool) -> Self {
         Self {
-            pipelines: HashMap::new(),
+            bounds_checks,
             slots: Pool::new("values", Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST),
             uploads: Pool::new("upload", Usage::MAP_WRITE | Usage::COPY_SRC),
             blocks: Pool::new("block", Usage::STORAGE | Usage::UNIFORM | Usage::COPY_DST),
@@ -156,10 +170,8 @@ impl Compiler {
 
         let mut next_table = 0;
         let mut dispatches = Vec::new();
-        for (Launch { kernel, grid, dense_bytes, .. }, arguments) in launches.iter().zip(&arguments) {
-            if !self.pipelines.contains_key(kernel.source()) {
-                self.pipelines.insert(kernel.source().to_owned(), device.pipeline(kernel)?);
-            }
+        for (Launch { kernel, grid, reads, node, .. }, arguments) in launches.iter().zip(&arguments) {
+            let pipeline = device.pipeline(kernel, self.bounds_checks)?;
             let entries = kernel.bindings.iter().zip(arguments).map(|(binding, resource)| {
                 // A size of 0 binds the whole buffer.
                 let (buffer, offset, size) = match resource {
@@ -182,13 +194,14 @@ impl Compiler {
                     resource: wgpu::BindingResource::Buffer(resource),
                 }
             });
-            let pipeline = &self.pipelines[kernel.source()];
-            let bindings = device.bind_group(pipeline, &entries.collect::<Vec<_>>());
+            let bindings = device.bind_group(&pipeline, &entries.collect::<Vec<_>>());
             dispatches.push(Dispatch {
-                pipeline: pipeline.raw.clone(),
+                pipeline: pipeline.raw,
                 bindings,
                 grid: *grid,
-                dense_bytes: *dense_bytes,
+                reads: *reads,
+                kernel: kernel.clone(),
+                node: *node,
             });
         }
         Ok(dispatches)

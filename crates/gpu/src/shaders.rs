@@ -1,137 +1,121 @@
-//! From a kernel's name and defines to its source and interface. Bindings and parameters are read from the WGSL
-//! itself and filled by name, so no layout is written twice.
+//! From a kernel's name and defines to the variant that a device runs.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use minke_wgsl::{Defines, Library, Shader, Target, Variant};
+use minke_wgsl::{Defines, Library, Need, Pin, Target, Variant};
 
-use crate::Kernels;
 use crate::adapter::Abilities;
-
-/// One variant of a kernel, specialised.
-#[derive(Debug)]
-pub struct Kernel {
-    name: String,
-    variant: String,
-    shader: Shader,
-    pub(crate) bindings: Vec<Binding>,
-    /// The name and byte offset of each member of `p`.
-    pub(crate) params: Vec<(String, usize)>,
-    pub(crate) params_bytes: usize,
-}
-
-#[derive(Debug)]
-pub(crate) struct Binding {
-    pub name: String,
-    pub number: u32,
-    pub access: Access,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Access {
-    Uniform,
-    Read,
-    Write,
-}
-
-impl Kernel {
-    /// Its file's name.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The variant's name.
-    pub fn variant(&self) -> &str {
-        &self.variant
-    }
-
-    /// Plain WGSL.
-    pub fn source(&self) -> &str {
-        self.shader.text()
-    }
-
-    /// A number that the kernel defines for the host, such as its tile.
-    pub(crate) fn number(&self, name: &str) -> usize {
-        self.shader.number(name).unwrap_or_else(|| panic!("{} defines {name}", self.name)) as usize
-    }
-
-    fn reflect(name: &str, variant: String, shader: Shader) -> Result<Self, String> {
-        let module = naga::front::wgsl::parse_str(shader.text()).map_err(|error| {
-            let origin = error.location(shader.text()).and_then(|at| shader.origin(at.line_number as usize));
-            format!("{}: {}", origin.map_or(name.to_owned(), ToString::to_string), error.message())
-        })?;
-        let mut kernel = Self {
-            name: name.to_owned(),
-            variant,
-            shader,
-            bindings: vec![],
-            params: vec![],
-            params_bytes: 0,
-        };
-        for (_, global) in module.global_variables.iter() {
-            let (Some(name), Some(binding)) = (&global.name, &global.binding) else { continue };
-            let access = match global.space {
-                naga::AddressSpace::Storage { access } if access.contains(naga::StorageAccess::STORE) => {
-                    Access::Write
-                }
-                naga::AddressSpace::Storage { .. } => Access::Read,
-                _ => Access::Uniform,
-            };
-            kernel.bindings.push(Binding { name: name.clone(), number: binding.binding, access });
-            if let ("p", naga::TypeInner::Struct { members, span }) =
-                (name.as_str(), &module.types[global.ty].inner)
-            {
-                kernel.params =
-                    members.iter().filter_map(|m| Some((m.name.clone()?, m.offset as usize))).collect();
-                kernel.params_bytes = (*span as usize).next_multiple_of(16);
-            }
-        }
-        Ok(kernel)
-    }
-}
+use crate::{Kernel, Kernels, Options, Pins};
 
 /// Picks variants for a device, and remembers what it has expanded.
-pub(crate) struct Shaders {
+pub struct Shaders {
     library: Library,
+    /// The built-in library, if the other differs from it.
+    built_in: Option<Library>,
     choice: Kernels,
+    pins: Pins,
     abilities: Abilities,
     expanded: HashMap<(&'static str, Defines), Arc<Kernel>>,
 }
 
 impl Shaders {
-    pub fn new(choice: Kernels, abilities: Abilities) -> Self {
-        Self { library: Library::embedded(), choice, abilities, expanded: HashMap::new() }
+    pub(crate) fn new(Options { library, kernels, pins, .. }: &Options, abilities: Abilities) -> Self {
+        let built_in = Some(Library::embedded()).filter(|built_in| built_in.digest() != library.digest());
+        Self {
+            library: library.clone(),
+            built_in,
+            choice: kernels.clone(),
+            pins: pins.clone(),
+            abilities,
+            expanded: HashMap::new(),
+        }
     }
 
-    pub fn abilities(&self) -> &Abilities {
+    pub(crate) fn abilities(&self) -> &Abilities {
         &self.abilities
     }
 
-    pub fn get(&mut self, name: &'static str, defines: Defines) -> Result<Arc<Kernel>, String> {
+    /// A kernel's variants that the device can run.
+    pub fn runnable(&self, kernel: &str) -> Result<Vec<Variant>, String> {
+        let variants = self.library.variants(kernel).map_err(|error| error.to_string())?;
+        Ok(variants
+            .into_iter()
+            .filter(|variant| variant.needs.iter().all(|need| self.abilities.has.contains(need)))
+            .collect())
+    }
+
+    /// Whether a variant's sums keep their order on this device, whatever the pipeline.
+    pub fn is_steady(&self, variant: &Variant) -> bool {
+        self.abilities.steady_subgroups || !variant.needs.contains(&Need::Subgroups)
+    }
+
+    /// What a kernel may run as, best first: its pin, the variants that suit the device, and the baseline.
+    pub fn preferences(&self, kernel: &str) -> Result<Vec<(Pin, Variant)>, String> {
+        let variants = self.runnable(kernel)?;
+        let pinned = self.pins.get(kernel).and_then(|pin| {
+            variants
+                .iter()
+                .find(|variant| variant.name == pin.variant)
+                .map(|variant| (pin.clone(), variant.clone().with(pin)))
+        });
+        let suiting =
+            variants.into_iter().filter(|variant| variant.name == "baseline" || self.suits(variant));
+        let all = Vec::from_iter(pinned.into_iter().chain(suiting.map(|variant| (variant.pin(), variant))));
+        if all.is_empty() {
+            Err(format!("kernels/{kernel}.wgsl: there is no baseline variant"))
+        } else {
+            Ok(all)
+        }
+    }
+
+    /// The first of those.
+    pub fn chosen(&self, kernel: &str) -> Result<(Pin, Variant), String> {
+        Ok(self.preferences(kernel)?.swap_remove(0))
+    }
+
+    /// All that decides the kernels' arithmetic.
+    pub(crate) fn description(&self) -> String {
+        let pins =
+            self.library.kernels().flat_map(|kernel| self.chosen(kernel)).map(|(pin, _)| pin.to_string());
+        format!("kernels {:x} as {}", self.library.digest(), Vec::from_iter(pins).join(" "))
+    }
+
+    pub(crate) fn need(&self, need: Need) -> bool {
+        self.library
+            .kernels()
+            .flat_map(|kernel| self.chosen(kernel))
+            .any(|(_, variant)| variant.needs.contains(&need))
+    }
+
+    pub(crate) fn get(&mut self, name: &'static str, defines: Defines) -> Result<Arc<Kernel>, String> {
         let key = (name, defines);
         if let Some(kernel) = self.expanded.get(&key) {
             return Ok(kernel.clone());
         }
-        let variants = self.library.variants(name).map_err(|error| error.to_string())?;
-        let variant = variants.into_iter().find(|variant| variant.name == "baseline" || self.suits(variant));
-        let variant = variant.ok_or_else(|| format!("{name} has no baseline variant"))?;
-        let shader = self.library.expand(name, &variant, &key.1).map_err(|error| error.to_string())?;
-        let kernel = Arc::new(Kernel::reflect(name, variant.name, shader)?);
+        let build = |library: &Library, variant: &Variant, edited| {
+            let shader = library.expand(variant, &key.1).map_err(|error| error.to_string())?;
+            Kernel::reflect(name, variant.name.clone(), shader, edited)
+        };
+        let (pin, variant) = self.chosen(name)?;
+        let is_edited = self.built_in.is_some() || !pin.values.is_empty();
+        let kernel = Arc::new(build(&self.library, &variant, is_edited)?);
+        if is_edited {
+            let built_in = self.built_in.as_ref().unwrap_or(&self.library);
+            let baseline =
+                built_in.variants(name).ok().and_then(|mut all| all.pop()).expect("a kernel has a baseline");
+            kernel.check_interface(&build(built_in, &baseline, false)?, &variant.file)?;
+        }
         self.expanded.insert(key, kernel.clone());
         Ok(kernel)
     }
 
     fn suits(&self, variant: &Variant) -> bool {
-        let Abilities { software, subgroups, steady_subgroups, .. } = self.abilities;
-        let default_on = |target| {
-            variant.on.is_none_or(|on| on == target) && (steady_subgroups || !variant.needs_subgroups)
-        };
-        (subgroups || !variant.needs_subgroups)
-            && match &self.choice {
-                Kernels::Auto if software => default_on(Target::Software),
-                Kernels::Auto | Kernels::Hardware => default_on(Target::Hardware),
-                Kernels::Named(name) => variant.name == *name,
-            }
+        let default_on = |target| variant.on.is_none_or(|on| on == target) && self.is_steady(variant);
+        match &self.choice {
+            Kernels::Auto if self.abilities.software => default_on(Target::Software),
+            Kernels::Auto | Kernels::Hardware => default_on(Target::Hardware),
+            Kernels::Named(name) => variant.name == *name,
+        }
     }
 }

@@ -30,7 +30,7 @@ pub(crate) async fn load(
     blank_imports: bool,
     progress: &dyn Fn(u64),
 ) -> Result<Option<Vec<wgpu::Buffer>>> {
-    let (pipeline, count) = (gpu.pipeline(sample)?, sample.number("SAMPLES"));
+    let (pipeline, count) = (gpu.pipeline(sample, false)?, sample.number("SAMPLES"));
     let (mut buffers, mut imported) = (Vec::new(), 0);
     for window in windows {
         let (buffer, samples) = match window {

@@ -25,6 +25,13 @@ pub enum Error {
     Failed { device: String, what: String },
 }
 
+impl Error {
+    /// What went wrong, without the device and the way out.
+    pub fn cause(&self) -> String {
+        if let Self::Failed { what, .. } = self { what.clone() } else { self.to_string() }
+    }
+}
+
 /// What kind of thing a backend runs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeviceKind {
@@ -158,6 +165,11 @@ pub trait Backend: SendOnNative {
 
     /// Does everything for a stage that does not depend on the step.
     fn compile(&mut self, stage: &Stage) -> Result<PlanId>;
+
+    /// Takes up kernels that have been edited, and says whether it has. Plans and caches stay valid.
+    fn refresh(&mut self) -> bool {
+        false
+    }
 
     /// Runs a step. Takes the live rows of the stage's inputs, and gives those of its outputs.
     fn run<'a>(

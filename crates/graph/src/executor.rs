@@ -102,6 +102,11 @@ impl Executor {
         Ok(Program { plans: plans.collect::<Result<_>>()?, graph })
     }
 
+    /// Whether any backend has just taken up other kernels.
+    pub fn refresh(&mut self) -> bool {
+        self.backends.iter_mut().fold(false, |changed, backend| backend.refresh() | changed)
+    }
+
     /// Runs a step. `held` has the graph's inputs, if it takes any.
     pub async fn run(&mut self, program: &Program, step: &Step, mut held: Results) -> Result<Results> {
         for (stage, &plan) in program.graph.stages.iter().zip(&program.plans) {

@@ -2,11 +2,11 @@ use std::sync::Arc;
 
 use minke_cpu::Cpu;
 use minke_gpu::{Adapter, Gpu, Kernel, Kernels, Options};
-use minke_graph::{Backend, CacheType, Executor, Results, Storage};
+use minke_graph::{Backend, Cache, CacheType, Capacity, Class, Executor, Graph, Program, Results, Storage};
 use pollster::block_on;
 
-use crate::compare::{SUMS, Tolerance, worst};
-use crate::setup::{MIXED, Prepared, Run, Setup};
+use crate::compare::{SUMS, Tolerance, error, worst};
+use crate::setup::{MIXED, Prepared, Run, Setup, Weights};
 
 /// Where a backend parts from the twins, or why it could not run.
 #[derive(Debug, thiserror::Error)]
@@ -14,7 +14,9 @@ use crate::setup::{MIXED, Prepared, Run, Setup};
 pub enum Mismatch {
     #[error("{what}, row {row}, column {column}: the twin has {expected:e}, and this has {found:e}")]
     Value { what: String, row: usize, column: usize, expected: f32, found: f32 },
-    #[error(transparent)]
+    #[error("{what}, row {row}: its bits depend on {on}")]
+    Unsteady { what: String, row: usize, on: &'static str },
+    #[error("{}", .0.cause())]
     Device(#[from] minke_graph::Error),
 }
 
@@ -34,6 +36,12 @@ impl Case {
 
     pub(crate) fn on(self, runs: &[Run]) -> Self {
         Self { runs: runs.to_vec(), ..self }
+    }
+
+    /// With only the rows of one class, if it has any.
+    pub(crate) fn only(mut self, class: Class) -> Option<Self> {
+        self.runs.retain(|(own, _)| *own == class);
+        (!self.runs.is_empty()).then_some(self)
     }
 
     pub(crate) fn with_half_cache(self) -> Self {
@@ -58,16 +66,10 @@ impl Case {
         self.prepare().graph.stages[0].nodes().map(|node| node.op.name()).collect()
     }
 
-    /// The kernels that it launches, with `baseline` in place of any that lack the variant. This needs no adapter.
-    pub fn kernels(&self, variant: &str) -> Result<Vec<Arc<Kernel>>, String> {
-        let Prepared { graph, resources, capacity, stress, .. } = self.prepare();
-        minke_gpu::shaders_of(
-            &graph.stages[0],
-            &resources,
-            &capacity,
-            Kernels::Named(variant.to_owned()),
-            stress,
-        )
+    /// The kernels that it launches with some options. This needs no adapter.
+    pub fn kernels(&self, options: &Options) -> Result<Vec<Arc<Kernel>>, String> {
+        let Prepared { graph, resources, capacity, stress, .. } = self.prepare_with(Weights::Blank);
+        minke_gpu::shaders_of(&graph.stages[0], &resources, &capacity, &Options { stress, ..options.clone() })
     }
 
     /// Holds a variant to the twins, between guard values. `baseline` gets only WebGPU's default limits.
@@ -79,50 +81,66 @@ impl Case {
             stress: prepared.stress,
             ..Options::default()
         };
-        prepared.compare(Box::new(block_on(Gpu::open(adapter, options))?), true)
+        prepared
+            .compare(&mut prepared.load(Box::new(block_on(Gpu::open(adapter, options))?))?, true, 1.0)
+            .map(drop)
     }
 
     /// Holds the CPU backend's fast paths to the twins.
     pub fn check_cpu(&self) -> Result<(), Mismatch> {
-        self.prepare().compare(Box::new(Cpu::new()), false)
+        let prepared = self.prepare();
+        prepared.compare(&mut prepared.load(Box::new(Cpu::new()))?, false, 1.0).map(drop)
     }
 
-    fn prepare(&self) -> Prepared {
+    pub(crate) fn prepare(&self) -> Prepared {
+        self.prepare_with(Weights::Random)
+    }
+
+    pub(crate) fn prepare_with(&self, weights: Weights) -> Prepared {
         let mut setup = Setup::new(&self.runs, self.cache_type);
+        setup.weights = weights;
         (self.build)(&mut setup);
         setup.finish()
     }
 }
 
 impl Prepared {
-    /// The results, and every cache's values.
-    async fn run(&self, backend: Box<dyn Backend>) -> minke_graph::Result<(Results, Vec<Vec<f32>>)> {
-        let mut executor =
-            Executor::load(vec![backend], self.resources.clone(), self.capacity, &|_| {}).await?;
+    pub(crate) fn load(&self, backend: Box<dyn Backend>) -> minke_graph::Result<Executor> {
+        block_on(Executor::load(vec![backend], self.resources.clone(), self.capacity, &|_| {}))
+    }
+
+    /// Fills the caches, and compiles a graph.
+    pub(crate) async fn arm(&self, executor: &mut Executor, graph: Graph) -> minke_graph::Result<Program> {
         for (range, bytes) in &self.caches {
             executor.write_caches(std::slice::from_ref(range), bytes).await?;
         }
-        let program = executor.compile(self.graph.clone())?;
+        executor.compile(graph)
+    }
+
+    /// The results, and every cache's values.
+    async fn run(&self, executor: &mut Executor) -> minke_graph::Result<(Results, Vec<Vec<f32>>)> {
+        let program = self.arm(executor, self.graph.clone()).await?;
         let results = executor.run(&program, &self.step, self.inputs.clone()).await?;
         let mut caches = Vec::new();
         for (range, _) in &self.caches {
             let bytes = executor.read_caches(std::slice::from_ref(range)).await?;
-            let (cache, mut values) = (range.cache, vec![0.0; range.rows.len() * range.cache.width]);
-            for (row, values) in
-                bytes.chunks(cache.row_bytes(&self.capacity)).zip(values.chunks_mut(cache.width))
-            {
-                cache.storage(&self.capacity).decode(row, values);
-            }
-            caches.push(values);
+            caches.push(decoded(range.cache, &self.capacity, &bytes));
         }
         Ok((results, caches))
     }
 
-    fn compare(&self, backend: Box<dyn Backend>, guarded: bool) -> Result<(), Mismatch> {
-        let (expected, expected_caches) = block_on(self.run(Box::new(Cpu::twins())))?;
-        let (found, found_caches) = block_on(self.run(backend))?;
-        let compare = |what: &str, row, expected: &[f32], found: &[f32], tolerance| {
-            worst(expected, found, tolerance, guarded).map_or(Ok(()), |column| {
+    /// Returns the largest error, as a share of its row. `slack` multiplies the tolerances.
+    pub(crate) fn compare(
+        &self,
+        executor: &mut Executor,
+        guarded: bool,
+        slack: f32,
+    ) -> Result<f32, Mismatch> {
+        let ((found, found_caches), mut largest) = (block_on(self.run(executor))?, 0.0f32);
+        let (expected, expected_caches) = block_on(self.run(&mut self.load(Box::new(Cpu::twins()))?))?;
+        let mut compare = |what: &str, row, expected: &[f32], found: &[f32], tolerance: Tolerance| {
+            largest = largest.max(error(expected, found));
+            worst(expected, found, tolerance.times(slack), guarded).map_or(Ok(()), |column| {
                 Err(Mismatch::Value {
                     what: what.to_owned(),
                     row,
@@ -154,6 +172,15 @@ impl Prepared {
                 compare(&format!("cache {}", cache.id), row, expected, found, tolerance)?;
             }
         }
-        Ok(())
+        Ok(largest)
     }
+}
+
+/// The values in some rows of a cache.
+pub(crate) fn decoded(cache: Cache, capacity: &Capacity, bytes: &[u8]) -> Vec<f32> {
+    let mut values = vec![0.0; bytes.len() / cache.row_bytes(capacity) * cache.width];
+    for (row, values) in bytes.chunks(cache.row_bytes(capacity)).zip(values.chunks_mut(cache.width)) {
+        cache.storage(capacity).decode(row, values);
+    }
+    values
 }

@@ -13,6 +13,26 @@ pub(crate) enum Tolerance {
     Codes,
 }
 
+impl Tolerance {
+    pub fn times(self, factor: f32) -> Self {
+        match self {
+            Self::OfRow(share) => Self::OfRow(share * factor),
+            Self::OfValue(share) => Self::OfValue(share * factor),
+            Self::Half(share) => Self::Half(share * factor),
+            Self::Exact | Self::Codes => self,
+        }
+    }
+}
+
+/// The largest difference as a share of the largest magnitude, where the twin has written.
+pub(crate) fn error(expected: &[f32], found: &[f32]) -> f32 {
+    let largest = |values: &mut dyn Iterator<Item = f32>| {
+        values.fold(0.0, |largest: f32, value| largest.max(value.abs()))
+    };
+    largest(&mut expected.iter().zip(found).map(|(a, b)| a - b))
+        / largest(&mut expected.iter().copied()).max(f32::MIN_POSITIVE)
+}
+
 /// F32 sums of up to 20,000 terms in any order, and the few ulps that drivers allow `exp` and division.
 pub(crate) const SUMS: f32 = 2e-5;
 

@@ -1,12 +1,25 @@
-//! What needs both backends: the harness that holds every kernel variant to its op's twin.
+//! What needs both backends: holding kernels to their twins, timing them, and keeping what was found.
 //!
-//! Start at [`cases`], which are data, and [`Case::check`], which runs one. Invariant: a case knows no kernel; it is a
-//! graph, so it meets whatever a backend would really launch.
+//! Start at [`cases`], which are data, and [`Rig`], which runs a [`Task`] on one. Invariant: a case knows no kernel; it is
+//! a graph, so it meets whatever a backend would really launch.
 
 mod case;
 mod cases;
 mod compare;
+mod emit;
+mod invariance;
+mod record;
+mod rig;
 mod setup;
+mod sources;
+mod trace;
+mod workload;
 
 pub use case::{Case, Mismatch};
-pub use cases::cases;
+pub use cases::{Coverage, cases, cases_of};
+pub use emit::{Language, emit};
+pub use record::{Record, Vetted};
+pub use rig::{Finding, Rig, Speed, Subject, Task};
+pub use sources::Sources;
+pub use trace::{Parting, Traced, Tracer};
+pub use workload::Workload;

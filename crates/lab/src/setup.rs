@@ -1,10 +1,11 @@
 //! The seeded ingredients of a case.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use minke_formats::{Bytes, Format, Rng, Tensor};
 use minke_gpu::Stress;
-use minke_graph::ops::{Op, RmsNorm};
+use minke_graph::ops::{Experts, Op, RmsNorm};
 use minke_graph::{
     Bucket, Builder, Cache, CacheLayout, CacheRange, CacheType, Capacity, Class, Constant, Graph, Matrix,
     Pairing, Resources, Results, Rope, Row, Rows, SequenceMap, Step, Storage, Value,
@@ -23,9 +24,19 @@ pub(crate) type Run = (Class, Range<usize>);
 pub(crate) const MIXED: &[Run] =
     &[(Class::Prompt, 230..297), (Class::Prompt, 0..5), (Class::Output, 126..129), (Class::Output, 700..707)];
 
+/// What is in a case's matrices.
+pub(crate) enum Weights {
+    Random,
+    /// Matrices that are alike share their values, though not their place on a device. For timing.
+    Shared(HashMap<(String, usize, usize), Tensor>),
+    /// Zeros, for when nothing will run.
+    Blank,
+}
+
 /// A graph of a few ops with everything that it reads.
 pub(crate) struct Setup {
     pub rng: Rng,
+    pub weights: Weights,
     pub step: Step,
     pub capacity: Capacity,
     pub resources: Resources,
@@ -80,6 +91,7 @@ impl Setup {
         let (resources, builder, inputs) = (Resources::default(), Builder::new(bucket), Results::default());
         Self {
             rng,
+            weights: Weights::Random,
             step,
             capacity,
             resources,
@@ -118,8 +130,14 @@ impl Setup {
 
     /// So many matrices of one shape, which keep a vector's size.
     pub fn matrices(&mut self, count: usize, format: Format, rows: usize, cols: usize) -> Matrix {
-        let tensors =
-            (0..count).map(|_| self.rng.tensor("matrix", format, &[rows, cols], 1.0 / (cols as f32).sqrt()));
+        let mut random = || self.rng.tensor("matrix", format, &[rows, cols], 1.0 / (cols as f32).sqrt());
+        let tensors = (0..count).map(|_| match &mut self.weights {
+            Weights::Random => random(),
+            Weights::Shared(made) => {
+                made.entry((format.to_string(), rows, cols)).or_insert_with(&mut random).clone()
+            }
+            Weights::Blank => blank(format, &[rows, cols]).expect("the shape suits the format"),
+        });
         let tensors: Vec<_> = tensors.collect();
         self.resources.matrix(match self.file_offset {
             Some(offset) => in_file(&tensors, offset).expect("a temporary file can be written"),
@@ -161,13 +179,22 @@ impl Setup {
 
     /// Adds an op whose results are compared, each with its tolerance. Caches are always compared.
     pub fn check<const N: usize>(&mut self, op: impl Into<Op>, tolerances: [Tolerance; N]) -> [Value; N] {
-        let op = op.into();
-        let name = op.name();
-        let results = self.builder.add(op);
-        for (index, result) in results.into_iter().enumerate() {
+        let results = self.add(op.into());
+        self.tolerances.extend(tolerances);
+        results.try_into().expect("the op has a result for each tolerance")
+    }
+
+    /// The same with one tolerance for all its results.
+    pub fn check_each(&mut self, op: impl Into<Op>, tolerance: Tolerance) {
+        let results = self.add(op.into());
+        self.tolerances.extend(results.iter().map(|_| tolerance));
+    }
+
+    fn add(&mut self, op: Op) -> Vec<Value> {
+        let (name, results) = (op.name(), self.builder.add_any(op));
+        for (index, &result) in results.iter().enumerate() {
             self.builder.result(format!("result {index} of {name}"), result);
         }
-        self.tolerances.extend(tolerances);
         results
     }
 
@@ -211,6 +238,13 @@ impl Setup {
     }
 }
 
+fn blank(format: Format, shape: &[usize]) -> minke_formats::Result<Tensor> {
+    let planes = Tensor::plane_bytes("matrix", format, shape)?
+        .into_iter()
+        .map(|bytes| Bytes::from(vec![0; bytes as usize]));
+    Tensor::new("matrix", format, shape, Vec::from_iter(planes))
+}
+
 fn in_file(tensors: &[Tensor], mut offset: usize) -> std::io::Result<Vec<Tensor>> {
     let planes: Vec<_> = tensors.iter().flat_map(Tensor::planes).map(|plane| &plane[..]).collect();
     let file = tempfile::NamedTempFile::new()?;
@@ -237,4 +271,24 @@ pub(crate) struct Prepared {
     pub caches: Vec<(CacheRange, Vec<u8>)>,
     pub tolerances: Vec<Tolerance>,
     pub stress: Stress,
+}
+
+impl Prepared {
+    /// Each round chooses other experts, so that none is still in a cache.
+    pub fn inputs_with_other_experts(&self, round: usize) -> Results {
+        let mut inputs = self.inputs.clone();
+        for node in self.graph.stages[0].nodes() {
+            let Op::Experts(Experts { choices, gate, .. }) = node.op else { continue };
+            let rows = 0..self.step.rows.len();
+            let mut block: Vec<_> =
+                rows.clone().flat_map(|row| self.inputs.row(choices.whole(), row)).copied().collect();
+            for word in rows.flat_map(|row| choices.row(row)) {
+                block[word] = f32::from_bits(
+                    ((block[word].to_bits() as usize + round * choices.width) % gate.count) as u32,
+                );
+            }
+            inputs.insert(choices, block);
+        }
+        inputs
+    }
 }

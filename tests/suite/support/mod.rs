@@ -4,6 +4,7 @@ mod engine;
 pub mod hub;
 mod program;
 pub mod server;
+pub mod shaders;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -19,7 +20,7 @@ pub use self::program::{Minke, minke};
 #[derive(Clone, Copy)]
 pub enum Need {
     Adapter,
-    Subgroups,
+    Feature(minke_wgsl::Need),
     Import,
     Reference,
     SmolLm2,
@@ -42,7 +43,7 @@ impl Need {
     pub fn is_met(self) -> bool {
         match self {
             Self::Adapter => ADAPTER.is_some(),
-            Self::Subgroups => ADAPTER.as_ref().is_some_and(Adapter::has_subgroups),
+            Self::Feature(need) => ADAPTER.as_ref().is_some_and(|adapter| adapter.features().contains(&need)),
             Self::Import => ADAPTER.as_ref().is_some_and(can_import),
             Self::Reference => std::env::var_os("MINKE_REFERENCE_DIR").is_some(),
             Self::SmolLm2 => *HAS_SMOLLM2,
@@ -54,7 +55,9 @@ impl Need {
     pub fn what(self) -> &'static str {
         match self {
             Self::Adapter => "an adapter",
-            Self::Subgroups => "subgroups",
+            Self::Feature(minke_wgsl::Need::Matrices) => "cooperative matrices",
+            Self::Feature(minke_wgsl::Need::F16) => "f16",
+            Self::Feature(minke_wgsl::Need::Subgroups) => "subgroups",
             Self::Import => "an adapter that imports memory",
             Self::Reference => "MINKE_REFERENCE_DIR",
             Self::SmolLm2 => "SmolLM2 in the cache",

@@ -19,6 +19,7 @@ pub fn minke(words: &str) -> Minke {
         .arg(name)
         .args((caches && !words.contains("--cache-d")).then_some("--cache-disk=0"))
         .args(options.split_whitespace())
+        .env("XDG_STATE_HOME", Path::new(env!("CARGO_TARGET_TMPDIR")).join("state"))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());

@@ -50,7 +50,12 @@ impl CacheArgs {
             },
             cache_ram: self.cache_ram.unwrap_or(defaults.cache_ram),
             cache_dir: self.cache_dir.clone().or_else(|| files::own_folder("XDG_CACHE_HOME", ".cache")),
-            cache_disk: self.cache_disk.unwrap_or(defaults.cache_disk),
+            // What edited kernels compute stays in this process.
+            cache_disk: if options.lab.shaders.is_some() {
+                0
+            } else {
+                self.cache_disk.unwrap_or(defaults.cache_disk)
+            },
             ..options
         }
     }

@@ -3,8 +3,10 @@ use clap::{Args, ValueEnum};
 use minke_engine::MAX_CHUNK;
 use minke_models::ModelInfo;
 
-use super::parse_size;
-use crate::{Backend, CacheType, Kernels, Options, Precision};
+use super::{AdapterArgs, parse_size};
+use crate::cli::files;
+use crate::options::Lab;
+use crate::{Backend, CacheType, Options, Precision};
 
 #[derive(Args)]
 #[command(next_help_heading = "Device")]
@@ -12,12 +14,6 @@ pub struct DeviceArgs {
     /// What computes
     #[arg(long, value_enum, default_value_t)]
     backend: Backend,
-    /// An adapter's number or part of its name, as `minke devices` lists them
-    #[arg(long)]
-    device: Option<String>,
-    /// Which variants of the WGSL kernels run
-    #[arg(long, value_enum, default_value_t)]
-    kernels: Kernels,
     /// How much is rounded
     #[arg(long, value_enum, default_value_t)]
     precision: Precision,
@@ -39,6 +35,8 @@ pub struct DeviceArgs {
     /// Copy weights to the GPU even where it could read the mapped file
     #[arg(long)]
     copy_weights: bool,
+    #[command(flatten)]
+    adapter: AdapterArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -53,14 +51,20 @@ impl DeviceArgs {
     /// Without a prefix cache. `needed` is the context to have if none is asked for.
     pub fn options(&self, model: &ModelInfo, needed: Option<usize>) -> Result<Options> {
         ensure!(
-            self.backend != Backend::Cpu || self.device.is_none(),
-            "--device names a GPU adapter; drop it, or drop --backend cpu"
+            self.backend != Backend::Cpu || !self.adapter.need_gpu(),
+            "--device, --kernel and --shaders are for a GPU adapter; drop them, or drop --backend cpu"
         );
         let asked = self.ctx_size.map(|size| if size == 0 { model.max_context } else { size });
         Ok(Options {
-            backend: self.backend,
-            device: self.device.clone(),
-            kernels: self.kernels,
+            backend: if self.adapter.need_gpu() { Backend::Wgpu } else { self.backend },
+            device: self.adapter.device.clone(),
+            kernels: self.adapter.kernels,
+            state_dir: files::state_folder(),
+            lab: Lab {
+                pins: self.adapter.pins(&self.adapter.sources()?)?,
+                shaders: self.adapter.shaders.clone().map(|folder| (folder, self.adapter.patience())),
+                probe: None,
+            },
             precision: self.precision,
             cache_type: self.cache_type.map(|stored| match stored {
                 Stored::F32 => CacheType::F32,

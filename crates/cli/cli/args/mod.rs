@@ -1,5 +1,6 @@
 //! Options that several subcommands share.
 
+mod adapter;
 mod cache;
 mod device;
 mod model;
@@ -8,6 +9,7 @@ mod sampling;
 
 use std::ffi::OsString;
 
+pub use self::adapter::{AdapterArgs, kernels_named};
 pub use self::cache::CacheArgs;
 pub use self::device::DeviceArgs;
 pub use self::model::ModelArgs;

@@ -6,14 +6,14 @@ use minke_formats::{Checkpoint, read_text};
 use minke_models::Revision;
 use minke_tokenizer::Tokenizer;
 
-use crate::cli::hub;
+use crate::cli::{hub, synth};
 
 const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelArgs {
-    /// A GGUF or any part of one, a folder of safetensors, or ORG/REPO[@COMMIT][:QUANT] on Hugging Face
+    /// A GGUF or any part of one, a folder of safetensors, ORG/REPO[@COMMIT][:QUANT] on Hugging Face, or synth:tiny|flash|pro[:LAYERS] for random weights
     #[arg(short, long, alias = "hf-repo", default_value = DEFAULT_MODEL)]
     model: PathBuf,
     /// Use only what the Hugging Face cache already has
@@ -39,19 +39,25 @@ enum Release {
 
 impl ModelArgs {
     pub fn checkpoint(&self) -> Result<Checkpoint> {
-        self.open(|repo| hub::open(repo, self.offline, self.yes))
+        self.open(true, |repo| hub::open(repo, self.offline, self.yes))
     }
 
     /// The same, but a model that is not at hand stays where it is, and its weights read as zeros.
     pub fn headers(&self) -> Result<Checkpoint> {
-        self.open(|repo| hub::headers(repo, self.offline))
+        self.open(false, |repo| hub::headers(repo, self.offline))
     }
 
-    fn open(&self, remote: impl FnOnce(&hub::Repo) -> Result<Checkpoint>) -> Result<Checkpoint> {
+    fn open(
+        &self,
+        with_weights: bool,
+        remote: impl FnOnce(&hub::Repo) -> Result<Checkpoint>,
+    ) -> Result<Checkpoint> {
+        let name = self.model.to_str().filter(|_| !self.model.exists());
         let mut checkpoint =
-            match self.model.to_str().filter(|_| !self.model.exists()).and_then(hub::Repo::parse) {
-                Some(repo) => remote(&repo)?,
-                None => Checkpoint::open(&self.model)?,
+            match (name.and_then(|name| name.strip_prefix("synth:")), name.and_then(hub::Repo::parse)) {
+                (Some(spec), _) => synth::in_memory(spec, with_weights)?,
+                (_, Some(repo)) => remote(&repo)?,
+                _ => Checkpoint::open(&self.model)?,
             };
         if let Some(path) = &self.tokenizer {
             let file = if path.is_dir() { path.join("tokenizer.json") } else { path.clone() };

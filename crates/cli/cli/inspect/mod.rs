@@ -98,7 +98,8 @@ impl Inspect {
         let (model, resources) = Model::load(&checkpoint)?;
         let (info, inventory) = (model.info(), model.inventory());
         let options = self.cache.apply(self.device.options(info, None)?);
-        let setup = Setup::new(&model, &resources, &options, |_| {})?;
+        let setup =
+            Setup::new(&model, &resources, &crate::Options { state_dir: None, ..options.clone() }, |_| {})?;
         if self.graph {
             let (depth, score_tile) = (setup.plan.context, setup.settings.score_budget);
             let bucket =

@@ -34,16 +34,20 @@ pub(crate) struct Prefixes {
     pub disk_hits: u64,
 }
 
+fn origin(settings: &Settings, executor: &Executor) -> Origin {
+    let devices: Vec<_> = executor.devices().map(|device| &device.arithmetic).collect();
+    Origin::of(&format!("{} {devices:?} {:?}", env!("CARGO_PKG_VERSION"), settings.cuts))
+}
+
 impl Prefixes {
     pub fn new(settings: &Settings, executor: &Executor) -> Self {
-        let devices: Vec<_> = executor.devices().map(|device| &device.arithmetic).collect();
         Self {
             pool: PagePool::new(executor.capacity().pages),
             shelf: Shelf::new(settings.checkpoint_bytes),
             archive: None,
             reuse: settings.reuse,
             has_room: settings.checkpoint_bytes > 0,
-            origin: Origin::of(&format!("{} {devices:?} {:?}", env!("CARGO_PKG_VERSION"), settings.cuts)),
+            origin: origin(settings, executor),
             fetched_pages: settings.fetched_pages.max(1),
             disk_hits: 0,
         }
@@ -65,6 +69,13 @@ impl Prefixes {
     /// Drops all that is in memory, for when the device has lost its pages.
     pub fn clear(&mut self) {
         self.shelf.clear();
+    }
+
+    /// For when the kernels have been edited. Nothing of other kernels is used again, and nothing of these goes to disk.
+    pub fn start_over(&mut self, settings: &Settings, executor: &Executor) {
+        self.shelf.clear();
+        (self.origin, self.archive, self.shelf.keeps_origins_apart) =
+            (origin(settings, executor), None, true);
     }
 
     /// A free page, at the cost of cached prefixes if need be. `None` if running sequences hold them all.

@@ -22,11 +22,13 @@ pub(super) struct Shelf {
     /// Counts uses.
     clock: u64,
     pub evictions: u64,
+    /// Whether a query gets only what has its own origin, however lenient it is.
+    pub keeps_origins_apart: bool,
 }
 
 impl Shelf {
     pub fn new(max_bytes: u64) -> Self {
-        Self { entries: Vec::new(), max_bytes, clock: 0, evictions: 0 }
+        Self { entries: Vec::new(), max_bytes, clock: 0, evictions: 0, keeps_origins_apart: false }
     }
 
     pub fn clear(&mut self) {
@@ -36,6 +38,7 @@ impl Shelf {
     pub fn best(&self, query: &Query) -> Option<&Checkpoint> {
         let own =
             self.entries.iter().filter(|entry| query.family.is_none_or(|family| family == entry.family));
+        let own = own.filter(|entry| !self.keeps_origins_apart || entry.checkpoint.origin == query.origin);
         let name = query.rank(own.map(|entry| entry.checkpoint.name)).pop()?;
         self.entries.iter().map(|entry| &entry.checkpoint).find(|checkpoint| checkpoint.name == name)
     }

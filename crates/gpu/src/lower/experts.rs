@@ -4,7 +4,7 @@ use minke_graph::{Rows, Value};
 use super::pieces::Lookup;
 use super::{Lowering, Result};
 use crate::block::Span;
-use crate::launch::{Batching, Extent, View};
+use crate::launch::{Batching, Extent, Reads, View};
 
 impl Lowering<'_> {
     pub(super) fn route(&mut self, op: &Route, ids: Value) -> Result {
@@ -33,6 +33,8 @@ impl Lowering<'_> {
                 for (span, _) in self.spans(Rows::All) {
                     let kernel = if span == Span::Prompt { "experts_matmul" } else { "experts_matvec" };
                     let (mut launch, _) = self.launch_over(kernel, &[], &batch, lookup)?;
+                    launch.reads =
+                        Reads { bytes: batch.bytes() / op.gate.count as u64, matrices: op.gate.count };
                     let tiles = launch.tiles(matrices[0].rows);
                     if span == Span::Prompt {
                         let batching =

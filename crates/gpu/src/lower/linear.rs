@@ -5,6 +5,7 @@ use super::pieces::{Lookup, Piece};
 use super::{Lowering, Result};
 use crate::block::Span;
 use crate::launch::Extent::{Fixed, RowGroups, Rows};
+use crate::launch::Reads;
 
 /// Rows that a mat-vec takes at a pass: their sums and four runs of weights fill a thread's registers.
 const MATVEC_ROWS: usize = 8;
@@ -77,7 +78,7 @@ impl<'a> Lowering<'a> {
                 launch
                     .grid(Fixed(tiles), RowGroups(span, launch.kernel.number("ROWS")))
                     .number("span", span as usize);
-                launch.dense_bytes = batch.bytes();
+                launch.reads = Reads { bytes: batch.bytes(), matrices: 1 };
                 self.push(launch.view("x", self.view(x)).view("y", self.view(y)).float("limit", limit));
             }
         }

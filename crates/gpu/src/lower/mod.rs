@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use minke_graph::ops::Op;
 use minke_graph::{Bucket, Capacity, Node, Resources, Rows, SlotPlan, Stage, Value};
-use minke_wgsl::{Define, Defines};
+use minke_wgsl::{Define, Defines, Need};
 
 use crate::adapter::Abilities;
 use crate::banks::Banks;
@@ -19,7 +19,7 @@ use crate::block::Span;
 use crate::launch::{Launch, Resource, View};
 use crate::placement::{Placement, Rules};
 use crate::shaders::Shaders;
-use crate::{Kernel, Kernels, Stress, windows};
+use crate::{Kernel, Options, Stress, windows};
 
 /// The error says which line of which kernel does not compile.
 type Result<T = ()> = std::result::Result<T, String>;
@@ -60,8 +60,10 @@ pub(crate) fn lower(
     let (bucket, temporaries, launches) = (stage.bucket, HashMap::new(), Vec::new());
     let mut cx = Lowering { shaders, placement, banks, bucket, lowered, temporaries, launches };
     for submission in &stage.submissions {
-        for node in &submission.nodes {
+        for (place, node) in submission.nodes.iter().enumerate() {
+            let first = cx.launches.len();
             cx.node(node)?;
+            cx.launches[first..].iter_mut().for_each(|launch| launch.node = Some(place));
         }
         let mut tick = cx.launch("tick", &[])?;
         cx.push(tick.bind("ticks", Resource::Ticks));
@@ -70,21 +72,22 @@ pub(crate) fn lower(
     Ok(cx.lowered)
 }
 
-/// The kernels that loading and a stage would run with a choice of variants, under WebGPU's default limits plus subgroups.
+/// The kernels that loading and a stage would run under WebGPU's default limits, with every feature.
 pub fn shaders_of(
     stage: &Stage,
     resources: &Resources,
     capacity: &Capacity,
-    kernels: Kernels,
-    Stress { window_bytes, bank_bytes, .. }: Stress,
+    options: &Options,
 ) -> Result<Vec<Arc<Kernel>>> {
-    let abilities = Abilities { subgroups: true, steady_subgroups: true, ..Abilities::default() };
+    let Stress { window_bytes, bank_bytes, .. } = options.stress;
+    let has = vec![Need::Subgroups, Need::F16, Need::Matrices];
+    let abilities = Abilities { has, steady_subgroups: true, ..Abilities::default() };
     let rules =
         Rules { window_bytes: window_bytes.unwrap_or(abilities.binding_bytes()), page: None, shuffle: None };
     let placement = Placement::new(resources, stage.device, rules)
         .map_err(|oversize| format!("{} does not fit a window", oversize.tensor))?;
     let banks = &Banks { capacity: *capacity, bytes: bank_bytes.unwrap_or(abilities.binding_bytes()) };
-    let mut shaders = Shaders::new(kernels, abilities);
+    let mut shaders = Shaders::new(options, abilities);
     let sample = shaders.get(windows::SAMPLE, Defines::new())?;
     let lowered = lower(stage, Context { shaders: &mut shaders, placement: &placement, banks, margin: 0 })?;
     Ok(lowered.submissions.into_iter().flatten().map(|launch| launch.kernel).chain([sample]).collect())

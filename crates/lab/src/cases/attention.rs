@@ -9,7 +9,7 @@ use crate::Case;
 use crate::compare::Tolerance::Exact;
 use crate::setup::Setup;
 
-fn compress(s: &mut Setup, ratio: usize, blocks: usize, d: usize) {
+pub(crate) fn compress(s: &mut Setup, ratio: usize, blocks: usize, d: usize) {
     let op = Compress {
         values: s.value(blocks * d, 1.0),
         gates: s.value(blocks * d, 4.0),
@@ -22,14 +22,14 @@ fn compress(s: &mut Setup, ratio: usize, blocks: usize, d: usize) {
     s.check(op, []);
 }
 
-fn index_scores(s: &mut Setup, heads: usize, d: usize, first: usize, count: usize) {
+pub(crate) fn index_scores(s: &mut Setup, heads: usize, d: usize, first: usize, count: usize) {
     let (q, weights, rope, keys) =
         (s.value(heads * d, 1.0), s.value(heads, 1.0), s.rope(16, 0, Adjacent), s.paged(d, 4));
     s.check(IndexScores { q, weights, rope, keys, first, count }, [CLOSE]);
 }
 
 /// Merges tiles of these sizes, whose scores `draw` gives.
-fn top_k(s: &mut Setup, k: usize, tiles: &[usize], draw: fn(&mut Rng) -> f32) {
+pub(crate) fn top_k(s: &mut Setup, k: usize, tiles: &[usize], draw: fn(&mut Rng) -> f32) {
     let (mut first, mut carried) = (0, None);
     for &count in tiles {
         let scores = s.value_with(count, |rng, _, _| draw(rng));
@@ -39,7 +39,7 @@ fn top_k(s: &mut Setup, k: usize, tiles: &[usize], draw: fn(&mut Rng) -> f32) {
 }
 
 /// DeepSeek's form, with only its window.
-fn attention(s: &mut Setup, heads: usize, head_dim: usize, span: usize) -> SparseAttention {
+pub(crate) fn attention(s: &mut Setup, heads: usize, head_dim: usize, span: usize) -> SparseAttention {
     SparseAttention {
         q: s.value(heads * head_dim, 1.0),
         head_dim,
@@ -54,7 +54,7 @@ fn attention(s: &mut Setup, heads: usize, head_dim: usize, span: usize) -> Spars
     }
 }
 
-fn store(s: &mut Setup, head_dim: usize) {
+pub(crate) fn store(s: &mut Setup, head_dim: usize) {
     let (norm, rope) = (Some(s.norm(head_dim)), Some(s.rope(24, 0, Adjacent)));
     let op =
         Store { x: s.value(head_dim, 0.5), head_dim, norm, rope, cache: s.ring(head_dim, 21), column: 0 };

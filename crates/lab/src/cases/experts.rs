@@ -9,7 +9,7 @@ use crate::compare::Tolerance::{Exact, OfValue};
 use crate::setup::{Setup, VOCABULARY};
 
 /// `exp` may be off by 3 + 2|x| ulps: 2e-5 at 80, and half of that in a root.
-fn route(s: &mut Setup, logits: Value, selection: Selection, k: usize) {
+pub(crate) fn route(s: &mut Setup, logits: Value, selection: Selection, k: usize) {
     s.check(Route { logits, selection, k, scale: 1.5 }, [Exact, OfValue(2e-5)]);
 }
 

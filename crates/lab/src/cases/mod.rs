@@ -1,17 +1,79 @@
 //! The cases, in the groups that the ops come in. Sizes are awkward on purpose.
 
-mod attention;
-mod experts;
+pub(crate) mod attention;
+pub(crate) mod experts;
 mod linear;
-mod streams;
+pub(crate) mod streams;
+
+use minke_formats::Format;
+use minke_graph::Class;
 
 use crate::Case;
 use crate::compare::{SUMS, Tolerance};
 
-const CLOSE: Tolerance = Tolerance::OfRow(SUMS);
+pub(crate) const CLOSE: Tolerance = Tolerance::OfRow(SUMS);
 
 /// Every case. The mat-vec and the embedding meet every weight format; with `every_format`, so do the other matrix
 /// kernels, which otherwise meet a few.
 pub fn cases(every_format: bool) -> Vec<Case> {
     [linear::cases(every_format), streams::cases(), attention::cases(), experts::cases(every_format)].concat()
+}
+
+/// How many of a kernel's cases run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Coverage {
+    /// One or two, which between them take most of its branches.
+    Quick,
+    /// All but those that go through the formats.
+    Shapes,
+    /// Those too.
+    Formats,
+}
+
+/// For each kernel, the starts of its cases' names, and its quick cases.
+const OWNERS: [(&str, &str, &str); 20] = [
+    ("add", "add", "add"),
+    ("compress", "compress/", "compress/overlapping"),
+    ("embed", "embed/", "embed/given_rows_and_small_windows"),
+    ("experts_group", "experts/", "experts/many_and_ragged"),
+    ("experts_matmul", "experts/", "experts/two_bits"),
+    ("experts_matvec", "experts/", "experts/two_bits"),
+    ("fold_streams", "fold_streams/", "fold_streams/real"),
+    ("gather", "gather/", "gather/then_project"),
+    ("index_queries", "index_scores/fp4", "index_scores/fp4"),
+    ("index_scores", "index_scores/", "index_scores/later_tile"),
+    ("matmul", "project/ swiglu/", "project/several_matrices swiglu/two_formats"),
+    ("matvec", "project/ swiglu/", "project/several_matrices swiglu/two_formats"),
+    ("norm", "norm", "norm"),
+    ("route", "route/", "route/learned"),
+    ("sample", "project/small_windows", "project/small_windows"),
+    ("sparse_attention", "sparse_attention/", "sparse_attention/window sparse_attention/chosen_entries"),
+    ("store", "store/", "store/ring"),
+    ("tick", "add", "add"),
+    ("top_k", "top_k/", "top_k/ties_and_zeros_across_tiles"),
+    ("unfold_streams", "unfold_streams/", "unfold_streams/6_experts"),
+];
+
+/// The cases that launch a kernel, each with only the rows that do.
+pub fn cases_of(kernel: &str, coverage: Coverage) -> Vec<Case> {
+    let Some((_, starts, quick)) = OWNERS.into_iter().find(|(own, ..)| *own == kernel) else {
+        return Vec::new();
+    };
+    let formats: Vec<_> = Format::weights().map(|format| format.to_string()).collect();
+    let is_wanted = |name: &str| match coverage {
+        Coverage::Quick => quick.split(' ').any(|quick| quick == name),
+        Coverage::Shapes if name.split('/').any(|part| formats.iter().any(|format| format == part)) => false,
+        _ => starts.split(' ').any(|start| name.starts_with(start)),
+    };
+    let wanted = cases(false).into_iter().filter(|case| is_wanted(case.name()));
+    wanted.filter_map(|case| class_of(kernel).map_or(Some(case.clone()), |class| case.only(class))).collect()
+}
+
+/// The rows that a kernel is for, unless it is for all.
+pub(crate) fn class_of(kernel: &str) -> Option<Class> {
+    match kernel {
+        "matvec" | "experts_matvec" => Some(Class::Output),
+        "matmul" | "experts_matmul" | "experts_group" => Some(Class::Prompt),
+        _ => None,
+    }
 }

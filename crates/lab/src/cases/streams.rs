@@ -5,7 +5,7 @@ use crate::Case;
 use crate::setup::Setup;
 
 /// `spread` is that of the logits, roughly.
-fn fold(s: &mut Setup, n: usize, d: usize, rounds: Option<usize>, spread: f32) -> FoldStreams {
+pub(crate) fn fold(s: &mut Setup, n: usize, d: usize, rounds: Option<usize>, spread: f32) -> FoldStreams {
     let (mix, scale) = if rounds.is_some() { ((2 + n) * n, 3) } else { (n, 1) };
     FoldStreams {
         streams: s.value(n * d, 2.0),

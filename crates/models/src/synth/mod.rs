@@ -4,6 +4,7 @@ mod presets;
 mod recipes;
 mod vocabulary;
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use minke_formats::gguf::{Value, Writer};
@@ -96,17 +97,46 @@ impl Synth {
 
     /// Streams the weights, as a GGUF or as safetensors.
     pub fn write(&self, mut out: impl Write) -> io::Result<()> {
-        let entries: Vec<_> = self.tensors.iter().map(|(_, entry)| entry.clone()).collect();
         if let Some(convention) = self.convention {
+            let entries: Vec<_> = self.tensors.iter().map(|(_, entry)| entry.clone()).collect();
             out.write_all(&safetensors::header(&entries, convention))?;
             return self.stream(|bytes| out.write_all(bytes));
         }
+        let mut writer = self.gguf(out)?;
+        self.stream(|bytes| writer.write(bytes))?;
+        writer.finish().map(drop)
+    }
+
+    fn gguf<W: Write>(&self, out: W) -> io::Result<Writer<W>> {
         let mut keys = keys::in_gguf(ARCHITECTURE, self.config.keys());
         keys.push(("general.name".to_owned(), Value::String(NAME.to_owned())));
         keys.extend(Vocabulary::new(self.config.vocabulary).into_gguf());
-        let mut writer = Writer::new(out, &keys, &entries)?;
-        self.stream(|bytes| writer.write(bytes))?;
-        writer.finish().map(drop)
+        Writer::new(out, &keys, &Vec::from_iter(self.tensors.iter().map(|(_, entry)| entry.clone())))
+    }
+
+    /// The header of its GGUF, and the most bytes that the file has.
+    pub fn header(&self) -> io::Result<(Vec<u8>, u64)> {
+        let mut header = Vec::new();
+        self.gguf(&mut header)?;
+        let size = header.len() as u64 + self.bytes() + 32 * self.tensors.len() as u64;
+        Ok((header, size))
+    }
+
+    /// Its tensors, for a recipe of GGUF, in little time and memory: a large one repeats its first rows, and those that are
+    /// alike share their bytes. A device holds a copy of each, so speeds are those of the file.
+    pub fn repeating(&self) -> impl Iterator<Item = Tensor> {
+        let mut made = HashMap::<_, Bytes>::new();
+        self.tensors.iter().map(move |(spec, entry @ Entry { name, format, shape })| {
+            let (cols, size) = (spec.cols(), entry.size() as usize);
+            // The name without its layer.
+            let kind = (name.replace(|c: char| c.is_ascii_digit(), ""), format.to_string(), shape.clone());
+            let bytes = made.entry(kind).or_insert_with(|| {
+                let rows = (shape.iter().product::<usize>() / cols).min(PIECE.div_ceil(cols));
+                let piece = piece(&mut Rng::named(self.seed, name), spec, *format, [rows, cols]);
+                Bytes::from(piece.planes()[0].repeat(size.div_ceil(piece.size() as usize))).slice(0..size)
+            });
+            Tensor::new(name, *format, shape, [bytes.clone()]).expect("the bytes fill the shape")
+        })
     }
 
     fn stream(&self, mut write: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {

@@ -1,0 +1,37 @@
+//! The commands that work on kernels, and hot reload.
+
+mod doctor;
+mod kernel;
+mod promises;
+mod reload;
+mod trial;
+mod tune;
+mod words;
+
+use anyhow::Result;
+use minke_graph::{Bucket, Resources};
+use minke_lab::Workload;
+use minke_models::Model;
+
+pub use self::doctor::Doctor;
+pub use self::kernel::Kernel;
+pub use self::reload::Reloader;
+pub use self::tune::Tune;
+use super::args::ModelArgs;
+
+/// Whose shapes the commands take unless they are given a model.
+const DEFAULT_SHAPES: &str = "synth:flash";
+
+/// A model's ops, at a depth where it selects among its entries.
+pub fn workloads(model: &Model, resources: &Resources) -> Vec<Workload> {
+    let depth = model.info().max_context.min(8192);
+    let bucket =
+        Bucket { prompt_rows: 0, output_rows: 1, wanted_rows: 1, depth, score_tile: depth, taps: false };
+    Workload::all(&model.graph(bucket, resources), resources)
+}
+
+/// The same from its headers.
+fn workloads_of(model: &ModelArgs) -> Result<Vec<Workload>> {
+    let (model, resources) = Model::load(&model.headers()?)?;
+    Ok(workloads(&model, &resources))
+}

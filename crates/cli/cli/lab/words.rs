@@ -1,0 +1,46 @@
+//! Findings, for people and for programs.
+
+use minke_gpu::Ceilings;
+use minke_lab::{Finding, Speed, Task};
+use serde_json::{Value, json};
+
+pub fn line(task: &Task, finding: &Finding, ceilings: Option<Ceilings>) -> String {
+    let verdict = match (&finding.fault, finding.error) {
+        (Some(fault), _) => format!("FAILS: {fault}"),
+        (_, error) => format!("correct (error {:.0e})", error.unwrap_or(0.0)),
+    };
+    let speed = finding.speed.map(|speed| format!(", {}, {}", rates(&speed, ceilings), change(&speed)));
+    format!("{}={} on {}: {verdict}{}", task.kernel, task.variant, task.subject, speed.unwrap_or_default())
+}
+
+pub fn object(task: &Task, finding: &Finding) -> Value {
+    let Finding { fault, error, speed } = finding;
+    json!({ "kernel": task.kernel, "variant": task.variant, "case": task.subject.to_string(), "fault": fault, "error": error, "speed": speed })
+}
+
+fn rates(&Speed { seconds, bytes, flops, .. }: &Speed, ceilings: Option<Ceilings>) -> String {
+    let [reading, multiplying] = [bytes, flops].map(|count| count as f64 / seconds);
+    let share = ceilings.map(|most| {
+        format!(", {:.0}% of the ceiling", 100.0 * (reading / most.bandwidth).max(multiplying / most.flops))
+    });
+    format!(
+        "{:.1} µs, {:.1} GB/s, {:.1} GFLOP/s{}",
+        seconds * 1e6,
+        reading / 1e9,
+        multiplying / 1e9,
+        share.unwrap_or_default()
+    )
+}
+
+fn change(speed: &Speed) -> String {
+    match speed.ratio {
+        None => "no change".to_owned(),
+        Some(_) if !speed.is_clear => "as fast as the built-in".to_owned(),
+        Some(ratio) if ratio > 1.0 => format!("{:.0}% faster", 100.0 * (ratio - 1.0)),
+        Some(ratio) => format!("{:.0}% slower", 100.0 * (1.0 - ratio)),
+    }
+}
+
+pub fn ceilings(Ceilings { bandwidth, flops }: Ceilings) -> String {
+    format!("{:.1} GB/s, {:.1} GFLOP/s", bandwidth / 1e9, flops / 1e9)
+}

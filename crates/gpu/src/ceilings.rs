@@ -1,0 +1,71 @@
+//! How fast a device can read and multiply at all.
+
+use std::time::{Duration, Instant};
+
+use minke_graph::Result;
+use minke_wgsl::{Defines, Library, Variant};
+
+use crate::Kernel;
+use crate::device::Device;
+
+/// Far more than any GPU's caches.
+const MAX_BYTES: u64 = 1 << 30;
+/// Long enough for the cost of a submission not to matter.
+const LONG_ENOUGH: Duration = Duration::from_millis(60);
+
+/// What no kernel can be expected to beat.
+#[derive(Clone, Copy, Debug)]
+pub struct Ceilings {
+    /// Bytes read in a second.
+    pub bandwidth: f64,
+    /// F32 operations in a second; a multiply-add is two.
+    pub flops: f64,
+}
+
+pub(crate) async fn measure(device: &mut Device) -> Result<Ceilings> {
+    let bytes = MAX_BYTES.min(device.abilities.binding_bytes());
+    let data = device.passing_buffer("probe", bytes, wgpu::BufferUsages::STORAGE)?;
+    let (reading, multiplying) = (probe("bandwidth"), probe("arithmetic"));
+    let steps = |kernel: &Kernel| kernel.number("THREADS") * kernel.number("STEPS");
+    let groups = [bytes as usize / (16 * steps(&reading)), if device.abilities.software { 64 } else { 8192 }];
+    Ok(Ceilings {
+        bandwidth: (16 * steps(&reading)) as f64
+            * groups_a_second(device, &reading, &data, groups[0]).await?,
+        flops: (32 * steps(&multiplying)) as f64
+            * groups_a_second(device, &multiplying, &data, groups[1]).await?,
+    })
+}
+
+fn probe(name: &str) -> Kernel {
+    let variant = Variant { file: format!("probes/{name}.wgsl"), ..Variant::default() };
+    let shader = Library::embedded().expand(&variant, &Defines::new()).expect("a probe expands");
+    Kernel::reflect(name, String::new(), shader, false).expect("a probe parses")
+}
+
+/// The best of four submissions that are long enough.
+async fn groups_a_second(
+    device: &mut Device,
+    kernel: &Kernel,
+    data: &wgpu::Buffer,
+    groups: usize,
+) -> Result<f64> {
+    let pipeline = device.pipeline(kernel, false)?;
+    let bindings = device
+        .bind_group(&pipeline, &[wgpu::BindGroupEntry { binding: 0, resource: data.as_entire_binding() }]);
+    let (mut repeats, mut rates) = (1, Vec::new());
+    while rates.len() < 4 {
+        let (start, mut encoder) = (Instant::now(), device.encoder("probe"));
+        let mut pass = encoder.begin_compute_pass(&Default::default());
+        pass.set_pipeline(&pipeline.raw);
+        pass.set_bind_group(0, &bindings, &[]);
+        (0..repeats).for_each(|_| pass.dispatch_workgroups(groups as u32, 1, 1));
+        drop(pass);
+        device.queue.submit([encoder.finish()]);
+        device.flush().await?;
+        match start.elapsed() {
+            time if time < LONG_ENOUGH && repeats < 4096 => repeats *= 2,
+            time => rates.push((repeats * groups) as f64 / time.as_secs_f64()),
+        }
+    }
+    Ok(rates.into_iter().fold(0.0, f64::max))
+}

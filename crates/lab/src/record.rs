@@ -1,0 +1,147 @@
+//! What is known of a device with its driver: which variants work, and which are fastest.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use minke_gpu::{Adapter, Kernels, Options, Pins};
+use minke_wgsl::Library;
+use serde::{Deserialize, Serialize};
+
+use crate::{Coverage, Rig, Task};
+
+/// Each version of the format has a folder of its own.
+const FOLDER: &str = "devices-v1";
+/// A first run gives up a variant only for errors of 1e-3, by which logits count as wrong. `doctor` reports smaller ones.
+const SLACK: f32 = 50.0;
+
+/// A file of JSON. One that is missing or damaged counts as empty.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    #[serde(skip)]
+    path: PathBuf,
+    version: u32,
+    device: String,
+    /// The variant that `tune` found fastest, by kernel.
+    pub tuned: BTreeMap<String, String>,
+    /// The version and kernels of minke for which `checked` holds.
+    build: String,
+    /// By `KERNEL=VARIANT`: why it failed, or nothing if it passed.
+    checked: BTreeMap<String, Option<String>>,
+}
+
+/// The variants that may run.
+#[derive(Debug, Default)]
+pub struct Vetted {
+    /// For the kernels that do not take their first choice.
+    pub pins: Pins,
+    /// One for each variant that was given up.
+    pub warnings: Vec<String>,
+    /// Why a kernel has no variant left, if one has none.
+    pub failure: Option<String>,
+}
+
+impl Record {
+    /// That of an adapter, under a folder. Verdicts on other kernels than `library`'s are forgotten.
+    pub fn open(folder: &Path, adapter: &Adapter, library: &Library) -> Self {
+        let device = format!("{}, {}", adapter.name(), adapter.driver());
+        let words: Vec<_> =
+            device.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+        Self::read(folder.join(FOLDER).join(format!("{:.200}.json", words.join("-"))), device, library)
+    }
+
+    fn read(path: PathBuf, device: String, library: &Library) -> Self {
+        let stored =
+            minke_formats::read_text(&path).ok().and_then(|text| serde_json::from_str::<Self>(&text).ok());
+        let (stored, build) =
+            (stored.unwrap_or_default(), format!("{} {:x}", env!("CARGO_PKG_VERSION"), library.digest()));
+        let checked = if stored.build == build { stored.checked } else { BTreeMap::new() };
+        Self { path, version: 1, device, tuned: stored.tuned, build, checked }
+    }
+
+    /// Its file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Writes it whole, or not at all.
+    pub fn save(&self) -> io::Result<()> {
+        let folder = self.path.parent().expect("a record is in a folder");
+        std::fs::create_dir_all(folder)?;
+        let draft = tempfile::NamedTempFile::new_in(folder)?;
+        serde_json::to_writer_pretty(&draft, self)?;
+        draft.persist(&self.path).map(drop).map_err(|failure| failure.error)
+    }
+
+    /// Gives a variant up, or with no fault, trusts it.
+    pub fn judge(&mut self, kernel: &str, variant: &str, fault: Option<String>) {
+        self.checked.insert(format!("{kernel}={variant}"), fault);
+    }
+
+    /// The tuning, unless options ask for other variants than the device's best.
+    pub fn pins(&self, options: &Options) -> Pins {
+        let tuned = self.tuned.iter().filter(|_| options.kernels == Kernels::Auto);
+        tuned
+            .filter_map(|(kernel, pin)| Some((kernel.clone(), pin.parse().ok()?)))
+            .chain(options.pins.clone())
+            .collect()
+    }
+
+    /// For each kernel that `options` do not pin, the best variant that works. One that has no verdict yet gets a quick
+    /// check.
+    pub fn vet(&mut self, adapter: &Adapter, options: &Options) -> minke_graph::Result<Vetted> {
+        let shaders = adapter.shaders(&Options { pins: self.pins(options), ..options.clone() });
+        let (mut vetted, mut rig) = (Vetted { pins: options.pins.clone(), ..Vetted::default() }, None);
+        for kernel in Library::embedded().kernels().filter(|&kernel| !options.pins.contains_key(kernel)) {
+            let mut faults = Vec::new();
+            for (pin, _) in shaders.preferences(kernel).unwrap_or_default() {
+                let (variant, key) = (pin.to_string(), format!("{kernel}={pin}"));
+                if !self.checked.contains_key(&key) {
+                    let rig = match &mut rig {
+                        Some(rig) => rig,
+                        none => none.insert(Rig::open(adapter, options.library.clone())?),
+                    };
+                    rig.slack = SLACK;
+                    self.judge(
+                        kernel,
+                        &variant,
+                        Task::on_cases(kernel, &variant, Coverage::Quick)
+                            .find_map(|task| rig.run(&task).fault),
+                    );
+                }
+                let Some(fault) = &self.checked[&key] else {
+                    let deviates = !faults.is_empty() || self.tuned.contains_key(kernel);
+                    vetted.warnings.extend(
+                        faults.drain(..).map(|fault| format!("{fault}; {variant} runs in its place")),
+                    );
+                    vetted.pins.extend(deviates.then(|| (kernel.to_owned(), pin)));
+                    break;
+                };
+                faults.push(format!("the kernel {key} fails on this device ({fault})"));
+            }
+            vetted.failure = vetted.failure.or(faults.pop());
+        }
+        // Without its record, the next run only checks again.
+        let _ = rig.map(|_| self.save());
+        Ok(vetted)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_version_1_keeps_its_tuning_under_other_kernels() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let text = r#"{"version": 1, "device": "d", "tuned": {"matvec": "subgroup,THREADS=64"}, "build": "0.1.0 1", "checked": {"add=baseline": "wrong"}}"#;
+        std::fs::write(&file, format!("\u{feff}{text}\r\n")).unwrap();
+        let record = Record::read(file.path().to_owned(), String::new(), &Library::embedded());
+        assert_eq!(record.pins(&Options::default())["matvec"].values["THREADS"], 64);
+        assert!(
+            record.checked.is_empty()
+                && record.pins(&Options { kernels: Kernels::Hardware, ..Options::default() }).is_empty()
+        );
+    }
+}

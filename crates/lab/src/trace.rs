@@ -1,0 +1,163 @@
+//! Every op's results in a forward pass, and the first at which two backends part.
+
+use minke_graph::ops::Op;
+use minke_graph::{
+    Backend, CacheRange, CacheType, Capacity, Class, Executor, Graph, Program, Resources, Results, Row,
+    SequenceMap, Step,
+};
+use pollster::block_on;
+
+use crate::case::decoded;
+use crate::compare::{Tolerance, worst};
+
+const PAGE_TOKENS: usize = 256;
+
+/// Runs one sequence, and keeps what each op gives.
+pub struct Tracer {
+    executor: Executor,
+    program: Program,
+    done: usize,
+}
+
+/// An op's result, or the cache that it has written, after a step.
+pub struct Traced {
+    /// Its scope, its op's place in that scope, the op, and which result it is: `layers.2.attn.5.TopK.0`.
+    pub name: String,
+    /// Values in a row.
+    pub width: usize,
+    /// Whether they are the bits of ids.
+    pub is_ids: bool,
+    /// Whether its rows are a cache's, and not the step's.
+    pub is_cache: bool,
+    /// Zero where the op writes nothing.
+    pub values: Vec<f32>,
+}
+
+/// Where two traces first differ.
+#[derive(Debug)]
+pub struct Parting(pub String);
+
+impl Tracer {
+    /// Rows in a step.
+    pub const ROWS: usize = 16;
+
+    /// For a sequence of so many tokens. `graph` makes the model's forward pass.
+    pub fn new(
+        backend: Box<dyn Backend>,
+        resources: Resources,
+        graph: impl FnOnce(minke_graph::Bucket, &Resources) -> Graph,
+        (tokens, cache_type): (usize, CacheType),
+    ) -> minke_graph::Result<Self> {
+        let [prompt_rows, wanted_rows] = [Self::ROWS; 2];
+        let bucket = minke_graph::Bucket {
+            prompt_rows,
+            output_rows: 1,
+            wanted_rows,
+            depth: tokens,
+            score_tile: tokens,
+            taps: false,
+        };
+        let mut graph = graph(bucket, &resources);
+        for stage in &mut graph.stages {
+            stage.outputs = stage.nodes().filter_map(|node| Some(node.results.first()?.whole())).collect();
+        }
+        let capacity = Capacity {
+            sequences: 1,
+            pages: tokens.div_ceil(PAGE_TOKENS),
+            page_tokens: PAGE_TOKENS,
+            slack: Self::ROWS,
+            cache_type,
+        };
+        let mut executor = block_on(Executor::load(vec![backend], resources, capacity, &|_| {}))?;
+        Ok(Self { program: executor.compile(graph)?, executor, done: 0 })
+    }
+
+    /// Goes on with one output token, or with up to [`ROWS`](Self::ROWS) prompt tokens.
+    pub fn step(&mut self, ids: &[u32], class: Class) -> minke_graph::Result<Vec<Traced>> {
+        let capacity = *self.executor.capacity();
+        let row = |(position, &token): (usize, &u32)| Row {
+            sequence: 0,
+            position,
+            token,
+            embedding: None,
+            class,
+            visible: position + 1,
+            wanted: true,
+        };
+        let sequences = vec![SequenceMap { slot: 0, pages: (0..capacity.pages as u32).collect() }];
+        let step = Step { rows: (self.done..).zip(ids).map(row).collect(), sequences };
+        let results = block_on(self.executor.run(&self.program, &step, Results::default()))?;
+        self.done += ids.len();
+
+        let (nodes, mut traced) =
+            (Vec::from_iter(self.program.graph().stages.iter().flat_map(|stage| stage.nodes())), Vec::new());
+        for (index, node) in nodes.iter().enumerate() {
+            let name = format!(
+                "{}.{}.{}",
+                node.scope,
+                nodes[..index].iter().filter(|own| own.scope == node.scope).count(),
+                node.op.name()
+            );
+            for (place, &value) in node.results.iter().enumerate() {
+                let mut values = Vec::new();
+                for (index, row) in step.rows.iter().enumerate() {
+                    values.extend(results.row(value, index).iter().take(written(&node.op, row.visible)));
+                    values.resize((index + 1) * value.width, 0.0);
+                }
+                let is_ids = place == 0 && matches!(node.op, Op::TopK(_) | Op::Route(_));
+                traced.push(Traced {
+                    name: format!("{name}.{place}"),
+                    width: value.width,
+                    is_ids,
+                    is_cache: false,
+                    values,
+                });
+            }
+            let cache = match &node.op {
+                Op::Store(op) => op.cache,
+                Op::Compress(op) => op.entries,
+                _ => continue,
+            };
+            let bytes =
+                block_on(self.executor.read_caches(&[CacheRange { cache, rows: 0..cache.rows(&capacity) }]))?;
+            let values = decoded(cache, &capacity, &bytes);
+            traced.push(Traced {
+                name: format!("{name}.cache"),
+                width: cache.width,
+                is_ids: false,
+                is_cache: true,
+                values,
+            });
+        }
+        Ok(traced)
+    }
+}
+
+/// Columns that an op writes for a row.
+fn written(op: &Op, visible: usize) -> usize {
+    match op {
+        Op::IndexScores(op) => (visible / op.keys.ratio()).saturating_sub(op.first),
+        Op::TopK(op) => (visible / op.ratio).min(op.first + op.scores.width),
+        _ => usize::MAX,
+    }
+}
+
+impl Parting {
+    /// In two traces of the step at a position: ids that differ, or values by more than a `share` of their row's largest.
+    pub fn between(expected: &[Traced], found: &[Traced], position: usize, share: f32) -> Option<Self> {
+        expected.iter().zip(found).find_map(|(expected, found)| {
+            let tolerance = if expected.is_ids { Tolerance::Exact } else { Tolerance::OfRow(share) };
+            let mut rows =
+                expected.values.chunks(expected.width).zip(found.values.chunks(expected.width)).enumerate();
+            let (row, column, values) = rows
+                .find_map(|(row, (a, b))| worst(a, b, tolerance, true).map(|at| (row, at, [b[at], a[at]])))?;
+            let [found, wanted] =
+                values.map(
+                    |value| if expected.is_ids { value.to_bits().to_string() } else { format!("{value:e}") },
+                );
+            let place =
+                if expected.is_cache { format!("row {row}") } else { format!("position {}", position + row) };
+            Some(Self(format!("{}, {place}, column {column}: {found} against {wanted}", expected.name)))
+        })
+    }
+}

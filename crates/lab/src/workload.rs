@@ -1,0 +1,356 @@
+//! A model's ops as data, from which cases of the same shapes and formats are made.
+
+use std::fmt;
+
+use minke_formats::Format;
+use minke_graph::ops::{
+    Experts, Norm, Op, Project, Selection, SparseAttention, SwiGlu, UnfoldStreams, Weighted,
+};
+use minke_graph::{Class, Graph, Matrix, Resources};
+use serde::{Deserialize, Serialize};
+
+use crate::Case;
+use crate::cases::{CLOSE, attention, class_of, experts, streams};
+use crate::setup::Setup;
+
+/// Of a matrix. Only a vocabulary is longer, and more rows show nothing new.
+const MAX_ROWS: usize = 32_768;
+/// Tokens before a step.
+const DEPTH: usize = 4096;
+
+/// An op that a model has, and how often.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Workload {
+    shape: Shape,
+    /// In one forward pass.
+    pub count: usize,
+}
+
+/// A format's name, rows and columns.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Weights(String, usize, usize);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+enum Shape {
+    Project(Vec<Weights>),
+    SwiGlu([Weights; 2]),
+    Experts {
+        matrices: [Weights; 3],
+        experts: usize,
+        k: usize,
+    },
+    Attention {
+        heads: usize,
+        dim: usize,
+        kv_heads: usize,
+        span: Option<usize>,
+        ratio: Option<usize>,
+        k: Option<usize>,
+    },
+    IndexScores {
+        heads: usize,
+        dim: usize,
+    },
+    TopK {
+        k: usize,
+    },
+    Compress {
+        ratio: usize,
+        blocks: usize,
+        dim: usize,
+    },
+    Store {
+        dim: usize,
+    },
+    Fold {
+        streams: usize,
+        dim: usize,
+        rounds: Option<usize>,
+    },
+    Unfold {
+        streams: usize,
+        dim: usize,
+        k: usize,
+    },
+    Route {
+        experts: usize,
+        k: usize,
+    },
+    Norm {
+        dim: usize,
+    },
+}
+
+/// How large a case is made.
+#[derive(Clone, Copy)]
+pub(crate) struct Size {
+    pub class: Class,
+    pub rows: usize,
+    pub max_experts: usize,
+    /// Of the op, each with weights of its own.
+    pub copies: usize,
+}
+
+impl Workload {
+    /// Those of a graph, the heaviest first. Ops that only copy are left out.
+    pub fn all(graph: &Graph, resources: &Resources) -> Vec<Self> {
+        let mut all: Vec<Self> = Vec::new();
+        for shape in graph
+            .stages
+            .iter()
+            .flat_map(|stage| stage.nodes())
+            .filter_map(|node| Shape::of(&node.op, resources))
+        {
+            match all.iter_mut().find(|known| known.shape == shape) {
+                Some(known) => known.count += 1,
+                None => all.push(Self { shape, count: 1 }),
+            }
+        }
+        let one = Size { class: Class::Output, rows: 1, max_experts: usize::MAX, copies: 1 };
+        all.sort_by_key(|workload| std::cmp::Reverse(workload.count * workload.cost(one).0));
+        all
+    }
+
+    /// Whether it launches a kernel.
+    pub fn launches(&self, kernel: &str) -> bool {
+        let kernels = match self.shape {
+            Shape::Project(_) | Shape::SwiGlu(_) => "matvec matmul",
+            Shape::Experts { .. } => "experts_matvec experts_matmul experts_group",
+            Shape::Attention { .. } => "sparse_attention",
+            Shape::IndexScores { .. } => "index_scores",
+            Shape::TopK { .. } => "top_k",
+            Shape::Compress { .. } => "compress",
+            Shape::Store { .. } => "store",
+            Shape::Fold { .. } => "fold_streams",
+            Shape::Unfold { .. } => "unfold_streams",
+            Shape::Route { .. } => "route",
+            Shape::Norm { .. } => "norm",
+        };
+        kernels.split(' ').any(|own| own == kernel)
+    }
+
+    /// A case that is small enough for the twin.
+    pub fn checked(&self, kernel: &str) -> Case {
+        let class = class_of(kernel).unwrap_or(Class::Output);
+        self.case(Size { class, rows: if class == Class::Prompt { 3 } else { 1 }, max_experts: 3, copies: 1 })
+    }
+
+    /// For timing. The copies' weights are more than a cache holds, so that each is read from memory.
+    pub(crate) fn timed_size(&self, kernel: &str, software: bool) -> Size {
+        let class = class_of(kernel).unwrap_or(Class::Output);
+        let (chunk, max_experts, bytes, most) =
+            if software { (16, 12, 32 << 20, 8) } else { (512, usize::MAX, 512 << 20, 64) };
+        let size =
+            Size { class, rows: if class == Class::Prompt { chunk } else { 1 }, max_experts, copies: 1 };
+        let is_dense = matches!(self.shape, Shape::Project(_) | Shape::SwiGlu(_));
+        // Prompt rows read a weight many times anyway, and each run chooses other experts.
+        let copies =
+            if class == Class::Prompt || matches!(self.shape, Shape::Experts { .. }) { 1 } else { most };
+        Size {
+            copies: if is_dense { copies.min(usize::div_ceil(bytes, self.cost(size).0)) } else { copies },
+            ..size
+        }
+    }
+
+    pub(crate) fn case(&self, size: Size) -> Case {
+        let shape = self.shape.clone();
+        let build = move |s: &mut Setup| (0..size.copies).for_each(|_| shape.build(s, size.max_experts));
+        Case::new(self.to_string(), build).on(&[(size.class, DEPTH - size.rows..DEPTH)]).with_half_cache()
+    }
+
+    /// The bytes that one copy must read, and its floating-point operations.
+    pub(crate) fn cost(&self, Size { rows, max_experts, .. }: Size) -> (usize, usize) {
+        let sum = |all: &[Weights]| {
+            all.iter().fold((0, 0), |(bytes, flops), own| (bytes + own.bytes(), flops + 2 * own.1 * own.2))
+        };
+        let (bytes, flops) = match self.shape {
+            Shape::Project(ref matrices) => sum(matrices),
+            Shape::SwiGlu(ref matrices) => sum(matrices),
+            Shape::Experts { ref matrices, experts, k } => {
+                (sum(matrices).0 * (k * rows).min(experts.min(max_experts)), sum(matrices).1 * k)
+            }
+            Shape::Attention { heads, dim, kv_heads, span, ratio, k } => {
+                let keys =
+                    span.unwrap_or(0) + ratio.map_or(0, |ratio| k.unwrap_or(usize::MAX).min(DEPTH / ratio));
+                (2 * keys * dim * if span.is_some() { 1 } else { 2 * kv_heads }, 4 * keys * heads * dim)
+            }
+            Shape::IndexScores { heads, dim } => (DEPTH / 2 * dim, DEPTH / 2 * heads * dim),
+            Shape::TopK { .. } => (DEPTH, 0),
+            Shape::Compress { ratio, blocks, dim } => (8 * ratio * blocks * dim, 0),
+            Shape::Fold { streams, dim, .. } => (4 * streams * dim, 2 * streams * dim),
+            Shape::Unfold { streams, dim, k } => {
+                (4 * (streams + k + 1) * dim, 2 * (streams * streams + k) * dim)
+            }
+            Shape::Store { dim } | Shape::Norm { dim } | Shape::Route { experts: dim, .. } => (4 * dim, 0),
+        };
+        (bytes, flops * rows)
+    }
+}
+
+impl Weights {
+    fn format(&self) -> Format {
+        Format::weights().find(|format| format.to_string() == self.0).expect("a workload has known formats")
+    }
+
+    fn bytes(&self) -> usize {
+        minke_formats::Tensor::plane_bytes("", self.format(), &[self.1, self.2])
+            .map_or(0, |planes| planes.iter().sum::<u64>() as usize)
+    }
+
+    fn add(&self, s: &mut Setup, count: usize) -> Matrix {
+        s.matrices(count, self.format(), self.1, self.2)
+    }
+}
+
+impl Shape {
+    fn of(op: &Op, resources: &Resources) -> Option<Self> {
+        let weights = |matrix: Matrix, stacked: usize| {
+            let format = Some(resources.tensors(matrix)[0].format())
+                .filter(|&own| Format::weights().any(|format| format == own))?;
+            Some(Weights(format.to_string(), (stacked * matrix.rows).min(MAX_ROWS), matrix.cols))
+        };
+        Some(match op {
+            Op::Project(op) => Self::Project(
+                op.matrices.iter().map(|&matrix| weights(matrix, matrix.count)).collect::<Option<_>>()?,
+            ),
+            Op::SwiGlu(op) => Self::SwiGlu([weights(op.gate, 1)?, weights(op.up, 1)?]),
+            Op::Experts(op) => {
+                let matrices = [weights(op.gate, 1)?, weights(op.up, 1)?, weights(op.down, 1)?];
+                Self::Experts { matrices, experts: op.gate.count, k: op.choices.width }
+            }
+            Op::SparseAttention(op) => Self::Attention {
+                heads: op.heads(),
+                dim: op.head_dim,
+                kv_heads: op.kv_heads,
+                span: op.window.and_then(|window| window.span()),
+                ratio: op.entries.map(|entries| entries.ratio()),
+                k: op.chosen.map(|chosen| chosen.width),
+            },
+            Op::IndexScores(op) => Self::IndexScores { heads: op.weights.width, dim: op.keys.width },
+            Op::TopK(op) => Self::TopK { k: op.k },
+            Op::Compress(op) => {
+                Self::Compress { ratio: op.entries.ratio(), blocks: op.blocks(), dim: op.entries.width }
+            }
+            Op::Store(op) => Self::Store { dim: op.head_dim },
+            Op::FoldStreams(op) => {
+                let dim = op.norm.weight.len;
+                Self::Fold {
+                    streams: op.streams.width / dim,
+                    dim,
+                    rounds: op.sinkhorn.map(|sinkhorn| sinkhorn.rounds),
+                }
+            }
+            Op::UnfoldStreams(op) => {
+                let k = op.routed.map_or(0, |routed| routed.weights.width);
+                Self::Unfold { streams: op.streams.width / op.y.width, dim: op.y.width, k }
+            }
+            Op::Route(op) => Self::Route { experts: op.logits.width, k: op.k },
+            Op::Norm(op) => Self::Norm { dim: op.x.width },
+            Op::Embed(_) | Op::Gather(_) | Op::Add(_) => return None,
+        })
+    }
+
+    fn build(&self, s: &mut Setup, max_experts: usize) {
+        // The cases turn 16 or 24 values of a head.
+        let head = |dim: usize| dim.max(24);
+        match *self {
+            Self::Project(ref matrices) => {
+                let op = Project {
+                    x: s.value(matrices[0].2, 1.0),
+                    matrices: matrices.iter().map(|own| own.add(s, 1)).collect(),
+                    groups: 1,
+                };
+                s.check_each(op, CLOSE);
+            }
+            Self::SwiGlu([ref gate, ref up]) => {
+                let op =
+                    SwiGlu { x: s.value(gate.2, 1.0), gate: gate.add(s, 1), up: up.add(s, 1), limit: 10.0 };
+                s.check_each(op, CLOSE);
+            }
+            Self::Experts { ref matrices, experts, k } => {
+                let count = experts.min(max_experts);
+                let [gate, up, down] = matrices.each_ref().map(|own| own.add(s, count));
+                let op = Experts {
+                    x: s.value(gate.cols, 1.0),
+                    choices: s.ids(k, |_| count),
+                    gate,
+                    up,
+                    down,
+                    limit: 10.0,
+                };
+                s.check_each(op, CLOSE);
+            }
+            Self::Attention { heads, dim, kv_heads, span, ratio, k } => {
+                let (dim, own) = (head(dim), attention::attention(s, heads, head(dim), span.unwrap_or(1)));
+                let entries =
+                    ratio.map(|ratio| s.paged(if span.is_some() { dim } else { 2 * kv_heads * dim }, ratio));
+                let op = match span {
+                    Some(_) => SparseAttention {
+                        entries,
+                        chosen: k.zip(ratio).map(|(k, ratio)| s.ids(k, |row| row.visible / ratio)),
+                        ..own
+                    },
+                    None => SparseAttention {
+                        entries,
+                        kv_heads,
+                        window: None,
+                        keys_are_values: false,
+                        query_norm: None,
+                        sinks: None,
+                        ..own
+                    },
+                };
+                s.check_each(op, CLOSE);
+            }
+            Self::IndexScores { heads, dim } => attention::index_scores(s, heads, head(dim), 0, DEPTH / 4),
+            Self::TopK { k } => attention::top_k(s, k, &[DEPTH / 4], |rng| rng.uniform(-3.0..3.0)),
+            Self::Compress { ratio, blocks, dim } => attention::compress(s, ratio, blocks, head(dim)),
+            Self::Store { dim } => attention::store(s, head(dim)),
+            Self::Fold { streams, dim, rounds } => {
+                let op = streams::fold(s, streams, dim, rounds, 3.0);
+                s.check_each(op, CLOSE);
+            }
+            Self::Unfold { streams, dim, k } => {
+                let routed =
+                    (k > 0).then(|| Weighted { values: s.value(k * dim, 1.0), weights: s.value(k, 1.0) });
+                let (y, shares) = (s.value(dim, 1.0), s.value((1 + streams) * streams, 1.0));
+                let op = UnfoldStreams { y, routed, streams: s.value(streams * dim, 1.0), shares };
+                s.check_each(op, CLOSE);
+            }
+            Self::Route { experts, k } => {
+                let (logits, bias) = (s.value(experts, 4.0), s.constant(experts, -0.5..0.5));
+                experts::route(s, logits, Selection::Biased(bias), k);
+            }
+            Self::Norm { dim } => {
+                let op = Norm { x: s.value(dim, 0.5), norm: s.norm(dim) };
+                s.check_each(op, CLOSE);
+            }
+        }
+    }
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list = |all: &[Weights]| {
+            let alike = all.chunk_by(|a, b| a.0 == b.0 && a.2 == b.2);
+            Vec::from_iter(alike.map(|run| {
+                format!("{} {}×{}", run[0].0, run.iter().map(|own| own.1).sum::<usize>(), run[0].2)
+            }))
+            .join(" + ")
+        };
+        match &self.shape {
+            Shape::Project(matrices) => write!(f, "{}", list(matrices)),
+            Shape::SwiGlu(matrices) => write!(f, "gated {}", list(matrices)),
+            Shape::Experts { matrices, experts, k } => write!(f, "{k} of {experts}, {}", list(matrices)),
+            other => {
+                let fields = format!("{other:?}").replace("Some(", "").replace([')', '}', ':'], "");
+                let stated = fields
+                    .split_once("{ ")
+                    .map_or("", |(_, fields)| fields.trim())
+                    .split(", ")
+                    .filter(|field| !field.ends_with("None"));
+                f.write_str(&Vec::from_iter(stated).join(", "))
+            }
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! The commands for work on kernels, and the check on a first run.
+
+use std::collections::BTreeSet;
+
+use minke_gpu::{Gpu, Options, Stress};
+use minke_lab::{Record, Sources};
+use serde_json::{Value, json};
+
+use crate::support::shaders::{DOT, Shaders, WRONG, edited};
+use crate::support::{
+    Driver, Minke, Need, adapter, engine, files_under, fixture, minke, read_json, read_npy, read_safetensors,
+    scratch, settings,
+};
+use crate::{Suite, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.add([]): an_export_spares_edits, a_kernel_is_emitted_in_three_languages);
+    tests!(suite.add([Need::Adapter]):
+        an_unedited_export_reports_no_change_and_a_new_variant_is_timed,
+        doctor_and_a_first_run_give_up_a_wrong_variant,
+        a_variant_that_depends_on_its_neighbours_fails,
+        a_tuning_is_stored_and_used_and_a_known_fault_is_avoided,
+        a_profile_counts_what_a_step_does,
+        a_trace_names_the_op_at_which_backends_part,
+    );
+}
+
+/// A variant of the mat-vec in a file of its own.
+fn planted(dot: &str) -> Shaders {
+    let shaders = Shaders::new();
+    let body = edited(DOT.0, DOT.1, dot);
+    shaders
+        .save("mine.wgsl", &format!("#variant mine of=matvec SHARED=0\n{body}#include \"lib/dense.wgsl\"\n"));
+    shaders
+}
+
+/// What a command prints with `--json`, and whether it succeeds.
+fn outcome(command: Minke) -> (Value, bool) {
+    let output = command.arg("--json").output();
+    let json = serde_json::from_slice(&output.stdout)
+        .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)));
+    (json, output.status.success())
+}
+
+fn an_export_spares_edits() {
+    let shaders = Shaders::new();
+    let export = || minke("kernel export").arg(shaders.path());
+    export().stdout();
+    assert!(files_under(shaders.path()).len() > 60 && Sources::read(shaders.path()).unwrap().is_empty());
+    export().stdout();
+    shaders.edit(DOT, WRONG);
+    export().fails("product_dots.wgsl differs", "another folder");
+    minke("kernel list --shaders nowhere").fails("cannot read nowhere", "kernel export");
+}
+
+fn a_kernel_is_emitted_in_three_languages() {
+    let emit = |language: &str| {
+        minke(&format!("kernel emit matvec --kernels baseline --{language}")).output().stdout
+    };
+    assert!(String::from_utf8(emit("msl")).unwrap().contains("kernel void main"));
+    assert!(
+        String::from_utf8(emit("wgsl")).unwrap().contains("fn decode_q8_0"),
+        "V4-Flash's dense matrices are Q8_0"
+    );
+    assert!(emit("spirv").starts_with(&0x0723_0203u32.to_le_bytes()));
+    minke("kernel emit matvex --msl").fails("no kernel \"matvex\"", "matvec");
+}
+
+fn an_unedited_export_reports_no_change_and_a_new_variant_is_timed() {
+    let (exported, bench) = (Shaders::new(), || minke("kernel bench matvec -m synth:tiny"));
+    minke("kernel export").arg(exported.path()).stdout();
+    let text = exported.with(bench()).stdout();
+    assert!(
+        text.lines().take(3).all(|line| line.contains("GB/s") && line.ends_with("of the ceiling, no change")),
+        "{text}"
+    );
+
+    let mine = planted(&format!("{} // Mine.", DOT.1));
+    assert!(mine.with(minke("kernel list")).stdout().contains("mine*"));
+    let first = mine.with(bench()).json()["checks"][0].take();
+    assert!(
+        first["variant"] == "mine"
+            && first["speed"]["ratio"].is_f64()
+            && first["error"].as_f64().unwrap() < 2e-5,
+        "{first}"
+    );
+    mine.save("typo.wgsl", "#variant other of=matvex\n");
+    mine.with(minke("kernel list")).fails("typo.wgsl: nothing includes it", "correct it");
+    minke("run Hi --kernel matvec=none").model(&fixture("v4")).fails("no variant none", "baseline");
+}
+
+fn doctor_and_a_first_run_give_up_a_wrong_variant() {
+    let (shaders, state) = (planted(WRONG), scratch());
+    let usual = adapter().shaders(&Options::default()).chosen("matvec").unwrap().0;
+    let (report, is_well) = outcome(shaders.with(minke("doctor --quick")));
+    let failed: Vec<_> = report["variants"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .filter(|(_, fault)| fault.is_string())
+        .map(|(name, _)| name)
+        .collect();
+    assert!(
+        !is_well && failed == ["matvec=mine"] && report["chosen"]["matvec"] == usual.to_string(),
+        "{report}"
+    );
+    assert_eq!(Vec::from_iter(report["promises"].as_object().unwrap().values()), [true; 5]);
+
+    // One that does not compile comes before it.
+    shaders.save("broken.wgsl", "#variant broken of=matvec\nfn\n");
+    let options = Options { library: Sources::read(shaders.path()).unwrap().library(), ..Options::default() };
+    let vetted = Record::open(state.path(), adapter(), &options.library).vet(adapter(), &options).unwrap();
+    assert!(vetted.pins == [("matvec".to_owned(), usual)].into() && vetted.failure.is_none(), "{vetted:?}");
+    assert!(
+        matches!(&vetted.warnings[..], [first, second] if first.contains("broken.wgsl:") && second.contains("the twin has"))
+    );
+}
+
+/// It is within the tolerance, and rounds a row differently when it is not alone.
+fn a_variant_that_depends_on_its_neighbours_fails() {
+    let shaders =
+        planted("return ((sums.x + sums.y) + (sums.z + sums.w)) * select(1.0, 1.000001, ROWS > 1u);");
+    let (report, is_well) = outcome(shaders.with(minke("kernel bench matvec -m synth:tiny:1")));
+    assert!(
+        !is_well
+            && report["failed"] == json!(["matvec=mine"])
+            && report.to_string().contains("depend on the other rows"),
+        "{report}"
+    );
+}
+
+fn a_tuning_is_stored_and_used_and_a_known_fault_is_avoided() {
+    let state = scratch();
+    let command = |words: &str| minke(words).env("XDG_STATE_HOME", state.path());
+    let tuning = command("tune -m synth:tiny:1 --only matvec --kernel matvec=baseline,THREADS=64").stdout();
+    assert!(
+        tuning.starts_with("matvec=baseline,THREADS=64: ") && tuning.contains("times the speed"),
+        "{tuning}"
+    );
+
+    // Which variant wins is a matter of time, so the file is given a winner.
+    let (file, usual) = (
+        files_under(state.path()).remove(0),
+        adapter().shaders(&Options::default()).chosen("matmul").unwrap().0,
+    );
+    let mut record = read_json(&file);
+    assert!(record["version"] == 1 && record["checked"] == json!({ "matvec=baseline,THREADS=64": null }));
+    record["tuned"] = json!({ "matvec": "baseline,THREADS=64", "norm": "gone", "gone": "baseline" });
+    record["checked"][format!("matmul={usual}")] = "planted".into();
+    std::fs::write(&file, record.to_string()).unwrap();
+    let (report, log) = command("profile -m synth:tiny:1 -p 2 -n 1 --json").both();
+    assert!(
+        report.contains("\"matvec=baseline")
+            && report.contains("\"matmul=baseline")
+            && log.contains("(planted); baseline runs in its place")
+    );
+    assert!(command("kernel list").stdout().contains("baseline,THREADS=64*"));
+    command("tune --reset").stdout();
+    assert!(!command("kernel list").stdout().contains("THREADS"));
+}
+
+fn a_profile_counts_what_a_step_does() {
+    let folder = scratch();
+    let (trace, options) = (folder.path().join("trace.json"), "-m synth:tiny -p 40 -n 3 --backend wgpu");
+    let (profile, bench) = (
+        minke(&format!("profile {options} --trace")).arg(&trace).json(),
+        minke(&format!("bench {options} -r 1")).json(),
+    );
+    let (decode, number) = (&profile["decode"], |value: &Value| value.as_f64().unwrap());
+    assert_eq!([&decode["dispatches"], &decode["read_backs"]], [&bench["dispatches_per_token"], &json!(1.0)]);
+    assert_eq!(decode["weight_bytes"], decode["floor_bytes"]);
+    for table in ["stages", "ops", "kernels"] {
+        let sum = |column: &str| {
+            decode[table].as_array().unwrap().iter().map(|row| number(&row[column])).sum::<f64>()
+        };
+        assert!(
+            (sum("dispatches") - number(&decode["dispatches"])).abs() < 1e-6
+                && (sum("ms") / number(&decode["kernels_ms"]) - 1.0).abs() < 1e-6
+        );
+    }
+    let events = read_json(&trace)["traceEvents"].take();
+    let on_gpu =
+        events.as_array().unwrap().iter().filter(|event| event["ph"] == "X" && event["tid"] == 2).count();
+    assert_eq!(
+        on_gpu as f64,
+        (number(&profile["prefill"]["dispatches"]) + 3.0 * number(&decode["dispatches"])).round()
+    );
+
+    // As on Metal, with a pass for each dispatch.
+    let (probe, times) = std::sync::mpsc::channel();
+    let options = Options {
+        probe: Some(probe),
+        stress: Stress { pass_timestamps: true, ..Stress::default() },
+        ..Options::default()
+    };
+    let gpu = Box::new(pollster::block_on(Gpu::open(adapter(), options)).unwrap());
+    let mut engine = engine(&fixture("llama"), [gpu as _], &settings(|_| {}));
+    let before = engine.counters();
+    engine.continuation(&[1, 2], 1);
+    let spans = times.recv().unwrap().spans;
+    assert!(
+        spans.len() as u64 == engine.counters().since(before).dispatches
+            && spans.last().unwrap().time.end > 0.0
+    );
+}
+
+fn a_trace_names_the_op_at_which_backends_part() {
+    let folder = scratch();
+    let [tokens, trace, out] =
+        ["tokens.json", "trace.safetensors", "logits.npy"].map(|name| folder.path().join(name));
+    std::fs::write(&tokens, json!(Vec::from_iter(1..=21)).to_string()).unwrap();
+    let logits = || {
+        minke("logits --backend wgpu --precision exact --prefill 19 --compare --tokens")
+            .arg(&tokens)
+            .model(&fixture("v4"))
+    };
+    assert!(
+        logits().arg("--trace").arg(&trace).arg("--out").arg(&out).stdout().contains("agree at every op")
+    );
+    let file = read_safetensors(&trace);
+    let ops: BTreeSet<_> = file.names().filter_map(|name| name.rsplit('.').nth(1)).collect();
+    assert!(["Embed", "SparseAttention", "Route", "Experts"].iter().all(|op| ops.contains(op)), "{ops:?}");
+    let head = file.names().map(|name| file.tensor(name).unwrap()).find(|own| own.cols() == 301);
+    assert!(head.unwrap().to_f32() == read_npy(&out).concat());
+
+    let shaders = Shaders::new();
+    shaders.edit(("kernels/route.wgsl", "p.scale"), "(1.1 * p.scale)");
+    let error = shaders.with(logits()).error();
+    assert!(error.contains("first part at layers.0.") && error.contains("Route.1, position 0"), "{error}");
+}

@@ -1,0 +1,106 @@
+//! Editing kernels under a running model.
+
+use minke_engine::Request;
+use minke_gpu::{Edit, Gpu, Options};
+use minke_wgsl::Library;
+use serde_json::{Value, json};
+
+use crate::support::server::{COMPLETIONS, Server, with};
+use crate::support::shaders::{DOT, REORDERED, Shaders, WRONG, edited};
+use crate::support::{
+    Driver, Need, Outcome, adapter, engine, fixture, greedy, minke, random_tokens, settings,
+};
+use crate::{Suite, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.add([Need::Adapter]):
+        only_a_sound_edit_takes_effect_under_a_running_answer,
+        an_edit_keeps_weights_and_sequences_and_compiles_only_itself,
+        an_endless_loop_hangs_nothing,
+    );
+}
+
+fn only_a_sound_edit_takes_effect_under_a_running_answer() {
+    let shaders = Shaders::new();
+    let server =
+        Server::start(shaders.with(minke("serve --port 0 -m synth:tiny:1 -c 100000 --temp 0 --ignore-eos")));
+    assert!(server.banner.contains("shaders: no change"));
+    let request = json!({ "prompt": "The minke", "logprobs": 0, "max_tokens": 6 });
+    let ask = || {
+        let mut reply = server.ask(COMPLETIONS, &request);
+        (reply["choices"][0]["logprobs"].take(), reply["timings"]["cache_n"] != 0)
+    };
+    let (expected, mut running) = (
+        ask().0,
+        server.stream(COMPLETIONS, &with(request.clone(), json!({ "prompt": "On", "max_tokens": -1 }))),
+    );
+    running.next().unwrap();
+
+    let line =
+        1 + Library::embedded().file(DOT.0).unwrap().lines().position(|line| line.contains(DOT.1)).unwrap();
+    let x = ("lib/product.wgsl", "var<storage> x:");
+    let mistakes = [
+        (DOT, "return sums.x + ;", format!("lib/product_dots.wgsl:{line}:21: expected expression")),
+        (DOT, "return sums;", format!("lib/product_dots.wgsl:{line}:")),
+        (DOT, WRONG, "the twin has".to_owned()),
+        (x, "var<storage, read_write> x:", "it lacks the read binding `x`".to_owned()),
+    ];
+    for (place, text, message) in mistakes {
+        shaders.edit(place, text);
+        let log = server.log_until("the old kernels stay");
+        assert!(log.contains(&message), "{log}");
+        assert_eq!(ask(), (expected.clone(), true));
+        shaders.edit(place, place.1);
+        server.log_until("no change");
+    }
+
+    shaders.edit(DOT, REORDERED);
+    assert!(server.log_until("is in effect").contains("correct (error"));
+    let ((found, was_cached), (_, is_cached)) = (ask(), ask());
+    let scores = |logprobs: &Value| {
+        Vec::from_iter(logprobs["token_logprobs"].as_array().unwrap().iter().map(|own| own.as_f64().unwrap()))
+    };
+    assert!(
+        found != expected && scores(&found).iter().zip(scores(&expected)).all(|(a, b)| (a - b).abs() < 1e-2)
+    );
+    assert!(!was_cached && is_cached, "only what the new kernels have computed is used again");
+    assert!(server.metric("sequences_running") >= 1.0 && server.metric("device_restarts_total") == 0.0);
+}
+
+fn an_edit_keeps_weights_and_sequences_and_compiles_only_itself() {
+    let (options, prompt) = (Options::default(), random_tokens(0, 20));
+    let gpu = Box::new(pollster::block_on(Gpu::open(adapter(), options.clone())).unwrap());
+    let mut engine = engine(&fixture("llama"), [gpu as _], &settings(|s| s.checkpoint_bytes = 0));
+    let expected = engine.continuation(&prompt, 8).tokens;
+
+    let id = engine.start(Request::answer(&prompt, greedy(8)));
+    let mut events = engine.steps(2);
+    let mut made_by = |file: &str, old: &str, new: &str, report| {
+        let (mut library, before) = (Library::embedded(), engine.counters());
+        library.insert(file, edited(file, old, new));
+        options.edits.exchange(Some(Edit { library, report }));
+        events.extend(engine.steps(1));
+        engine.counters().since(before)
+    };
+    let unrelated = made_by("kernels/top_k.wgsl", "fn main", "fn  main", |outcome| outcome.unwrap());
+    let related = made_by("kernels/add.wgsl", "fn main", "fn  main", |outcome| outcome.unwrap());
+    assert_eq!((related.objects - unrelated.objects, related.imported_bytes), (1, 0));
+    // What only the device rejects.
+    made_by("kernels/add.wgsl", "@workgroup_size(", "@workgroup_size(32u * ", |outcome| {
+        assert!(outcome.is_err())
+    });
+    events.extend(engine.drain());
+    assert_eq!((Outcome::of(id, &events).tokens, engine.stats().rebuilds), (expected, 0));
+}
+
+/// Mesa 22 ends any loop after 65,535 turns, and then the result is wrong.
+fn an_endless_loop_hangs_nothing() {
+    let (shaders, run) =
+        (Shaders::new(), || minke("run Hi -m synth:tiny:1 -n 3 --temp 0 --backend wgpu --kernel-timeout 3"));
+    shaders.edit(DOT, "var spin = sums.x; while spin != 12345.0 { spin = fract(spin); } return spin;");
+    let (answer, log) = shaders.with(run()).both();
+    assert!(
+        answer == run().stdout() && log.contains("FAILS") && log.contains("the old kernels stay"),
+        "{log}"
+    );
+}

@@ -1,0 +1,48 @@
+//! A folder for `--shaders`.
+
+use std::path::Path;
+
+use minke_wgsl::Library;
+
+use super::{Minke, scratch};
+
+/// Every weight of a mat-vec passes through this line of this file.
+pub const DOT: (&str, &str) = ("lib/product_dots.wgsl", "return (sums.x + sums.y) + (sums.z + sums.w);");
+/// The same sum in another order. Brackets alone would not do: drivers move them.
+pub const REORDERED: &str = "return fma(a[0].x, b[0].x, dot(a[0].yzw, b[0].yzw) + dot(a[1], b[1]) + dot(a[2], b[2]) + dot(a[3], b[3]));";
+pub const WRONG: &str = "return (sums.x + sums.y) + sums.z;";
+
+pub struct Shaders(tempfile::TempDir);
+
+impl Shaders {
+    pub fn new() -> Self {
+        Self(scratch())
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    /// As an editor on Windows would: under another name first, with a byte order mark and CRLF.
+    pub fn save(&self, file: &str, text: &str) {
+        let (path, draft) = (self.path().join(file), self.path().join(".draft.wgsl"));
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(&draft, format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
+        std::fs::rename(draft, path).unwrap();
+    }
+
+    /// Saves a built-in file with one change.
+    pub fn edit(&self, (file, old): (&str, &str), new: &str) {
+        self.save(file, &edited(file, old, new));
+    }
+
+    pub fn with(&self, command: Minke) -> Minke {
+        command.arg("--shaders").arg(self.path())
+    }
+}
+
+pub fn edited(file: &str, old: &str, new: &str) -> String {
+    let text = Library::embedded().file(file).unwrap().to_owned();
+    assert!(text.contains(old), "{file} has no {old}");
+    text.replace(old, new)
+}
