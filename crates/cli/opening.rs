@@ -37,12 +37,15 @@ pub(crate) fn open(options: &Options) -> Result<Opened> {
         ..Default::default()
     };
     let mut warnings = Vec::new();
-    if let Some(folder) =
-        options.state_dir.as_ref().filter(|_| options.kernels != Kernels::Baseline && !is_edited)
-    {
+    if let Some(folder) = options.state_dir.as_ref().filter(|_| options.kernels != Kernels::Baseline) {
+        let mut record = Record::open(folder, &adapter, &own.library);
+        record.ignores_tuning = is_edited;
+        let tasks = record.unchecked(&adapter, &own);
+        if let Some(check) = options.lab.first_run.filter(|_| !tasks.is_empty()) {
+            check(&options.device, tasks, &mut record);
+        }
         let failure;
-        Vetted { pins: own.pins, warnings, failure } =
-            Record::open(folder, &adapter, &own.library).vet(&adapter, &own)?;
+        Vetted { pins: own.pins, warnings, failure } = record.vet(&adapter, &own)?;
         match failure {
             Some(failure) if is_free => {
                 return on_cpu(vec![format!(

@@ -48,7 +48,11 @@ pub(crate) struct Lab {
     /// A folder of WGSL to watch, and how long a check of it may take.
     pub shaders: Option<(PathBuf, Duration)>,
     pub probe: Option<mpsc::Sender<minke_gpu::StepTimes>>,
+    pub first_run: Option<Checker>,
 }
+
+/// Runs checks on a device in another process, which a driver's crash does not take further.
+pub(crate) type Checker = fn(&Option<String>, Vec<minke_lab::Task>, &mut minke_lab::Record);
 
 /// How much is rounded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

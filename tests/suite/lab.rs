@@ -161,7 +161,7 @@ fn a_tuning_is_stored_and_used_and_a_known_fault_is_avoided() {
 
 fn a_profile_counts_what_a_step_does() {
     let folder = scratch();
-    let (trace, options) = (folder.path().join("trace.json"), "-m synth:tiny -p 40 -n 3 --backend wgpu");
+    let (trace, options) = (folder.path().join("trace.json"), "-m synth:tiny:6 -p 40 -n 3 --backend wgpu");
     let (profile, bench) = (
         minke(&format!("profile {options} --trace")).arg(&trace).json(),
         minke(&format!("bench {options} -r 1")).json(),

@@ -41,7 +41,7 @@ fn only_a_sound_edit_takes_effect_under_a_running_answer() {
     let x = ("lib/product.wgsl", "var<storage> x:");
     let mistakes = [
         (DOT, "return sums.x + ;", format!("lib/product_dots.wgsl:{line}:21: expected expression")),
-        (DOT, "return sums;", format!("lib/product_dots.wgsl:{line}:")),
+        (DOT, "return sums;", "expected `f32`, found `vec4<f32>`".to_owned()),
         (DOT, WRONG, "the twin has".to_owned()),
         (x, "var<storage, read_write> x:", "it lacks the read binding `x`".to_owned()),
     ];

@@ -50,7 +50,18 @@ impl Adapter {
     /// The driver's name and version.
     pub fn driver(&self) -> String {
         let info = self.raw.get_info();
-        format!("{} {}", info.driver, info.driver_info).trim().to_owned()
+        // Metal names none. Its compiler comes with the system.
+        let system = (info.backend == wgpu::Backend::Metal).then(|| {
+            let versions =
+                std::fs::read_to_string("/System/Library/CoreServices/SystemVersion.plist").ok()?;
+            Some(format!(
+                "macOS {}",
+                versions.split_once("ProductBuildVersion")?.1.split_once("<string>")?.1.split_once('<')?.0
+            ))
+        });
+        format!("{} {} {}", info.driver, info.driver_info, system.flatten().unwrap_or_default())
+            .trim()
+            .to_owned()
     }
 
     /// Hardware or software.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use minke_graph::Result;
-use minke_wgsl::{Defines, Library, Variant};
+use minke_wgsl::{Define, Library, Variant};
 
 use crate::Kernel;
 use crate::device::Device;
@@ -25,7 +25,8 @@ pub struct Ceilings {
 pub(crate) async fn measure(device: &mut Device) -> Result<Ceilings> {
     let bytes = MAX_BYTES.min(device.abilities.binding_bytes());
     let data = device.passing_buffer("probe", bytes, wgpu::BufferUsages::STORAGE)?;
-    let (reading, multiplying) = (probe("bandwidth"), probe("arithmetic"));
+    let [reading, multiplying] =
+        ["bandwidth", "arithmetic"].map(|name| probe(name, device.abilities.software));
     let steps = |kernel: &Kernel| kernel.number("THREADS") * kernel.number("STEPS");
     let groups = [bytes as usize / (16 * steps(&reading)), if device.abilities.software { 64 } else { 8192 }];
     Ok(Ceilings {
@@ -36,9 +37,11 @@ pub(crate) async fn measure(device: &mut Device) -> Result<Ceilings> {
     })
 }
 
-fn probe(name: &str) -> Kernel {
+fn probe(name: &str, software: bool) -> Kernel {
     let variant = Variant { file: format!("probes/{name}.wgsl"), ..Variant::default() };
-    let shader = Library::embedded().expand(&variant, &Defines::new()).expect("a probe expands");
+    let shader = Library::embedded()
+        .expand(&variant, &[("SOFTWARE".to_owned(), Define::Number(software.into()))].into())
+        .expect("a probe expands");
     Kernel::reflect(name, String::new(), shader, false).expect("a probe parses")
 }
 

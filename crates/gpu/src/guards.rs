@@ -8,6 +8,8 @@ use crate::plan::Plan;
 
 /// Words on each side of a slot.
 pub(crate) const MARGIN: usize = 1024;
+/// How the error starts when a kernel has written outside its rows.
+pub const OVERRUN: &str = "a kernel wrote";
 /// Four of these are a NaN.
 const GUARD: u8 = 0xff;
 
@@ -29,7 +31,7 @@ pub(crate) async fn check(device: &mut Device, plan: &Plan, step: &Step) -> Resu
         let end = live.max().map_or(bytes.len() - margin, |live| margin + live);
         if let Some(at) = (0..margin).chain(end..bytes.len()).find(|&at| bytes[at] != GUARD) {
             return Err(
-                device.failed(&format!("a kernel wrote byte {at} of slot {index}, outside {margin}..{end}"))
+                device.failed(&format!("{OVERRUN} byte {at} of slot {index}, outside {margin}..{end}"))
             );
         }
     }

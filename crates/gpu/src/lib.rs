@@ -27,6 +27,7 @@ mod windows;
 pub use adapter::{Adapter, adapters};
 pub use backend::Gpu;
 pub use ceilings::Ceilings;
+pub use guards::OVERRUN;
 pub use kernel::Kernel;
 pub use lower::shaders_of;
 pub use options::{Edit, Edits, Kernels, Options, Pins, Stress};

@@ -11,7 +11,7 @@ use crate::block::Live;
 use crate::device::Device;
 use crate::plan::Plan;
 
-/// The most that a query set holds: two for each dispatch of a submission.
+/// The most that a query set holds. A dispatch takes two. Metal allows only 32 sets, so submissions share them.
 const QUERIES: u32 = 4096;
 
 /// Where a step's time went.
@@ -47,31 +47,43 @@ pub struct Span {
 pub(crate) struct Timer {
     probe: mpsc::Sender<StepTimes>,
     within_passes: bool,
-    /// For each submission, its queries and what they are resolved to.
+    /// Queries, and what they are resolved to.
     sets: Vec<(wgpu::QuerySet, wgpu::Buffer)>,
+    /// For each submission of the step, its set and its first query. Empty on a device without timestamps.
+    places: Vec<(usize, u32)>,
 }
 
 impl Timer {
     pub fn new(probe: mpsc::Sender<StepTimes>, device: &Device, per_pass: bool) -> Self {
         let within_passes =
             !per_pass && device.features().contains(wgpu::Features::TIMESTAMP_QUERY_INSIDE_PASSES);
-        Self { probe, within_passes, sets: Vec::new() }
+        Self { probe, within_passes, sets: Vec::new(), places: Vec::new() }
     }
 
     /// Before the step, so that its time does not count.
     pub fn prepare(&mut self, device: &mut Device, plan: &Plan) -> Result<()> {
-        if plan.submissions.iter().any(|submission| 2 * submission.dispatches.len() > QUERIES as usize) {
-            return Err(device.failed("a submission has more dispatches than can be timed"));
-        }
-        while self.sets.len() < plan.submissions.len()
-            && device.features().contains(wgpu::Features::TIMESTAMP_QUERY)
-        {
-            let resolved = device.passing_buffer(
-                "timestamps",
-                8 * u64::from(QUERIES),
-                Usage::QUERY_RESOLVE | Usage::COPY_SRC,
-            )?;
-            self.sets.push((device.timestamps(QUERIES), resolved));
+        self.places.clear();
+        let (mut set, mut first, can_time) =
+            (0, 0, device.features().contains(wgpu::Features::TIMESTAMP_QUERY));
+        for submission in plan.submissions.iter().filter(|_| can_time) {
+            // Queries are resolved to multiples of 256 bytes.
+            let count = (2 * submission.dispatches.len() as u32).next_multiple_of(32);
+            if count > QUERIES {
+                return Err(device.failed("a submission has more dispatches than can be timed"));
+            }
+            if first + count > QUERIES {
+                (set, first) = (set + 1, 0);
+            }
+            if set == self.sets.len() {
+                let resolved = device.passing_buffer(
+                    "timestamps",
+                    8 * u64::from(QUERIES),
+                    Usage::QUERY_RESOLVE | Usage::COPY_SRC,
+                )?;
+                self.sets.push((device.timestamps(QUERIES), resolved));
+            }
+            self.places.push((set, first));
+            first += count;
         }
         Ok(())
     }
@@ -86,10 +98,10 @@ impl Timer {
         device: &mut Device,
     ) {
         let (submission, counters) = (&plan.submissions[index], &mut device.counters);
-        let Some((query_set, _)) = self.sets.get(index) else {
+        let Some(&(set, first)) = self.places.get(index) else {
             return submission.record(encoder, live, counters);
         };
-        let dispatches = submission.live(live).zip((0..).step_by(2));
+        let (dispatches, query_set) = (submission.live(live).zip((first..).step_by(2)), &self.sets[set].0);
         if self.within_passes {
             let mut pass = encoder.begin_compute_pass(&Default::default());
             for ((dispatch, grid), query) in dispatches {
@@ -121,10 +133,11 @@ impl Timer {
     ) -> Result<()> {
         let (began, counters, mut encoder) = (Instant::now(), device.counters, device.encoder("timestamps"));
         let mut ranges = Vec::new();
-        for (submission, (queries, resolved)) in plan.submissions.iter().zip(&self.sets) {
-            let count = 2 * submission.live(live).count() as u32;
-            encoder.resolve_query_set(queries, 0..count, resolved, 0);
-            ranges.push((resolved, 0..8 * u64::from(count)));
+        for (submission, &(set, first)) in plan.submissions.iter().zip(&self.places) {
+            let ((queries, resolved), end) =
+                (&self.sets[set], first + 2 * submission.live(live).count() as u32);
+            encoder.resolve_query_set(queries, first..end, resolved, 8 * u64::from(first));
+            ranges.push((resolved, 8 * u64::from(first)..8 * u64::from(end)));
         }
         device.queue.submit([encoder.finish()]);
         let ticks: Vec<u64> = bytemuck::pod_collect_to_vec(&device.download(&ranges).await?);

@@ -8,12 +8,10 @@ use minke_gpu::{Adapter, Kernels, Options, Pins};
 use minke_wgsl::Library;
 use serde::{Deserialize, Serialize};
 
-use crate::{Coverage, Rig, Task};
+use crate::{Coverage, Finding, Rig, Task};
 
 /// Each version of the format has a folder of its own.
 const FOLDER: &str = "devices-v1";
-/// A first run gives up a variant only for errors of 1e-3, by which logits count as wrong. `doctor` reports smaller ones.
-const SLACK: f32 = 50.0;
 
 /// A file of JSON. One that is missing or damaged counts as empty.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -21,6 +19,9 @@ const SLACK: f32 = 50.0;
 pub struct Record {
     #[serde(skip)]
     path: PathBuf,
+    /// For work on kernels, which starts from the defaults.
+    #[serde(skip)]
+    pub ignores_tuning: bool,
     version: u32,
     device: String,
     /// The variant that `tune` found fastest, by kernel.
@@ -57,7 +58,7 @@ impl Record {
         let (stored, build) =
             (stored.unwrap_or_default(), format!("{} {:x}", env!("CARGO_PKG_VERSION"), library.digest()));
         let checked = if stored.build == build { stored.checked } else { BTreeMap::new() };
-        Self { path, version: 1, device, tuned: stored.tuned, build, checked }
+        Self { path, ignores_tuning: false, version: 1, device, tuned: stored.tuned, build, checked }
     }
 
     /// Its file.
@@ -74,14 +75,38 @@ impl Record {
         draft.persist(&self.path).map(drop).map_err(|failure| failure.error)
     }
 
-    /// Gives a variant up, or with no fault, trusts it.
-    pub fn judge(&mut self, kernel: &str, variant: &str, fault: Option<String>) {
-        self.checked.insert(format!("{kernel}={variant}"), fault);
+    /// Takes in what a task has found. A variant that has once been unfit stays so.
+    pub fn note(&mut self, task: &Task, finding: &Finding) {
+        if finding.is_unfit || finding.fault.is_none() {
+            let verdict = self.checked.entry(format!("{}={}", task.kernel, task.variant)).or_default();
+            *verdict = verdict.take().or(finding.fault.clone());
+        }
+    }
+
+    /// Before every variant is checked in full.
+    pub fn forget_verdicts(&mut self) {
+        self.checked.clear();
+    }
+
+    /// The quick checks of the variants that would run and have no verdict.
+    pub fn unchecked(&self, adapter: &Adapter, options: &Options) -> Vec<Task> {
+        let (shaders, mut tasks) =
+            (adapter.shaders(&Options { pins: self.pins(options), ..options.clone() }), Vec::new());
+        for kernel in Library::embedded().kernels().filter(|&kernel| !options.pins.contains_key(kernel)) {
+            if let Some((pin, _)) = shaders
+                .chosen(kernel)
+                .ok()
+                .filter(|(pin, _)| !self.checked.contains_key(&format!("{kernel}={pin}")))
+            {
+                tasks.extend(Task::on_cases(kernel, &pin.to_string(), Coverage::Quick));
+            }
+        }
+        tasks
     }
 
     /// The tuning, unless options ask for other variants than the device's best.
     pub fn pins(&self, options: &Options) -> Pins {
-        let tuned = self.tuned.iter().filter(|_| options.kernels == Kernels::Auto);
+        let tuned = self.tuned.iter().filter(|_| options.kernels == Kernels::Auto && !self.ignores_tuning);
         tuned
             .filter_map(|(kernel, pin)| Some((kernel.clone(), pin.parse().ok()?)))
             .chain(options.pins.clone())
@@ -102,15 +127,10 @@ impl Record {
                         Some(rig) => rig,
                         none => none.insert(Rig::open(adapter, options.library.clone())?),
                     };
-                    rig.slack = SLACK;
-                    self.judge(
-                        kernel,
-                        &variant,
-                        Task::on_cases(kernel, &variant, Coverage::Quick)
-                            .find_map(|task| rig.run(&task).fault),
-                    );
+                    Task::on_cases(kernel, &variant, Coverage::Quick)
+                        .for_each(|task| self.note(&task, &rig.run(&task)));
                 }
-                let Some(fault) = &self.checked[&key] else {
+                let Some(Some(fault)) = self.checked.get(&key) else {
                     let deviates = !faults.is_empty() || self.tuned.contains_key(kernel);
                     vetted.warnings.extend(
                         faults.drain(..).map(|fault| format!("{fault}; {variant} runs in its place")),

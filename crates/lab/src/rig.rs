@@ -1,10 +1,9 @@
 //! One open device, on which variants are checked and timed.
 
-use std::collections::HashSet;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
-use minke_gpu::{Adapter, Ceilings, Gpu, Options, StepTimes};
+use minke_gpu::{Adapter, Ceilings, Gpu, Kernels, Options, StepTimes};
 use minke_graph::{Backend, DeviceKind, Executor, Program};
 use minke_wgsl::Library;
 use pollster::block_on;
@@ -15,6 +14,8 @@ use crate::{Case, Coverage, Mismatch, Workload, cases_of};
 
 /// For all the timed runs of a task, of which there are always a few.
 const TIME: Duration = Duration::from_millis(400);
+/// Times the tolerances, this is an error of 1e-3, by which logits count as wrong.
+const GROSS: f32 = 50.0;
 const RUNS: std::ops::Range<usize> = 5..60;
 
 /// A variant, and what it is to be tried on. It can be sent to another process.
@@ -28,8 +29,8 @@ pub struct Task {
     pub subject: Subject,
     /// To time it too, for a workload: the built-in variant that it is compared with.
     pub against: Option<String>,
-    /// To pass it over if its source is built in, or has been checked already.
-    pub only_if_new: bool,
+    /// To pass it over if its source is the one that is built in.
+    pub only_if_edited: bool,
 }
 
 /// What a task runs.
@@ -46,6 +47,8 @@ pub enum Subject {
 pub struct Finding {
     /// Why it failed, if it did.
     pub fault: Option<String>,
+    /// Whether that fault is reason to give the variant up: not a small error, and not the device's passing trouble.
+    pub is_unfit: bool,
     /// The largest difference from the twin, as a share of its row's largest value; none if it was passed over.
     pub error: Option<f32>,
     /// If it was timed.
@@ -89,7 +92,7 @@ impl Task {
             variant: variant.to_owned(),
             subject,
             against: None,
-            only_if_new: false,
+            only_if_edited: false,
         }
     }
 
@@ -104,10 +107,16 @@ impl Task {
         }
     }
 
-    /// With this variant of its kernel, from a library.
+    /// With this variant of its kernel from a library, and the baselines of all others, whose faults would be taken for its own.
     pub fn options(&self, variant: &str, library: &Library) -> Options {
         let pins = variant.parse().into_iter().map(|pin| (self.kernel.clone(), pin)).collect();
-        Options { pins, library: library.clone(), every_feature: true, ..Options::default() }
+        Options {
+            kernels: Kernels::Named("baseline".to_owned()),
+            pins,
+            library: library.clone(),
+            every_feature: true,
+            ..Options::default()
+        }
     }
 }
 
@@ -120,15 +129,19 @@ impl std::fmt::Display for Subject {
     }
 }
 
+/// As in a [`Finding`]: its cause, and whether it makes the variant unfit.
+type Fault = (String, bool);
+
+fn passing(error: minke_graph::Error) -> Fault {
+    (error.cause(), false)
+}
+
 /// Runs tasks.
 pub struct Rig {
     adapter: Adapter,
     /// Its siblings do the work.
     root: Gpu,
     library: Library,
-    /// What multiplies the tolerances.
-    pub slack: f32,
-    checked: HashSet<String>,
 }
 
 /// A loaded case that can be timed.
@@ -142,7 +155,7 @@ impl Rig {
     /// Tasks take their variants from `library`.
     pub fn open(adapter: &Adapter, library: Library) -> minke_graph::Result<Self> {
         let root = block_on(Gpu::open(adapter, Options { every_feature: true, ..Options::default() }))?;
-        Ok(Self { adapter: adapter.clone(), root, library, slack: 1.0, checked: HashSet::new() })
+        Ok(Self { adapter: adapter.clone(), root, library })
     }
 
     /// What the device can do at best.
@@ -152,14 +165,19 @@ impl Rig {
 
     /// Checks a variant against its twin and for steadiness, and then times it if the task asks for that.
     pub fn run(&mut self, task: &Task) -> Finding {
-        self.attempt(task).unwrap_or_else(|fault| Finding { fault: Some(fault), ..Finding::default() })
+        self.attempt(task).unwrap_or_else(|(fault, is_unfit)| Finding {
+            fault: Some(fault),
+            is_unfit,
+            ..Finding::default()
+        })
     }
 
-    fn attempt(&mut self, task: &Task) -> Result<Finding, String> {
+    fn attempt(&mut self, task: &Task) -> Result<Finding, Fault> {
         let (case, options) = (task.case(), task.options(&task.variant, &self.library));
-        let sources = |options: &Options| -> Result<String, String> {
+        let sources = |options: &Options| -> Result<String, Fault> {
             Ok(case
-                .kernels(options)?
+                .kernels(options)
+                .map_err(|cause| (cause, true))?
                 .iter()
                 .filter(|own| own.name() == task.kernel)
                 .map(|own| own.source())
@@ -168,17 +186,15 @@ impl Rig {
         let (own, built_in) =
             (sources(&options)?, |variant: &str| task.options(variant, &Library::embedded()));
         let is_edited = own != sources(&built_in(&task.variant))?;
-        if task.only_if_new && !(is_edited && self.checked.insert(own.clone())) {
+        if task.only_if_edited && !is_edited {
             return Ok(Finding::default());
         }
 
         let error = self.check(&case.prepare(), Options { bounds_checks: is_edited, ..options.clone() });
-        let mut finding =
-            Finding { error: Some(error.map_err(|mismatch| mismatch.to_string())?), ..Finding::default() };
+        let mut finding = Finding { error: Some(error?), ..Finding::default() };
         if let (Subject::Workload(workload), Some(against)) = (&task.subject, &task.against) {
             let rival = (own != sources(&built_in(against))?).then(|| built_in(against));
-            finding.speed =
-                Some(self.time(workload, &task.kernel, options, rival).map_err(|error| error.cause())?);
+            finding.speed = Some(self.time(workload, &task.kernel, options, rival).map_err(passing)?);
         }
         Ok(finding)
     }
@@ -191,10 +207,24 @@ impl Rig {
         Ok(Box::new(self.root.sibling(options)?))
     }
 
-    fn check(&mut self, prepared: &Prepared, options: Options) -> Result<f32, Mismatch> {
-        let mut executor = prepared.load(self.backend(Options { stress: prepared.stress, ..options })?)?;
-        let error = prepared.compare(&mut executor, true, self.slack)?;
-        prepared.check_invariance(&mut executor).map(|()| error)
+    fn check(&mut self, prepared: &Prepared, options: Options) -> Result<f32, Fault> {
+        let backend = self.backend(Options { stress: prepared.stress, ..options }).map_err(passing)?;
+        let mut executor = prepared.load(backend).map_err(passing)?;
+        let compiled = executor.compile(prepared.graph.clone());
+        compiled.map_err(|error| (error.cause(), self.root.sibling(Options::default()).is_ok()))?;
+        let checked = prepared
+            .compare(&mut executor, true, 1.0)
+            .and_then(|error| prepared.check_invariance(&mut executor).map(|()| error));
+        checked.map_err(|mismatch| {
+            let is_unfit = match &mismatch {
+                Mismatch::Value { .. } => {
+                    matches!(prepared.compare(&mut executor, true, GROSS), Err(Mismatch::Value { .. }))
+                }
+                Mismatch::Unsteady { .. } => true,
+                Mismatch::Device(error) => error.cause().contains(minke_gpu::OVERRUN),
+            };
+            (mismatch.to_string(), is_unfit)
+        })
     }
 
     fn time(

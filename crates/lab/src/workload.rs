@@ -115,7 +115,7 @@ impl Workload {
     pub fn launches(&self, kernel: &str) -> bool {
         let kernels = match self.shape {
             Shape::Project(_) | Shape::SwiGlu(_) => "matvec matmul",
-            Shape::Experts { .. } => "experts_matvec experts_matmul experts_group",
+            Shape::Experts { .. } => "experts_matvec experts_matmul",
             Shape::Attention { .. } => "sparse_attention",
             Shape::IndexScores { .. } => "index_scores",
             Shape::TopK { .. } => "top_k",

@@ -4,7 +4,7 @@ use minke_engine::MAX_CHUNK;
 use minke_models::ModelInfo;
 
 use super::{AdapterArgs, parse_size};
-use crate::cli::files;
+use crate::cli::{files, lab};
 use crate::options::Lab;
 use crate::{Backend, CacheType, Options, Precision};
 
@@ -64,6 +64,7 @@ impl DeviceArgs {
                 pins: self.adapter.pins(&self.adapter.sources()?)?,
                 shaders: self.adapter.shaders.clone().map(|folder| (folder, self.adapter.patience())),
                 probe: None,
+                first_run: Some(lab::first_run),
             },
             precision: self.precision,
             cache_type: self.cache_type.map(|stored| match stored {

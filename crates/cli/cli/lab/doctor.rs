@@ -85,8 +85,8 @@ impl Doctor {
             Ok(kept) if kept.iter().any(|(_, is_kept)| !is_kept) => {
                 (false, "This GPU breaks a promise.".to_owned())
             }
-            Ok(_) if failed > 0 => {
-                (false, format!("{failed} of the variants failed. minke runs on this GPU without them."))
+            Ok(_) if failed > 0 || !report.fallbacks.is_empty() => {
+                (false, "Some variants fail, but minke runs correctly on this GPU.".to_owned())
             }
             Ok(_) => (true, "All is well.".to_owned()),
         };
@@ -127,6 +127,9 @@ impl Doctor {
                 ));
             }
         }
+        if !self.quick {
+            record.forget_verdicts();
+        }
         let bar = terminal::count_bar("checking kernels", tasks.len(), "cases");
         let trial = Trial {
             device: &self.adapter.device,
@@ -136,8 +139,8 @@ impl Doctor {
         };
         trial.run(tasks, |task, finding| {
             let first = report.variants.entry(format!("{}={}", task.kernel, task.variant)).or_default();
+            record.note(task, &finding);
             *first = first.take().or(finding.fault.map(|fault| format!("{}: {fault}", task.subject)));
-            record.judge(&task.kernel, &task.variant, first.clone());
             report.checks += 1;
             bar.inc(1);
             Ok(ControlFlow::Continue(()))
@@ -193,6 +196,7 @@ impl std::fmt::Display for Report {
         for (variant, fault) in &self.variants {
             fault.iter().try_for_each(|fault| row("FAILS", &format!("{variant} on {fault}")))?;
         }
+        self.fallbacks.iter().try_for_each(|fallback| row("fallback", fallback))?;
         let special = self
             .chosen
             .iter()

@@ -16,6 +16,7 @@ use minke_models::Model;
 pub use self::doctor::Doctor;
 pub use self::kernel::Kernel;
 pub use self::reload::Reloader;
+pub use self::trial::first_run;
 pub use self::tune::Tune;
 use super::args::ModelArgs;
 

@@ -74,15 +74,16 @@ impl Reloader {
             let (pin, variant) = edited.chosen(kernel)?;
             if sources.differ_under(accepted, &variant.file) || pin != earlier.chosen(kernel)?.0 {
                 let (pin, first) = (pin.to_string(), tasks.len());
-                tasks.extend(Task::on_workloads(kernel, &pin, &self.workloads).chain(Task::on_cases(
-                    kernel,
-                    &pin,
-                    Coverage::Quick,
-                )));
+                // The workloads have all the formats that the mat-vec will meet.
+                let coverage = if kernel == "matvec" { Coverage::Shapes } else { Coverage::Formats };
+                tasks.extend(
+                    Task::on_workloads(kernel, &pin, &self.workloads)
+                        .chain(Task::on_cases(kernel, &pin, coverage)),
+                );
                 tasks[first].against = Some(built_in.chosen(kernel)?.0.to_string());
             }
         }
-        tasks.iter_mut().for_each(|task| task.only_if_new = true);
+        tasks.iter_mut().for_each(|task| task.only_if_edited = true);
 
         let mut verdict = Ok(());
         let trial = Trial { device: &self.device, sources, patience: self.patience, deadline: None };

@@ -6,14 +6,18 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow, ensure};
 use minke_gpu::Adapter;
-use minke_lab::{Finding, Rig, Sources, Task};
+use minke_lab::{Finding, Record, Rig, Sources, Task};
 
 use crate::cli::terminal;
 
-/// What the other process reads: the device, the sources and the tasks. It writes a line for each of those.
+/// What the other process reads: the device, the sources and the tasks. It writes an empty finding once it is ready, and
+/// then one for each task.
 type Job = (Option<String>, Sources, Vec<Task>);
+
+/// A busy machine must not be taken for a hang, since the verdict is kept.
+const FIRST_RUN_PATIENCE: Duration = Duration::from_secs(300);
 
 pub struct Trial<'a> {
     pub device: &'a Option<String>,
@@ -42,14 +46,16 @@ impl Trial<'_> {
         mut hear: impl FnMut(&Task, Finding) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         'restart: while !tasks.is_empty() {
-            let (_worker, lines) =
-                self.start(&tasks).context("cannot start a process to check kernels in")?;
+            let (_worker, lines) = self.start(&tasks).map_err(|cause| {
+                anyhow!("cannot start a process to check kernels in ({cause}); try again")
+            })?;
             while !tasks.is_empty() {
                 let left = self
                     .deadline
                     .map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
                 let (task, line) = (tasks.remove(0), lines.recv_timeout(self.patience.min(left)));
-                let fault = |fault: String| Finding { fault: Some(fault), ..Finding::default() };
+                let fault =
+                    |fault: String| Finding { fault: Some(fault), is_unfit: true, ..Finding::default() };
                 let finding = match &line {
                     Ok(line) => serde_json::from_str(line)?,
                     Err(RecvTimeoutError::Timeout) if left <= self.patience => return Ok(()),
@@ -92,8 +98,22 @@ impl Trial<'_> {
         // Drivers may print too.
         let findings = output.lines().map_while(Result::ok).filter(|line| line.starts_with("{\"fault\""));
         std::thread::spawn(move || { findings }.try_for_each(|line| sender.send(line)));
+        // One that cannot open the device has found nothing about a variant.
+        ensure!(lines.recv_timeout(FIRST_RUN_PATIENCE).is_ok(), "it could not open the device");
         Ok((worker, lines))
     }
+}
+
+/// The check on a first run. What this leaves without a verdict is then checked in this process.
+pub fn first_run(device: &Option<String>, tasks: Vec<Task>, record: &mut Record) {
+    let bar = terminal::count_bar("checking this GPU", tasks.len(), "cases");
+    let trial = Trial { device, sources: &Sources::default(), patience: FIRST_RUN_PATIENCE, deadline: None };
+    let ran = trial.run(tasks, |task, finding| {
+        record.note(task, &finding);
+        bar.inc(1);
+        Ok(ControlFlow::Continue(()))
+    });
+    let _ = ran.map(|()| record.save());
 }
 
 /// The other process.
@@ -106,5 +126,6 @@ pub fn serve() -> Result<()> {
         std::process::abort()
     });
     let mut rig = Rig::open(&pollster::block_on(Adapter::find(device.as_deref()))?, sources.library())?;
-    tasks.iter().try_for_each(|task| Ok(terminal::print(&(serde_json::to_string(&rig.run(task))? + "\n"))?))
+    let mut findings = [Finding::default()].into_iter().chain(tasks.iter().map(|task| rig.run(task)));
+    findings.try_for_each(|finding| Ok(terminal::print(&(serde_json::to_string(&finding)? + "\n"))?))
 }

@@ -64,7 +64,7 @@ impl Tune {
             let is_software = adapter.kind() == minke_graph::DeviceKind::Software;
             let tasks =
                 self.tasks(&adapter.shaders(&Options::default()), is_software, &workloads_of(&self.model)?)?;
-            adopt(&self.search(tasks)?, &mut record)?;
+            adopt(&self.search(tasks, &mut record)?, &mut record)?;
         }
         let path = record.path().display().to_string();
         record.save().map_err(|cause| {
@@ -107,7 +107,7 @@ impl Tune {
         Ok(turns.into_iter().flat_map(|(_, tasks)| tasks).collect())
     }
 
-    fn search(&self, tasks: Vec<Task>) -> Result<BTreeMap<(String, String), Candidate>> {
+    fn search(&self, tasks: Vec<Task>, record: &mut Record) -> Result<BTreeMap<(String, String), Candidate>> {
         let (mut candidates, key) =
             (BTreeMap::<_, Candidate>::new(), |task: &Task| (task.kernel.clone(), task.variant.clone()));
         tasks.iter().for_each(|task| candidates.entry(key(task)).or_default().tasks_left += 1);
@@ -123,6 +123,7 @@ impl Tune {
         };
         trial.run(tasks, |task, finding| {
             let candidate = candidates.entry(key(task)).or_default();
+            record.note(task, &finding);
             (candidate.tasks_left, candidate.fault) =
                 (candidate.tasks_left - 1, candidate.fault.take().or(finding.fault));
             if let (Subject::Workload(workload), Some(speed)) = (&task.subject, finding.speed) {
@@ -150,7 +151,6 @@ fn adopt(candidates: &BTreeMap<(String, String), Candidate>, record: &mut Record
             .as_ref()
             .map_or(format!("{gain:.2} times the speed"), |fault| format!("rejected: {fault}"));
         terminal::print(&format!("{kernel}={variant}: {verdict}\n"))?;
-        record.judge(kernel, variant, candidate.fault.clone());
         record.tuned.retain(|own, earlier| (own, &*earlier) != (kernel, variant));
         if candidate.fault.is_none()
             && candidate.is_clear

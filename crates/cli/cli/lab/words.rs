@@ -14,7 +14,7 @@ pub fn line(task: &Task, finding: &Finding, ceilings: Option<Ceilings>) -> Strin
 }
 
 pub fn object(task: &Task, finding: &Finding) -> Value {
-    let Finding { fault, error, speed } = finding;
+    let Finding { fault, error, speed, .. } = finding;
     json!({ "kernel": task.kernel, "variant": task.variant, "case": task.subject.to_string(), "fault": fault, "error": error, "speed": speed })
 }
 

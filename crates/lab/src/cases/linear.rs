@@ -73,6 +73,10 @@ fn fixed() -> Vec<Case> {
             let table = s.matrix(Format::F16, VOCABULARY, 52);
             s.check(Embed { table, copies: 1 }, [Exact]);
         }),
+        Case::new("gather/alone", |s| {
+            let x = s.value(260, 1.0);
+            s.check(Gather { x }, [Exact]);
+        }),
         Case::new("gather/then_project", |s| {
             let x = s.value(260, 1.0);
             let [x] = s.check(Gather { x }, [Exact]);
