@@ -1,4 +1,4 @@
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use minke_engine::{Engine, Event, Request, SequenceId, Token};
 use minke_formats::Rng;
 use minke_models::Model;
@@ -16,7 +16,8 @@ const SEQUENCES: usize = 8;
 const MAX_HISTORY: usize = 700;
 /// Small, so that the warm-up fills it.
 const CHECKPOINT_BYTES: u64 = 4_000_000;
-const WARM_UP_REQUESTS: usize = 24;
+/// Enough for the heap to reach its size.
+const WARM_UP_REQUESTS: usize = 64;
 const MAX_GROWTH: f64 = 0.01;
 
 #[derive(clap::Args)]
@@ -83,10 +84,10 @@ impl Soak {
         };
 
         traffic.warm_up()?;
-        let resident_bytes =
-            resident_bytes().context("this system does not tell a process's memory; soak on another")?;
+        // A peak is compared with a peak: the heap shrinks and grows by a few checkpoints all the time.
+        let resident_bytes = traffic.peak;
+        ensure!(resident_bytes > 0, "this system does not tell a process's memory; soak on another");
         let (counters, stats) = (traffic.engine.counters(), traffic.engine.stats());
-        traffic.peak = resident_bytes;
         let long_answer_tokens = traffic.long_answer(self.max_tokens as usize)?;
         let report = Report {
             long_answer_tokens,
@@ -102,7 +103,7 @@ impl Soak {
         let growth = report.peak_resident_bytes as f64 / resident_bytes as f64 - 1.0;
         let text = format!(
             "{long_answer_tokens} tokens in one sequence, and {} in {} requests, with {} parkings and {} evictions\n\
-             {} GPU objects created; resident memory {} after the warm-up, and at most {:.2}% more\n",
+             {} GPU objects created; resident memory {} in the warm-up, and at most {:.2}% more\n",
             report.request_tokens,
             report.requests,
             report.parkings,
@@ -131,6 +132,8 @@ impl Traffic {
             self.engine.submit(Request::answer(&ids, drive::exactly(4, Sampling::at(1.0))))?;
             self.drain()?;
         }
+        // What compiling took for a moment does not count.
+        self.peak = 0;
         self.serve(WARM_UP_REQUESTS).map(drop)
     }
 

@@ -122,7 +122,9 @@ impl Executor {
     pub async fn read_caches(&mut self, ranges: &[CacheRange]) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         for (device, ranges) in self.by_device(ranges) {
-            bytes.extend(self.backends[device].read_caches(ranges).await?);
+            let part = self.backends[device].read_caches(ranges).await?;
+            // A checkpoint has many MB, and copies of such sizes leave holes in the heap.
+            if bytes.is_empty() { bytes = part } else { bytes.extend(part) }
         }
         Ok(bytes)
     }

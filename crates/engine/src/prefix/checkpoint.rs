@@ -17,7 +17,7 @@ pub(crate) struct Checkpoint {
     /// The positions whose class is output.
     pub outputs: Vec<Range<usize>>,
     pub pages: Vec<Page>,
-    pub tail: Arc<[u8]>,
+    pub tail: Arc<Vec<u8>>,
 }
 
 pub(super) fn outputs(tokens: &[Token]) -> Vec<Range<usize>> {

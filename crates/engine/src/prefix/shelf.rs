@@ -118,7 +118,7 @@ mod tests {
                 origin: Origin::MIXED,
                 outputs: Vec::new(),
                 pages: Vec::new(),
-                tail: [0].into(),
+                tail: vec![0].into(),
             };
             shelf.insert(checkpoint, SequenceId(0), parent.replace(name));
         }
