@@ -77,9 +77,10 @@ impl Adapter {
         use wgpu::CooperativeScalarType::F32;
         let (features, info) = (self.raw.features(), self.raw.get_info());
         let is_ours = |shape: &wgpu::CooperativeMatrixProperties| {
-            // lavapipe lists only F16 inputs, and takes F32.
+            // Lavapipe lists only F16 inputs. It takes F32, but then crashes unless its subgroups have 8 lanes.
             [shape.m_size, shape.n_size, shape.k_size] == [8; 3]
-                && (shape.ab_type == F32 || self.kind() == DeviceKind::Software)
+                && (shape.ab_type == F32
+                    || (self.kind() == DeviceKind::Software && info.subgroup_max_size == 8))
         };
         let has_matrices =
             self.raw.cooperative_matrix_properties().iter().any(is_ours) && info.subgroup_min_size <= 32;
