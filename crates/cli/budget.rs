@@ -2,7 +2,8 @@
 
 use minke_engine::MemoryPlan;
 use minke_graph::DeviceMemory;
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+
+use crate::host::Host;
 
 /// What macOS should keep for itself when the GPU's share is raised.
 const MACOS_RESERVE: u64 = 6 << 30;
@@ -14,46 +15,6 @@ pub(crate) fn size(bytes: u64) -> String {
         bytes if bytes >= 1e6 => format!("{:.1} MB", bytes / 1e6),
         bytes if bytes >= 1e3 => format!("{:.1} kB", bytes / 1e3),
         bytes => format!("{bytes} B"),
-    }
-}
-
-/// The system's memory, as far as this process may use it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Host {
-    total: u64,
-    /// Cached files count as free.
-    free: u64,
-    contained: bool,
-}
-
-impl Host {
-    /// `None` on a system that does not tell.
-    pub fn measure() -> Option<Self> {
-        let (mut system, own) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
-        system.refresh_memory();
-        let _ = system.refresh_processes_specifics(
-            ProcessesToUpdate::Some(&[own]),
-            false,
-            ProcessRefreshKind::nothing(),
-        );
-        let total = system.total_memory();
-        // On macOS, what `sysinfo` calls available includes other programs' active pages.
-        let free = if cfg!(target_os = "macos") {
-            total.saturating_sub(system.used_memory())
-        } else {
-            system.available_memory()
-        };
-        let container =
-            system.process(own).and_then(|own| own.cgroup_limits()).or_else(|| system.cgroup_limits());
-        let host = match container.filter(|limits| limits.total_memory < total) {
-            Some(limits) => Self {
-                total: limits.total_memory,
-                free: free.min(limits.total_memory.saturating_sub(limits.rss)),
-                contained: true,
-            },
-            None => Self { total, free, contained: false },
-        };
-        (total > 0).then_some(host)
     }
 }
 

@@ -17,6 +17,14 @@ pub(crate) struct Drafting {
     pub description: String,
 }
 
+/// What the options lead to.
+pub(crate) enum Chosen {
+    Nothing,
+    Found(Box<Drafting>),
+    /// Nobody has asked for it, so the model runs without.
+    Unusable(Error),
+}
+
 impl Drafting {
     fn new(model: &Model, resources: &Resources, source: &Checkpoint) -> minke_formats::Result<Self> {
         let (model, resources) = model.with_drafter(source, resources)?;
@@ -30,12 +38,13 @@ impl Drafting {
         resources: &Resources,
         checkpoint: &Checkpoint,
         draft: &Draft,
-    ) -> Result<Option<Self>> {
-        match draft {
+    ) -> Result<Chosen> {
+        let found = match draft {
             Draft::Off | Draft::Lookup => Ok(None),
-            Draft::File(path) => Self::open(model, resources, path).map(Some),
+            Draft::File(path) => Ok(Some(Self::open(model, resources, path)?)),
             Draft::Auto => Self::find(model, resources, checkpoint),
-        }
+        };
+        Ok(found.map_or_else(Chosen::Unusable, |own| own.map(Box::new).map_or(Chosen::Nothing, Chosen::Found)))
     }
 
     /// With the one that a user has named, or the first in a folder.

@@ -16,15 +16,22 @@
 //! # Ok::<(), minke::Error>(())
 //! ```
 //!
+//! [`Answer::text`] waits for all of it. To stop early, drop the answer, or hand its [`Canceller`] to another thread; what is
+//! computed stays in the session's cache. Every call blocks. A session computes one answer at a time, and can move to another thread.
+//!
+//! The examples `generate`, `stream` and `cancel` are whole programs.
+//!
 //! This crate is the stable interface. The `minke-*` crates under it are its parts, and change with it.
 
 #![cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line prints the plan"))]
 
+mod answer;
 mod budget;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod drafter;
+mod host;
 mod message;
 mod model;
 mod opening;
@@ -34,6 +41,7 @@ mod session;
 mod setup;
 mod sight;
 
+pub use answer::{Answer, Canceller, Usage};
 pub use message::{Image, Message, Piece};
 pub use minke_chat::Reasoning;
 pub use minke_engine::{Dry, Finish, Generation, Logprobs, Penalties, Reuse, Xtc};
@@ -41,7 +49,7 @@ pub use minke_graph::CacheType;
 pub use minke_models::Sampling;
 pub use model::{Model, Prompt};
 pub use options::{Backend, Draft, Experts, Kernels, Options, Precision};
-pub use session::{Answer, Session, Usage};
+pub use session::Session;
 
 /// A result whose error is minke's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,7 +1,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use minke_chat::{AnswerParser, Conversation, Encoded, Jinja, Template};
+use minke_chat::{AnswerParser, Conversation, Encoded, Template};
 use minke_engine::Settings;
 use minke_formats::Checkpoint;
 use minke_graph::Resources;
@@ -49,9 +49,15 @@ impl Model {
     /// Opens a GGUF or any part of one, or a folder of safetensors. A vision tower in it or beside it is opened too.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let mut opened = Self::with_overrides(Checkpoint::open(path.as_ref())?, None, None)?;
-        sight::find_tower(&mut opened.model, &opened.prompts.checkpoint);
-        opened.prompts.sight = sight::of(&opened.model);
+        opened.add_tower_by(sight::find_tower);
         Ok(opened)
+    }
+
+    /// Prompts then take images, if `add` has given the model a tower.
+    pub(crate) fn add_tower_by<T>(&mut self, add: impl FnOnce(&mut minke_models::Model, &Checkpoint) -> T) -> T {
+        let outcome = add(&mut self.model, &self.prompts.checkpoint);
+        self.prompts.sight = sight::of(&self.model);
+        outcome
     }
 
     pub(crate) fn with_overrides(
@@ -102,12 +108,7 @@ pub(crate) struct Prompts {
 impl Prompts {
     /// The template is compiled only here, so that a model without a usable one still takes raw prompts.
     pub fn template(&self) -> Result<Template> {
-        Ok(match (self.family, self.template.as_deref()) {
-            (Family::DeepSeekV4, None) if self.revision == Some(Revision::April) => Template::DeepSeekV4April,
-            (Family::DeepSeekV4, None) => Template::DeepSeekV4,
-            (Family::DeepSeekV41, None) => Template::DeepSeekV41,
-            (_, source) => Template::Jinja(Box::new(Jinja::new(source, &self.checkpoint, &self.tokenizer)?)),
-        })
+        Ok(Template::of(self.family, self.revision, self.template.as_deref(), &self.checkpoint, &self.tokenizer)?)
     }
 
     /// The effort that DeepSeek's own encoder takes if none is given.

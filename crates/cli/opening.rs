@@ -7,7 +7,8 @@ use minke_graph::{DeviceKind, DeviceMemory};
 use minke_lab::{Record, Vetted};
 use pollster::block_on;
 
-use crate::budget::{Budget, Host};
+use crate::budget::Budget;
+use crate::host::Host;
 use crate::{Backend, Error, Kernels, Options, Result};
 
 pub(crate) struct Opened {

@@ -1,16 +1,14 @@
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use minke_chat::{AnswerParser, Encoded, Steering};
-use minke_engine::{Choice, Engine, Event, Request, SequenceId, Token};
+use minke_chat::{Encoded, Steering};
+use minke_engine::{Choice, Engine, Request, Token};
 
 use crate::model::Prompts;
-use crate::{Error, Finish, Generation, Image, Logprobs, Message, Piece, Prompt, Reasoning, Result};
+use crate::{Answer, Generation, Image, Message, Prompt, Reasoning, Result};
 
 /// A loaded model and its prefix cache. A prompt that starts as an earlier one did computes only what is new.
 pub struct Session {
-    engine: Engine,
+    pub(crate) engine: Engine,
     pub(crate) prompts: Prompts,
 }
 
@@ -62,133 +60,7 @@ impl Session {
             choices: vec![choice],
             singly: false,
         };
-        Ok(Answer {
-            sequence: self.engine.submit(request)?[0],
-            session: self,
-            parser,
-            ready: VecDeque::new(),
-            prefilled: 0,
-            usage: Usage { prompt_tokens: tokens.len(), ..Usage::default() },
-            logprobs: Vec::new(),
-            finish: None,
-            over: false,
-        })
-    }
-}
-
-/// What an answer has taken so far.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct Usage {
-    /// Tokens in the prompt.
-    pub prompt_tokens: usize,
-    /// Those of them that the cache already had.
-    pub cached_tokens: usize,
-    /// Tokens in the answer, reasoning included.
-    pub answer_tokens: usize,
-    /// Spent on the prompt, which also gives the first token.
-    pub prefill_time: Duration,
-    /// Tokens that were picked after that, a stop token included.
-    pub decoded_tokens: usize,
-    /// Spent on those.
-    pub decode_time: Duration,
-    /// Guesses that were checked.
-    pub drafted_tokens: usize,
-    /// Those of them that were right.
-    pub accepted_tokens: usize,
-}
-
-/// An answer in progress: an iterator over its pieces. Dropping it stops it, and keeps what is computed.
-pub struct Answer<'a> {
-    pub(crate) session: &'a mut Session,
-    sequence: SequenceId,
-    parser: AnswerParser,
-    pub(crate) ready: VecDeque<Piece>,
-    /// Prompt tokens that are computed.
-    pub(crate) prefilled: usize,
-    usage: Usage,
-    logprobs: Vec<Logprobs>,
-    finish: Option<Finish>,
-    pub(crate) over: bool,
-}
-
-impl Answer<'_> {
-    /// Why it ended, once it has.
-    pub fn finish(&self) -> Option<Finish> {
-        self.finish
-    }
-
-    /// Tokens and times so far.
-    pub fn usage(&self) -> Usage {
-        self.usage
-    }
-
-    /// One for each token so far, if [`Generation::logprobs`] asked for them.
-    pub fn logprobs(&self) -> &[Logprobs] {
-        &self.logprobs
-    }
-
-    /// Runs one step: a chunk of the prompt, or a token and those that were guessed after it.
-    pub(crate) fn advance(&mut self) -> Result<()> {
-        let (start, decoding) = (Instant::now(), self.prefilled == self.usage.prompt_tokens);
-        let events = pollster::block_on(self.session.engine.step());
-        *if decoding { &mut self.usage.decode_time } else { &mut self.usage.prefill_time } += start.elapsed();
-        for (_, event) in events {
-            let is_pick = matches!(event, Event::Token { .. } | Event::Finished(Finish::Stop));
-            self.usage.decoded_tokens += usize::from(decoding && is_pick);
-            match event {
-                Event::Started { cached } => (self.usage.cached_tokens, self.prefilled) = (cached, cached),
-                Event::Prefilled { done } => self.prefilled = done,
-                Event::Drafted { checked, accepted } => {
-                    self.usage.drafted_tokens += checked;
-                    self.usage.accepted_tokens += accepted;
-                }
-                Event::Token { token, logprobs } => {
-                    self.usage.answer_tokens += 1;
-                    self.logprobs.extend(logprobs);
-                    self.ready.extend(
-                        self.parser
-                            .push(token, &self.session.prompts.tokenizer)
-                            .into_iter()
-                            .filter_map(Piece::of),
-                    );
-                }
-                Event::Finished(reason) => {
-                    (self.finish, self.over) = (Some(reason), true);
-                    self.ready.extend(self.parser.finish().into_iter().filter_map(Piece::of));
-                }
-                Event::Failed(error) => {
-                    self.over = true;
-                    return Err(Error(Box::new(error)));
-                }
-                Event::Logits { .. } => {}
-            }
-        }
-        if self.parser.stopped_at().is_some() {
-            (self.finish, self.over) = (Some(Finish::Stop), true);
-        }
-        Ok(())
-    }
-}
-
-impl Iterator for Answer<'_> {
-    type Item = Result<Piece>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        while self.ready.is_empty() && !self.over {
-            if let Err(error) = self.advance() {
-                return Some(Err(error));
-            }
-        }
-        self.ready.pop_front().map(Ok)
-    }
-}
-
-impl Drop for Answer<'_> {
-    fn drop(&mut self) {
-        self.session.engine.cancel(self.sequence);
-        while !self.session.engine.is_idle() {
-            pollster::block_on(self.session.engine.step());
-        }
+        let sequence = self.engine.submit(request)?[0];
+        Ok(Answer::new(self, sequence, parser, tokens.len()))
     }
 }

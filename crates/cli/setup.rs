@@ -11,7 +11,7 @@ use minke_graph::Resources;
 use minke_models::Model;
 use minke_stream::Streamer;
 
-use crate::drafter::Drafting;
+use crate::drafter::{Chosen, Drafting};
 use crate::opening::{self, Opened};
 use crate::{Draft, Error, Experts, Options, Result, placed};
 
@@ -57,20 +57,19 @@ impl Setup {
         options: &Options,
         adjust: impl FnOnce(&mut Settings),
     ) -> Result<Self> {
-        let (drafting, mut drafts) = match Drafting::choose(model, resources, checkpoint, &options.draft) {
-            Err(error) if options.draft == Draft::Auto => {
-                (None, format!("by lookup, since the model's drafter cannot be used: {error}"))
-            }
-            chosen => (chosen?, "by lookup".to_owned()),
-        };
+        let chosen = Drafting::choose(model, resources, checkpoint, &options.draft)?;
         let site = Site::open(model, resources, options, adjust)?;
-        if let Some(own) = drafting {
-            if options.draft != Draft::Auto || site.has_room(&own, model, resources)? {
-                (*model, *resources, drafts) = (own.model, own.resources, format!("by {}", own.description));
-            } else {
-                drafts += &format!(", since there is no room for {}", own.description);
+        let drafts = match chosen {
+            Chosen::Nothing => "by lookup".to_owned(),
+            Chosen::Unusable(error) => format!("by lookup, since the model's drafter cannot be used: {error}"),
+            Chosen::Found(own) if options.draft == Draft::Auto && !site.has_room(&own, model, resources)? => {
+                format!("by lookup, since there is no room for {}", own.description)
             }
-        }
+            Chosen::Found(own) => {
+                (*model, *resources) = (own.model, own.resources);
+                format!("by {}", own.description)
+            }
+        };
         let mut setup = site.settle(model, resources)?;
         if let Some(refusal) = setup.refusal.as_mut().filter(|_| model.drafter().is_some()) {
             *refusal += ", or pass --draft lookup";
@@ -91,8 +90,8 @@ impl Setup {
         complain: fn(io::Error),
     ) -> Result<Engine> {
         self.check()?;
-        let lacks_it =
-            |own: &&Opened| own.models.as_ref().is_some_and(|all| !all.contains(&model.identity(&resources)));
+        let identity = self.devices.iter().any(|own| own.models.is_some()).then(|| model.identity(&resources));
+        let lacks_it = |own: &&Opened| own.models.as_ref().zip(identity).is_some_and(|(all, own)| !all.contains(&own));
         if let Some(other) = self.devices.iter().find(lacks_it) {
             let name = &other.backend.info().name;
             return Err(Error(

@@ -3,8 +3,6 @@
 use std::io::Read;
 use std::process::Command;
 
-use minke::{Backend, Finish, Message, Model, Options, Piece, Reasoning};
-
 use crate::support::{Device, Minke, Need, copy_fixture, fixture, minke, read_npy, scratch, synth};
 use crate::{Suite, tests};
 
@@ -16,7 +14,7 @@ pub fn register(suite: &mut Suite) {
         files_work_as_people_save_them,
         synth_follows_its_seed,
         chat_offers_to_drop_the_oldest_turns,
-        the_library_streams_what_the_program_prints,
+        completions_and_man_pages_have_the_options,
     );
     tests!(suite.add([Need::SmolLm2]): chat_remembers_and_keeps_its_cache);
     if cfg!(unix) {
@@ -24,7 +22,7 @@ pub fn register(suite: &mut Suite) {
     }
 }
 
-fn run(options: &str) -> Minke {
+pub fn run(options: &str) -> Minke {
     minke(&format!("run --backend cpu --ignore-eos -n 24 {options}")).model(&fixture("v4"))
 }
 
@@ -157,25 +155,15 @@ fn ctrl_c_stops_the_answer_and_not_the_chat() {
     assert!(output.status.success() && log.contains("; stopped]\nCtrl-C stops an answer"), "{log}");
 }
 
-fn the_library_streams_what_the_program_prints() {
-    let mut options = Options::default();
-    options.backend = Backend::Cpu;
-    let mut session = Model::open(fixture("v4")).unwrap().load(&options).unwrap();
-    // A session can move to a thread of its own.
-    let text = std::thread::spawn(move || {
-        let mut generation = session.generation();
-        (generation.seed, generation.max_tokens, generation.ignore_eos) = (3, Some(24), true);
-        let prompt =
-            |session: &minke::Session| session.prompt(&[Message::user("Hi")], Reasoning::Off).unwrap();
-        // An answer that is dropped leaves no trace in the next.
-        session.answer(prompt(&session), generation.clone()).unwrap().nth(2).unwrap().unwrap();
-        let mut answer = session.answer(prompt(&session), generation).unwrap();
-        let text: String = answer
-            .by_ref()
-            .map(|piece| if let Ok(Piece::Text(text)) = piece { text } else { panic!() })
-            .collect();
-        assert_eq!((answer.finish(), answer.usage().answer_tokens), (Some(Finish::MaxTokens), 24));
-        text
-    });
-    assert_eq!(text.join().unwrap().trim_end(), run("Hi --reasoning off --seed 3").stdout().trim_end());
+fn completions_and_man_pages_have_the_options() {
+    assert_eq!(minke("--version").stdout(), format!("minke {}\n", env!("CARGO_PKG_VERSION")));
+    for shell in ["bash", "elvish", "fish", "powershell", "zsh"] {
+        assert!(minke("completions").arg(shell).stdout().contains("reasoning-effort"), "{shell}");
+    }
+    let folder = scratch();
+    minke("man").arg(folder.path().join("man1")).stdout();
+    let page = |name: &str| std::fs::read_to_string(folder.path().join("man1").join(name)).unwrap();
+    assert!(page("minke-serve.1").contains(r"\-\-api\-key") && page("minke-kernel-bench.1").contains(r"\-\-watch"));
+    assert_eq!(minke("man").stdout(), page("minke.1"));
+    minke("man").arg(folder.path().join("man1/minke.1")).fails("cannot write to", "another folder");
 }

@@ -3,6 +3,7 @@
 mod architecture;
 mod bad_input;
 mod batching;
+mod browser;
 mod codebooks;
 mod commands;
 mod convert;
@@ -20,6 +21,7 @@ mod integers;
 mod kernels;
 mod lab;
 mod large;
+mod library;
 mod listings;
 mod memory;
 mod prefixes;
@@ -109,6 +111,7 @@ fn main() -> std::process::ExitCode {
         architecture::register,
         bad_input::register,
         batching::register,
+        browser::register,
         codebooks::register,
         commands::register,
         convert::register,
@@ -124,6 +127,7 @@ fn main() -> std::process::ExitCode {
         integers::register,
         lab::register,
         large::register,
+        library::register,
         listings::register,
         memory::register,
         prefixes::register,

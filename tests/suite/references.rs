@@ -90,7 +90,7 @@ impl Recorded {
         Self { model, tokens: ids("tokens"), logits, argmax, continuation: ids("continuation") }
     }
 
-    fn v4_tiny(file: &str) -> Self {
+    pub fn v4_tiny(file: &str) -> Self {
         let folder = reference("reference/v4-tiny");
         let json = read_json(&folder.join("tokens.json"));
         let positions: Vec<usize> = from_value(json["positions"].clone()).unwrap();

@@ -6,12 +6,13 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
+use crate::kernels::variants;
 use crate::shaders::KERNELS;
 use crate::support::{Need, chromium, scratch};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.add([Need::Chromium]): chromium_accepts_every_baseline);
+    tests!(suite.add([Need::Chromium]): chromium_accepts_every_variant_without_matrices);
 }
 
 /// naga lets this through. It shows that errors reach the test.
@@ -22,7 +23,7 @@ fn main(@builtin(local_invocation_index) i: u32) { if i == 0u { return; } workgr
 const PAGE: &str = r#"<meta charset="utf-8"><script src="sources.js"></script><script type="module">
 const rejected = {};
 try {
-    const device = await (await navigator.gpu.requestAdapter()).requestDevice();
+    const device = await (await navigator.gpu.requestAdapter()).requestDevice({ requiredFeatures: ["subgroups"] });
     for (const [name, code] of sources) {
         device.pushErrorScope("validation");
         device.createShaderModule({ code });
@@ -35,14 +36,23 @@ try {
 console.log(`<verdict>${JSON.stringify(rejected)}</verdict>`);
 </script>"#;
 
-fn chromium_accepts_every_baseline() {
-    let baselines = KERNELS.iter().filter(|kernel| kernel.variant() == "baseline");
-    let sources = baselines.map(|kernel| (kernel.name(), kernel.source()));
-    let rejected = compile(&sources.chain([("control", DIVERGENT_BARRIER)]).collect::<Vec<_>>());
+fn chromium_accepts_every_variant_without_matrices() {
+    let (needs, mut sources) = (variants(), vec![("control".to_owned(), DIVERGENT_BARRIER.to_owned())]);
+    for kernel in KERNELS.iter() {
+        let prelude = match needs[kernel.variant()] {
+            // They are an extension of wgpu's own.
+            Need::Feature(need) if need.is_matrices() => continue,
+            // Tint requires this line, and naga rejects it.
+            Need::Feature(minke_wgsl::Need::Subgroups) => "enable subgroups;\n",
+            _ => "",
+        };
+        sources.push((format!("{}={}", kernel.name(), kernel.variant()), [prelude, kernel.source()].concat()));
+    }
+    let rejected = compile(&sources);
     assert_eq!(rejected.keys().collect::<Vec<_>>(), ["control"], "{rejected:#?}");
 }
 
-fn compile(sources: &[(&str, &str)]) -> BTreeMap<String, String> {
+fn compile(sources: &[(String, String)]) -> BTreeMap<String, String> {
     let folder = scratch();
     let script = format!("const sources = {};", serde_json::json!(sources));
     std::fs::write(folder.path().join("sources.js"), script).unwrap();

@@ -22,8 +22,11 @@ pub fn register(suite: &mut Suite) {
         a_cancelled_prompt_leaves_no_stale_state,
         tiles_of_scores_change_no_bit,
         tables_are_read_past_2_to_the_36_in_every_layout,
-        a_table_that_shrinks_fails_only_the_request,
     );
+    // Windows lets no mapped file shrink.
+    if cfg!(unix) {
+        tests!(suite.add([]): a_table_that_shrinks_fails_only_the_request);
+    }
     tests!(suite.add([Need::Reference]): what_convert_writes_gives_the_same_logits, a_last_part_may_have_any_name);
 }
 

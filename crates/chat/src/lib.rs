@@ -17,6 +17,8 @@ mod steering;
 mod stops;
 mod tokens;
 
+use minke_formats::Checkpoint;
+use minke_models::{Family, Revision};
 use minke_tokenizer::Tokenizer;
 
 pub use content::{Content, Part};
@@ -73,6 +75,16 @@ pub enum Template {
 }
 
 impl Template {
+    /// A model's own, unless there is Jinja `source` to replace it.
+    pub fn of(family: Family, revision: Option<Revision>, source: Option<&str>, checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Self> {
+        Ok(match (family, source) {
+            (Family::DeepSeekV4, None) if revision == Some(Revision::April) => Self::DeepSeekV4April,
+            (Family::DeepSeekV4, None) => Self::DeepSeekV4,
+            (Family::DeepSeekV41, None) => Self::DeepSeekV41,
+            _ => Self::Jinja(Box::new(Jinja::new(source, checkpoint, tokenizer)?)),
+        })
+    }
+
     /// The prompt for a conversation.
     pub fn render(&self, conversation: &Conversation, tokenizer: &Tokenizer) -> Result<Prompt> {
         match self {

@@ -6,10 +6,8 @@ use anyhow::Result;
 use rustyline::error::ReadlineError;
 use rustyline::{Config, DefaultEditor};
 
-use super::args::{
-    CacheArgs, DeviceArgs, DraftArgs, ModelArgs, PromptArgs, SamplingArgs, VisionArgs, read_image,
-};
-use super::{files, interrupt, load, terminal};
+use super::args::{AnsweringArgs, read_image};
+use super::{files, interrupt, load, stream, terminal};
 use crate::{Message, Prompt, Session};
 
 const HELP: &str = "Ctrl-C stops an answer, /image FILE adds to the next message, /clear starts a new conversation, and /exit or Ctrl-D leaves.";
@@ -21,31 +19,18 @@ pub struct Chat {
     #[arg(long)]
     no_history: bool,
     #[command(flatten)]
-    model: ModelArgs,
-    #[command(flatten)]
-    prompt: PromptArgs,
-    #[command(flatten)]
-    vision: VisionArgs,
-    #[command(flatten)]
-    sampling: SamplingArgs,
-    #[command(flatten)]
-    draft: DraftArgs,
-    #[command(flatten)]
-    device: DeviceArgs,
-    #[command(flatten)]
-    cache: CacheArgs,
+    args: AnsweringArgs,
 }
 
 impl Chat {
     pub fn run(self) -> Result<()> {
-        let mut model = self.prompt.open(&self.model)?;
-        load::name_tower(self.vision.apply(&mut model)?);
-        let info = model.model.info();
-        let (generation, options) =
-            (self.sampling.generation(&model)?, self.cache.apply(self.device.options(info, None)?));
+        let mut model = self.args.open()?;
+        load::name_tower(self.args.vision.apply(&mut model)?);
+        let generation = self.args.sampling.generation(&model)?;
         // A template that cannot work should not wait for the weights to say so.
-        model.prompts.chat(&self.prompt.asking(Message::user("?")), self.prompt.reasoning(&model.prompts))?;
-        let mut session = load::session(model, &self.draft.apply(options, &self.model)?, None)?;
+        model.prompts.chat(&self.args.prompt.asking(Message::user("?")), self.args.prompt.reasoning(&model.prompts))?;
+        let options = self.args.options(&model, None, None)?;
+        let mut session = load::session(model, &options, None)?;
 
         let mut lines = Lines::new(!self.no_history)?;
         let interrupted = interrupt::catch();
@@ -94,7 +79,7 @@ impl Chat {
             }
             interrupted.store(false, Ordering::Relaxed);
             let answer = asked.and_then(|prompt| Ok(session.answer(prompt, generation.clone())?));
-            match answer.and_then(|mut answer| terminal::stream(&mut answer, &generation, interrupted)) {
+            match answer.and_then(|mut answer| stream::show(&mut answer, &generation, interrupted)) {
                 Ok(text) => turns.push([question, Message::assistant(text)]),
                 // The conversation outlives a refusal or a lost device, but not its terminal.
                 Err(error) if error.is::<crate::Error>() => terminal::error(&error),
@@ -106,8 +91,8 @@ impl Chat {
 
     fn ask(&self, session: &Session, turns: &[[Message; 2]], question: &Message) -> Result<Prompt> {
         let messages =
-            [&self.prompt.opening(), turns.as_flattened(), std::slice::from_ref(question)].concat();
-        Ok(self.sampling.bound(session.prompt(&messages, self.prompt.reasoning(&session.prompts))?))
+            [&self.args.prompt.opening(), turns.as_flattened(), std::slice::from_ref(question)].concat();
+        Ok(self.args.sampling.bound(session.prompt(&messages, self.args.prompt.reasoning(&session.prompts))?))
     }
 
     /// If the prompt leaves no room for an answer, how many turns should go. All the rest must be computed again, so

@@ -98,10 +98,6 @@ impl Eval {
             None => compute(&mut std::io::sink())?,
         }
         let report = scores.report(ids.len(), window);
-        Ok(terminal::print(&if self.json {
-            serde_json::to_string(&report)? + "\n"
-        } else {
-            report.to_text()
-        })?)
+        terminal::report(&report, self.json, report.to_text())
     }
 }

@@ -22,7 +22,8 @@ pub fn text_or_stdin(argument: Option<String>) -> Result<String> {
         return Ok(text);
     }
     if io::stdin().is_terminal() {
-        terminal::note("reading the text from standard input; end it with Ctrl-D");
+        let end = if cfg!(windows) { "Ctrl-Z and Enter" } else { "Ctrl-D" };
+        terminal::note(format!("reading the text from standard input; end it with {end}"));
     }
     let mut bytes = Vec::new();
     let read = io::stdin().take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes);

@@ -1,13 +1,14 @@
 //! Ctrl-C. It ends the program and takes any unfinished file with it, unless a command catches it.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Mutex, Once, PoisonError};
 
 /// As shells report a program that SIGINT ended.
 pub const STATUS: i32 = 130;
 
-static CAUGHT: AtomicBool = AtomicBool::new(false);
+/// Presses that will only set the flag.
+static CAUGHT: AtomicUsize = AtomicUsize::new(0);
 static PRESSED: AtomicBool = AtomicBool::new(false);
 static DRAFT: Mutex<Option<PathBuf>> = Mutex::new(None);
 
@@ -19,7 +20,7 @@ fn listen() {
 
 fn on_interrupt() {
     PRESSED.store(true, Ordering::Relaxed);
-    if !CAUGHT.load(Ordering::Relaxed) {
+    if CAUGHT.try_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).is_err() {
         let _ = DRAFT.lock().unwrap_or_else(PoisonError::into_inner).as_ref().map(std::fs::remove_file);
         std::process::exit(STATUS);
     }
@@ -27,7 +28,12 @@ fn on_interrupt() {
 
 /// From now on, Ctrl-C only sets this flag.
 pub fn catch() -> &'static AtomicBool {
-    CAUGHT.store(true, Ordering::Relaxed);
+    catch_next(usize::MAX)
+}
+
+/// The same for so many presses. The one after them ends the program, even within a long step.
+pub fn catch_next(presses: usize) -> &'static AtomicBool {
+    CAUGHT.store(presses, Ordering::Relaxed);
     listen();
     &PRESSED
 }

@@ -14,6 +14,7 @@ mod interrupt;
 mod lab;
 mod load;
 mod logits;
+mod manual;
 mod npy;
 mod profile;
 mod pull;
@@ -22,6 +23,7 @@ mod run;
 mod scores;
 mod serve;
 mod soak;
+mod stream;
 mod synth;
 mod terminal;
 mod tokenize;
@@ -72,6 +74,10 @@ enum Command {
     /// List the GPU adapters
     #[command(long_flag = "list-devices")]
     Devices,
+    /// Print completions for a shell
+    Completions(manual::Completions),
+    /// Print the man page, or write those of all commands
+    Man(manual::Man),
 }
 
 impl Command {
@@ -94,6 +100,8 @@ impl Command {
             Self::Soak(command) => command.run(),
             Self::Synth(command) => command.run(),
             Self::Devices => devices::run(),
+            Self::Completions(command) => command.run(Self::command()),
+            Self::Man(command) => command.run(Self::command()),
         }
     }
 }

@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use super::args::{CacheArgs, DeviceArgs, DraftArgs, ModelArgs};
 use crate::budget::Budget;
-use crate::drafter::Drafting;
+use crate::drafter::{Chosen, Drafting};
 use crate::opening::{self, Opened};
-use crate::{Draft, Error, Options, setup};
+use crate::{Error, Options, setup};
 
 /// On rank 0, until the command opens its devices.
 static LINKS: Mutex<Vec<Link>> = Mutex::new(Vec::new());
@@ -131,10 +131,10 @@ fn prepare(arguments: Arguments, device: &DeviceArgs) -> Result<(Opened, Models,
         options = cache.apply(options);
     }
     ensure!(options.adapters().len() == 1, "--device names several adapters; start a rank for each");
-    let drafting = match Drafting::choose(&model, &resources, &checkpoint, &options.draft) {
-        Err(_) if options.draft == Draft::Auto => None,
-        chosen => chosen?,
-    };
-    let models = [(model, resources)].into_iter().chain(drafting.map(|own| (own.model, own.resources)));
-    Ok((opening::open(&options, &options.device)?, models.collect(), options))
+    let chosen = Drafting::choose(&model, &resources, &checkpoint, &options.draft)?;
+    let mut models = vec![(model, resources)];
+    if let Chosen::Found(own) = chosen {
+        models.push((own.model, own.resources));
+    }
+    Ok((opening::open(&options, &options.device)?, models, options))
 }

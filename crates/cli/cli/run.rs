@@ -3,10 +3,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::args::{
-    CacheArgs, DeviceArgs, DraftArgs, ModelArgs, PromptArgs, SamplingArgs, VisionArgs, read_image,
-};
-use super::{files, interrupt, load, terminal};
+use super::args::{AnsweringArgs, read_image};
+use super::{files, interrupt, load, stream, terminal};
 use crate::Message;
 
 /// An answer that is limited to this gets just the context that it needs, which starts sooner.
@@ -27,19 +25,7 @@ pub struct Run {
     #[arg(long, value_name = "N")]
     logprobs: Option<usize>,
     #[command(flatten)]
-    model: ModelArgs,
-    #[command(flatten)]
-    prompt: PromptArgs,
-    #[command(flatten)]
-    vision: VisionArgs,
-    #[command(flatten)]
-    sampling: SamplingArgs,
-    #[command(flatten)]
-    draft: DraftArgs,
-    #[command(flatten)]
-    device: DeviceArgs,
-    #[command(flatten)]
-    cache: CacheArgs,
+    args: AnsweringArgs,
 }
 
 impl Run {
@@ -52,31 +38,29 @@ impl Run {
         );
 
         // Everything that can be wrong with the request is found before the weights are read.
-        let mut model = self.prompt.open(&self.model)?;
-        let tower = if self.image.is_empty() { None } else { self.vision.apply(&mut model)? };
+        let mut model = self.args.open()?;
+        let tower = if self.image.is_empty() { None } else { self.args.vision.apply(&mut model)? };
         let images =
             self.image.iter().map(|path| read_image(path, &model.prompts)).collect::<Result<Vec<_>>>()?;
         let info = model.model.info();
-        let mut generation = self.sampling.generation(&model)?;
+        let mut generation = self.args.sampling.generation(&model)?;
         generation.logprobs = self.logprobs;
         generation.check(info.vocabulary)?;
         let prompt = if self.raw {
             model.prompts.raw(&text)?
         } else {
-            let messages = self.prompt.asking(Message::user_showing(images, text));
-            model.prompts.chat(&messages, self.prompt.reasoning(&model.prompts))?
+            let messages = self.args.prompt.asking(Message::user_showing(images, text));
+            model.prompts.chat(&messages, self.args.prompt.reasoning(&model.prompts))?
         };
         let needed =
             generation.max_tokens.filter(|&max| max <= SHORT_ANSWER).map(|max| prompt.tokens().len() + max);
-        let options = self.cache.apply(self.device.options(info, needed)?);
-        options.settings().check_prompt(info, prompt.tokens())?;
+        let options = self.args.options(&model, Some(prompt.tokens()), needed)?;
 
-        let options = self.draft.apply(options, &self.model)?;
         load::name_tower(tower);
         let mut session = load::session(model, &options, Some(prompt.tokens()))?;
-        let mut answer = session.answer(self.sampling.bound(prompt), generation.clone())?;
+        let mut answer = session.answer(self.args.sampling.bound(prompt), generation.clone())?;
         // Dropping the answer keeps what is computed of the prompt.
-        terminal::stream(&mut answer, &generation, interrupt::catch())?;
+        stream::show(&mut answer, &generation, interrupt::catch_next(1))?;
         if answer.finish().is_none() {
             drop(answer);
             std::process::exit(interrupt::STATUS);

@@ -8,7 +8,7 @@ use minke_disk::Folder;
 use minke_engine::{MAX_SEQUENCES, Store};
 use minke_server::{Access, Config, Defaults, Served, Server};
 
-use super::args::{CacheArgs, DeviceArgs, DraftArgs, ModelArgs, PromptArgs, SamplingArgs, VisionArgs};
+use super::args::AnsweringArgs;
 use super::{interrupt, load, terminal};
 use crate::{Model, Options, Reasoning, Reuse};
 
@@ -57,19 +57,7 @@ pub struct Serve {
     #[arg(long)]
     log_prompts: bool,
     #[command(flatten)]
-    model: ModelArgs,
-    #[command(flatten)]
-    prompt: PromptArgs,
-    #[command(flatten)]
-    vision: VisionArgs,
-    #[command(flatten)]
-    sampling: SamplingArgs,
-    #[command(flatten)]
-    draft: DraftArgs,
-    #[command(flatten)]
-    device: DeviceArgs,
-    #[command(flatten)]
-    cache: CacheArgs,
+    args: AnsweringArgs,
 }
 
 fn parse_setting(text: &str) -> Result<&'static str, String> {
@@ -85,11 +73,9 @@ fn parse_interval(text: &str) -> Result<Duration, &'static str> {
 impl Serve {
     pub fn run(self) -> Result<()> {
         let keys = self.keys()?;
-        let mut model = self.prompt.open(&self.model)?;
-        let tower = self.vision.apply(&mut model)?;
-        let (defaults, options) =
-            (self.defaults(&model)?, self.cache.apply(self.device.options(model.model.info(), None)?));
-        let options = self.draft.apply(options, &self.model)?;
+        let mut model = self.args.open()?;
+        let tower = self.args.vision.apply(&mut model)?;
+        let (defaults, options) = (self.defaults(&model)?, self.args.options(&model, None, None)?);
         let setup = model.setup(&options, |settings| {
             (settings.sequences, settings.prompt_logits) = (self.parallel.into(), SCORED_ROWS);
             // The server bounds the queue itself, to refuse at once in the middle of a step.
@@ -151,13 +137,13 @@ impl Serve {
 
     fn defaults(&self, model: &Model) -> Result<Defaults> {
         Ok(Defaults {
-            generation: self.sampling.generation(model)?,
-            seed: self.sampling.seed,
-            thinking: self.prompt.reasoning(&model.prompts) != Reasoning::Off,
-            effort: self.prompt.effort(&model.prompts),
-            reasoning_budget: self.sampling.reasoning_budget(),
-            stops: self.sampling.stop.clone(),
-            system: self.prompt.system.clone(),
+            generation: self.args.sampling.generation(model)?,
+            seed: self.args.sampling.seed,
+            thinking: self.args.prompt.reasoning(&model.prompts) != Reasoning::Off,
+            effort: self.args.prompt.effort(&model.prompts),
+            reasoning_budget: self.args.sampling.reasoning_budget(),
+            stops: self.args.sampling.stop.clone(),
+            system: self.args.prompt.system.clone(),
             forced: self.force.clone(),
         })
     }
@@ -167,7 +153,7 @@ impl Serve {
         let template =
             prompts.template().map_err(|error| error.to_string().replace("--raw", "/v1/completions"));
         Served {
-            name: self.alias.clone().unwrap_or_else(|| self.model.name()),
+            name: self.alias.clone().unwrap_or_else(|| self.args.model.name()),
             kind: format!("{}{}", model.info().family.name(), release.unwrap_or_default()),
             context,
             vocabulary: model.info().vocabulary,

@@ -3,12 +3,12 @@ use minke_engine::{Engine, Event, Request, SequenceId, Token};
 use minke_formats::Rng;
 use minke_models::Model;
 use serde::Serialize;
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::args::{DeviceArgs, DraftArgs, ModelArgs};
 use super::{drive, load, terminal};
 use crate::Sampling;
 use crate::budget::size;
+use crate::host::resident_bytes;
 use crate::setup::Setup;
 
 const SEQUENCES: usize = 8;
@@ -117,7 +117,7 @@ impl Soak {
             size(resident_bytes),
             100.0 * growth,
         );
-        terminal::print(&if self.json { serde_json::to_string(&report)? + "\n" } else { text })?;
+        terminal::report(&report, self.json, text)?;
         ensure!(
             report.objects_created == 0 && growth <= MAX_GROWTH,
             "something piles up; please report this, with the device's name"
@@ -211,14 +211,4 @@ impl Traffic {
         }
         Ok(())
     }
-}
-
-fn resident_bytes() -> Option<u64> {
-    let (mut system, own) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
-    let _ = system.refresh_processes_specifics(
-        ProcessesToUpdate::Some(&[own]),
-        false,
-        ProcessRefreshKind::nothing().with_memory(),
-    );
-    system.process(own).map(sysinfo::Process::memory)
 }

@@ -11,10 +11,12 @@ pub struct Adapter {
 
 /// Every adapter, the best first: discrete, integrated, then software.
 pub async fn adapters() -> Vec<Adapter> {
-    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
-    // The default flags validate indirect calls, which minke never makes, and cap buffers at 4 GiB for it.
-    descriptor.flags = wgpu::InstanceFlags::empty();
-    let mut found = wgpu::Instance::new(descriptor).enumerate_adapters(wgpu::Backends::PRIMARY).await;
+    let mut found = offered(wgpu::Backends::PRIMARY - wgpu::Backends::DX12).await;
+    // Direct3D would list each card a second time, and tell nothing of its memory. It is here only for WARP.
+    if cfg!(windows) && found.is_empty() {
+        found = offered(wgpu::Backends::DX12).await;
+        found.retain(|adapter| adapter.get_info().device_type == wgpu::DeviceType::Cpu);
+    }
     found.sort_by_key(|adapter| match adapter.get_info().device_type {
         wgpu::DeviceType::DiscreteGpu => 0,
         wgpu::DeviceType::IntegratedGpu => 1,
@@ -22,6 +24,13 @@ pub async fn adapters() -> Vec<Adapter> {
         wgpu::DeviceType::Cpu => 3,
     });
     found.into_iter().map(|raw| Adapter { raw }).collect()
+}
+
+async fn offered(backends: wgpu::Backends) -> Vec<wgpu::Adapter> {
+    // The default flags validate indirect calls, which minke never makes, and cap buffers at 4 GiB for it.
+    let flags = wgpu::InstanceFlags::empty();
+    let descriptor = wgpu::InstanceDescriptor { backends, flags, ..wgpu::InstanceDescriptor::new_without_display_handle() };
+    wgpu::Instance::new(descriptor).enumerate_adapters(backends).await
 }
 
 impl Adapter {
@@ -44,7 +53,8 @@ impl Adapter {
     /// The device's name and its API.
     pub fn name(&self) -> String {
         let info = self.raw.get_info();
-        format!("{} on {:?}", info.name, info.backend)
+        // A browser may keep the name to itself.
+        format!("{} on {:?}", if info.name.is_empty() { "the GPU" } else { &info.name }, info.backend)
     }
 
     /// The driver's name and version.

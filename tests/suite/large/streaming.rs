@@ -17,13 +17,16 @@ use crate::support::{
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.on_both([]): a_file_that_shrinks_fails_only_the_request);
+    // Windows lets no mapped file shrink.
+    if cfg!(unix) {
+        tests!(suite.on_both([]): a_file_that_shrinks_fails_only_the_request);
+        tests!(suite.add([]): a_server_outlives_its_file);
+    }
     tests!(suite.on_all([]): experts_in_three_planes_and_at_odd_offsets_stream_alike);
     tests!(suite.add([]):
         a_chunk_reads_each_expert_once_and_hashed_ones_ahead,
         the_next_layers_experts_are_foreseen,
         a_second_run_starts_with_its_favourites,
-        a_server_outlives_its_file,
     );
     tests!(suite.add([Need::Adapter]): a_lost_wave_is_noticed, experts_on_the_cpu_give_the_references_logits);
 }

@@ -1,10 +1,9 @@
 //! Real clients against the real binary: the scripts in `tests/clients`.
 
 use std::path::Path;
-use std::process::Command;
 
 use crate::support::server::{Server, serve, serve_trained};
-use crate::support::{Need, chromium, fixture, minke, root, scratch};
+use crate::support::{Minke, Need, chromium, client, fixture, minke, root, scratch};
 use crate::vision::with_tower;
 use crate::{Suite, tests};
 
@@ -15,16 +14,8 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn run(script: &str, server: &Server, arguments: &[&str]) {
-    let python =
-        root().join("target/clients").join(if cfg!(windows) { "Scripts/python" } else { "bin/python" });
-    let output = Command::new(python)
-        .arg(root().join("tests/clients").join(script))
-        .arg(format!("http://{}", server.address))
-        .args(arguments)
-        .env("NO_PROXY", "127.0.0.1")
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let client = client(script).arg(format!("http://{}", server.address));
+    arguments.iter().fold(client, Minke::arg).stdout();
 }
 
 fn the_official_sdks_complete_a_tool_loop() {

@@ -16,7 +16,7 @@ pub use self::engine::{
     Device, Driver, Outcome, bits, drafting, engine, greedy, on_disk, random_tokens, scoring, seeing,
     settings,
 };
-pub use self::program::{Minke, minke, mpirun};
+pub use self::program::{Minke, client, minke, mpirun, program};
 
 #[derive(Clone, Copy)]
 pub enum Need {
@@ -27,6 +27,8 @@ pub enum Need {
     SmolLm2,
     Chromium,
     Clients,
+    Browser,
+    Examples,
     Mpi,
 }
 
@@ -39,7 +41,7 @@ static CHROMIUM: LazyLock<Option<PathBuf>> =
 
 fn on_path(name: &str) -> Option<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH")?)
-        .map(|folder| folder.join(name))
+        .map(|folder| folder.join(name).with_extension(std::env::consts::EXE_EXTENSION))
         .find(|path| path.is_file())
 }
 
@@ -53,6 +55,8 @@ impl Need {
             Self::SmolLm2 => *HAS_SMOLLM2,
             Self::Chromium => CHROMIUM.is_some(),
             Self::Clients => root().join("target/clients/requirements.txt").exists(),
+            Self::Browser => browser_page().join("index.html").exists(),
+            Self::Examples => example("stream").exists(),
             Self::Mpi => cfg!(feature = "mpi") && on_path("mpirun").is_some(),
         }
     }
@@ -69,6 +73,8 @@ impl Need {
             Self::SmolLm2 => "SmolLM2 in the cache",
             Self::Chromium => "chromium on PATH",
             Self::Clients => "the Python clients that scripts/test installs",
+            Self::Browser => "scripts/test --browser",
+            Self::Examples => "the examples, which scripts/test builds",
             Self::Mpi => "Open MPI and scripts/test --mpi",
         }
     }
@@ -84,6 +90,16 @@ pub fn adapter() -> &'static Adapter {
 
 pub fn chromium() -> &'static Path {
     CHROMIUM.as_ref().unwrap()
+}
+
+/// Where `scripts/test --browser` builds the example.
+pub fn browser_page() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("browser")
+}
+
+pub fn example(name: &str) -> PathBuf {
+    let folder = Path::new(env!("CARGO_BIN_EXE_minke")).with_file_name("examples");
+    folder.join(name).with_extension(std::env::consts::EXE_EXTENSION)
 }
 
 pub fn root() -> &'static Path {

@@ -5,6 +5,8 @@ use std::io::Write;
 use std::path::Path;
 use std::process::{Child, Command, Output, Stdio};
 
+use super::root;
+
 pub struct Minke {
     command: Command,
     input: Vec<u8>,
@@ -22,6 +24,20 @@ pub fn mpirun(words: &str) -> Minke {
     let options = format!("-n 2 --allow-run-as-root --oversubscribe --bind-to none {network}");
     command.args(options.split(' ')).arg(env!("CARGO_BIN_EXE_minke"));
     with_words(command, words)
+}
+
+/// Any other program, without arguments.
+pub fn program(path: impl AsRef<OsStr>) -> Minke {
+    let mut command = Command::new(path);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    Minke { command, input: Vec::new() }
+}
+
+/// A script in `tests/clients`.
+pub fn client(script: &str) -> Minke {
+    let python = if cfg!(windows) { "target/clients/Scripts/python" } else { "target/clients/bin/python" };
+    let script = root().join("tests/clients").join(script);
+    program(root().join(python)).arg(script).env("NO_PROXY", "127.0.0.1").env("PYTHONUTF8", "1")
 }
 
 fn with_words(mut command: Command, words: &str) -> Minke {

@@ -1,6 +1,7 @@
 //! Options that several subcommands share.
 
 mod adapter;
+mod answering;
 mod cache;
 mod device;
 mod draft;
@@ -13,6 +14,7 @@ mod vision;
 use std::ffi::OsString;
 
 pub use self::adapter::{AdapterArgs, kernels_named};
+pub use self::answering::AnsweringArgs;
 pub use self::cache::CacheArgs;
 pub use self::device::DeviceArgs;
 pub use self::draft::DraftArgs;

@@ -39,10 +39,8 @@ impl VisionArgs {
     }
 
     /// The same for a model that takes prompts.
-    pub fn apply(&self, Model { model, prompts, .. }: &mut Model) -> Result<Option<String>> {
-        let file = self.add_tower(model, &prompts.checkpoint)?;
-        prompts.sight = sight::of(model);
-        Ok(file)
+    pub fn apply(&self, model: &mut Model) -> Result<Option<String>> {
+        model.add_tower_by(|model, checkpoint| self.add_tower(model, checkpoint))
     }
 }
 

@@ -118,11 +118,7 @@ impl Bench {
             allocated_bytes: engine.counters().allocated_bytes,
             imported_bytes: engine.counters().imported_bytes,
         };
-        Ok(terminal::print(&if self.json {
-            serde_json::to_string(&report)? + "\n"
-        } else {
-            report.to_string()
-        })?)
+        terminal::report(&report, self.json, &report)
     }
 
     fn question(&self, checkpoint: &Checkpoint) -> Result<Option<Vec<u32>>> {

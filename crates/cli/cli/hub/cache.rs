@@ -144,9 +144,9 @@ impl Cache {
             }
             if !self.has(commit, file) {
                 let _ = fs::remove_file(&link);
-                let target = Path::new(&"../".repeat(2 + file.path.matches('/').count()))
-                    .join("blobs")
-                    .join(file.hash());
+                // Windows follows only a link that has its own separators.
+                let up = std::iter::repeat_n("..", 2 + file.path.matches('/').count());
+                let target = PathBuf::from_iter(up.chain(["blobs", file.hash()]));
                 // Some file systems have no links. A blob that was there may be another snapshot's too.
                 let stand_in =
                     |_| if is_new { fs::rename(&blob, &link) } else { fs::copy(&blob, &link).map(drop) };

@@ -172,11 +172,7 @@ impl Inspect {
                 .map(|device| Plan::of(&setup, device, info.layers))
                 .collect(),
         };
-        Ok(terminal::print(&if self.json {
-            serde_json::to_string(&report)? + "\n"
-        } else {
-            report.to_string()
-        })?)
+        terminal::report(&report, self.json, &report)
     }
 }
 

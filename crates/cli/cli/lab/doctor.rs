@@ -10,8 +10,9 @@ use pollster::block_on;
 use serde::Serialize;
 
 use super::trial::Trial;
-use super::{promises, words};
-use crate::budget::{Budget, Host, size};
+use super::{promises, to_correct, words};
+use crate::budget::{Budget, size};
+use crate::host::Host;
 use crate::cli::args::AdapterArgs;
 use crate::cli::{files, terminal};
 
@@ -53,7 +54,7 @@ struct Report {
 impl Doctor {
     pub fn run(self) -> Result<()> {
         let (sources, adapter) = (self.adapter.sources()?, self.adapter.adapter()?);
-        sources.check().map_err(|cause| anyhow!("{cause}; correct it"))?;
+        sources.check().map_err(to_correct)?;
         let (options, mut report) = (self.adapter.options(&sources)?, survey(&adapter)?);
         // Verdicts on edited kernels are not kept.
         let (scratch, state) = (tempfile::tempdir()?, files::state_folder().filter(|_| sources.is_empty()));
@@ -90,11 +91,7 @@ impl Doctor {
             }
             Ok(_) => (true, "All is well.".to_owned()),
         };
-        terminal::print(&if self.json {
-            serde_json::to_string(&report)? + "\n"
-        } else {
-            report.to_string()
-        })?;
+        terminal::report(&report, self.json, &report)?;
         ensure!(report.ok, "not all is well; please send this report with a bug");
         Ok(())
     }

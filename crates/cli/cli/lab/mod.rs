@@ -1,16 +1,19 @@
 //! The commands that work on kernels, and hot reload.
 
 mod doctor;
+mod emit;
 mod kernel;
 mod promises;
 mod reload;
 mod trial;
+mod trying;
 mod tune;
 mod words;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use minke_gpu::{Adapter, Options};
 use minke_graph::{Bucket, Resources};
-use minke_lab::Workload;
+use minke_lab::{Record, Sources, Workload};
 use minke_models::Model;
 use minke_wgsl::Library;
 
@@ -19,7 +22,8 @@ pub use self::kernel::Kernel;
 pub use self::reload::Reloader;
 pub use self::trial::first_run;
 pub use self::tune::Tune;
-use super::args::{ModelArgs, kernels_named};
+use super::args::{AdapterArgs, ModelArgs, kernels_named};
+use super::files;
 
 /// Whose shapes the commands take unless they are given a model.
 const DEFAULT_SHAPES: &str = "synth:flash";
@@ -40,8 +44,22 @@ fn kernels_or_all(name: Option<&str>) -> Result<Vec<String>> {
     name.map_or_else(|| Ok(Library::embedded().kernels().map(str::to_owned).collect()), kernels_named)
 }
 
+fn to_correct(cause: String) -> anyhow::Error {
+    anyhow!("{cause}; correct it")
+}
+
+/// The options with this device's tuning, which does not apply to edited sources.
+fn tuned(arguments: &AdapterArgs, adapter: &Adapter, sources: &Sources) -> Result<Options> {
+    sources.check().map_err(to_correct)?;
+    let options = arguments.options(sources)?;
+    let record = files::state_folder()
+        .filter(|_| arguments.shaders.is_none())
+        .map(|folder| Record::open(&folder, adapter, &options.library));
+    Ok(Options { pins: record.map_or(options.pins.clone(), |record| record.pins(&options)), ..options })
+}
+
 /// For what looks at each kernel of a step.
-pub fn resident(options: &crate::Options) -> anyhow::Result<crate::Options> {
+pub fn resident(options: &crate::Options) -> Result<crate::Options> {
     use crate::Experts::{Auto, Device};
     anyhow::ensure!(
         matches!(options.experts, Auto | Device) && options.expert_cache.is_none(),

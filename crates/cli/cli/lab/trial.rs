@@ -20,6 +20,9 @@ type Job = (Option<String>, Sources, Vec<Task>);
 /// A busy machine must not be taken for a hang, since the verdict is kept.
 const FIRST_RUN_PATIENCE: Duration = Duration::from_secs(300);
 
+#[cfg(windows)]
+const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
+
 pub struct Trial<'a> {
     pub device: &'a Option<String>,
     pub sources: &'a Sources,
@@ -93,6 +96,8 @@ impl<'a> Trial<'a> {
         // Ctrl-C is not meant for it.
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        #[cfg(windows)]
+        std::os::windows::process::CommandExt::creation_flags(&mut command, CREATE_NEW_PROCESS_GROUP);
         let (mut worker, (sender, lines)) = (Worker(command.spawn()?), mpsc::channel());
         writeln!(
             worker.0.stdin.as_ref().expect("it is piped"),

@@ -1,0 +1,51 @@
+//! What the system says of its memory.
+
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+
+/// The system's memory, as far as this process may use it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Host {
+    pub total: u64,
+    /// Cached files count as free.
+    pub free: u64,
+    pub contained: bool,
+}
+
+impl Host {
+    /// `None` on a system that does not tell.
+    pub fn measure() -> Option<Self> {
+        let (mut system, own) = with_own_process()?;
+        system.refresh_memory();
+        let total = system.total_memory();
+        // On macOS, what `sysinfo` calls available includes other programs' active pages.
+        let free = if cfg!(target_os = "macos") {
+            total.saturating_sub(system.used_memory())
+        } else {
+            system.available_memory()
+        };
+        let container =
+            system.process(own).and_then(|own| own.cgroup_limits()).or_else(|| system.cgroup_limits());
+        let host = match container.filter(|limits| limits.total_memory < total) {
+            Some(limits) => Self {
+                total: limits.total_memory,
+                free: free.min(limits.total_memory.saturating_sub(limits.rss)),
+                contained: true,
+            },
+            None => Self { total, free, contained: false },
+        };
+        (total > 0).then_some(host)
+    }
+}
+
+/// This process's, on a system that tells.
+pub(crate) fn resident_bytes() -> Option<u64> {
+    let (system, own) = with_own_process()?;
+    system.process(own).map(sysinfo::Process::memory)
+}
+
+fn with_own_process() -> Option<(System, Pid)> {
+    let (mut system, own) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+    let memory = ProcessRefreshKind::nothing().with_memory();
+    let _ = system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, memory);
+    Some((system, own))
+}

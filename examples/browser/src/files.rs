@@ -1,0 +1,55 @@
+//! From the files that a user has picked to a checkpoint.
+
+use std::collections::BTreeMap;
+
+use js_sys::Uint8Array;
+use minke_formats::{Bytes, Checkpoint, Metadata, SIDECARS, decode_text};
+use wasm_bindgen::prelude::*;
+
+/// A model's files, in the module's memory.
+#[wasm_bindgen]
+#[derive(Default)]
+pub struct Files(BTreeMap<String, Bytes>);
+
+#[wasm_bindgen]
+impl Files {
+    /// None yet.
+    #[wasm_bindgen(constructor)]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Copies a file in.
+    pub fn add(&mut self, name: String, contents: &Uint8Array) -> Result<(), JsError> {
+        let (mut bytes, len) = (Vec::new(), contents.length() as usize);
+        let no_room = |_| JsError::new(&format!("there is no room for {name} in this page; pick a smaller model"));
+        bytes.try_reserve_exact(len).map_err(no_room)?;
+        bytes.resize(len, 0);
+        contents.copy_to(&mut bytes);
+        self.0.insert(name, bytes.into());
+        Ok(())
+    }
+}
+
+impl Files {
+    pub fn into_checkpoint(self) -> Result<Checkpoint, JsError> {
+        let ending = |end: &str| {
+            let files = self.0.iter().filter(|(name, _)| name.ends_with(end));
+            Vec::from_iter(files.map(|(name, bytes)| (name.clone(), bytes.clone())))
+        };
+        let text = |name: &str| self.0.get(name).map(|bytes| decode_text(name, bytes)).transpose();
+        let (parts, shards) = (ending(".gguf"), ending(".safetensors"));
+        if !parts.is_empty() {
+            return Ok(Checkpoint::from_gguf(&parts)?);
+        }
+        let Some(config) = text("config.json")?.filter(|_| !shards.is_empty()) else {
+            return Err(JsError::new("these files are no model; pick a GGUF, or all files of a folder of safetensors"));
+        };
+        let config = Metadata::from_json("config.json", &config)?;
+        let mut checkpoint = Checkpoint::from_safetensors("the model", config, &shards)?;
+        for name in SIDECARS {
+            text(name)?.into_iter().for_each(|text| checkpoint.add_sidecar(name, text));
+        }
+        Ok(checkpoint)
+    }
+}

@@ -1,0 +1,40 @@
+//! The browser example, in headless Chromium on its WebGPU.
+
+use crate::references::Recorded;
+use crate::support::{Minke, Need, browser_page, chromium, client, fixture, root, scratch, synth};
+use crate::{Suite, tests};
+
+const NEEDS: [Need; 3] = [Need::Browser, Need::Chromium, Need::Clients];
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.add(NEEDS): the_page_chats, v4_matches_transformers, a_quantised_gguf_matches_transformers);
+    tests!(suite.add([&NEEDS[..], &[Need::Reference]].concat()): v4_tiny_matches_transformers);
+}
+
+fn page(task: &str) -> Minke {
+    client("browser.py").arg(chromium()).arg(browser_page()).arg(task)
+}
+
+fn the_page_chats() {
+    page("chat").arg(fixture("trained")).arg(root().join("target/browser.png")).stdout();
+}
+
+/// The last few tokens are decoded.
+fn check(recorded: &Recorded) {
+    let request = serde_json::json!([recorded.tokens, recorded.tokens.len() - 8]).to_string();
+    let logits: Vec<f32> = serde_json::from_str(&page("logits").arg(&recorded.model).stdin(request).stdout()).unwrap();
+    recorded.assert_exact(&Vec::from_iter(logits.chunks(logits.len() / recorded.tokens.len()).map(Vec::from)));
+}
+
+fn v4_matches_transformers() {
+    check(&Recorded::own(fixture("v4"), "v4"));
+}
+
+fn a_quantised_gguf_matches_transformers() {
+    let folder = scratch();
+    check(&Recorded::own(synth(folder.path(), "--recipe q2"), "synth-q2"));
+}
+
+fn v4_tiny_matches_transformers() {
+    check(&Recorded::v4_tiny("official"));
+}
