@@ -15,13 +15,17 @@ const INNER: [&str; 2] = ["", "block."];
 /// Tensors that a dialect is judged by: more than a layer has.
 const SAMPLE: usize = 64;
 
+/// Official names, each with one or more of a dialect's. The official one is always tried last. One that starts with `/`
+/// stands outside its layer.
+pub(crate) type Names = &'static [(&'static str, &'static str)];
+
 pub(crate) struct Dialect {
     pub name: &'static str,
     /// Comes before a layer's number.
     pub layers: &'static str,
-    /// Official names, each with one or more of this dialect's. The official one is always tried last. One that starts
-    /// with `/` stands outside its layer.
-    pub names: &'static [(&'static str, &'static str)],
+    /// One that it adds to.
+    pub base: Option<&'static Dialect>,
+    pub names: Names,
 }
 
 /// Where a file has a tensor.
@@ -32,6 +36,11 @@ pub(crate) struct Location {
 }
 
 impl Dialect {
+    /// The same with more names, which are tried first.
+    pub const fn with(&'static self, layers: &'static str, names: Names) -> Self {
+        Self { name: self.name, layers, base: Some(self), names }
+    }
+
     /// The one that finds the most, and of equals the first.
     pub fn choose<'a>(all: &[&'a Self], checkpoint: &Checkpoint, specs: &[Spec]) -> &'a Self {
         let misses = |dialect: &&&Self| {
@@ -54,7 +63,9 @@ impl Dialect {
     }
 
     fn spellings(&self, spec: &Spec) -> impl Iterator<Item = Location> {
-        let own = self.names.iter().filter(|(official, _)| *official == spec.name).map(|(_, own)| *own);
+        let rows =
+            std::iter::successors(Some(self), |dialect| dialect.base).flat_map(|dialect| dialect.names);
+        let own = rows.filter(|(official, _)| *official == spec.name).map(|(_, own)| *own);
         let names = own.chain([spec.name.as_str()]);
         INNER.into_iter().flat_map(move |inner| names.clone().map(move |name| (inner, name))).map(
             |(inner, name)| {

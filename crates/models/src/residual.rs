@@ -3,12 +3,32 @@
 use minke_graph::ops::{Add, Embed, Norm, RmsNorm};
 use minke_graph::{Builder, Matrix, Value};
 
+use crate::dialect::Dialect;
 use crate::feed_forward::Sublayer;
 use crate::spec::{Kind, Spec};
 use crate::weights::Weights;
 use crate::{Drafter, Forward};
 
 const NORMS: [&str; 2] = ["input_layernorm", "post_attention_layernorm"];
+
+/// The names that both families have in a GGUF.
+pub(crate) const GGUF: Dialect = Dialect {
+    name: "GGUF",
+    layers: "blk.",
+    base: None,
+    names: &[
+        ("model.embed_tokens.weight", "token_embd.weight"),
+        ("model.norm.weight", "output_norm.weight"),
+        ("lm_head.weight", "output.weight"),
+        ("input_layernorm.weight", "attn_norm.weight"),
+        ("self_attn.q_proj.weight", "attn_q.weight"),
+        ("self_attn.o_proj.weight", "attn_output.weight"),
+        ("post_attention_layernorm.weight", "ffn_norm.weight"),
+        ("mlp.gate_proj.weight", "ffn_gate.weight"),
+        ("mlp.up_proj.weight", "ffn_up.weight"),
+        ("mlp.down_proj.weight", "ffn_down.weight"),
+    ],
+};
 
 /// Attention, then feed-forward.
 pub(crate) type Layer = [Box<dyn Sublayer>; 2];

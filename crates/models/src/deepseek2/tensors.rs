@@ -15,11 +15,12 @@ const JOINED: &str = "self_attn.kv_b_proj.weight";
 
 pub(super) const ALL: [&Dialect; 4] = [&OFFICIAL, &TRANSFORMERS, &MLX, &GGUF];
 
-const OFFICIAL: Dialect = Dialect { name: "official", layers: "model.layers.", names: &[] };
+const OFFICIAL: Dialect = Dialect { name: "official", layers: "model.layers.", base: None, names: &[] };
 
 const TRANSFORMERS: Dialect = Dialect {
     name: "transformers",
     layers: "model.layers.",
+    base: None,
     names: &[
         ("mlp.experts.{n}.gate_proj.weight", "mlp.experts.gate_up_proj[first half]"),
         ("mlp.experts.{n}.up_proj.weight", "mlp.experts.gate_up_proj[second half]"),
@@ -30,6 +31,7 @@ const TRANSFORMERS: Dialect = Dialect {
 const MLX: Dialect = Dialect {
     name: "MLX",
     layers: "model.layers.",
+    base: None,
     names: &[
         ("mlp.experts.{n}.gate_proj.weight", "mlp.switch_mlp.gate_proj.weight"),
         ("mlp.experts.{n}.up_proj.weight", "mlp.switch_mlp.up_proj.weight"),
@@ -37,15 +39,9 @@ const MLX: Dialect = Dialect {
     ],
 };
 
-pub(crate) const GGUF: Dialect = Dialect {
-    name: "GGUF",
-    layers: "blk.",
-    names: &[
-        ("model.embed_tokens.weight", "token_embd.weight"),
-        ("model.norm.weight", "output_norm.weight"),
-        ("lm_head.weight", "output.weight"),
-        ("input_layernorm.weight", "attn_norm.weight"),
-        ("self_attn.q_proj.weight", "attn_q.weight"),
+pub(crate) const GGUF: Dialect = residual::GGUF.with(
+    "blk.",
+    &[
         ("self_attn.q_a_proj.weight", "attn_q_a.weight"),
         ("self_attn.q_a_layernorm.weight", "attn_q_a_norm.weight"),
         ("self_attn.q_b_proj.weight", "attn_q_b.weight"),
@@ -54,11 +50,6 @@ pub(crate) const GGUF: Dialect = Dialect {
         (JOINED, "attn_kv_b.weight"),
         ("self_attn.k_b_proj.weight", "attn_k_b.weight"),
         ("self_attn.v_b_proj.weight", "attn_v_b.weight"),
-        ("self_attn.o_proj.weight", "attn_output.weight"),
-        ("post_attention_layernorm.weight", "ffn_norm.weight"),
-        ("mlp.gate_proj.weight", "ffn_gate.weight"),
-        ("mlp.up_proj.weight", "ffn_up.weight"),
-        ("mlp.down_proj.weight", "ffn_down.weight"),
         ("mlp.gate.weight", "ffn_gate_inp.weight"),
         ("mlp.experts.{n}.gate_proj.weight", "ffn_gate_exps.weight"),
         ("mlp.experts.{n}.up_proj.weight", "ffn_up_exps.weight"),
@@ -67,7 +58,7 @@ pub(crate) const GGUF: Dialect = Dialect {
         ("mlp.shared_experts.up_proj.weight", "ffn_up_shexp.weight"),
         ("mlp.shared_experts.down_proj.weight", "ffn_down_shexp.weight"),
     ],
-};
+);
 
 pub(super) fn specs(c: &Config, is_joined: bool) -> Vec<Spec> {
     let (d, queries) = (c.hidden, c.heads * (c.plain_dims + c.rope_dims));

@@ -4,11 +4,12 @@ use crate::dialect::Dialect;
 
 pub(super) const ALL: [&Dialect; 4] = [&OFFICIAL, &TRANSFORMERS, &MLX, &GGUF];
 
-pub(crate) const OFFICIAL: Dialect = Dialect { name: "official", layers: "layers.", names: &[] };
+pub(crate) const OFFICIAL: Dialect = Dialect { name: "official", layers: "layers.", base: None, names: &[] };
 
 const TRANSFORMERS: Dialect = Dialect {
     name: "transformers",
     layers: "layers.",
+    base: None,
     names: &[
         ("embed.weight", "embed_tokens.weight"),
         ("head.weight", "lm_head.weight"),
@@ -58,6 +59,7 @@ const TRANSFORMERS: Dialect = Dialect {
 pub(crate) const MLX: Dialect = Dialect {
     name: "MLX",
     layers: "layers.",
+    base: None,
     names: &[
         ("embed.weight", "embed_tokens.weight"),
         ("head.weight", "lm_head.weight"),
@@ -89,6 +91,7 @@ pub(crate) const MLX: Dialect = Dialect {
 pub(crate) const GGUF: Dialect = Dialect {
     name: "GGUF",
     layers: "blk.",
+    base: None,
     names: &[
         ("embed.weight", "token_embd.weight"),
         ("head.weight", "output.weight"),

@@ -6,26 +6,13 @@ use crate::residual;
 use crate::spec::Kind::Matrix;
 use crate::spec::Spec;
 
-pub(super) const OFFICIAL: Dialect = Dialect { name: "transformers", layers: "model.layers.", names: &[] };
+pub(super) const OFFICIAL: Dialect =
+    Dialect { name: "transformers", layers: "model.layers.", base: None, names: &[] };
 
-pub(crate) const GGUF: Dialect = Dialect {
-    name: "GGUF",
-    layers: "blk.",
-    names: &[
-        ("model.embed_tokens.weight", "token_embd.weight"),
-        ("model.norm.weight", "output_norm.weight"),
-        ("lm_head.weight", "output.weight"),
-        ("input_layernorm.weight", "attn_norm.weight"),
-        ("self_attn.q_proj.weight", "attn_q.weight"),
-        ("self_attn.k_proj.weight", "attn_k.weight"),
-        ("self_attn.v_proj.weight", "attn_v.weight"),
-        ("self_attn.o_proj.weight", "attn_output.weight"),
-        ("post_attention_layernorm.weight", "ffn_norm.weight"),
-        ("mlp.gate_proj.weight", "ffn_gate.weight"),
-        ("mlp.up_proj.weight", "ffn_up.weight"),
-        ("mlp.down_proj.weight", "ffn_down.weight"),
-    ],
-};
+pub(crate) const GGUF: Dialect = residual::GGUF.with(
+    "blk.",
+    &[("self_attn.k_proj.weight", "attn_k.weight"), ("self_attn.v_proj.weight", "attn_v.weight")],
+);
 
 pub(super) fn specs(c: &Config) -> Vec<Spec> {
     let (d, q, kv) = (c.hidden, c.heads * c.head_dim, c.kv_heads * c.head_dim);

@@ -74,7 +74,7 @@ impl Synth {
         let config = presets::config(settings)?;
         let convention = settings.recipe.convention();
         let drafter = settings.drafter.map(|kind| presets::drafter(kind, &config)).transpose()?;
-        let [official, mlx, ds4, _] = &*drafter::tensors::ALL;
+        let [official, mlx, ds4, _] = &drafter::tensors::ALL;
         let parts = [
             (tensors::specs(&config), [&dialects::OFFICIAL, &dialects::MLX, &dialects::GGUF]),
             (drafter.as_ref().map_or(Vec::new(), drafter::tensors::specs), [official, mlx, ds4]),

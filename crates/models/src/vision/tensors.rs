@@ -13,6 +13,7 @@ pub(super) const ALL: [&Dialect; 2] = [&OFFICIAL, &GGUF];
 const OFFICIAL: Dialect = Dialect {
     name: "official",
     layers: "vision.blocks.",
+    base: None,
     names: &[
         ("mlp.gate.weight", "mlp.w1.weight[first half]"),
         ("mlp.up.weight", "mlp.w1.weight[second half]"),
@@ -22,6 +23,7 @@ const OFFICIAL: Dialect = Dialect {
 const GGUF: Dialect = Dialect {
     name: "GGUF",
     layers: "v.blk.",
+    base: None,
     names: &[
         ("vision.patch_embed.proj.weight", "v.patch_embd.weight"),
         ("vision.patch_embed.proj.bias", "v.patch_embd.bias"),

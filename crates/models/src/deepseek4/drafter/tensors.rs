@@ -1,16 +1,12 @@
 //! Every tensor of a drafter, and the names that each publisher gives them.
 
-use std::sync::LazyLock;
-
 use minke_formats::Checkpoint;
 
 use super::config::{Config, Method, is_set_apart};
 use crate::deepseek4::{dialects, tensors as trunk};
-use crate::dialect::Dialect;
+use crate::dialect::{Dialect, Names};
 use crate::spec::Kind::{Constant, Matrix};
 use crate::spec::Spec;
-
-type Names = &'static [(&'static str, &'static str)];
 
 const V41_MARKOV: Names = &[
     ("markov_head.markov_w1.weight", "markov_head.markov_w1.weight"),
@@ -44,19 +40,12 @@ const LLAMA_CPP: Names = &[
 ];
 
 /// Each adds to a dialect of the trunk: the official one, MLX's, ds4's and llama.cpp's.
-pub(crate) static ALL: LazyLock<[Dialect; 4]> = LazyLock::new(|| {
-    let rows = [
-        ("mtp.", V41_MARKOV, &dialects::OFFICIAL),
-        ("mtp.", V41_MARKOV, &dialects::MLX),
-        ("mtp.", DS4, &dialects::GGUF),
-        ("blk.", LLAMA_CPP, &dialects::GGUF),
-    ];
-    rows.map(|(layers, own, base)| Dialect {
-        name: base.name,
-        layers,
-        names: [own, base.names].concat().leak(),
-    })
-});
+pub(crate) static ALL: [Dialect; 4] = [
+    dialects::OFFICIAL.with("mtp.", V41_MARKOV),
+    dialects::MLX.with("mtp.", V41_MARKOV),
+    dialects::GGUF.with("mtp.", DS4),
+    dialects::GGUF.with("blk.", LLAMA_CPP),
+];
 
 /// Those that cannot take a trunk's layers for the drafter's.
 pub(super) fn dialects(checkpoint: &Checkpoint) -> Vec<&'static Dialect> {
