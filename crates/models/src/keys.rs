@@ -14,6 +14,7 @@ pub(crate) const HIDDEN: Key = Key("hidden_size", "embedding_length");
 pub(crate) const HEADS: Key = Key("num_attention_heads", "attention.head_count");
 pub(crate) const KV_HEADS: Key = Key("num_key_value_heads", "attention.head_count_kv");
 pub(crate) const HEAD_DIM: Key = Key("head_dim", "attention.key_length");
+pub(crate) const VALUE_LENGTH: Key = Key("", "attention.value_length");
 pub(crate) const CONTEXT: Key = Key("max_position_embeddings", "context_length");
 pub(crate) const VOCABULARY: Key = Key("vocab_size", "vocab_size");
 pub(crate) const NORM_EPS: Key = Key("rms_norm_eps", "attention.layer_norm_rms_epsilon");
@@ -29,10 +30,12 @@ pub(crate) const ROUTE_SCALE: Key = Key("routed_scaling_factor", "expert_weights
 pub(crate) const ROUTE_NORM: Key = Key("norm_topk_prob", "expert_weights_norm");
 pub(crate) const SCORING: Key = Key("scoring_func", "expert_gating_func");
 
-// Far above any published model, and low enough that no product of two overflows an index.
+// Far above any published model, and low enough that a width times a number of layers, heads or experts fits 32 bits.
 pub(crate) const MAX_LAYERS: usize = 1024;
 pub(crate) const MAX_HEADS: usize = 1024;
 pub(crate) const MAX_WIDTH: usize = 1 << 17;
+pub(crate) const MAX_CHOSEN: usize = 64;
+pub(crate) const MAX_CONTEXT: usize = 1 << 28;
 const MAX_VOCABULARY: usize = 1 << 22;
 
 pub(crate) struct Keys<'a> {

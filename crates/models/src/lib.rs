@@ -129,6 +129,16 @@ pub struct Model {
 }
 
 impl Model {
+    fn new(
+        checkpoint: &Checkpoint,
+        info: ModelInfo,
+        inventory: Inventory,
+        blocks: impl Forward + 'static,
+    ) -> Self {
+        let header = identity::of_header(checkpoint.config());
+        Self { info, inventory, header, blocks: Arc::new(blocks), lookup: None, tower: None, drafter: None }
+    }
+
     /// Checks a checkpoint's config and tensors, and declares them as resources. No large matrix is read.
     pub fn load(checkpoint: &Checkpoint) -> Result<(Self, Resources)> {
         let (config, gguf) = (checkpoint.config(), checkpoint.container() == Container::Gguf);

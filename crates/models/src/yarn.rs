@@ -40,7 +40,7 @@ impl Yarn {
         keys.fixed(yarn_key!("attention_factor", "attn_factor"), 1.0f32)?;
         Ok(Some(Self {
             factor: keys.positive(FACTOR)?,
-            context: keys.count(CONTEXT, 1..=1 << 28)?,
+            context: keys.count(CONTEXT, 1..=keys::MAX_CONTEXT)?,
             beta_fast: keys.positive_or(FAST, 32.0)?,
             beta_slow: keys.positive_or(SLOW, 1.0)?,
         }))

@@ -73,7 +73,7 @@ impl Config {
             (keys.count(keys::LAYERS, 1..=MAX_LAYERS)?, keys.count(keys::EXPERTS, 1..=MAX_EXPERTS)?);
         Ok(Self {
             vocabulary: keys.vocabulary()?,
-            context: keys.count(keys::CONTEXT, 1..=1 << 28)?,
+            context: keys.count(keys::CONTEXT, 1..=keys::MAX_CONTEXT)?,
             hidden: keys.width(keys::HIDDEN, MAX_WIDTH)?,
             tied: keys.tied(true)?,
             norm_eps: keys.positive(keys::NORM_EPS)?,
@@ -90,7 +90,7 @@ impl Config {
             dense_layers: keys.optional(DENSE_LAYERS)?.unwrap_or(0).min(layers),
             mlp_width: keys.width(keys::MLP_WIDTH, MAX_WIDTH)?,
             experts,
-            chosen: keys.count(keys::CHOSEN, 1..=experts.min(64))?,
+            chosen: keys.count(keys::CHOSEN, 1..=experts.min(keys::MAX_CHOSEN))?,
             shared: keys.count(keys::SHARED, 1..=64)?,
             expert_width: keys.width(keys::EXPERT_WIDTH, MAX_WIDTH)?,
             route_scale: keys.positive_or(keys::ROUTE_SCALE, 1.0)?,
@@ -116,7 +116,7 @@ impl Config {
             (keys::Q_RANK, self.q_rank.unwrap_or(0)),
             (KV_RANK, self.kv_rank),
             (keys::HEAD_DIM, self.kv_rank + self.rope_dims),
-            (Key("", "attention.value_length"), self.kv_rank),
+            (keys::VALUE_LENGTH, self.kv_rank),
             (KEY_DIM, self.plain_dims + self.rope_dims),
             (VALUE_DIM, self.value_dim),
             (keys::ROPE_DIMS, self.rope_dims),

@@ -4,8 +4,6 @@ mod attention;
 pub(crate) mod config;
 pub(crate) mod tensors;
 
-use std::sync::Arc;
-
 use minke_formats::{Checkpoint, Result};
 use minke_graph::Resources;
 use minke_graph::ops::Selection;
@@ -17,7 +15,7 @@ use crate::feed_forward::{Moe, PROJECTIONS, Sublayer};
 use crate::residual::Residual;
 use crate::sampling::stop_tokens;
 use crate::weights::Weights;
-use crate::{Family, Inventory, Model, ModelInfo, Sampling, identity};
+use crate::{Family, Inventory, Model, ModelInfo, Sampling};
 
 pub(crate) fn bind(checkpoint: &Checkpoint) -> Result<(Config, Bound)> {
     let config = Config::read(checkpoint)?;
@@ -49,11 +47,7 @@ pub(crate) fn load(checkpoint: &Checkpoint) -> Result<(Model, Resources)> {
         sampling: Sampling::of(checkpoint, Sampling::GREEDY)?,
         stop_tokens: stop_tokens(checkpoint)?,
     };
-    let header = identity::of_header(checkpoint.config());
-    Ok((
-        Model { info, inventory, header, blocks: Arc::new(blocks), lookup: None, tower: None, drafter: None },
-        w.resources,
-    ))
+    Ok((Model::new(checkpoint, info, inventory, blocks), w.resources))
 }
 
 fn feed_forward(w: &mut Weights, config: &Config, index: usize) -> Box<dyn Sublayer> {

@@ -143,7 +143,7 @@ impl Config {
         Ok(Self {
             generation,
             vocabulary,
-            context: keys.count(keys::CONTEXT, 1..=1 << 28)?,
+            context: keys.count(keys::CONTEXT, 1..=keys::MAX_CONTEXT)?,
             hidden: keys.width(keys::HIDDEN, MAX_WIDTH)?,
             tied: keys.tied(false)?,
             norm_eps: defaulted(keys::NORM_EPS, if is_v41 { 1e-20 } else { 1e-6 })?,
@@ -166,7 +166,7 @@ impl Config {
             compress_rope_base: keys.positive(COMPRESS_ROPE_BASE)?,
             yarn: Yarn::read(&keys)?,
             experts,
-            chosen: keys.count(keys::CHOSEN, 1..=experts.min(64))?,
+            chosen: keys.count(keys::CHOSEN, 1..=experts.min(keys::MAX_CHOSEN))?,
             shared: keys.count(keys::SHARED, 1..=64)?,
             expert_width: keys.width(keys::EXPERT_WIDTH, MAX_WIDTH)?,
             route_scale: defaulted(keys::ROUTE_SCALE, 1.5)?,

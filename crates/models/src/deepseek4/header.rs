@@ -25,7 +25,7 @@ impl Config {
             (keys::HEADS, count(self.heads)),
             (keys::KV_HEADS, count(1)),
             (keys::HEAD_DIM, count(self.head_dim)),
-            (Key("", "attention.value_length"), count(self.head_dim)),
+            (keys::VALUE_LENGTH, count(self.head_dim)),
             (Key("", "embedding_length_out"), count(self.streams * self.hidden)),
             (keys::NORM_EPS, Value::F32(self.norm_eps)),
             (config::ROPE_BASE, Value::F32(self.rope_base)),

@@ -16,8 +16,6 @@ pub(crate) mod sharing;
 mod streams;
 pub(crate) mod tensors;
 
-use std::sync::Arc;
-
 use minke_formats::{Checkpoint, Result};
 use minke_graph::ops::Embed;
 use minke_graph::{Builder, Matrix, Resources, Value};
@@ -32,7 +30,7 @@ use crate::bind::{self, Bound};
 use crate::engram::Lookup;
 use crate::sampling::stop_tokens;
 use crate::weights::Weights;
-use crate::{Family, Forward, Inventory, Model, ModelInfo, Sampling, identity};
+use crate::{Family, Forward, Inventory, Model, ModelInfo, Sampling};
 
 /// For configs that do not name it.
 const END_OF_SENTENCE: u32 = 1;
@@ -82,12 +80,8 @@ pub(crate) fn load(checkpoint: &Checkpoint, generation: Generation) -> Result<(M
             .filter(|tokens| !tokens.is_empty())
             .unwrap_or(vec![END_OF_SENTENCE]),
     };
-    let (header, lookup) =
-        (identity::of_header(checkpoint.config()), config.engram.map(|engram| Lookup::new(engram, tables)));
-    Ok((
-        Model { info, inventory, header, blocks: Arc::new(blocks), lookup, tower: None, drafter: None },
-        w.resources,
-    ))
+    let lookup = config.engram.map(|engram| Lookup::new(engram, tables));
+    Ok((Model { lookup, ..Model::new(checkpoint, info, inventory, blocks) }, w.resources))
 }
 
 impl DeepSeekV4 {

@@ -45,7 +45,7 @@ impl Config {
         let plain = keys::frequencies(rope_base, head_dim);
         Ok(Self {
             vocabulary: keys.vocabulary()?,
-            context: keys.count(keys::CONTEXT, 1..=1 << 28)?,
+            context: keys.count(keys::CONTEXT, 1..=keys::MAX_CONTEXT)?,
             hidden,
             tied: keys.tied(true)?,
             norm_eps: keys.positive(keys::NORM_EPS)?,
@@ -76,7 +76,7 @@ impl Config {
             (keys::HEADS, self.heads),
             (keys::KV_HEADS, self.kv_heads),
             (keys::HEAD_DIM, self.head_dim),
-            (Key("", "attention.value_length"), self.head_dim),
+            (keys::VALUE_LENGTH, self.head_dim),
             (Key("", "rope.dimension_count"), self.head_dim),
         ];
         let numbers =

@@ -6,7 +6,7 @@ use minke_graph::ops::MAX_EXPERTS;
 
 use super::MAX_GUESSES;
 use crate::deepseek4::config::{self as trunk, Generation, LayerConfig};
-use crate::keys::{MAX_LAYERS, MAX_WIDTH};
+use crate::keys::{MAX_CHOSEN, MAX_LAYERS, MAX_WIDTH};
 
 /// Where DSpark's keys start: in `config.json`, in the files of ds4 and its forks, and in llama.cpp's.
 const ROOTS: [&str; 6] =
@@ -98,7 +98,8 @@ impl Config {
         config.first = numbers.min().unwrap_or(0).into();
         config.body.image_bias = !own(["bias_vl", "exp_probs_b_vl.bias"]).is_empty();
         config.body.experts = checkpoint.tensor(routers[0])?.rows().min(MAX_EXPERTS);
-        let (key, keys, most) = (key(checkpoint, CHOSEN), checkpoint.config(), config.body.experts.min(64));
+        let (key, keys, most) =
+            (key(checkpoint, CHOSEN), checkpoint.config(), config.body.experts.min(MAX_CHOSEN));
         config.body.chosen = keys.optional(&key)?.unwrap_or(trunk.chosen.min(most));
         match (1..=most).contains(&config.body.chosen) {
             true => Ok(config),
