@@ -116,10 +116,7 @@ fn split_llama() -> Vec<Vec<u8>> {
         (&keys[keys.len() - 1..], &tensors[9..]),
     ];
     Vec::from(parts.map(|(keys, tensors)| {
-        let entries: Vec<_> = tensors
-            .iter()
-            .map(|t| Entry { name: t.name().to_owned(), format: t.format(), shape: t.shape().to_vec() })
-            .collect();
+        let entries: Vec<_> = tensors.iter().map(|&tensor| Entry::from(tensor)).collect();
         let mut writer = Writer::new(Vec::new(), keys, &entries).unwrap();
         tensors.iter().for_each(|tensor| writer.write(&tensor.planes()[0]).unwrap());
         writer.finish().unwrap()

@@ -24,6 +24,12 @@ impl Entry {
     }
 }
 
+impl From<&Tensor> for Entry {
+    fn from(tensor: &Tensor) -> Self {
+        Self { name: tensor.name.clone(), format: tensor.format, shape: tensor.shape.clone() }
+    }
+}
+
 /// A tensor as its file stores it: row-major, each row a whole number of blocks.
 ///
 /// Its bytes always match its shape, so nothing that follows the shape can read out of bounds.
@@ -67,7 +73,7 @@ impl Tensor {
     }
 
     /// The size that `shape` has in `format`, without any separate scales.
-    pub fn data_bytes(name: &str, format: Format, shape: &[usize]) -> Result<u64> {
+    pub(crate) fn data_bytes(name: &str, format: Format, shape: &[usize]) -> Result<u64> {
         let bad = |what| Error::BadTensor { tensor: name.to_owned(), what };
         let values = shape.iter().try_fold(1u64, |n, &dim| n.checked_mul(dim as u64));
         let values = values.filter(|values| (1..1 << 60).contains(values));

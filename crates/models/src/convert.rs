@@ -80,15 +80,8 @@ impl Conversion {
             interleave: halves.filter(|_| spec.name.contains("q_proj") || spec.name.contains("k_proj")),
             sources,
         };
-        let as_it_is = |tensor: Tensor| Job {
-            entry: Entry {
-                name: tensor.name().to_owned(),
-                format: tensor.format(),
-                shape: tensor.shape().to_vec(),
-            },
-            sources: vec![tensor],
-            interleave: None,
-        };
+        let as_it_is =
+            |tensor: Tensor| Job { entry: Entry::from(&tensor), sources: vec![tensor], interleave: None };
         let merged = bound.tables.first().map(|(spec, table)| {
             let parts = Vec::from_iter(bound.tables.iter().map(|(spec, table)| (spec.rows(), table.clone())));
             let entry = Entry {

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, MatchKind};
-use minke_formats::{Checkpoint, Container, byte_level_alphabet};
+use minke_formats::{Checkpoint, Container, Metadata, byte_level_alphabet};
 use tokenizers::{AddedVocabulary, DecoderWrapper};
 
 pub use stream::TextStream;
@@ -73,10 +73,7 @@ impl Tokenizer {
                 if tokenizer.prefix.is_empty()
                     && settings.raw("add_bos_token").is_some_and(|adds| adds == true)
                 {
-                    let spelling = settings
-                        .raw("bos_token")
-                        .and_then(|token| token.get("content").unwrap_or(token).as_str());
-                    tokenizer.prefix.extend(spelling.and_then(|spelling| tokenizer.control(spelling)));
+                    tokenizer.prefix.extend(tokenizer.control_for(&settings, "bos_token"));
                 }
                 Ok(tokenizer)
             }
@@ -127,6 +124,12 @@ impl Tokenizer {
     /// The id of a control token, such as `</think>`.
     pub fn control(&self, spelling: &str) -> Option<u32> {
         self.control_ids.get(spelling).copied()
+    }
+
+    /// The one that a `tokenizer_config.json` gives a role, as a string or as an object.
+    fn control_for(&self, settings: &Metadata, role: &str) -> Option<u32> {
+        let token = settings.raw(role)?;
+        self.control(token.get("content").unwrap_or(token).as_str()?)
     }
 
     /// Whether an id is a control token's.

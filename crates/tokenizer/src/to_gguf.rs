@@ -75,10 +75,7 @@ fn merges(json: &Metadata) -> Option<Vec<String>> {
 /// BOS, then each token that ends an answer.
 fn special_ids(checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Vec<Option<u32>>> {
     let (config, settings) = (checkpoint.config(), checkpoint.sidecar_keys("tokenizer_config.json")?);
-    let spelled = |name| {
-        let token = settings.raw(name)?;
-        tokenizer.control(token.get("content").unwrap_or(token).as_str()?)
-    };
+    let spelled = |role| tokenizer.control_for(&settings, role);
     let mut ids =
         vec![tokenizer.prefix.first().copied().or(spelled("bos_token")).or(config.optional("bos_token_id")?)];
     let mut ends = Vec::from_iter(spelled("eos_token"));

@@ -41,11 +41,7 @@ mod tests {
         ];
         let tensors = [("a", Format::Q8_0, [3, 32]), ("b", Format::F16, [2, 8])]
             .map(|(name, format, shape)| Rng::new(1).tensor(name, format, &shape, 1.0));
-        let entries = tensors.each_ref().map(|t| Entry {
-            name: t.name().to_owned(),
-            format: t.format(),
-            shape: t.shape().to_vec(),
-        });
+        let entries = tensors.each_ref().map(Entry::from);
         let mut writer = Writer::new(Vec::new(), &keys, &entries).unwrap();
         for plane in tensors.iter().flat_map(Tensor::planes) {
             writer.write(plane).unwrap();
