@@ -37,6 +37,8 @@ pub(crate) enum Listed {
 pub(crate) enum Fault {
     UnknownType(String),
     Incomplete,
+    /// One of its dimensions is 0.
+    Empty,
 }
 
 /// Whether the start of a GGUF or safetensors file is enough to read its header, or to find fault with it.
@@ -184,6 +186,9 @@ impl Checkpoint {
             Some(Listed::Known(tensor)) => Ok(tensor),
             Some(Listed::Unreadable { fault: Fault::Incomplete, .. }) => {
                 Err(Error::BadTensor { tensor: tensor(), what: "lacks its scales or biases".to_owned() })
+            }
+            Some(Listed::Unreadable { fault: Fault::Empty, .. }) => {
+                Err(Error::BadTensor { tensor: tensor(), what: "is empty".to_owned() })
             }
             Some(Listed::Table(_, kind) | Listed::Unreadable { fault: Fault::UnknownType(kind), .. }) => {
                 let supported = match self.container {

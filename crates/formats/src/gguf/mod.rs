@@ -67,6 +67,21 @@ mod tests {
     }
 
     #[test]
+    fn an_empty_tensor_is_an_error_only_when_it_is_needed() {
+        // At its neighbour's start, within that, and past the end of the file.
+        for offset in [0u64, 32, 1 << 40] {
+            let (mut bytes, [a, _]) = sample();
+            let name = b"\x01\0\0\0\0\0\0\0b";
+            let dims = bytes.windows(name.len()).position(|window| window == name).unwrap() + name.len() + 4;
+            bytes[dims + 8..][..8].fill(0);
+            bytes[dims + 2 * 8 + 4..][..8].copy_from_slice(&offset.to_le_bytes());
+            let file = open(&bytes).unwrap();
+            assert_eq!(file.tensor("a").unwrap().to_f32(), a.to_f32());
+            assert!(file.tensor("b").unwrap_err().to_string().starts_with("tensor \"b\" is empty;"));
+        }
+    }
+
+    #[test]
     fn every_truncation_is_named() {
         let (bytes, _) = sample();
         for len in MAGIC.len()..bytes.len() {

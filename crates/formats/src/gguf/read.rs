@@ -24,6 +24,11 @@ pub(crate) fn read(file: &str, bytes: &Bytes) -> Result<(Metadata, Vec<Listed>)>
         return Err(keys.bad("general.alignment", "a power of two"));
     }
 
+    // They have no bytes, so their offsets say nothing about their neighbours'.
+    let empty = entries.extract_if(.., |entry| entry.shape.contains(&0));
+    let empty =
+        Vec::from_iter(empty.map(|Entry { name, .. }| Listed::Unreadable { name, fault: Fault::Empty }));
+
     let start = header.at.next_multiple_of(alignment);
     // Without this, a small file could claim any amount of weights.
     entries.sort_by_key(|entry| (entry.offset, entry.len));
@@ -45,10 +50,10 @@ pub(crate) fn read(file: &str, bytes: &Bytes) -> Result<(Metadata, Vec<Listed>)>
         let Some(format) = Format::from_ggml_type(id) else {
             return Ok(Listed::Unreadable { name, fault: Fault::UnknownType(type_name(id)) });
         };
-        let data = bytes.get(start.saturating_add(offset), len).ok_or_else(|| header.truncated(end))?;
+        let data = bytes.get(at, len).ok_or_else(|| header.truncated(end))?;
         Tensor::new(name, format, &shape, [data]).map(Listed::Known)
     });
-    Ok((keys, tensors.collect::<Result<_>>()?))
+    Ok((keys, tensors.chain(empty.into_iter().map(Ok)).collect::<Result<_>>()?))
 }
 
 /// The kind, shape and size of a table of E4M3. Two forks share one type's number, so the room that it has decides.
@@ -82,7 +87,7 @@ struct Entry {
     id: u32,
     shape: Vec<usize>,
     offset: u64,
-    /// 0 for an unknown type.
+    /// 0 for an unknown type or an empty tensor.
     len: u64,
 }
 
@@ -201,7 +206,7 @@ impl<'a> Header<'a> {
         shape.reverse();
         let id = self.u32()?;
         let len = Format::from_ggml_type(id)
-            .filter(|_| self.keeps)
+            .filter(|_| self.keeps && !shape.contains(&0))
             .map_or(Ok(0), |format| Tensor::data_bytes(&name, format, &shape))?;
         Ok(Entry { name, id, shape, offset: self.u64()?, len })
     }

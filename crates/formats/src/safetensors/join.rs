@@ -90,7 +90,7 @@ fn join(name: &str, all: &All, tile: u16) -> Result<Listed> {
     };
 
     if stored.data.is_empty() {
-        return unknown("of an empty tensor".to_owned());
+        return Ok(Listed::Unreadable { name: name.to_owned(), fault: Fault::Empty });
     }
     let mut shape = stored.shape.clone();
     if let Some(cols) = shape.last_mut() {
