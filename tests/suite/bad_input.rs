@@ -13,6 +13,7 @@ pub fn register(suite: &mut Suite) {
         missing_files,
         unknown_tensor_types,
         missing_and_misshapen_tensors,
+        rope_divisors_that_cannot_be_read,
         expert_ids_out_of_range,
         no_config_value_causes_a_panic,
         bad_token_files,
@@ -124,6 +125,17 @@ fn missing_and_misshapen_tensors() {
     .unwrap();
     run(folder.path())
         .fails("has the shape [72, 160], but the model's settings make it [64, 160]", "download");
+}
+
+fn rope_divisors_that_cannot_be_read() {
+    let (folder, name) = (scratch(), "rope_freqs.weight");
+    let model = folder.path().join("model.gguf");
+    fs::copy(fixture("llama.gguf"), &model).unwrap();
+    edit(&model, |bytes| {
+        let at = after(bytes, name) + 4;
+        bytes[at..at + 8].fill(0);
+    });
+    run(&model).fails(&format!("{name:?} is empty"), "download the model again");
 }
 
 fn expert_ids_out_of_range() {

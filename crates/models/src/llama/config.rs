@@ -98,7 +98,10 @@ const DEFAULT_BASE: f32 = 10_000.0;
 fn gguf_rope(checkpoint: &Checkpoint, keys: &Keys, plain: Vec<f64>) -> Result<Vec<f64>> {
     keys.fixed(Key("", "rope.scaling.type"), "none")?;
     keys.fixed(Key("", "rope.dimension_count"), 2 * plain.len())?;
-    let Ok(divisors) = checkpoint.tensor(DIVISORS) else { return Ok(plain) };
+    if !checkpoint.has(DIVISORS) {
+        return Ok(plain);
+    }
+    let divisors = checkpoint.tensor(DIVISORS)?;
     if divisors.shape() != [plain.len()] {
         return Err(divisors.bad(format!(
             "has the shape {:?}, but a head has {} pairs",
