@@ -171,7 +171,7 @@ impl Config {
         let tables = self.primes.chunks(each).zip(self.offsets.chunks(each)).zip(&self.shape.layers);
         tables.map(|((primes, offsets), &layer)| {
             let rows = primes.iter().zip(offsets).map(|(prime, offset)| prime + offset).max().unwrap_or(0);
-            let shape = [rows as usize, self.shape.width];
+            let shape = [rows.try_into().unwrap_or(usize::MAX), self.shape.width];
             Spec::new((!self.merged).then_some(layer), "engram.embed.weight", Kind::Table, &shape)
         })
     }

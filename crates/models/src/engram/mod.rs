@@ -58,10 +58,9 @@ impl Lookup {
             }
             Ok(())
         };
-        let all = values.par_chunks_mut(width).enumerate();
         match &*READERS {
-            Some(readers) => readers.install(|| all.try_for_each(one)),
-            None => all.try_for_each(one),
+            Some(readers) => readers.install(|| values.par_chunks_mut(width).enumerate().try_for_each(one)),
+            None => values.chunks_mut(width).enumerate().try_for_each(one),
         }
         .map(|()| values)
     }
