@@ -16,6 +16,7 @@ use crate::{Suite, tests};
 pub fn register(suite: &mut Suite) {
     tests!(suite.on_both([]): other_publishers_of_mlx_files_change_no_bit);
     tests!(suite.add([]): every_recipe_runs, unused_tensors_are_named_and_may_have_any_type, missing_planes_are_named);
+    tests!(suite.add([]): text_files_may_be_saved_as_editors_on_windows_save_them);
     #[cfg(unix)]
     tests!(suite.add([]): a_model_opens_by_any_of_its_paths);
 }
@@ -94,6 +95,40 @@ fn missing_planes_are_named() {
             header.insert("stray".to_owned(), tensor);
         });
         minke("inspect").model(&model).fails("wkv.weight\" lacks its scales or biases", "download");
+    }
+}
+
+fn text_files_may_be_saved_as_editors_on_windows_save_them() {
+    const INDEX: &str = "model.safetensors.index.json";
+    let outputs = |model: &Path| {
+        ["tokenize Hi --chat", "run Hi -n 4 --temp 0 --backend cpu"]
+            .map(|command| minke(command).model(model).stdout())
+    };
+    let expected = outputs(&fixture("llama"));
+    let encodings: [fn(&str) -> Vec<u8>; 4] = [
+        |text| format!("\u{feff}{text}").into_bytes(),
+        |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        |text| text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+    ];
+    for encode in encodings {
+        let folder = scratch();
+        copy_fixture("llama", folder.path());
+        let index = json!({"weight_map": {"model.norm.weight": "model.safetensors"}});
+        fs::write(folder.path().join(INDEX), format!("{index:#}")).unwrap();
+        for name in [
+            "config.json",
+            "generation_config.json",
+            "tokenizer.json",
+            "tokenizer_config.json",
+            "chat_template.jinja",
+            INDEX,
+        ] {
+            let path = folder.path().join(name);
+            let text = fs::read_to_string(&path).unwrap().replace("\r\n", "\n").replace('\n', "\r\n");
+            fs::write(&path, encode(&text)).unwrap();
+        }
+        assert_eq!(outputs(folder.path()), expected);
     }
 }
 
