@@ -41,11 +41,7 @@ mod tests {
         ];
         let tensors = [("a", Format::Q8_0, [3, 32]), ("b", Format::F16, [2, 8])]
             .map(|(name, format, shape)| Rng::new(1).tensor(name, format, &shape, 1.0));
-        let entries = tensors.each_ref().map(|t| Entry {
-            name: t.name().to_owned(),
-            format: t.format(),
-            shape: t.shape().to_vec(),
-        });
+        let entries = tensors.each_ref().map(Entry::from);
         let mut writer = Writer::new(Vec::new(), &keys, &entries).unwrap();
         for plane in tensors.iter().flat_map(Tensor::planes) {
             writer.write(plane).unwrap();
@@ -67,6 +63,21 @@ mod tests {
         for tensor in tensors {
             let read = file.tensor(tensor.name()).unwrap();
             assert_eq!((read.shape(), read.to_f32()), (tensor.shape(), tensor.to_f32()));
+        }
+    }
+
+    #[test]
+    fn an_empty_tensor_is_an_error_only_when_it_is_needed() {
+        // At its neighbour's start, within that, and past the end of the file.
+        for offset in [0u64, 32, 1 << 40] {
+            let (mut bytes, [a, _]) = sample();
+            let name = b"\x01\0\0\0\0\0\0\0b";
+            let dims = bytes.windows(name.len()).position(|window| window == name).unwrap() + name.len() + 4;
+            bytes[dims + 8..][..8].fill(0);
+            bytes[dims + 2 * 8 + 4..][..8].copy_from_slice(&offset.to_le_bytes());
+            let file = open(&bytes).unwrap();
+            assert_eq!(file.tensor("a").unwrap().to_f32(), a.to_f32());
+            assert!(file.tensor("b").unwrap_err().to_string().starts_with("tensor \"b\" is empty;"));
         }
     }
 

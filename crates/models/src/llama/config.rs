@@ -45,7 +45,7 @@ impl Config {
         let plain = keys::frequencies(rope_base, head_dim);
         Ok(Self {
             vocabulary: keys.vocabulary()?,
-            context: keys.count(keys::CONTEXT, 1..=1 << 28)?,
+            context: keys.count(keys::CONTEXT, 1..=keys::MAX_CONTEXT)?,
             hidden,
             tied: keys.tied(true)?,
             norm_eps: keys.positive(keys::NORM_EPS)?,
@@ -76,7 +76,7 @@ impl Config {
             (keys::HEADS, self.heads),
             (keys::KV_HEADS, self.kv_heads),
             (keys::HEAD_DIM, self.head_dim),
-            (Key("", "attention.value_length"), self.head_dim),
+            (keys::VALUE_LENGTH, self.head_dim),
             (Key("", "rope.dimension_count"), self.head_dim),
         ];
         let numbers =
@@ -98,7 +98,10 @@ const DEFAULT_BASE: f32 = 10_000.0;
 fn gguf_rope(checkpoint: &Checkpoint, keys: &Keys, plain: Vec<f64>) -> Result<Vec<f64>> {
     keys.fixed(Key("", "rope.scaling.type"), "none")?;
     keys.fixed(Key("", "rope.dimension_count"), 2 * plain.len())?;
-    let Ok(divisors) = checkpoint.tensor(DIVISORS) else { return Ok(plain) };
+    if !checkpoint.has(DIVISORS) {
+        return Ok(plain);
+    }
+    let divisors = checkpoint.tensor(DIVISORS)?;
     if divisors.shape() != [plain.len()] {
         return Err(divisors.bad(format!(
             "has the shape {:?}, but a head has {} pairs",
