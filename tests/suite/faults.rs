@@ -3,7 +3,7 @@
 use minke_engine::{Engine, Finish, Request, Token, Want};
 use minke_formats::{Checkpoint, Tensor};
 use minke_gpu::{Kernels, Stress};
-use minke_graph::Class;
+use minke_graph::{Class, Placement};
 use minke_models::Model;
 
 use crate::support::{
@@ -14,7 +14,11 @@ use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.on_both([]): a_nan_fails_only_its_own_request, a_model_with_nans_caches_nothing, a_greedy_step_picks_no_nan);
-    tests!(suite.add([Need::Adapter]): a_failed_device_is_rebuilt_for_those_that_wait);
+    tests!(suite.add([Need::Adapter]):
+        a_failed_device_is_rebuilt_for_those_that_wait,
+        lost_tables_and_inputs_are_noticed,
+        a_decode_step_queues_no_write,
+    );
 }
 
 /// The next sequence gets the same slot and page, with the NaNs still in them.
@@ -71,6 +75,7 @@ fn a_failed_device_is_rebuilt_for_those_that_wait() {
     let faults = [
         Stress { lose_submission: Some(6), ..Stress::default() },
         Stress { lose_submission: Some(7), ..Stress::default() },
+        Stress { lose_block: Some(6), ..Stress::default() },
         Stress { lose_device: Some(7), ..Stress::default() },
     ];
     for fault in faults {
@@ -87,4 +92,29 @@ fn a_failed_device_is_rebuilt_for_those_that_wait() {
         );
         assert!(bits(&second.logits) == expected, "{fault:?}");
     }
+}
+
+/// The first device's first submission has the plan's tables before it, and each of the second's has what crosses the cut.
+fn lost_tables_and_inputs_are_noticed() {
+    let (folder, wgpu) = (scratch(), Device::Wgpu(Kernels::Auto));
+    let (model, ids) = (synth(folder.path(), "--layers 0,0"), random_tokens(0, 14));
+    let settings = settings(|s| (s.chunk, s.placement) = (4, Placement::cut_at(&[1])));
+    for lost in [[Some(0), None], [None, Some(1)]] {
+        let backends = lost.map(|lose_writes| wgpu.open_under(Stress { lose_writes, ..Stress::default() }));
+        let mut engine = engine(&model, backends, &settings);
+        let [first, second] = [(); 2].map(|()| engine.start(scoring(&ids, 14, 13)));
+        let events = engine.drain();
+        assert!(Outcome::of(first, &events).end.unwrap().unwrap_err().contains("did not finish"), "{lost:?}");
+        let second = Outcome::of(second, &events);
+        assert_eq!((second.end, engine.stats().rebuilds), (Some(Ok(Finish::Stop)), 1), "{lost:?}");
+    }
+}
+
+/// A write would take staging memory. The submission is one of a step that compiles nothing.
+fn a_decode_step_queues_no_write() {
+    let stress = Stress { lose_writes: Some(6), ..Stress::default() };
+    let backend = Device::Wgpu(Kernels::Auto).open_under(stress);
+    let mut engine = engine(&fixture("llama"), [backend], &settings(|_| {}));
+    let tokens = engine.continuation(&random_tokens(0, 4), 12).tokens;
+    assert_eq!((tokens.len(), engine.stats().rebuilds), (12, 0));
 }

@@ -1,5 +1,6 @@
-// The one block that the host uploads for each step: four counts, the rows, then what the rows point to.
+// The one block that the host uploads for each step: four counts, a serial, the rows, then what the rows point to.
 @group(0) @binding(auto) var<storage> block: array<u32>;
+const HEADER_WORDS = 5u;
 
 struct Row {
     token: u32,
@@ -12,8 +13,12 @@ struct Row {
     embedding: u32, // where its embedding starts, or 0 to look the token up
 }
 
+fn step_serial() -> u32 {
+    return block[4];
+}
+
 fn step_row(index: u32) -> Row {
-    let at = 4u + 8u * index;
+    let at = HEADER_WORDS + 8u * index;
     return Row(
         block[at], block[at + 1u], block[at + 2u], block[at + 3u],
         block[at + 4u], block[at + 5u], block[at + 6u], block[at + 7u],
@@ -22,7 +27,7 @@ fn step_row(index: u32) -> Row {
 
 // The list of wanted rows follows the rows.
 fn wanted_row(index: u32) -> u32 {
-    return block[4u + 8u * block[3] + index];
+    return block[HEADER_WORDS + 8u * block[3] + index];
 }
 
 fn block_floats(at: u32) -> vec4f {

@@ -90,11 +90,13 @@ impl Gpu {
     }
 
     fn plan(&mut self, stage: &Stage) -> Result<Plan> {
-        let Loaded { resources, banks, placement, residents, .. } = self.loaded.as_ref().expect(LOAD_FIRST);
+        let Loaded { resources, banks, placement, residents, .. } = self.loaded.as_mut().expect(LOAD_FIRST);
         let margin = if self.options.stress.guards { guards::MARGIN } else { 0 };
         let lowered = lower(stage, Context { shaders: &mut self.shaders, placement, banks, margin });
         let lowered = lowered.map_err(|what| self.device.failed(&what))?;
         let block_words = block::max_words(stage, resources, &banks.capacity);
+        // The plan's parameters and tables.
+        residents.ticks.note_writes();
         self.compiler.compile(&mut self.device, residents, stage, lowered, block_words)
     }
 
@@ -195,7 +197,7 @@ impl Backend for Gpu {
             for (pool, slots) in resources.slots_on(device) {
                 loaded.supply.iter_mut().for_each(|supply| supply.begin_warm(pool));
                 while loaded.next_wave(&self.device, pool)?.is_some() {
-                    self.device.flush().await?;
+                    loaded.residents.ticks.settle_writes(&mut self.device).await?;
                 }
                 progress(slots as u64 * resources.expert_bytes(pool));
             }
@@ -246,7 +248,9 @@ impl Backend for Gpu {
     fn write_caches<'a>(&'a mut self, ranges: &'a [CacheRange], mut bytes: &'a [u8]) -> BoxFuture<'a, ()> {
         Box::pin(async move {
             self.staged += bytes.len();
-            for (buffer, target) in self.loaded.as_ref().expect(LOAD_FIRST).locate(ranges) {
+            let loaded = self.loaded.as_mut().expect(LOAD_FIRST);
+            loaded.residents.ticks.note_writes();
+            for (buffer, target) in loaded.locate(ranges) {
                 let share = bytes
                     .split_off(..(target.end - target.start) as usize)
                     .expect("the bytes fill the ranges");
@@ -254,14 +258,14 @@ impl Backend for Gpu {
             }
             if self.staged >= windows::STAGING {
                 self.staged = 0;
-                self.device.flush().await?;
+                loaded.residents.ticks.settle_writes(&mut self.device).await?;
             }
             self.device.check()
         })
     }
 
     fn reopen(&self) -> BoxFuture<'_, Box<dyn Backend>> {
-        let stress = Stress { lose_submission: None, lose_device: None, ..self.options.stress };
+        let stress = Stress { lose_submission: None, lose_block: None, lose_writes: None, lose_device: None, ..self.options.stress };
         Box::pin(async move {
             Ok(Box::new(Self::open(&self.adapter, Options { stress, ..self.options.clone() }).await?) as _)
         })

@@ -3,7 +3,9 @@
 use minke_graph::ops::Op;
 use minke_graph::{Capacity, Class, Resources, Rows, Stage, Step};
 
-const HEADER_WORDS: usize = 4;
+const COUNTS: usize = 4;
+/// The counts, and the step's serial.
+const HEADER_WORDS: usize = COUNTS + 1;
 const ROW_WORDS: usize = 8;
 
 /// Some of a step's rows. The number is the place of their count in the block's header.
@@ -23,7 +25,7 @@ impl From<Rows> for Span {
 
 /// What the size of a dispatch may depend on.
 pub(crate) struct Live {
-    counts: [usize; HEADER_WORDS],
+    counts: [usize; COUNTS],
     pub depth: usize,
 }
 
@@ -54,8 +56,9 @@ pub(crate) fn max_words(stage: &Stage, resources: &Resources, capacity: &Capacit
     HEADER_WORDS + rows * (ROW_WORDS + 1 + resources.turns(0, None).count() + embedding_width(stage)) + tables
 }
 
-pub(crate) fn pack(step: &Step, resources: &Resources, capacity: &Capacity, embeddings: bool) -> Vec<u32> {
+pub(crate) fn pack(step: &Step, serial: u32, resources: &Resources, capacity: &Capacity, embeddings: bool) -> Vec<u32> {
     let mut words = Live::of(step).counts.map(|count| count as u32).to_vec();
+    words.push(serial);
     words.resize(HEADER_WORDS + ROW_WORDS * step.rows.len(), 0);
     words.extend(step.wanted().map(|row| row as u32));
 

@@ -82,6 +82,10 @@ pub struct Stress {
     pub pass_timestamps: bool,
     /// Silently drops the step submission with this number, counted from 0, as a failed Metal command buffer does.
     pub lose_submission: Option<u64>,
+    /// Drops only that submission's copy of the step's block.
+    pub lose_block: Option<u64>,
+    /// Makes it look as if the queue's writes before that submission were dropped, if there are any.
+    pub lose_writes: Option<u64>,
     /// Destroys the device before the step submission with this number.
     pub lose_device: Option<u64>,
 }

@@ -27,7 +27,7 @@ pub(crate) struct Plan {
     /// The host writes the step's block here, and each submission copies it to `block`.
     pub upload: wgpu::Buffer,
     pub block: wgpu::Buffer,
-    /// The tick count is copied here, with the outputs or with a choice of experts.
+    /// The sum of ticks is copied here, with the outputs or with a choice of experts.
     pub read_back: wgpu::Buffer,
 }
 
@@ -197,7 +197,7 @@ impl Compiler {
                     Resource::Block => {
                         (&plan.block, 0, if binding.access == Access::Uniform { 16 } else { 0 })
                     }
-                    Resource::Ticks => (&residents.ticks, 0, 0),
+                    Resource::Ticks => (&residents.ticks.buffer, 0, 0),
                     Resource::Table(words) => {
                         next_table += padded(words);
                         (&tables, (next_table - padded(words)) as u64, 4 * words.len() as u64)

@@ -25,6 +25,12 @@ pub(crate) struct Replay<'a> {
     pub block_bytes: u64,
 }
 
+/// A submission that has been made, and the sum of ticks once it has run.
+struct Submitted {
+    after: After,
+    ticks: u32,
+}
+
 impl Replay<'_> {
     pub async fn run(mut self, step: &Step, inputs: &[&[f32]]) -> Result<Vec<Vec<f32>>> {
         let Self { plan, timer, stress, .. } = self;
@@ -32,9 +38,10 @@ impl Replay<'_> {
         let now = || timer.map(|_| Instant::now());
         let (start, mut submitted) = (now(), None);
 
-        let Loaded { resources, banks, supply, .. } = self.loaded;
+        let Loaded { resources, banks, supply, residents, .. } = self.loaded;
         supply.iter_mut().for_each(|supply| supply.start(&plan.stage, step));
-        let words = block::pack(step, resources, &banks.capacity, block::embedding_width(&plan.stage) > 0);
+        let (serial, embeddings) = (residents.ticks.begin_step(), block::embedding_width(&plan.stage) > 0);
+        let words = block::pack(step, serial, resources, &banks.capacity, embeddings);
         self.block_bytes = 4 * words.len() as u64;
         self.device.write(&plan.upload, bytemuck::cast_slice(&words)).await?;
         if stress.guards {
@@ -43,9 +50,10 @@ impl Replay<'_> {
         for (value, rows) in plan.stage.inputs.iter().zip(inputs) {
             let (buffer, offset) = plan.locate(*value);
             self.device.queue.write_buffer(buffer, offset, bytemuck::cast_slice(rows));
+            residents.ticks.note_writes();
         }
 
-        let mut routed = None;
+        let mut routed = self.latest();
         for (index, submission) in plan.submissions.iter().enumerate() {
             let mut encoder = self.encoder(submission);
             match timer {
@@ -66,7 +74,7 @@ impl Replay<'_> {
             }
         }
 
-        // Before a cut, the last op may be a streamed one. If this copy is lost, the tick count is stale.
+        // Before a cut, the last op may be a streamed one. If this copy is lost, the sum of ticks is stale.
         if plan.submissions.last().is_some_and(|last| last.wave.is_some()) {
             let mut encoder = self.device.encoder("outputs");
             self.copy_back(&mut encoder, &plan.stage.outputs);
@@ -74,7 +82,7 @@ impl Replay<'_> {
         }
 
         let_others_start().await;
-        let outputs = self.read_back(&plan.stage.outputs, 0, None).await?;
+        let outputs = self.read_back(&plan.stage.outputs, self.latest()).await?;
         if let (Some(timer), [Some(start), Some(submitted), Some(finished)]) =
             (timer, [start, submitted, now()])
         {
@@ -91,10 +99,10 @@ impl Replay<'_> {
         &mut self,
         (op, Fetch { pool, foreseen }): (&Experts, Fetch),
         (wave, seats): &(Box<Submission>, View),
-        routed: After,
+        routed: Submitted,
     ) -> Result<()> {
         let values = choices(op);
-        let blocks: Vec<Vec<u32>> = self.read_back(&values, 1, routed).await?;
+        let blocks: Vec<Vec<u32>> = self.read_back(&values, routed).await?;
         let ids = Vec::from_iter(values.iter().zip(&blocks).map(|(value, block)| {
             Vec::from_iter((0..block.len() / value.stride).flat_map(|row| &block[value.row(row)]).copied())
         }));
@@ -114,10 +122,11 @@ impl Replay<'_> {
                 Vec::from_iter(ids[0].iter().map(|id| slots.get(id).map_or(nowhere, |&slot| slot as u32)));
             let buffer = &self.plan.slots[seats.slot].buffer;
             self.device.queue.write_buffer(buffer, 4 * seats.start as u64, bytemuck::cast_slice(&table));
+            self.loaded.residents.ticks.note_writes();
             let mut encoder = self.encoder(wave);
             wave.record(&mut encoder, &self.live, &mut self.device.counters);
             // Staging memory is freed only as waves finish.
-            if let Some(earlier) = std::mem::replace(&mut earlier, self.submit(encoder.finish())) {
+            if let Some(earlier) = std::mem::replace(&mut earlier, self.submit(encoder.finish()).after) {
                 self.device.poll(Some(earlier))?;
             }
         }
@@ -127,26 +136,35 @@ impl Replay<'_> {
     fn encoder(&self, submission: &Submission) -> wgpu::CommandEncoder {
         let mut encoder = self.device.encoder(&submission.name);
         // In each of them: after a lost one, the rest must not write to the positions of the step before.
-        encoder.copy_buffer_to_buffer(&self.plan.upload, 0, &self.plan.block, 0, self.block_bytes);
+        if self.stress.lose_block != Some(self.device.counters.submissions) {
+            encoder.copy_buffer_to_buffer(&self.plan.upload, 0, &self.plan.block, 0, self.block_bytes);
+        }
         encoder
     }
 
-    fn submit(&mut self, commands: wgpu::CommandBuffer) -> After {
+    fn submit(&mut self, commands: wgpu::CommandBuffer) -> Submitted {
         let number = Some(self.device.counters.submissions);
         self.device.counters.submissions += 1;
+        self.loaded.residents.ticks.expect(self.device, self.stress.lose_writes == number);
         if self.stress.lose_device == number {
             self.device.destroy();
         }
-        (self.stress.lose_submission != number).then(|| self.device.queue.submit([commands])).flatten()
+        let after = (self.stress.lose_submission != number).then(|| self.device.queue.submit([commands]));
+        Submitted { after: after.flatten(), ..self.latest() }
+    }
+
+    /// Stands for all submissions so far.
+    fn latest(&self) -> Submitted {
+        Submitted { after: None, ticks: self.loaded.residents.ticks.sum }
     }
 
     fn live_bytes(&self, value: &Value) -> u64 {
         4 * (self.live.rows(value.rows.into()) * value.stride) as u64
     }
 
-    /// The tick count, and then the block of each value.
+    /// The sum of ticks, and then the block of each value.
     fn copy_back(&self, encoder: &mut wgpu::CommandEncoder, values: &[Value]) {
-        encoder.copy_buffer_to_buffer(&self.loaded.residents.ticks, 0, &self.plan.read_back, 0, 4);
+        encoder.copy_buffer_to_buffer(&self.loaded.residents.ticks.buffer, 0, &self.plan.read_back, 0, 4);
         values.iter().fold(4, |at, value| {
             let (buffer, offset) = self.plan.locate(*value);
             encoder.copy_buffer_to_buffer(buffer, offset, &self.plan.read_back, at, self.live_bytes(value));
@@ -154,12 +172,11 @@ impl Replay<'_> {
         });
     }
 
-    /// What was copied back by the submission `after`, which so many `later` ones have followed.
+    /// What a submission has copied back.
     async fn read_back<T: bytemuck::Pod>(
         &mut self,
         values: &[Value],
-        later: u64,
-        after: After,
+        Submitted { after, ticks: expected }: Submitted,
     ) -> Result<Vec<Vec<T>>> {
         let sizes = Vec::from_iter(values.iter().map(|value| self.live_bytes(value)));
         let split = |mut bytes: &[u8]| {
@@ -170,7 +187,7 @@ impl Replay<'_> {
         };
         let (ticks, blocks) =
             self.device.read(&self.plan.read_back, 4 + sizes.iter().sum::<u64>(), after, split).await?;
-        if ticks != (self.device.counters.submissions - later) as u32 {
+        if ticks != expected {
             let what = "a submission did not finish, as when memory runs out or the system stops the GPU";
             return Err(self.device.failed(what));
         }

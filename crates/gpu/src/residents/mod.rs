@@ -1,10 +1,13 @@
 //! What stays on the device from load to exit: weights, constants and caches.
 
+mod ticks;
+
 use std::collections::HashMap;
 
 use minke_graph::{Resources, Result};
 use wgpu::BufferUsages as Usage;
 
+use self::ticks::Ticks;
 use crate::banks::Banks;
 use crate::device::Device;
 use crate::windows::FILLER;
@@ -15,8 +18,7 @@ pub(crate) struct Residents {
     pub constants: HashMap<usize, wgpu::Buffer>,
     /// Each cache's banks.
     pub caches: HashMap<usize, Vec<wgpu::Buffer>>,
-    /// Submissions that have run to their end.
-    pub ticks: wgpu::Buffer,
+    pub ticks: Ticks,
 }
 
 impl Residents {
@@ -48,7 +50,7 @@ impl Residents {
             windows: Vec::new(),
             constants,
             caches,
-            ticks: gpu.buffer("ticks", 4, read_only | Usage::COPY_SRC)?,
+            ticks: Ticks::new(gpu)?,
         })
     }
 }
