@@ -12,7 +12,7 @@ mod twin;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use minke_formats::Bytes;
+use minke_formats::Tensor;
 use minke_graph::{
     Backend, BoxFuture, CacheRange, Capacity, Counters, DeviceInfo, DeviceKind, DeviceMemory, PlanId,
     Resources, Result, SlotPlan, Stage, Step,
@@ -85,7 +85,7 @@ impl Cpu {
         &mut self.loaded.as_mut().expect("the backend is loaded").caches
     }
 
-    /// Mapped matrices are used where they lie.
+    /// Matrices are used where they lie, unless they are detached.
     fn take(
         &mut self,
         all: &Resources,
@@ -95,16 +95,22 @@ impl Cpu {
     ) -> Result<()> {
         let mut resources = all.clone();
         for (id, tensors) in all.matrices_on(device) {
-            let mut load = |plane: &Bytes| {
+            let (mut planes, mut has_copies) = (Vec::new(), false);
+            for plane in tensors.iter().flat_map(Tensor::planes) {
                 let own = plane.load()?;
                 own.prefetch(progress);
+                let is_copy = own.as_ptr() != plane.as_ptr();
                 let Counters { imported_bytes, allocated_bytes, .. } = &mut self.counters;
-                *if own.as_ptr() == plane.as_ptr() { imported_bytes } else { allocated_bytes } +=
-                    own.len() as u64;
-                Ok(own)
-            };
-            resources
-                .replace(id, tensors.iter().map(|own| own.map_planes(&mut load)).collect::<Result<_, _>>()?);
+                *if is_copy { allocated_bytes } else { imported_bytes } += own.len() as u64;
+                has_copies |= is_copy;
+                planes.push(own);
+            }
+            // Otherwise the tensors' headers stay shared too.
+            if has_copies {
+                let mut planes = planes.into_iter();
+                let loaded = |own: &Tensor| own.map_planes(|_| Ok(planes.next().expect("each plane was loaded")));
+                resources.replace(id, tensors.iter().map(loaded).collect::<Result<_, _>>()?);
+            }
         }
         self.loaded = Some(Loaded {
             resources,
