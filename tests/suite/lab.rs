@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use minke_gpu::{Gpu, Options, Stress};
 use minke_lab::{Record, Sources};
+use minke_wgsl::Library;
 use serde_json::{Value, json};
 
 use crate::support::shaders::{DOT, Shaders, WRONG, edited};
@@ -19,6 +20,7 @@ pub fn register(suite: &mut Suite) {
         an_unedited_export_reports_no_change_and_a_new_variant_is_timed,
         doctor_and_a_first_run_give_up_a_wrong_variant,
         a_variant_that_depends_on_its_neighbours_fails,
+        without_a_steady_variant_only_a_right_one_is_kept,
         a_tuning_is_stored_and_used_and_a_known_fault_is_avoided,
         a_profile_counts_what_a_step_does,
         a_trace_names_the_op_at_which_backends_part,
@@ -127,6 +129,24 @@ fn a_variant_that_depends_on_its_neighbours_fails() {
             && report.to_string().contains("depend on the other rows"),
         "{report}"
     );
+}
+
+/// Every variant of the mat-vec scales a row that is alone: by a few ulps, as fast maths might, and then by far more.
+fn without_a_steady_variant_only_a_right_one_is_kept() {
+    let vet = |factor: &str| {
+        let dot = format!("return ((sums.x + sums.y) + (sums.z + sums.w)) * select({factor}, 1.0, ROWS > 1u);");
+        let (mut library, state) = (Library::embedded(), scratch());
+        library.insert(DOT.0, edited(DOT.0, DOT.1, &dot));
+        // What is pinned is not checked.
+        let others = library.kernels().filter(|&kernel| kernel != "matvec");
+        let pins = others.map(|kernel| (kernel.to_owned(), "baseline".parse().unwrap())).collect();
+        let options = Options { library, pins, ..Options::default() };
+        Record::open(state.path(), adapter(), &options.library).vet(adapter(), &options).unwrap()
+    };
+    let (usual, kept) = (adapter().shaders(&Options::default()).chosen("matvec").unwrap().0, vet("1.000001"));
+    assert!(kept.failure.is_none() && kept.pins["matvec"] == usual, "{kept:?}");
+    assert!(matches!(&kept.warnings[..], [only] if only.contains("no variant is steady")), "{kept:?}");
+    assert!(vet("1.1").failure.unwrap().contains(" alone"));
 }
 
 fn a_tuning_is_stored_and_used_and_a_known_fault_is_avoided() {

@@ -20,7 +20,7 @@ impl Step {
     }
 
     /// Some of its rows.
-    pub(crate) fn part(&self, rows: Range<usize>) -> Self {
+    pub fn part(&self, rows: Range<usize>) -> Self {
         let mut part = Self { picture_width: self.picture_width, ..Self::default() };
         for run in self.rows[rows].chunk_by(|a, b| a.sequence == b.sequence) {
             part.rows.extend(run.iter().map(|row| Row { sequence: part.sequences.len(), ..row.clone() }));

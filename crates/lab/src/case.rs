@@ -19,6 +19,8 @@ pub enum Mismatch {
     Value { what: String, row: usize, column: usize, expected: f32, found: f32 },
     #[error("{what}, row {row}: its bits depend on {on}")]
     Unsteady { what: String, row: usize, on: &'static str },
+    #[error("{what}, row {row}, column {column}: it is {together:e} among other rows, and {alone:e} alone")]
+    Alone { what: String, row: usize, column: usize, together: f32, alone: f32 },
     #[error("{}", .0.cause())]
     Device(#[from] minke_graph::Error),
 }

@@ -1,13 +1,18 @@
 //! A row's bits depend on nothing but the row.
 
-use minke_graph::{Bucket, Class, Executor, Results, Rows, Step};
+use minke_graph::{Bucket, Class, Executor, Results, Rows, Step, Value};
 use pollster::block_on;
 
 use crate::Mismatch;
+use crate::compare::worst;
 use crate::setup::Prepared;
 
+/// How a fault ends if the values are right, and only their last bits change with the size of the step.
+pub(crate) const NEIGHBOURS: &str = "the other rows of its step";
+
 impl Prepared {
-    /// Runs the step twice, and then the first row of each class alone, in the smallest bucket.
+    /// Runs the step twice, and then the first row of each class alone, in the smallest bucket. A fault that ends in
+    /// [`NEIGHBOURS`] is reported only if there is no other.
     pub(crate) fn check_invariance(&self, executor: &mut Executor) -> Result<(), Mismatch> {
         let mut run = |bucket: Bucket, step: &Step, inputs: Results| {
             let mut graph = self.graph.clone();
@@ -17,14 +22,15 @@ impl Prepared {
         };
         let (stage, rows) = (&self.graph.stages[0], &self.step.rows);
         let together = run(stage.bucket, &self.step, self.inputs.clone())?;
+        let results = self.graph.results.iter().zip(&self.tolerances);
+        let results = Vec::from_iter(results.filter(|((_, value), _)| value.rows == Rows::All));
         let same = |other: &Results, row: usize, other_row: usize, on| {
-            let mut results = self.graph.results.iter().filter(|(_, value)| value.rows == Rows::All);
-            let bits = |results: &Results, value, row| {
+            let bits = |results: &Results, value: Value, row| {
                 bytemuck::cast_slice::<_, u32>(results.row(value, row)).to_vec()
             };
             let differing =
-                results.find(|&&(_, value)| bits(&together, value, row) != bits(other, value, other_row));
-            differing.map_or(Ok(()), |(what, _)| Err(Mismatch::Unsteady { what: what.clone(), row, on }))
+                results.iter().find(|((_, value), _)| bits(&together, *value, row) != bits(other, *value, other_row));
+            differing.map_or(Ok(()), |((what, _), _)| Err(Mismatch::Unsteady { what: what.clone(), row, on }))
         };
         let again = run(stage.bucket, &self.step, self.inputs.clone())?;
         (0..rows.len()).try_for_each(|row| same(&again, row, row, "the run"))?;
@@ -32,17 +38,10 @@ impl Prepared {
         let firsts =
             [Class::Prompt, Class::Output].map(|class| rows.iter().position(|row| row.class == class));
         // A row that looks ahead needs its neighbours.
-        for row in firsts
-            .into_iter()
-            .flatten()
-            .filter(|&row| rows.len() > 1 && rows[row].visible == rows[row].position + 1)
-        {
-            let sequences = vec![self.step.sequences[rows[row].sequence].clone()];
-            let step = Step {
-                rows: vec![minke_graph::Row { sequence: 0, ..rows[row].clone() }],
-                sequences,
-                picture_width: self.step.picture_width,
-            };
+        let can_be_alone = |&row: &usize| rows.len() > 1 && rows[row].visible == rows[row].position + 1;
+        let mut steady = Ok(());
+        for row in firsts.into_iter().flatten().filter(can_be_alone) {
+            let step = self.step.part(row..row + 1);
             let bucket = Bucket {
                 prompt_rows: step.count(Class::Prompt),
                 output_rows: step.count(Class::Output),
@@ -51,8 +50,16 @@ impl Prepared {
             };
             let mut inputs = Results::default();
             stage.inputs.iter().for_each(|&value| inputs.insert(value, self.inputs.row(value, row).to_vec()));
-            same(&run(bucket, &step, inputs)?, row, 0, "the other rows of its step")?;
+            let alone = run(bucket, &step, inputs)?;
+            for ((what, value), tolerance) in &results {
+                let (together, alone) = (together.row(*value, row), alone.row(*value, 0));
+                if let Some(column) = worst(together, alone, tolerance.gross(), true) {
+                    let (together, alone) = (together[column], alone[column]);
+                    return Err(Mismatch::Alone { what: what.clone(), row, column, together, alone });
+                }
+            }
+            steady = steady.and(same(&alone, row, 0, NEIGHBOURS));
         }
-        Ok(())
+        steady
     }
 }

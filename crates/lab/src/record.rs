@@ -5,9 +5,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use minke_gpu::{Adapter, Kernels, Options, Pins};
-use minke_wgsl::Library;
+use minke_wgsl::{Library, Pin};
 use serde::{Deserialize, Serialize};
 
+use crate::invariance::NEIGHBOURS;
 use crate::{Coverage, Finding, Rig, Task};
 
 /// Each version of the format has a folder of its own.
@@ -37,10 +38,36 @@ pub struct Record {
 pub struct Vetted {
     /// For the kernels that do not take their first choice.
     pub pins: Pins,
-    /// One for each variant that was given up.
+    /// One for each variant that was given up, or that runs though it is unsteady.
     pub warnings: Vec<String>,
     /// Why a kernel has no variant left, if one has none.
     pub failure: Option<String>,
+}
+
+impl Vetted {
+    /// Takes a kernel's first variant that is `sound`, if any is, given the `faults` of those before it.
+    fn decide(&mut self, kernel: &str, sound: Option<Pin>, mut faults: Vec<(Pin, String)>, is_tuned: bool) {
+        let deviates = is_tuned || !faults.is_empty();
+        let unsteady = faults.iter().find(|(_, fault)| is_only_unsteady(fault)).cloned();
+        let fails = |(pin, fault): &(Pin, String)| format!("the kernel {kernel}={pin} fails on this device ({fault})");
+        let pin = match (sound, unsteady) {
+            (Some(pin), _) => pin,
+            (None, Some((pin, fault))) => {
+                self.warnings.push(format!(
+                    "the kernel {kernel}={pin} is right on this device, but no variant is steady ({fault}); the last bits \
+                     of results can change with --chunk and with other requests"
+                ));
+                faults.retain(|(_, fault)| !is_only_unsteady(fault));
+                pin
+            }
+            (None, None) => {
+                self.failure = self.failure.take().or(faults.last().map(fails));
+                return;
+            }
+        };
+        self.warnings.extend(faults.iter().map(|fault| format!("{}; {pin} runs in its place", fails(fault))));
+        self.pins.extend(deviates.then(|| (kernel.to_owned(), pin)));
+    }
 }
 
 impl Record {
@@ -75,11 +102,13 @@ impl Record {
         draft.persist(&self.path).map(drop).map_err(|failure| failure.error)
     }
 
-    /// Takes in what a task has found. A variant that has once been unfit stays so.
+    /// Takes in what a task has found. A variant that has once been unfit stays so, and a wrong value outweighs unsteady bits.
     pub fn note(&mut self, task: &Task, finding: &Finding) {
         if finding.is_unfit || finding.fault.is_none() {
             let verdict = self.checked.entry(format!("{}={}", task.kernel, task.variant)).or_default();
-            *verdict = verdict.take().or(finding.fault.clone());
+            if finding.fault.is_some() && verdict.as_deref().is_none_or(is_only_unsteady) {
+                verdict.clone_from(&finding.fault);
+            }
         }
     }
 
@@ -114,12 +143,12 @@ impl Record {
     }
 
     /// For each kernel that `options` do not pin, the best variant that works. One that has no verdict yet gets a quick
-    /// check.
+    /// check. Fast maths may leave a kernel no variant that is steady; it then takes the best that is right.
     pub fn vet(&mut self, adapter: &Adapter, options: &Options) -> minke_graph::Result<Vetted> {
         let shaders = adapter.shaders(&Options { pins: self.pins(options), ..options.clone() });
         let (mut vetted, mut rig) = (Vetted { pins: options.pins.clone(), ..Vetted::default() }, None);
         for kernel in Library::embedded().kernels().filter(|&kernel| !options.pins.contains_key(kernel)) {
-            let mut faults = Vec::new();
+            let (mut faults, mut sound) = (Vec::new(), None);
             for (pin, _) in shaders.preferences(kernel).unwrap_or_default() {
                 let (variant, key) = (pin.to_string(), format!("{kernel}={pin}"));
                 if !self.checked.contains_key(&key) {
@@ -131,16 +160,12 @@ impl Record {
                         .for_each(|task| self.note(&task, &rig.run(&task)));
                 }
                 let Some(Some(fault)) = self.checked.get(&key) else {
-                    let deviates = !faults.is_empty() || self.tuned.contains_key(kernel);
-                    vetted.warnings.extend(
-                        faults.drain(..).map(|fault| format!("{fault}; {variant} runs in its place")),
-                    );
-                    vetted.pins.extend(deviates.then(|| (kernel.to_owned(), pin)));
+                    sound = Some(pin);
                     break;
                 };
-                faults.push(format!("the kernel {key} fails on this device ({fault})"));
+                faults.push((pin, fault.clone()));
             }
-            vetted.failure = vetted.failure.or(faults.pop());
+            vetted.decide(kernel, sound, faults, self.tuned.contains_key(kernel));
         }
         // Without its record, the next run only checks again.
         let _ = rig.map(|_| self.save());
@@ -148,9 +173,27 @@ impl Record {
     }
 }
 
+fn is_only_unsteady(fault: &str) -> bool {
+    fault.ends_with(NEIGHBOURS)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_wrong_value_outweighs_unsteady_bits() {
+        let unsteady = format!("its bits depend on {NEIGHBOURS}");
+        let task = Task::on_cases("add", "baseline", Coverage::Quick).next().unwrap();
+        let mut record = Record::default();
+        let mut note = |fault: Option<&str>| {
+            let (is_unfit, fault) = (fault.is_some(), fault.map(str::to_owned));
+            record.note(&task, &Finding { fault, is_unfit, ..Finding::default() });
+            record.checked["add=baseline"].as_deref().map(is_only_unsteady)
+        };
+        let verdicts = [None, Some(&*unsteady), None, Some("wrong"), Some(&*unsteady)].map(&mut note);
+        assert_eq!(verdicts, [None, Some(true), Some(true), Some(false), Some(false)]);
+    }
 
     #[test]
     fn a_record_of_version_1_keeps_its_tuning_under_other_kernels() {

@@ -233,7 +233,7 @@ impl Rig {
                         Err(Mismatch::Value { .. })
                     )
                 }
-                Mismatch::Unsteady { .. } => true,
+                Mismatch::Unsteady { .. } | Mismatch::Alone { .. } => true,
                 Mismatch::Device(error) => error.cause().contains(minke_gpu::OVERRUN),
             };
             (mismatch.to_string(), is_unfit)
