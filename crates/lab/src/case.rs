@@ -3,13 +3,11 @@ use std::sync::Arc;
 
 use minke_cpu::{Cpu, Vectors};
 use minke_gpu::{Adapter, Gpu, Kernel, Kernels, Options};
-use minke_graph::{
-    Backend, Cache, CacheType, Capacity, Class, Executor, Graph, Precision, Program, Results, Storage,
-};
+use minke_graph::{CacheType, Class, Precision, Storage};
 use pollster::block_on;
 
-use crate::compare::{SUMS, Tolerance, error, worst};
-use crate::setup::{MIXED, Prepared, Run, Setup, Weights};
+use crate::prepared::Prepared;
+use crate::setup::{MIXED, Run, Setup, Weights};
 
 /// Where a backend parts from the twins, or why it could not run.
 #[derive(Debug, thiserror::Error)]
@@ -120,85 +118,4 @@ impl Case {
         (self.build)(&mut setup);
         setup.finish()
     }
-}
-
-impl Prepared {
-    pub(crate) fn load(&self, backend: Box<dyn Backend>) -> minke_graph::Result<Executor> {
-        block_on(Executor::load(vec![backend], self.resources.clone(), self.capacity, &|_| {}))
-    }
-
-    /// Fills the caches, and compiles a graph.
-    pub(crate) async fn arm(&self, executor: &mut Executor, graph: Graph) -> minke_graph::Result<Program> {
-        for (range, bytes) in &self.caches {
-            executor.write_caches(std::slice::from_ref(range), bytes).await?;
-        }
-        executor.compile(graph)
-    }
-
-    /// The results, and every cache's values.
-    async fn run(&self, executor: &mut Executor) -> minke_graph::Result<(Results, Vec<Vec<f32>>)> {
-        let program = self.arm(executor, self.graph.clone()).await?;
-        let results = executor.run(&program, &self.step, self.inputs.clone()).await?;
-        let mut caches = Vec::new();
-        for (range, _) in &self.caches {
-            let bytes = executor.read_caches(std::slice::from_ref(range)).await?;
-            caches.push(decoded(range.cache, &self.capacity, &bytes));
-        }
-        Ok((results, caches))
-    }
-
-    /// Returns the largest error, as a share of its row. `adjust` is applied to each tolerance.
-    pub(crate) fn compare(
-        &self,
-        executor: &mut Executor,
-        guarded: bool,
-        adjust: fn(Tolerance) -> Tolerance,
-    ) -> Result<f32, Mismatch> {
-        let ((found, found_caches), mut largest) = (block_on(self.run(executor))?, 0.0f32);
-        let (expected, expected_caches) = block_on(self.run(&mut self.load(Box::new(Cpu::twins()))?))?;
-        let mut compare = |what: &str, row, expected: &[f32], found: &[f32], tolerance: Tolerance| {
-            largest = largest.max(error(expected, found));
-            worst(expected, found, adjust(tolerance), guarded).map_or(Ok(()), |column| {
-                Err(Mismatch::Value {
-                    what: what.to_owned(),
-                    row,
-                    column,
-                    expected: expected[column],
-                    found: found[column],
-                })
-            })
-        };
-        for ((name, value), &tolerance) in self.graph.results.iter().zip(&self.tolerances) {
-            let rows = 0..self.step.live(value.rows);
-            let written = rows.clone().flat_map(|row| expected.row(*value, row)).any(|value| !value.is_nan());
-            assert!(written, "the twin leaves {name} empty, so the case would compare nothing");
-            for row in rows {
-                compare(name, row, expected.row(*value, row), found.row(*value, row), tolerance)?;
-            }
-        }
-        for (cache, (expected, found)) in
-            self.resources.caches().zip(expected_caches.iter().zip(&found_caches))
-        {
-            let tolerance = match cache.storage(&self.capacity) {
-                Storage::F32 => Tolerance::OfRow(SUMS),
-                Storage::F16 => Tolerance::Half(SUMS),
-                Storage::Fp8(_) | Storage::Fp4 => Tolerance::Codes,
-            };
-            for (row, (expected, found)) in
-                expected.chunks(cache.width).zip(found.chunks(cache.width)).enumerate()
-            {
-                compare(&format!("cache {}", cache.id), row, expected, found, tolerance)?;
-            }
-        }
-        Ok(largest)
-    }
-}
-
-/// The values in some rows of a cache.
-pub(crate) fn decoded(cache: Cache, capacity: &Capacity, bytes: &[u8]) -> Vec<f32> {
-    let mut values = vec![0.0; bytes.len() / cache.row_bytes(capacity) * cache.width];
-    for (row, values) in bytes.chunks(cache.row_bytes(capacity)).zip(values.chunks_mut(cache.width)) {
-        cache.storage(capacity).decode(row, values);
-    }
-    values
 }

@@ -5,7 +5,7 @@ use pollster::block_on;
 
 use crate::Mismatch;
 use crate::compare::worst;
-use crate::setup::Prepared;
+use crate::prepared::Prepared;
 
 /// How a fault ends if the values are right, and only their last bits change with the size of the step.
 pub(crate) const NEIGHBOURS: &str = "the other rows of its step";

@@ -5,13 +5,14 @@ use std::ops::Range;
 
 use minke_formats::{Bytes, Format, Rng, Tensor};
 use minke_gpu::Stress;
-use minke_graph::ops::{Experts, Op, RmsNorm};
+use minke_graph::ops::{Op, RmsNorm};
 use minke_graph::{
-    Bucket, Builder, Cache, CacheLayout, CacheRange, CacheType, Capacity, Class, Constant, Graph, Matrix,
+    Bucket, Builder, Cache, CacheLayout, CacheRange, CacheType, Capacity, Class, Constant, Matrix,
     Pairing, Precision, Resources, Results, Rope, Row, Rows, SequenceMap, Step, Storage, Value,
 };
 
 use crate::compare::Tolerance;
+use crate::prepared::Prepared;
 
 /// Rows' tokens are below this.
 pub(crate) const VOCABULARY: usize = 301;
@@ -262,36 +263,4 @@ fn in_file(tensors: &[Tensor], mut offset: usize) -> std::io::Result<Vec<Tensor>
         Tensor::new(t.name(), t.format(), t.shape(), Vec::from_iter(t.planes().iter().map(&mut next)))
     });
     moved.collect::<Result<_, _>>().map_err(std::io::Error::other)
-}
-
-pub(crate) struct Prepared {
-    pub graph: Graph,
-    pub step: Step,
-    pub capacity: Capacity,
-    pub resources: Resources,
-    pub inputs: Results,
-    /// Every row of every cache, used or not.
-    pub caches: Vec<(CacheRange, Vec<u8>)>,
-    pub tolerances: Vec<Tolerance>,
-    pub stress: Stress,
-}
-
-impl Prepared {
-    /// Each round chooses other experts, so that none is still in a cache.
-    pub fn inputs_with_other_experts(&self, round: usize) -> Results {
-        let mut inputs = self.inputs.clone();
-        for node in self.graph.stages[0].nodes() {
-            let Op::Experts(Experts { choices, routed, .. }) = node.op else { continue };
-            let rows = 0..self.step.rows.len();
-            let mut block: Vec<_> =
-                rows.clone().flat_map(|row| self.inputs.row(choices.whole(), row)).copied().collect();
-            for word in rows.flat_map(|row| choices.row(row)) {
-                block[word] = f32::from_bits(
-                    ((block[word].to_bits() as usize + round * choices.width) % routed.gate.count) as u32,
-                );
-            }
-            inputs.insert(choices, block);
-        }
-        inputs
-    }
 }

@@ -7,8 +7,8 @@ use minke_graph::{
 };
 use pollster::block_on;
 
-use crate::case::decoded;
 use crate::compare::{Tolerance, worst};
+use crate::prepared::decoded;
 use crate::setup::PAGE_TOKENS;
 
 /// Runs one sequence, and keeps what each op gives.

@@ -1,4 +1,4 @@
-//! A model's ops as data, from which cases of the same shapes and formats are made.
+//! What of an op decides its speed, read from a model's graph and built again on seeded inputs.
 
 use std::fmt;
 
@@ -6,32 +6,23 @@ use minke_formats::Format;
 use minke_graph::ops::{
     Among, Experts, Mlp, Norm, Op, Project, Selection, SparseAttention, SwiGlu, UnfoldStreams,
 };
-use minke_graph::{Class, DeviceKind, Graph, Matrix, Resources};
+use minke_graph::{Matrix, Resources};
 use serde::{Deserialize, Serialize};
 
-use crate::Case;
-use crate::cases::{CLOSE, attention, choice, class_of, experts, streams};
+use super::{DEPTH, Size};
+use crate::cases::{CLOSE, attention, choice, experts, streams};
 use crate::setup::Setup;
 
 /// Of a matrix. Only a vocabulary is longer, and more rows show nothing new.
 const MAX_ROWS: usize = 32_768;
-/// Tokens before a step.
-const DEPTH: usize = 4096;
-
-/// An op that a model has, and how often.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Workload {
-    shape: Shape,
-    /// In one forward pass.
-    pub count: usize,
-}
 
 /// A format's name, rows and columns.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Weights(String, usize, usize);
+pub(super) struct Weights(String, usize, usize);
 
+/// Each has the name of its op.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-enum Shape {
+pub(super) enum Shape {
     Project(Vec<Weights>),
     SwiGlu([Weights; 2]),
     Experts {
@@ -40,7 +31,7 @@ enum Shape {
         experts: usize,
         k: usize,
     },
-    Attention {
+    SparseAttention {
         heads: usize,
         dim: usize,
         kv_heads: usize,
@@ -64,14 +55,14 @@ enum Shape {
     Store {
         dim: usize,
     },
-    Fold {
+    FoldStreams {
         streams: usize,
         dim: usize,
         format: String,
         k: Option<usize>,
         rounds: Option<usize>,
     },
-    Unfold {
+    UnfoldStreams {
         streams: usize,
         dim: usize,
         k: usize,
@@ -83,132 +74,6 @@ enum Shape {
     Norm {
         dim: usize,
     },
-}
-
-/// How large a case is made.
-#[derive(Clone, Copy)]
-pub(crate) struct Size {
-    pub class: Class,
-    pub rows: usize,
-    pub max_experts: usize,
-    /// Of the op, each with weights of its own.
-    pub copies: usize,
-}
-
-impl Workload {
-    /// Those of a graph, the heaviest first. Ops that only copy or add are left out.
-    pub fn all(graph: &Graph, resources: &Resources) -> Vec<Self> {
-        let mut all: Vec<Self> = Vec::new();
-        for shape in graph
-            .stages
-            .iter()
-            .flat_map(|stage| stage.nodes())
-            .filter_map(|node| Shape::of(&node.op, resources))
-        {
-            match all.iter_mut().find(|known| known.shape == shape) {
-                Some(known) => known.count += 1,
-                None => all.push(Self { shape, count: 1 }),
-            }
-        }
-        let one = Size { class: Class::Output, rows: 1, max_experts: usize::MAX, copies: 1 };
-        all.sort_by_key(|workload| std::cmp::Reverse(workload.count * workload.cost(one).0));
-        all
-    }
-
-    /// The kind of op, which its [`Display`](fmt::Display) leaves out.
-    pub fn op(&self) -> String {
-        format!("{:?}", self.shape).chars().take_while(char::is_ascii_alphabetic).collect()
-    }
-
-    /// Whether it launches a kernel.
-    pub fn launches(&self, kernel: &str) -> bool {
-        let kernels = match self.shape {
-            Shape::Project(_) | Shape::SwiGlu(_) => "matvec matmul",
-            Shape::Experts { .. } => "experts_matvec experts_matmul",
-            Shape::Attention { .. } => "sparse_attention split_attention merge_attention",
-            Shape::IndexScores { .. } => "index_scores",
-            Shape::TopK { .. } => "top_k",
-            Shape::Compress { .. } => "compress",
-            Shape::Store { .. } => "store",
-            Shape::Fold { .. } => "mix_streams fold_streams",
-            Shape::Unfold { .. } => "unfold_streams",
-            Shape::Route { .. } => "route",
-            Shape::Norm { .. } => "norm",
-        };
-        kernels.split(' ').any(|own| own == kernel)
-    }
-
-    /// A case that is small enough for the twin.
-    pub fn checked(&self, kernel: &str) -> Case {
-        let class = timed_class(kernel);
-        self.case(Size { class, rows: if class == Class::Prompt { 3 } else { 1 }, max_experts: 3, copies: 1 })
-    }
-
-    /// For timing. The copies' weights are more than a cache holds, so that each is read from memory.
-    pub(crate) fn timed_size(&self, class: Class, device: DeviceKind) -> Size {
-        let (chunk, max_experts, bytes, most) = match device {
-            DeviceKind::Software => (16, 12, 32 << 20, 8),
-            DeviceKind::Cpu => (128, 48, 256 << 20, 32),
-            _ => (512, usize::MAX, 512 << 20, 64),
-        };
-        let size =
-            Size { class, rows: if class == Class::Prompt { chunk } else { 1 }, max_experts, copies: 1 };
-        let is_dense = matches!(self.shape, Shape::Project(_) | Shape::SwiGlu(_));
-        // Prompt rows read a weight many times anyway, and each run chooses other experts.
-        let copies =
-            if class == Class::Prompt || matches!(self.shape, Shape::Experts { .. }) { 1 } else { most };
-        Size {
-            copies: if is_dense { copies.min(usize::div_ceil(bytes, self.cost(size).0)) } else { copies },
-            ..size
-        }
-    }
-
-    pub(crate) fn case(&self, size: Size) -> Case {
-        let shape = self.shape.clone();
-        let build = move |s: &mut Setup| (0..size.copies).for_each(|_| shape.build(s, size.max_experts));
-        Case::new(self.to_string(), build).on(&[(size.class, DEPTH - size.rows..DEPTH)]).with_half_cache()
-    }
-
-    /// The bytes that one copy must read, and its floating-point operations.
-    pub(crate) fn cost(&self, Size { rows, max_experts, .. }: Size) -> (usize, usize) {
-        let sum = |all: &[Weights]| {
-            all.iter().fold((0, 0), |(bytes, flops), own| (bytes + own.bytes(), flops + 2 * own.1 * own.2))
-        };
-        let (bytes, flops) = match self.shape {
-            Shape::Project(ref matrices) => sum(matrices),
-            Shape::SwiGlu(ref matrices) => sum(matrices),
-            Shape::Experts { ref matrices, ref shared, experts, k } => {
-                let ((bytes, flops), shared) = (sum(matrices), sum(shared));
-                (bytes * (k * rows).min(experts.min(max_experts)) + shared.0, flops * k + shared.1)
-            }
-            Shape::Attention { heads, dim, kv_heads, span, ratio, k, appended } => {
-                let keys =
-                    span.unwrap_or(0) + ratio.map_or(0, |ratio| k.unwrap_or(usize::MAX).min(DEPTH / ratio));
-                let row = if span.or(appended).is_some() {
-                    dim + appended.unwrap_or(0)
-                } else {
-                    2 * kv_heads * dim
-                };
-                (2 * keys * row, 4 * keys * heads * dim)
-            }
-            Shape::IndexScores { heads, dim } => (DEPTH / 2 * dim, DEPTH / 2 * heads * dim),
-            Shape::TopK { .. } => (DEPTH, 0),
-            Shape::Compress { ratio, blocks, dim } => (8 * ratio * blocks * dim, 0),
-            Shape::Fold { streams, dim, ref format, rounds, .. } => {
-                sum(&[Weights(format.clone(), rounds.map_or(1, |_| 2 + streams) * streams, streams * dim)])
-            }
-            Shape::Unfold { streams, dim, k } => {
-                (4 * (streams + k + 1) * dim, 2 * (streams * streams + k) * dim)
-            }
-            Shape::Store { dim } | Shape::Norm { dim } | Shape::Route { experts: dim, .. } => (4 * dim, 0),
-        };
-        (bytes, flops * rows)
-    }
-}
-
-/// Of the rows on which a kernel is tried.
-pub(crate) fn timed_class(kernel: &str) -> Class {
-    class_of(kernel).unwrap_or(Class::Output)
 }
 
 fn format_named(name: &str) -> Format {
@@ -227,7 +92,7 @@ impl Weights {
 }
 
 impl Shape {
-    fn of(op: &Op, resources: &Resources) -> Option<Self> {
+    pub fn of(op: &Op, resources: &Resources) -> Option<Self> {
         let weights = |matrix: Matrix, stacked: usize| {
             let format = Some(resources.tensors(matrix)[0].format())
                 .filter(|&own| Format::weights().any(|format| format == own))?;
@@ -243,7 +108,7 @@ impl Shape {
                 let (matrices, shared) = (of(op.routed)?, of(op.shared?)?);
                 Self::Experts { matrices, shared, experts: op.routed.gate.count, k: op.choices.width }
             }
-            Op::SparseAttention(op) => Self::Attention {
+            Op::SparseAttention(op) => Self::SparseAttention {
                 heads: op.heads(),
                 dim: op.head_dim,
                 kv_heads: op.kv_heads,
@@ -260,7 +125,7 @@ impl Shape {
             Op::Store(op) => Self::Store { dim: op.norm.map_or(op.head_dim, |norm| norm.weight.len) },
             Op::FoldStreams(op) => {
                 let dim = op.norm.weight.len;
-                Self::Fold {
+                Self::FoldStreams {
                     streams: op.streams.width / dim,
                     dim,
                     format: weights(op.projection, 1)?.0,
@@ -270,7 +135,7 @@ impl Shape {
             }
             Op::UnfoldStreams(op) => {
                 let dim = op.previous.width();
-                Self::Unfold { streams: op.streams.width / dim, dim, k: op.previous.choices() }
+                Self::UnfoldStreams { streams: op.streams.width / dim, dim, k: op.previous.choices() }
             }
             Op::Route(op) => Self::Route { experts: op.logits.width, k: op.k },
             Op::Norm(op) => Self::Norm { dim: op.x.width },
@@ -288,7 +153,7 @@ impl Shape {
         })
     }
 
-    fn build(&self, s: &mut Setup, max_experts: usize) {
+    pub fn build(&self, s: &mut Setup, max_experts: usize) {
         // The cases turn 16 or 24 values of a head.
         let head = |dim: usize| dim.max(24);
         match *self {
@@ -314,10 +179,10 @@ impl Shape {
                 let op = Experts::new(s.value(routed.gate.cols, 1.0), s.ids(k, |_| count), routed, shared);
                 s.check_each(op, CLOSE);
             }
-            Self::Attention { heads, dim, appended: Some(turned), .. } => {
+            Self::SparseAttention { heads, dim, appended: Some(turned), .. } => {
                 attention::appended(s, heads, dim, turned)
             }
-            Self::Attention { heads, dim, kv_heads, span, ratio, k, .. } => {
+            Self::SparseAttention { heads, dim, kv_heads, span, ratio, k, .. } => {
                 let (dim, own) = (head(dim), attention::attention(s, heads, head(dim), span.unwrap_or(1)));
                 let entries =
                     ratio.map(|ratio| s.paged(if span.is_some() { dim } else { 2 * kv_heads * dim }, ratio));
@@ -345,11 +210,11 @@ impl Shape {
             }
             Self::Compress { ratio, blocks, dim } => attention::compress(s, ratio, blocks, head(dim)),
             Self::Store { dim } => attention::store(s, head(dim)),
-            Self::Fold { streams, dim, ref format, k, rounds } => {
+            Self::FoldStreams { streams, dim, ref format, k, rounds } => {
                 let op = streams::fold(s, [streams, dim], format_named(format), k, rounds);
                 s.check_each(op, CLOSE);
             }
-            Self::Unfold { streams, dim, k } => {
+            Self::UnfoldStreams { streams, dim, k } => {
                 let previous = streams::sublayer(s, [streams, dim], k);
                 let op = UnfoldStreams { streams: s.value(streams * dim, 1.0), previous };
                 s.check_each(op, CLOSE);
@@ -364,9 +229,44 @@ impl Shape {
             }
         }
     }
+
+    pub fn cost(&self, Size { rows, max_experts, .. }: Size) -> (usize, usize) {
+        let sum = |all: &[Weights]| {
+            all.iter().fold((0, 0), |(bytes, flops), own| (bytes + own.bytes(), flops + 2 * own.1 * own.2))
+        };
+        let (bytes, flops) = match *self {
+            Self::Project(ref matrices) => sum(matrices),
+            Self::SwiGlu(ref matrices) => sum(matrices),
+            Self::Experts { ref matrices, ref shared, experts, k } => {
+                let ((bytes, flops), shared) = (sum(matrices), sum(shared));
+                (bytes * (k * rows).min(experts.min(max_experts)) + shared.0, flops * k + shared.1)
+            }
+            Self::SparseAttention { heads, dim, kv_heads, span, ratio, k, appended } => {
+                let keys =
+                    span.unwrap_or(0) + ratio.map_or(0, |ratio| k.unwrap_or(usize::MAX).min(DEPTH / ratio));
+                let row = if span.or(appended).is_some() {
+                    dim + appended.unwrap_or(0)
+                } else {
+                    2 * kv_heads * dim
+                };
+                (2 * keys * row, 4 * keys * heads * dim)
+            }
+            Self::IndexScores { heads, dim } => (DEPTH / 2 * dim, DEPTH / 2 * heads * dim),
+            Self::TopK { .. } => (DEPTH, 0),
+            Self::Compress { ratio, blocks, dim } => (8 * ratio * blocks * dim, 0),
+            Self::FoldStreams { streams, dim, ref format, rounds, .. } => {
+                sum(&[Weights(format.clone(), rounds.map_or(1, |_| 2 + streams) * streams, streams * dim)])
+            }
+            Self::UnfoldStreams { streams, dim, k } => {
+                (4 * (streams + k + 1) * dim, 2 * (streams * streams + k) * dim)
+            }
+            Self::Store { dim } | Self::Norm { dim } | Self::Route { experts: dim, .. } => (4 * dim, 0),
+        };
+        (bytes, flops * rows)
+    }
 }
 
-impl fmt::Display for Workload {
+impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let list = |all: &[Weights]| {
             let alike = all.chunk_by(|a, b| a.0 == b.0 && a.2 == b.2);
@@ -375,10 +275,10 @@ impl fmt::Display for Workload {
             }))
             .join(" + ")
         };
-        match &self.shape {
-            Shape::Project(matrices) => write!(f, "{}", list(matrices)),
-            Shape::SwiGlu(matrices) => write!(f, "gated {}", list(matrices)),
-            Shape::Experts { matrices, experts, k, .. } => write!(f, "{k} of {experts}, {}", list(matrices)),
+        match self {
+            Self::Project(matrices) => write!(f, "{}", list(matrices)),
+            Self::SwiGlu(matrices) => write!(f, "gated {}", list(matrices)),
+            Self::Experts { matrices, experts, k, .. } => write!(f, "{k} of {experts}, {}", list(matrices)),
             other => {
                 let fields = format!("{other:?}").replace("Some(", "").replace([')', '}', ':', '"'], "");
                 let stated = fields

@@ -1,0 +1,124 @@
+//! Running a case on a backend, and holding the outcome to the twins'.
+
+use minke_cpu::Cpu;
+use minke_gpu::Stress;
+use minke_graph::ops::{Experts, Op};
+use minke_graph::{
+    Backend, Cache, CacheRange, Capacity, Executor, Graph, Program, Resources, Results, Step, Storage,
+};
+use pollster::block_on;
+
+use crate::Mismatch;
+use crate::compare::{SUMS, Tolerance, error, worst};
+
+/// A case's graph, with all that it reads.
+pub(crate) struct Prepared {
+    pub graph: Graph,
+    pub step: Step,
+    pub capacity: Capacity,
+    pub resources: Resources,
+    pub inputs: Results,
+    /// Every row of every cache, used or not.
+    pub caches: Vec<(CacheRange, Vec<u8>)>,
+    pub tolerances: Vec<Tolerance>,
+    pub stress: Stress,
+}
+
+impl Prepared {
+    pub fn load(&self, backend: Box<dyn Backend>) -> minke_graph::Result<Executor> {
+        block_on(Executor::load(vec![backend], self.resources.clone(), self.capacity, &|_| {}))
+    }
+
+    /// Fills the caches, and compiles a graph.
+    pub async fn arm(&self, executor: &mut Executor, graph: Graph) -> minke_graph::Result<Program> {
+        for (range, bytes) in &self.caches {
+            executor.write_caches(std::slice::from_ref(range), bytes).await?;
+        }
+        executor.compile(graph)
+    }
+
+    /// The results, and every cache's values.
+    async fn run(&self, executor: &mut Executor) -> minke_graph::Result<(Results, Vec<Vec<f32>>)> {
+        let program = self.arm(executor, self.graph.clone()).await?;
+        let results = executor.run(&program, &self.step, self.inputs.clone()).await?;
+        let mut caches = Vec::new();
+        for (range, _) in &self.caches {
+            let bytes = executor.read_caches(std::slice::from_ref(range)).await?;
+            caches.push(decoded(range.cache, &self.capacity, &bytes));
+        }
+        Ok((results, caches))
+    }
+
+    /// Returns the largest error, as a share of its row. `adjust` is applied to each tolerance.
+    pub fn compare(
+        &self,
+        executor: &mut Executor,
+        guarded: bool,
+        adjust: fn(Tolerance) -> Tolerance,
+    ) -> Result<f32, Mismatch> {
+        let ((found, found_caches), mut largest) = (block_on(self.run(executor))?, 0.0f32);
+        let (expected, expected_caches) = block_on(self.run(&mut self.load(Box::new(Cpu::twins()))?))?;
+        let mut compare = |what: &str, row, expected: &[f32], found: &[f32], tolerance: Tolerance| {
+            largest = largest.max(error(expected, found));
+            worst(expected, found, adjust(tolerance), guarded).map_or(Ok(()), |column| {
+                Err(Mismatch::Value {
+                    what: what.to_owned(),
+                    row,
+                    column,
+                    expected: expected[column],
+                    found: found[column],
+                })
+            })
+        };
+        for ((name, value), &tolerance) in self.graph.results.iter().zip(&self.tolerances) {
+            let rows = 0..self.step.live(value.rows);
+            let written = rows.clone().flat_map(|row| expected.row(*value, row)).any(|value| !value.is_nan());
+            assert!(written, "the twin leaves {name} empty, so the case would compare nothing");
+            for row in rows {
+                compare(name, row, expected.row(*value, row), found.row(*value, row), tolerance)?;
+            }
+        }
+        for (cache, (expected, found)) in
+            self.resources.caches().zip(expected_caches.iter().zip(&found_caches))
+        {
+            let tolerance = match cache.storage(&self.capacity) {
+                Storage::F32 => Tolerance::OfRow(SUMS),
+                Storage::F16 => Tolerance::Half(SUMS),
+                Storage::Fp8(_) | Storage::Fp4 => Tolerance::Codes,
+            };
+            for (row, (expected, found)) in
+                expected.chunks(cache.width).zip(found.chunks(cache.width)).enumerate()
+            {
+                compare(&format!("cache {}", cache.id), row, expected, found, tolerance)?;
+            }
+        }
+        Ok(largest)
+    }
+
+    /// Each round chooses other experts, so that none is still in a cache.
+    pub fn inputs_with_other_experts(&self, round: usize) -> Results {
+        let mut inputs = self.inputs.clone();
+        for node in self.graph.stages[0].nodes() {
+            let Op::Experts(Experts { choices, routed, .. }) = node.op else { continue };
+            let rows = 0..self.step.rows.len();
+            let mut block: Vec<_> =
+                rows.clone().flat_map(|row| self.inputs.row(choices.whole(), row)).copied().collect();
+            for word in rows.flat_map(|row| choices.row(row)) {
+                block[word] = f32::from_bits(
+                    ((block[word].to_bits() as usize + round * choices.width) % routed.gate.count) as u32,
+                );
+            }
+            inputs.insert(choices, block);
+        }
+        inputs
+    }
+}
+
+/// The values in some rows of a cache.
+pub(crate) fn decoded(cache: Cache, capacity: &Capacity, bytes: &[u8]) -> Vec<f32> {
+    let mut values = vec![0.0; bytes.len() / cache.row_bytes(capacity) * cache.width];
+    for (row, values) in bytes.chunks(cache.row_bytes(capacity)).zip(values.chunks_mut(cache.width)) {
+        cache.storage(capacity).decode(row, values);
+    }
+    values
+}
