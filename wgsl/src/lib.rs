@@ -100,7 +100,7 @@ impl Library {
     }
 
     /// The variants that a file declares.
-    pub fn declared_in(&self, file: &str) -> Result<Vec<Variant>, Error> {
+    fn declared_in(&self, file: &str) -> Result<Vec<Variant>, Error> {
         let lines = self.file(file).unwrap_or_default().lines().zip(1..);
         let declared = lines.filter_map(|(text, line)| Some((text.trim().strip_prefix("#variant ")?, line)));
         let parse = |(text, line)| {

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use crate::{Bucket, Class, Row, Step};
 
-/// The rows that a mat-vec takes in one pass over its weights. Fewer take as long, so no part is smaller.
+/// The rows that a mat-vec takes in one pass over its weights: their sums and four runs of weights fill a GPU thread's
+/// registers. Fewer take as long, so no part is smaller.
 pub const PASS_ROWS: usize = 8;
 
 impl Step {

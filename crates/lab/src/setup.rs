@@ -259,8 +259,6 @@ fn in_file(tensors: &[Tensor], mut offset: usize) -> std::io::Result<Vec<Tensor>
         offset += plane.len();
         bytes.slice(offset - plane.len()..offset)
     };
-    let moved = tensors.iter().map(|t| {
-        Tensor::new(t.name(), t.format(), t.shape(), Vec::from_iter(t.planes().iter().map(&mut next)))
-    });
+    let moved = tensors.iter().map(|tensor| tensor.map_planes(|plane| Ok(next(plane))));
     moved.collect::<Result<_, _>>().map_err(std::io::Error::other)
 }

@@ -111,11 +111,7 @@ impl Tracer {
                     values,
                 });
             }
-            let cache = match &node.op {
-                Op::Store(op) => op.cache,
-                Op::Compress(op) => op.entries,
-                _ => continue,
-            };
+            let Some(cache) = node.op.appends_to() else { continue };
             let bytes =
                 block_on(self.executor.read_caches(&[CacheRange { cache, rows: 0..cache.rows(&capacity) }]))?;
             let values = decoded(cache, &capacity, &bytes);

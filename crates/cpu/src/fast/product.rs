@@ -5,15 +5,14 @@
 
 use bytemuck::{Zeroable, cast_slice};
 use minke_formats::TILE;
-use minke_graph::Class;
+use minke_graph::{Class, PASS_ROWS};
 
 use super::floats::{PANEL, Rows, float_products, products};
 use super::integers::{Columns, Rounded};
 use super::simd::{Lanes, Vectorised, Vectors};
 use super::tiles::Tiles;
 
-/// Output rows at a pass, and weight rows that prompt rows meet at once.
-const OUTPUT_ROWS: usize = 8;
+/// Weight rows that prompt rows meet at once.
 const DECODED_ROWS: usize = 4 * PANEL;
 
 /// One row, in whole tiles.
@@ -51,10 +50,10 @@ pub(super) fn multiply(weights: &Tiles, x: &[&Input], out: &mut [&mut [f32]]) {
         (weights.vectors, weights.matrix.format().has_codes() && !x[0].rounded.is_empty());
     let (prompts, outputs) = x.split_at(x.partition_point(|x| x.class == Class::Prompt));
     let (for_prompts, for_outputs) = out.split_at_mut(prompts.len());
-    for (x, out) in outputs.chunks(OUTPUT_ROWS).zip(for_outputs.chunks_mut(OUTPUT_ROWS)) {
+    for (x, out) in outputs.chunks(PASS_ROWS).zip(for_outputs.chunks_mut(PASS_ROWS)) {
         match x.len() {
             1 => vectors.run(Outputs::<1> { weights, rounds, x, out }),
-            _ => vectors.run(Outputs::<OUTPUT_ROWS> { weights, rounds, x, out }),
+            _ => vectors.run(Outputs::<PASS_ROWS> { weights, rounds, x, out }),
         }
     }
     match (prompts, for_prompts) {

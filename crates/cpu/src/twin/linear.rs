@@ -1,7 +1,7 @@
 use minke_formats::Tensor;
 use minke_graph::ops::{Add, ArgMax, Bias, Embed, Gather, Norm, Project, SwiGlu};
 
-use super::{accumulate, dot, rms_norm, sigmoid};
+use super::{accumulate, dot, rms_norm, sigmoid, sum_parts};
 use crate::frame::{Frame, Output};
 
 pub(super) fn embed(op: &Embed, frame: &Frame, out: &mut Output) {
@@ -23,9 +23,7 @@ pub(super) fn gather(op: &Gather, frame: &Frame, out: &mut Output) {
 
 pub(super) fn add(op: &Add, frame: &Frame, out: &mut Output) {
     for r in out.rows() {
-        let (routed, last) = frame.row(op.b, r).split_at(op.choices() * op.a.width);
-        let (mut sum, weights) = (last.to_vec(), op.weights.map_or(&[][..], |weights| frame.row(weights, r)));
-        routed.chunks(op.a.width).zip(weights).for_each(|(part, &weight)| accumulate(&mut sum, weight, part));
+        let mut sum = sum_parts(op.b, op.weights, frame, r);
         accumulate(&mut sum, 1.0, frame.row(op.a, r));
         (0..2).for_each(|result| out.row(result, r).copy_from_slice(&sum));
         rms_norm(out.row(1, r), op.norm, frame);

@@ -7,7 +7,7 @@ mod linear;
 pub(crate) mod streams;
 
 use minke_graph::ops::{Op, RmsNorm};
-use minke_graph::{Pairing, Rope};
+use minke_graph::{Pairing, Rope, Value};
 
 use crate::caches::Caches;
 use crate::frame::{Frame, Output};
@@ -53,6 +53,19 @@ fn accumulate(sum: &mut [f32], weight: f32, x: &[f32]) {
     for (sum, x) in sum.iter_mut().zip(x) {
         *sum += weight * x;
     }
+}
+
+/// The last of a row's parts, plus each of the others times its weight, in order.
+#[inline(always)]
+fn sum_parts(parts: Value, weights: Option<Value>, frame: &Frame, r: usize) -> Vec<f32> {
+    let weights = weights.map_or(&[][..], |weights| frame.row(weights, r));
+    let d = parts.width / (weights.len() + 1);
+    let (weighted, last) = frame.row(parts, r).split_at(weights.len() * d);
+    let mut sum = last.to_vec();
+    for (&weight, part) in weights.iter().zip(weighted.chunks(d)) {
+        accumulate(&mut sum, weight, part);
+    }
+    sum
 }
 
 fn sigmoid(x: f32) -> f32 {

@@ -2,7 +2,7 @@ use minke_graph::Value;
 use minke_graph::ops::{Engram, FoldStreams, Join, Sublayer, SumStreams, UnfoldStreams, Weighing};
 
 use super::linear::multiply;
-use super::{accumulate, dot, inverse_rms, rms_norm, sigmoid, softmax};
+use super::{accumulate, dot, inverse_rms, rms_norm, sigmoid, softmax, sum_parts};
 use crate::frame::{Frame, Output};
 
 pub(super) fn fold_streams(op: &FoldStreams, frame: &Frame, out: &mut Output) {
@@ -74,13 +74,7 @@ pub(crate) fn unfold(streams: Value, previous: Option<Sublayer>, frame: &Frame, 
     let streams = frame.row(streams, r);
     let Some(previous) = previous else { return out.copy_from_slice(streams) };
     let (d, shares) = (previous.width(), frame.row(previous.shares, r));
-    let (weighted, last) = frame.row(previous.parts, r).split_at(previous.choices() * d);
-    let mut y = last.to_vec();
-    for (&weight, part) in
-        previous.weights.iter().flat_map(|&weights| frame.row(weights, r)).zip(weighted.chunks(d))
-    {
-        accumulate(&mut y, weight, part);
-    }
+    let y = sum_parts(previous.parts, previous.weights, frame, r);
     for (j, stream) in out.chunks_mut(d).enumerate() {
         stream.fill(0.0);
         for (i, source) in std::iter::once(&y[..]).chain(streams.chunks(d)).enumerate() {

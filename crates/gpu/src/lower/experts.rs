@@ -1,9 +1,9 @@
 use minke_graph::ops::{Experts, Mlp, Route, Selection};
-use minke_graph::{Matrix, Rows, Value};
+use minke_graph::{Matrix, PASS_ROWS, Rows, Value};
 
 use super::linear::OTHER_BINDINGS;
 use super::pieces::Piece;
-use super::{Lowering, MATVEC_ROWS, Result, SCRATCH};
+use super::{Lowering, Result, SCRATCH};
 use crate::block::Span;
 use crate::launch::{Batching, Extent, Launch, View};
 
@@ -97,7 +97,7 @@ impl<'a> Lowering<'a> {
         for (span, most) in self.spans(Rows::All) {
             passes.iter().try_for_each(|pass| match span {
                 Span::Prompt => self.grouped_pass(choices, pass, &mut groups),
-                _ => self.output_pass(choices, pass, most.min(MATVEC_ROWS)),
+                _ => self.output_pass(choices, pass, most.min(PASS_ROWS)),
             })?;
         }
         Ok(())

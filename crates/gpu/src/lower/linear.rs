@@ -1,8 +1,8 @@
-use minke_graph::Value;
+use minke_graph::{PASS_ROWS, Value};
 use minke_graph::ops::{Add, ArgMax, Bias, Embed, Gather, Norm, Project, SwiGlu};
 
 use super::pieces::Piece;
-use super::{Lowering, MATVEC_ROWS, Result};
+use super::{Lowering, Result};
 use crate::block::Span;
 use crate::launch::Extent::{Fixed, RowGroups, Rows};
 use crate::launch::{Launch, View};
@@ -97,7 +97,7 @@ impl<'a> Lowering<'a> {
         // A short, long matrix makes few workgroups, so each gets more threads. Only shapes may decide this.
         let threads = if y.width <= 512 && x.width >= 4096 { 128 } else { 32 };
         self.spans(x.rows).try_for_each(|(span, most)| {
-            let defines = [("ROWS", most.min(MATVEC_ROWS)), ("THREADS", threads)];
+            let defines = [("ROWS", most.min(PASS_ROWS)), ("THREADS", threads)];
             self.multiply(pieces.clone(), span, &defines, [x, y].map(|value| self.view(value)))
         })
     }

@@ -43,8 +43,6 @@ pub(crate) struct Context<'a> {
     pub margin: usize,
 }
 
-/// Rows that a mat-vec takes at a pass: their sums and four runs of weights fill a thread's registers.
-const MATVEC_ROWS: usize = 8;
 /// The role of the temporary that an op's `scratch` has planned for.
 const SCRATCH: &str = "scratch";
 

@@ -1,7 +1,7 @@
-use minke_graph::Value;
+use minke_graph::{PASS_ROWS, Value};
 use minke_graph::ops::{Engram, FoldStreams, Join, Sublayer, SumStreams, UnfoldStreams};
 
-use super::{Lowering, MATVEC_ROWS, Result, SCRATCH};
+use super::{Lowering, Result, SCRATCH};
 use crate::block::Span;
 use crate::launch::Extent::{Fixed, RowGroups, Rows};
 use crate::launch::Launch;
@@ -29,7 +29,7 @@ impl Lowering<'_> {
     pub(super) fn fold_streams(&mut self, op: &FoldStreams, results: &[Value]) -> Result {
         let (x, [slices, words]) = (results[0], op.partial_sums());
         let (span, most) = (Span::from(x.rows), self.bucket.rows(x.rows));
-        let (partials, rows) = (self.temporary(SCRATCH, most, slices * words), most.min(MATVEC_ROWS));
+        let (partials, rows) = (self.temporary(SCRATCH, most, slices * words), most.min(PASS_ROWS));
         let both = [("MIX", op.projection.rows), ("PARTIAL_WORDS", words)];
 
         let defines = [

@@ -1,7 +1,7 @@
 use minke_graph::Class::{Output, Prompt};
 use minke_graph::Pairing::{Adjacent, Halves};
 use minke_graph::ops::{Appended, Compress, Norm, Recall, SparseAttention, Store};
-use minke_graph::{CacheLayout, Precision, Storage};
+use minke_graph::{CacheLayout, Precision, Storage, Value};
 
 use super::{CLOSE, HALVES};
 use crate::Case;
@@ -70,6 +70,12 @@ pub(crate) fn store(s: &mut Setup, head_dim: usize) {
     s.check(op, [CLOSE]);
 }
 
+/// One head into pages, neither normed nor turned.
+fn store_plainly(s: &mut Setup, x: Value) {
+    let (head_dim, cache) = (x.width, s.paged(x.width, 1));
+    s.check(Store { x, head_dim, norm: None, rope: None, cache, value_heads: 0, latent: None }, []);
+}
+
 /// Enough heads for tiles, at a width that fills none.
 fn many_heads(s: &mut Setup) -> SparseAttention {
     let (entries, chosen) = (s.paged(88, 4), s.ids(140, |row| row.visible / 4));
@@ -98,16 +104,7 @@ fn large_contexts() -> Vec<Case> {
             let x = s.value_with(192, |rng, _, column| {
                 (rng.below(65) as f32 - 32.0) * ((column / 64) << rng.below(14)) as f32
             });
-            let op = Store {
-                x,
-                head_dim: 192,
-                norm: None,
-                rope: None,
-                cache: s.paged(192, 1),
-                value_heads: 0,
-                latent: None,
-            };
-            s.check(op, []);
+            store_plainly(s, x);
         })
         .packed(Storage::Fp8(128)),
         banked("compress/fp8", |s| compress(s, 4, 2, 512)).packed(Storage::Fp8(448)),
@@ -130,16 +127,8 @@ pub(super) fn cases() -> Vec<Case> {
             s.check(Store { x, head_dim: 576, norm, rope, cache, value_heads: 0, latent: None }, []);
         }),
         Case::new("store/beyond_f16", |s| {
-            let op = Store {
-                x: s.value(8, 2e5),
-                head_dim: 8,
-                norm: None,
-                rope: None,
-                cache: s.paged(8, 1),
-                value_heads: 0,
-                latent: None,
-            };
-            s.check(op, []);
+            let x = s.value(8, 2e5);
+            store_plainly(s, x);
         })
         .with_half_cache(),
         Case::new("compress/overlapping", |s| compress(s, 4, 2, 512)).with_half_cache(),
