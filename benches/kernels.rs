@@ -29,7 +29,8 @@ fn main() -> Result<()> {
 
     let mut seen = std::collections::HashSet::new();
     for workload in [workloads(Recipe::Q2)?, workloads(Recipe::Mxfp4)?].concat() {
-        if !workload.to_string().contains(&filter) || !seen.insert(workload.to_string()) {
+        let name = format!("{} {workload}", workload.op());
+        if !name.contains(&filter) || !seen.insert(name.clone()) {
             continue;
         }
         for class in [Class::Output, Class::Prompt] {
@@ -38,7 +39,7 @@ fn main() -> Result<()> {
             if let Some(gpu) = &gpu {
                 backends.push((Box::new(gpu.sibling(Options::default())?), Precision::Fast));
             }
-            print!("| {} {workload} | {class:?} |", workload.op());
+            print!("| {name} | {class:?} |");
             for (backend, precision) in backends {
                 let speed = workload.time_on(backend, class, precision)?;
                 let (work, unit) =
