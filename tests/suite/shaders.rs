@@ -1,19 +1,21 @@
 //! What can be checked of the kernels without running them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
-use minke_gpu::Kernel;
+use minke_gpu::{Kernel, Options};
 use minke_lab::Language;
 use minke_wgsl::Library;
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use naga::{AddressSpace, Module};
 
 use crate::kernels::{named, variants};
+use crate::support::root;
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.add([]): the_cases_reach_every_variant, every_variant_translates_to_msl_and_spirv, baselines_fit_the_default_limits);
+    tests!(suite.add([]): an_ops_name_finds_its_cases_and_its_kernels);
 }
 
 /// Every specialisation that the full set of cases launches.
@@ -49,6 +51,27 @@ fn the_cases_reach_every_variant() {
                 variant.name
             );
         }
+    }
+}
+
+/// The kernels are in the table of `docs/kernels.md`.
+fn an_ops_name_finds_its_cases_and_its_kernels() {
+    let mut launched = BTreeMap::<_, BTreeSet<String>>::new();
+    for case in minke_lab::cases(false) {
+        let ops = case.ops();
+        assert_eq!(case.name().split('/').next().unwrap().replace('_', ""), ops[0].to_lowercase());
+        if ops.iter().all(|&op| op == ops[0]) {
+            let kernels = case.kernels(&Options::default()).unwrap();
+            let names = kernels.iter().map(|kernel| kernel.name()).filter(|name| !["tick", "sample"].contains(name));
+            launched.entry(ops[0]).or_default().extend(names.map(str::to_owned));
+        }
+    }
+    let page = std::fs::read_to_string(root().join("docs/kernels.md")).unwrap();
+    for (op, kernels) in launched {
+        let row = page.lines().find_map(|line| line.strip_prefix(&format!("| `{op}` | ")));
+        let cell = row.unwrap_or_else(|| panic!("{op} has no row")).split('|').next().unwrap();
+        let listed = BTreeSet::from_iter(cell.split('`').skip(1).step_by(2).map(str::to_owned));
+        assert_eq!(listed, kernels, "{op}");
     }
 }
 

@@ -96,15 +96,15 @@ impl<'a> Lowering<'a> {
         let mut groups = None;
         for (span, most) in self.spans(Rows::All) {
             passes.iter().try_for_each(|pass| match span {
-                Span::Prompt => self.grouped_pass(choices, pass, &mut groups),
-                _ => self.output_pass(choices, pass, most.min(PASS_ROWS)),
+                Span::Prompt => self.experts_matmul(choices, pass, &mut groups),
+                _ => self.experts_matvec(choices, pass, most.min(PASS_ROWS)),
             })?;
         }
         Ok(())
     }
 
     /// Output rows have the shared expert in the same dispatch.
-    fn output_pass(&mut self, Choices { view, k, experts }: Choices, pass: &Pass<'a>, rows: usize) -> Result {
+    fn experts_matvec(&mut self, Choices { view, k, experts }: Choices, pass: &Pass<'a>, rows: usize) -> Result {
         let groups = Extent::RowGroups(Span::Output, rows);
         for batch in self.batches([&pass.routed[..], &pass.shared].concat(), OTHER_BINDINGS) {
             let (mut launch, shared_tiles) =
@@ -122,13 +122,13 @@ impl<'a> Lowering<'a> {
     }
 
     /// Prompt rows are sorted by expert first, once for both passes.
-    fn grouped_pass(&mut self, choices: Choices, pass: &Pass<'a>, groups: &mut Option<View>) -> Result {
+    fn experts_matmul(&mut self, choices: Choices, pass: &Pass<'a>, groups: &mut Option<View>) -> Result {
         let Choices { view, k, experts } = choices;
         for batch in self.batches(pass.routed.clone(), OTHER_BINDINGS) {
             let (mut launch, _) =
                 self.launch_over("experts_matmul", &self.tile_defines(), &batch, experts)?;
             let batching = Batching { k, experts, rows: launch.kernel.number("ROWS") };
-            let groups = *groups.insert(groups.map_or_else(|| self.group(view, batching), Ok)?);
+            let groups = *groups.insert(groups.map_or_else(|| self.experts_group(view, batching), Ok)?);
             launch.grid(launch.tiles(pass.outputs), Extent::Batches(batching));
             launch.reads(batch.bytes()[1] / experts as u64, Extent::Batches(batching), Some(experts));
             self.push(pass.bind(&mut launch, k).view("groups", groups));
@@ -136,7 +136,7 @@ impl<'a> Lowering<'a> {
         self.multiply(pass.shared.clone(), Span::Prompt, &[], pass.views)
     }
 
-    fn group(&mut self, choices: View, batching: Batching) -> Result<View> {
+    fn experts_group(&mut self, choices: View, batching: Batching) -> Result<View> {
         let max_batches = batching.max_batches(self.bucket.prompt_rows);
         let groups = self.temporary("groups", 1, 1 + 3 * max_batches + self.bucket.prompt_rows * batching.k);
         let mut launch = self.launch("experts_group", &[("EXPERTS", batching.experts)])?;
