@@ -134,7 +134,8 @@ fn a_variant_that_depends_on_its_neighbours_fails() {
 /// Every variant of the mat-vec scales a row that is alone: by a few ulps, as fast maths might, and then by far more.
 fn without_a_steady_variant_only_a_right_one_is_kept() {
     let vet = |factor: &str| {
-        let dot = format!("return ((sums.x + sums.y) + (sums.z + sums.w)) * select({factor}, 1.0, ROWS > 1u);");
+        let dot =
+            format!("return ((sums.x + sums.y) + (sums.z + sums.w)) * select({factor}, 1.0, ROWS > 1u);");
         let (mut library, state) = (Library::embedded(), scratch());
         library.insert(DOT.0, edited(DOT.0, DOT.1, &dot));
         // What is pinned is not checked.

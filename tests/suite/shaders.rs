@@ -62,7 +62,8 @@ fn an_ops_name_finds_its_cases_and_its_kernels() {
         assert_eq!(case.name().split('/').next().unwrap().replace('_', ""), ops[0].to_lowercase());
         if ops.iter().all(|&op| op == ops[0]) {
             let kernels = case.kernels(&Options::default()).unwrap();
-            let names = kernels.iter().map(|kernel| kernel.name()).filter(|name| !["tick", "sample"].contains(name));
+            let names =
+                kernels.iter().map(|kernel| kernel.name()).filter(|name| !["tick", "sample"].contains(name));
             launched.entry(ops[0]).or_default().extend(names.map(str::to_owned));
         }
     }

@@ -108,7 +108,8 @@ impl Cpu {
             // Otherwise the tensors' headers stay shared too.
             if has_copies {
                 let mut planes = planes.into_iter();
-                let loaded = |own: &Tensor| own.map_planes(|_| Ok(planes.next().expect("each plane was loaded")));
+                let loaded =
+                    |own: &Tensor| own.map_planes(|_| Ok(planes.next().expect("each plane was loaded")));
                 resources.replace(id, tensors.iter().map(loaded).collect::<Result<_, _>>()?);
             }
         }

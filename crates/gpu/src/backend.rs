@@ -265,7 +265,13 @@ impl Backend for Gpu {
     }
 
     fn reopen(&self) -> BoxFuture<'_, Box<dyn Backend>> {
-        let stress = Stress { lose_submission: None, lose_block: None, lose_writes: None, lose_device: None, ..self.options.stress };
+        let stress = Stress {
+            lose_submission: None,
+            lose_block: None,
+            lose_writes: None,
+            lose_device: None,
+            ..self.options.stress
+        };
         Box::pin(async move {
             Ok(Box::new(Self::open(&self.adapter, Options { stress, ..self.options.clone() }).await?) as _)
         })

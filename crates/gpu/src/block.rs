@@ -56,7 +56,13 @@ pub(crate) fn max_words(stage: &Stage, resources: &Resources, capacity: &Capacit
     HEADER_WORDS + rows * (ROW_WORDS + 1 + resources.turns(0, None).count() + embedding_width(stage)) + tables
 }
 
-pub(crate) fn pack(step: &Step, serial: u32, resources: &Resources, capacity: &Capacity, embeddings: bool) -> Vec<u32> {
+pub(crate) fn pack(
+    step: &Step,
+    serial: u32,
+    resources: &Resources,
+    capacity: &Capacity,
+    embeddings: bool,
+) -> Vec<u32> {
     let mut words = Live::of(step).counts.map(|count| count as u32).to_vec();
     words.push(serial);
     words.resize(HEADER_WORDS + ROW_WORDS * step.rows.len(), 0);

@@ -28,8 +28,9 @@ impl Prepared {
             let bits = |results: &Results, value: Value, row| {
                 bytemuck::cast_slice::<_, u32>(results.row(value, row)).to_vec()
             };
-            let differing =
-                results.iter().find(|((_, value), _)| bits(&together, *value, row) != bits(other, *value, other_row));
+            let differing = results
+                .iter()
+                .find(|((_, value), _)| bits(&together, *value, row) != bits(other, *value, other_row));
             differing.map_or(Ok(()), |((what, _), _)| Err(Mismatch::Unsteady { what: what.clone(), row, on }))
         };
         let again = run(stage.bucket, &self.step, self.inputs.clone())?;

@@ -49,7 +49,9 @@ impl Vetted {
     fn decide(&mut self, kernel: &str, sound: Option<Pin>, mut faults: Vec<(Pin, String)>, is_tuned: bool) {
         let deviates = is_tuned || !faults.is_empty();
         let unsteady = faults.iter().find(|(_, fault)| is_only_unsteady(fault)).cloned();
-        let fails = |(pin, fault): &(Pin, String)| format!("the kernel {kernel}={pin} fails on this device ({fault})");
+        let fails = |(pin, fault): &(Pin, String)| {
+            format!("the kernel {kernel}={pin} fails on this device ({fault})")
+        };
         let pin = match (sound, unsteady) {
             (Some(pin), _) => pin,
             (None, Some((pin, fault))) => {

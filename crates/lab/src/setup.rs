@@ -7,8 +7,8 @@ use minke_formats::{Bytes, Format, Rng, Tensor};
 use minke_gpu::Stress;
 use minke_graph::ops::{Op, RmsNorm};
 use minke_graph::{
-    Bucket, Builder, Cache, CacheLayout, CacheRange, CacheType, Capacity, Class, Constant, Matrix,
-    Pairing, Precision, Resources, Results, Rope, Row, Rows, SequenceMap, Step, Storage, Value,
+    Bucket, Builder, Cache, CacheLayout, CacheRange, CacheType, Capacity, Class, Constant, Matrix, Pairing,
+    Precision, Resources, Results, Rope, Row, Rows, SequenceMap, Step, Storage, Value,
 };
 
 use crate::compare::Tolerance;

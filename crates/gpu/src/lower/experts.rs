@@ -104,7 +104,12 @@ impl<'a> Lowering<'a> {
     }
 
     /// Output rows have the shared expert in the same dispatch.
-    fn experts_matvec(&mut self, Choices { view, k, experts }: Choices, pass: &Pass<'a>, rows: usize) -> Result {
+    fn experts_matvec(
+        &mut self,
+        Choices { view, k, experts }: Choices,
+        pass: &Pass<'a>,
+        rows: usize,
+    ) -> Result {
         let groups = Extent::RowGroups(Span::Output, rows);
         for batch in self.batches([&pass.routed[..], &pass.shared].concat(), OTHER_BINDINGS) {
             let (mut launch, shared_tiles) =

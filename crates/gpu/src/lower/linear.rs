@@ -1,5 +1,5 @@
-use minke_graph::{PASS_ROWS, Value};
 use minke_graph::ops::{Add, ArgMax, Bias, Embed, Gather, Norm, Project, SwiGlu};
+use minke_graph::{PASS_ROWS, Value};
 
 use super::pieces::Piece;
 use super::{Lowering, Result};

@@ -1,5 +1,5 @@
-use minke_graph::{PASS_ROWS, Value};
 use minke_graph::ops::{Engram, FoldStreams, Join, Sublayer, SumStreams, UnfoldStreams};
+use minke_graph::{PASS_ROWS, Value};
 
 use super::{Lowering, Result, SCRATCH};
 use crate::block::Span;

@@ -46,11 +46,6 @@ impl Residents {
             gpu.queue.write_buffer(&buffer, 0, &bytes);
             constants.insert(id, buffer);
         }
-        Ok(Self {
-            windows: Vec::new(),
-            constants,
-            caches,
-            ticks: Ticks::new(gpu)?,
-        })
+        Ok(Self { windows: Vec::new(), constants, caches, ticks: Ticks::new(gpu)? })
     }
 }
