@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use crate::{Bucket, Class, Row, Step};
 
-/// The rows that a mat-vec takes in one pass over its weights. Fewer take as long, so no part is smaller.
+/// The rows that a mat-vec takes in one pass over its weights: their sums and four runs of weights fill a GPU thread's
+/// registers. Fewer take as long, so no part is smaller.
 pub const PASS_ROWS: usize = 8;
 
 impl Step {
@@ -20,7 +21,7 @@ impl Step {
     }
 
     /// Some of its rows.
-    pub(crate) fn part(&self, rows: Range<usize>) -> Self {
+    pub fn part(&self, rows: Range<usize>) -> Self {
         let mut part = Self { picture_width: self.picture_width, ..Self::default() };
         for run in self.rows[rows].chunk_by(|a, b| a.sequence == b.sequence) {
             part.rows.extend(run.iter().map(|row| Row { sequence: part.sequences.len(), ..row.clone() }));

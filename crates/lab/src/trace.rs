@@ -7,8 +7,8 @@ use minke_graph::{
 };
 use pollster::block_on;
 
-use crate::case::decoded;
 use crate::compare::{Tolerance, worst};
+use crate::prepared::decoded;
 use crate::setup::PAGE_TOKENS;
 
 /// Runs one sequence, and keeps what each op gives.
@@ -111,11 +111,7 @@ impl Tracer {
                     values,
                 });
             }
-            let cache = match &node.op {
-                Op::Store(op) => op.cache,
-                Op::Compress(op) => op.entries,
-                _ => continue,
-            };
+            let Some(cache) = node.op.appends_to() else { continue };
             let bytes =
                 block_on(self.executor.read_caches(&[CacheRange { cache, rows: 0..cache.rows(&capacity) }]))?;
             let values = decoded(cache, &capacity, &bytes);
