@@ -16,6 +16,8 @@
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use crate::stops::release;
+
 pub(crate) const MARK: &str = "｜DSML｜";
 pub(crate) const OPENER: &str = "<｜DSML｜";
 pub(crate) const CLOSER: &str = "</｜DSML｜";
@@ -208,13 +210,6 @@ impl CallParser {
         }
         Some(())
     }
-}
-
-/// Takes all from `held` but its longest end that starts one of `tags`.
-fn release(held: &mut String, tags: &[&str]) -> String {
-    let open =
-        held.char_indices().map(|(at, _)| at).find(|&at| tags.iter().any(|tag| tag.starts_with(&held[at..])));
-    held.drain(..open.unwrap_or(held.len())).collect()
 }
 
 /// Joins text to text of its kind.

@@ -91,7 +91,7 @@ impl Prompt {
     }
 
     /// Whether the answer starts inside a reasoning block.
-    pub fn opens_reasoning(&self) -> bool {
+    pub(crate) fn opens_reasoning(&self) -> bool {
         self.controls.last().is_some_and(|last| self.text[last.clone()] == *OPEN)
     }
 

@@ -28,15 +28,20 @@ impl Stops {
             self.reached = Some(self.held[start..end].to_owned());
             return std::mem::take(&mut self.held)[..start].to_owned();
         }
-        let mut starts = self.held.char_indices().map(|(at, _)| at);
-        let open = starts.find(|&at| self.strings.iter().any(|string| string.starts_with(&self.held[at..])));
-        self.held.drain(..open.unwrap_or(self.held.len())).collect()
+        release(&mut self.held, &self.strings)
     }
 
     /// What was held back in vain.
     pub fn finish(&mut self) -> String {
         std::mem::take(&mut self.held)
     }
+}
+
+/// Takes all from `held` but its longest end that starts one of `strings`.
+pub(crate) fn release(held: &mut String, strings: &[impl AsRef<str>]) -> String {
+    let mut starts = held.char_indices().map(|(at, _)| at);
+    let open = starts.find(|&at| strings.iter().any(|string| string.as_ref().starts_with(&held[at..])));
+    held.drain(..open.unwrap_or(held.len())).collect()
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! A folder of checksummed records under a size cap, for the prefix cache.
+//! A folder of checksummed records under a size cap: cached prefixes, the server's answers, and how often experts are used.
 //!
 //! Start at [`Folder`]. Invariant: nothing that happens to the folder is an error, and no lock is taken. A record appears
 //! by renaming and is checked when it is read, so a crash, a full disk or a second process costs only hits.

@@ -63,8 +63,7 @@ impl Engine {
     /// advance: most end long before their limit.
     fn has_pages_for(&self, sequence: &Sequence) -> bool {
         let pages = |sequence: &Sequence| sequence.tokens.len().div_ceil(PAGE_TOKENS);
-        let held: HashSet<_> =
-            self.running.iter().flat_map(|own| &own.pages).map(|page| page.number()).collect();
+        let held = self.held_pages();
         let due: usize =
             self.running.iter().map(|own| pages(&own.sequence).saturating_sub(own.pages.len())).sum();
         let lacking = (held.len() + due + pages(sequence)).saturating_sub(self.executor.capacity().pages);
@@ -76,6 +75,11 @@ impl Engine {
                     .iter()
                     .filter(|page| held.contains(&page.number()))
                     .count()
+    }
+
+    /// The numbers of the running sequences' pages.
+    pub(crate) fn held_pages(&self) -> HashSet<u32> {
+        self.running.iter().flat_map(|own| &own.pages).map(|page| page.number()).collect()
     }
 
     /// Picks rows and finds pages for them. The oldest sequence always gets its own, since the pool holds a context.

@@ -158,11 +158,10 @@ impl Engine {
 
     /// Its state in figures.
     pub fn stats(&self) -> Stats {
-        let pages = self.running.iter().flat_map(|own| &own.pages).map(|page| page.number());
         Stats {
             running: self.running.len(),
             waiting: self.waiting.len(),
-            pages_held: pages.collect::<std::collections::HashSet<_>>().len(),
+            pages_held: self.held_pages().len(),
             parkings: self.parkings,
             evictions: self.prefixes.evictions(),
             disk_hits: self.prefixes.disk_hits,

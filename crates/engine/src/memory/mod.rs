@@ -75,9 +75,13 @@ impl Planner<'_> {
         plans.filter(Plan::fits).min_by_key(|plan| MIN_DEFAULT_CONTEXT.saturating_sub(plan.context()))
     }
 
+    fn placed(&self, settings: &Settings) -> Resources {
+        self.resources.clone().placed(settings.placement.clone())
+    }
+
     /// With the longest context that `suits`, from `least` up to that of the settings.
     fn longest(&self, settings: &Settings, least: usize, suits: impl Fn(&Plan) -> bool) -> Result<Plan> {
-        let resources = &self.resources.clone().placed(settings.placement.clone());
+        let resources = &self.placed(settings);
         let rooms = Vec::from_iter(self.rooms.iter().chain(&self.host).take(settings.placement.devices()));
         let block_bytes = rooms.iter().map(|room| room.block_bytes).fold(u64::MAX, u64::min);
         let limits = Limits::new(settings, self.model, resources, block_bytes)?;

@@ -84,23 +84,18 @@ impl Planner<'_> {
         best.swap_remove(layers.len()).1
     }
 
-    fn with_homes(&self, settings: &Settings, home: impl FnMut(usize) -> Home) -> Settings {
-        let homes = (0..self.resources.pools().len()).map(home).collect();
+    /// `home` is given each pool, and the device of its layer.
+    fn with_homes(&self, settings: &Settings, mut home: impl FnMut(usize, usize) -> Home) -> Settings {
+        let placed = self.placed(settings);
+        let homes = (0..placed.pools().len()).map(|pool| home(pool, placed.device_of_pool(pool))).collect();
         Settings { placement: Placement { homes, ..settings.placement.clone() }, ..settings.clone() }
-    }
-
-    fn device_of(&self, settings: &Settings, pool: usize) -> usize {
-        settings.placement.device_of(self.resources.layer_of(self.resources.pools()[pool].experts.gate.id))
     }
 
     /// Every pool gets the slots of one token, and so many more on each device.
     fn with_slots(&self, settings: &Settings, more: impl Fn(usize) -> u64) -> Settings {
-        self.with_homes(settings, |pool| {
+        self.with_homes(settings, |pool, device| {
             let own = self.resources.pools()[pool];
-            Home::Slots(
-                (own.k as u64 + more(self.device_of(settings, pool))).min(own.experts.gate.count as u64)
-                    as usize,
-            )
+            Home::Slots((own.k as u64 + more(device)).min(own.experts.gate.count as u64) as usize)
         })
     }
 
@@ -120,19 +115,17 @@ impl Planner<'_> {
 
     fn streamed(&self, settings: &Settings) -> Result<Settings> {
         let (lean, spare) = self.share_out(self.with_slots(settings, |_| 0))?;
+        let placed = self.placed(&lean);
         Ok(self.with_slots(&lean, |device| {
-            let own =
-                (0..self.resources.pools().len()).filter(|&pool| self.device_of(settings, pool) == device);
-            spare[device] / own.map(|pool| self.resources.expert_bytes(pool)).sum::<u64>()
+            spare[device] / placed.slots_on(device).map(|(pool, _)| placed.expert_bytes(pool)).sum::<u64>()
         }))
     }
 
     /// Each device keeps its first pools, up to so many bytes.
     fn hosted(&self, settings: &Settings, bytes: impl Fn(usize) -> u64) -> Settings {
         let mut kept = vec![0; self.rooms.len()];
-        self.with_homes(settings, |pool| {
-            let (device, count) =
-                (self.device_of(settings, pool), self.resources.pools()[pool].experts.gate.count);
+        self.with_homes(settings, |pool, device| {
+            let count = self.resources.pools()[pool].experts.gate.count;
             kept[device] += count as u64 * self.resources.expert_bytes(pool);
             if kept[device] <= bytes(device) { Home::Device } else { Home::Host }
         })
