@@ -179,7 +179,8 @@ impl Engine {
         vision::place(&mut tokens, pictures, self.model.tower())?;
         choices.iter().try_for_each(|choice| choice.generation.check(self.model.info().vocabulary))?;
         let (count, family) = (choices.len().max(1), SequenceId(self.next_id));
-        if self.running.len() + self.waiting.len() + count > self.settings.sequences + self.settings.queue {
+        let places = self.settings.sequences.saturating_add(self.settings.queue);
+        if self.running.len() + self.waiting.len() + count > places {
             return Err(Error::QueueFull(self.waiting.len()));
         }
 

@@ -9,6 +9,7 @@ use minke_image::Picture;
 use minke_models::Tower;
 
 use crate::limits::PAGE_TOKENS;
+use crate::memory::slot_bytes;
 use crate::sequence::Running;
 use crate::{Engine, Error, Result, Settings, Token};
 
@@ -68,9 +69,7 @@ pub(crate) fn bytes(tower: &Tower, settings: &Settings) -> u64 {
     graphs.iter().flat_map(|graph| &graph.stages).for_each(|stage| slots.cover(stage));
     let held = 2 * tower.geometry().max_patches() * graphs[1].inputs[0].width;
     let caches: u64 = resources.caches().map(|cache| cache.bytes(&capacity(tower, settings))).sum();
-    resources.bytes_on(0).iter().sum::<u64>()
-        + caches
-        + 4 * (slots.words().iter().sum::<usize>() + held) as u64
+    resources.bytes_on(0).iter().sum::<u64>() + caches + slot_bytes(&slots) + 4 * held as u64
 }
 
 /// The tower on a backend of its own, so that its caches are in no checkpoint.

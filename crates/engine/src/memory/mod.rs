@@ -155,19 +155,22 @@ impl Planner<'_> {
                 let (slots, transfers) = &mut devices[stage.device];
                 slots.cover(&stage);
                 // A step's parameters and inputs are staged, and its results are read back through a buffer.
-                let results: usize = stage
+                let results: u64 = stage
                     .outputs
                     .iter()
                     .chain(&stage.inputs)
-                    .map(|value| bucket.rows(value.rows) * value.stride)
+                    .map(|value| bucket.rows(value.rows) as u64 * value.stride as u64)
                     .sum();
-                *transfers = usize::max(*transfers, 2 * parameters.next_power_of_two() + results);
+                *transfers = u64::max(*transfers, 2 * (parameters as u64).next_power_of_two() + results);
             }
-            let bytes = devices
-                .iter()
-                .map(|(slots, transfers)| 4 * (slots.words().iter().sum::<usize>() + transfers) as u64);
+            let bytes = devices.iter().map(|(slots, transfers)| slot_bytes(slots) + 4 * transfers);
             pass.is_none().then(|| (bucket.depth, bytes.collect()))
         };
         limits.largest_kinds(self.model).filter_map(grow).collect()
     }
+}
+
+/// Counted in 64 bits, since a device may hold more than a browser's host can address.
+pub(crate) fn slot_bytes(slots: &SlotEnvelope) -> u64 {
+    slots.words().iter().map(|&words| 4 * words as u64).sum()
 }

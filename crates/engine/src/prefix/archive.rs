@@ -96,9 +96,8 @@ impl Archive {
         executor: &mut Executor,
     ) -> Result<()> {
         let Checkpoint { name, origin, outputs, pages, tail } = checkpoint;
-        if (pages.len() * bytes_in(&page_ranges(0, executor), executor) + tail.len()) as u64
-            > self.store.capacity()
-        {
+        let page_bytes = bytes_in(&page_ranges(0, executor), executor) as u64;
+        if pages.len() as u64 * page_bytes + tail.len() as u64 > self.store.capacity() {
             return Ok(());
         }
         let names: Vec<_> = page_names(tokens, *origin, executor.capacity().page_tokens)
