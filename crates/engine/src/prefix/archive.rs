@@ -104,6 +104,15 @@ impl Archive {
             .iter()
             .map(Name::to_string)
             .collect();
+        // Eviction then takes the state before its pages, and late pages before early ones.
+        let in_order = || names.iter().rev();
+        let state = name.to_string();
+        if self.store.renew(&self.states, &state)
+            && in_order().all(|name| self.store.renew(&self.pages, name))
+        {
+            return Ok(());
+        }
+        // Pages that are there are renewed first, so that writing the others does not evict them.
         for (page, name) in pages.iter().zip(&names) {
             if !self.store.renew(&self.pages, name) {
                 let bytes = executor.read_caches(&page_ranges(page.number(), executor)).await?;
@@ -112,14 +121,13 @@ impl Archive {
                 }
             }
         }
-        if !self.store.renew(&self.states, &name.to_string()) {
+        if !self.store.renew(&self.states, &state) {
             let words =
                 std::iter::once(outputs.len()).chain(outputs.iter().flat_map(|run| [run.start, run.end]));
             let runs: Vec<_> = words.flat_map(|word| (word as u32).to_le_bytes()).collect();
-            self.store.write(&self.states, &name.to_string(), &[&origin.0.to_le_bytes(), &runs, tail]);
+            self.store.write(&self.states, &state, &[&origin.0.to_le_bytes(), &runs, tail]);
         }
-        // Eviction then takes the state before its pages, and late pages before early ones.
-        for name in names.iter().rev() {
+        for name in in_order() {
             self.store.renew(&self.pages, name);
         }
         Ok(())
