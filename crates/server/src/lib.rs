@@ -119,7 +119,8 @@ impl Server {
         Ok(Self { shared, orders, runtime, serving })
     }
 
-    /// From now on, SIGTERM and Ctrl-C drain the server. Before it runs, they end the process.
+    /// From now on, SIGTERM and Ctrl-C drain the server, as do Ctrl-Break and closing the console on Windows. Before it
+    /// runs, they end the process.
     pub fn drain_on_signal(&self) -> io::Result<()> {
         let _inside = self.runtime.enter();
         self.runtime.spawn(drain(self.shared.clone(), Signals::new()?));

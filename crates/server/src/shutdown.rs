@@ -2,24 +2,26 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::worker::Order;
 use crate::{Config, Shared};
 
 /// After a signal, takes no more connections and lets the answers end. A second signal cuts them off.
 pub(crate) async fn drain(shared: Arc<Shared>, mut signals: Signals) {
-    signals.next().await;
+    let allowed = signals.next().await;
     if shared.status().engine.is_none() {
         std::process::exit(0);
     }
     shared.closing.notify_one();
     let Config { parallel, queue, drain, .. } = shared.config;
+    let drain = drain.min(allowed);
     shared.log(format!("stopping: answers have {} s to end; signal again to cut them off", drain.as_secs()));
     let all_places = shared.places.acquire_many((parallel + queue) as u32);
     shared.status().draining = true;
     tokio::select! {
         _ = tokio::time::timeout(drain, all_places) => {}
-        () = signals.next() => {}
+        _ = signals.next() => {}
     }
     let _ = shared.orders.send(Order::Stop);
 }
@@ -34,25 +36,39 @@ impl Signals {
         Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
     }
 
-    async fn next(&mut self) {
+    /// Waits for one, and says how long the system lets answers go on.
+    async fn next(&mut self) -> Duration {
         let [terminate, interrupt] = &mut self.0;
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
+        Duration::MAX
     }
 }
 
 #[cfg(windows)]
-pub(crate) struct Signals(tokio::signal::windows::CtrlC);
+pub(crate) struct Signals {
+    interrupt: tokio::signal::windows::CtrlC,
+    /// The only one that a program can send to a process group of its choice.
+    terminate: tokio::signal::windows::CtrlBreak,
+    close: tokio::signal::windows::CtrlClose,
+}
 
 #[cfg(windows)]
 impl Signals {
     pub fn new() -> io::Result<Self> {
-        tokio::signal::windows::ctrl_c().map(Self)
+        use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close};
+        Ok(Self { interrupt: ctrl_c()?, terminate: ctrl_break()?, close: ctrl_close()? })
     }
 
-    async fn next(&mut self) {
-        self.0.recv().await;
+    async fn next(&mut self) -> Duration {
+        let Self { interrupt, terminate, close } = self;
+        tokio::select! {
+            _ = interrupt.recv() => Duration::MAX,
+            _ = terminate.recv() => Duration::MAX,
+            // Windows ends the process five seconds after its console closes. The rest is for caching what is cut off.
+            _ = close.recv() => Duration::from_secs(1),
+        }
     }
 }
