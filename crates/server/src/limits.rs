@@ -5,8 +5,8 @@ use std::time::Duration;
 /// A million tokens are about 5 MB.
 pub const BODY_BYTES: usize = 32 << 20;
 pub const BODY_TIME: Duration = Duration::from_secs(120);
-/// That of `serde_json`.
-pub const NESTING: usize = 128;
+/// The most levels that `serde_json` reads.
+pub const NESTING: usize = 127;
 /// Of all the schemas in a request together.
 pub const SCHEMA_BYTES: usize = 2 << 20;
 pub const TOOLS: usize = 1024;

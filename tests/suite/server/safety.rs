@@ -82,9 +82,13 @@ fn bad_bodies_and_routes_get_a_4xx_in_their_apis_shape() {
     let server = serve_trained("-n 1");
     let bodies = [
         (b"".to_vec(), 400, "not JSON"),
-        (b"{\"a\": \"\xff\"}".to_vec(), 400, "not JSON"),
+        (b"{\"a\": \"\xff\"}".to_vec(), 400, "not UTF-8 at byte 7"),
+        (b"\xff\xfe{\0}\0\r\0\n\0".to_vec(), 400, "UTF-16"),
+        (b"\xfe\xff\0{\0}".to_vec(), 400, "UTF-16"),
+        (b"{\0}\0".to_vec(), 400, "UTF-16"),
         (b"[]".to_vec(), 400, "not a JSON object"),
-        (b"[".repeat(100_000), 400, "nested 128 levels"),
+        ([b"[".repeat(127), b"]".repeat(127)].concat(), 400, "not a JSON object"),
+        (b"[".repeat(100_000), 400, "nested more than 127 levels"),
         (b" ".repeat((32 << 20) + 1), 413, "more than 33554432 bytes"),
     ];
     for route in [CHAT, MESSAGES, RESPONSES, "/v1/messages/count_tokens", "/tokenize"] {
@@ -110,8 +114,10 @@ fn bad_bodies_and_routes_get_a_4xx_in_their_apis_shape() {
         "schemas have",
     );
 
-    let with_mark = format!("\u{feff}{:#}", dialogue("greeting", 1)).replace('\n', "\r\n");
-    assert_eq!(server.send(&format!("POST {MESSAGES}?beta=true"), &[], with_mark.as_bytes()).status, 200);
+    for end in ["", "\n"] {
+        let saved = format!("\u{feff}{:#}{end}", dialogue("greeting", 1)).replace('\n', "\r\n");
+        assert_eq!(server.send(&format!("POST {MESSAGES}?beta=true"), &[], saved.as_bytes()).status, 200);
+    }
     assert_eq!(
         ["/api/tags", "/api/v1/models", "/version", CHAT].map(|path| server.get(path).status),
         [404, 404, 404, 405]

@@ -53,17 +53,24 @@ fn whole(value: &Value) -> Option<f64> {
 
 impl Fields {
     pub fn parse(body: &[u8]) -> Result<Self> {
-        let body = mended(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body));
+        // Without a mark, it shows in the other half of the opening brace.
+        if matches!(body, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, ..] | [0, b'{', ..]) {
+            return Err(Error::bad(
+                "the body is in UTF-16, as Windows PowerShell saves files; send it in UTF-8",
+            ));
+        }
+        let text = str::from_utf8(body).map_err(|error| {
+            Error::bad(format!("the body is not UTF-8 at byte {}; convert it to that", error.valid_up_to()))
+        })?;
+        let body = mended(text.strip_prefix('\u{feff}').unwrap_or(text).as_bytes());
         match serde_json::from_slice(&body) {
             Ok(Value::Object(map)) => Ok(Self { path: String::new(), map }),
             Ok(_) => Err(Error::bad("the body is not a JSON object; send one")),
             Err(error) if error.to_string().starts_with("recursion limit") => Err(Error::bad(format!(
-                "the body is nested {} levels deep or more; flatten it",
+                "the body is nested more than {} levels deep; flatten it",
                 limits::NESTING
             ))),
-            Err(error) => {
-                Err(Error::bad(format!("the body is not JSON ({error}); send a JSON object in UTF-8")))
-            }
+            Err(error) => Err(Error::bad(format!("the body is not JSON ({error}); send a JSON object"))),
         }
     }
 
