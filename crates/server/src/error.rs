@@ -120,9 +120,11 @@ impl From<minke_tokenizer::Error> for Error {
 
 impl From<&minke_engine::Error> for Error {
     fn from(error: &minke_engine::Error) -> Self {
-        use minke_engine::Error::{Device, NotFinite, OutOfRange};
+        use minke_engine::Error::{Device, File, NotFinite, OutOfRange};
         match error {
-            Device(_) | NotFinite => Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+            Device(_) | File(_) | NotFinite => {
+                Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+            }
             // The engine names options, and a client knows fields.
             OutOfRange { name, found, min, max } => {
                 let (part, option) = name.split_once("--").unwrap_or(("", name));
