@@ -6,7 +6,7 @@ use crate::support::server::{CHAT, MESSAGES, RESPONSES, asking, serve_trained};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.add([]): all_that_is_meant_for_the_model_reaches_it, items_may_offer_tools, replies_have_what_is_required);
+    tests!(suite.add([]): all_that_is_meant_for_the_model_reaches_it, items_may_offer_tools, a_loose_tool_may_have_any_schema, replies_have_what_is_required);
 }
 
 fn all_that_is_meant_for_the_model_reaches_it() {
@@ -58,6 +58,12 @@ fn items_may_offer_tools() {
         .find(|data| data.contains("custom_tool_call"));
     let event: Value = serde_json::from_str(added.unwrap_or_else(|| panic!("{events}"))).unwrap();
     assert_eq!([&event["item"]["namespace"], &event["item"]["name"]], ["box", "shell"]);
+}
+
+fn a_loose_tool_may_have_any_schema() {
+    let parameters = json!({ "properties": { "a": [{ "$ref": "#/$defs/b" }] }, "$defs": { "b": {} } });
+    let fields = json!({ "tools": [{ "name": "f", "parameters": parameters }], "max_tokens": 1 });
+    serve_trained("").ask(CHAT, &asking(CHAT, "Hi", fields));
 }
 
 fn replies_have_what_is_required() {

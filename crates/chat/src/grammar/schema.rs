@@ -116,7 +116,8 @@ pub(super) fn self_contained(part: &Value, root: &Value) -> Value {
         copies.push(copy);
     }
     let mut whole = copies.remove(0);
-    if !copies.is_empty() {
+    // What a client gives as a schema may be an array.
+    if !copies.is_empty() && whole.is_object() {
         whole["$defs"] = Value::Object((0..).map(|number: usize| number.to_string()).zip(copies).collect());
     }
     whole
