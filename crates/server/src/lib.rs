@@ -56,6 +56,7 @@ struct Shared {
     model: Served,
     grammars: Grammars,
     echoes: Option<Echoes>,
+    pictures: read::Seen,
     breakers: OnceLock<Arc<HashSet<u32>>>,
     /// One for each sequence that may run or wait.
     places: Arc<Semaphore>,
@@ -97,6 +98,7 @@ impl Server {
                 model.spelling(),
             ),
             echoes,
+            pictures: Default::default(),
             breakers: Default::default(),
             places: Arc::new(Semaphore::new(config.parallel + config.queue)),
             readers: Arc::new(Semaphore::new(limits::READERS)),

@@ -12,7 +12,7 @@ use crate::reply::Form;
 pub(crate) fn read(fields: &mut Fields, shared: &Shared) -> Result<Ask> {
     let mut conversation =
         Conversation { calling: tools::calling(fields, shared.model.spelling())?, ..Conversation::default() };
-    let (mut is_begun, mut images) = (false, Images::new(&shared.model));
+    let (mut is_begun, mut images) = (false, Images::new(shared));
     for mut message in fields.objects("messages")? {
         is_begun = message.take("prefix")? == Some(true);
         if message.peek("role") == "user" && message.peek("task") == "action" {

@@ -3,6 +3,9 @@
 //! A client cannot take back an earlier turn or a tool's result, so refusing an image there would end its conversation. The
 //! model is told that one is missing instead. Only in the newest message is an unusable image an error.
 
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use minke_chat::Part;
@@ -11,21 +14,52 @@ use serde_json::Value;
 
 use super::Fields;
 use crate::error::{Error, Result};
-use crate::{Served, limits};
+use crate::{Shared, limits};
 
 /// Each API's type for such a part.
 pub(super) const KINDS: [&str; 3] = ["image_url", "input_image", "image"];
 
-pub(super) struct Images {
+/// Room for the files of the largest request, twice over.
+const SEEN_BYTES: usize = 2 * limits::BODY_BYTES;
+/// What a picture costs beside its file.
+const ENTRY_BYTES: usize = 256;
+
+/// The pictures that came lately, by the hashes of their files, and the bytes that they take. A conversation brings all of its
+/// own with every request, and decoding a photograph takes far longer than hashing it.
+#[derive(Default)]
+pub(crate) struct Seen(Mutex<(HashMap<blake3::Hash, Picture>, usize)>);
+
+impl Seen {
+    /// A server has only one geometry.
+    fn picture(&self, file: Vec<u8>, geometry: Geometry) -> Result<Picture, minke_image::Error> {
+        let (key, cost) = (blake3::hash(&file), file.len() + ENTRY_BYTES);
+        let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = lock().0.get(&key) {
+            return Ok(known.clone());
+        }
+        let picture = Picture::read(file, geometry)?;
+        let (pictures, bytes) = &mut *lock();
+        if *bytes + cost > SEEN_BYTES {
+            (*pictures, *bytes) = Default::default();
+        }
+        pictures.insert(key, picture.clone());
+        *bytes += cost;
+        Ok(picture)
+    }
+}
+
+/// Those of one request.
+pub(super) struct Images<'a> {
     sight: Result<Geometry, &'static str>,
+    seen: &'a Seen,
     pixels: u64,
     /// For the first unusable image since the last call of `forgive`.
     refusal: Option<Error>,
 }
 
-impl Images {
-    pub fn new(model: &Served) -> Self {
-        Self { sight: model.sight, pixels: 0, refusal: None }
+impl<'a> Images<'a> {
+    pub fn new(shared: &'a Shared) -> Self {
+        Self { sight: shared.model.sight, seen: &shared.pictures, pixels: 0, refusal: None }
     }
 
     /// The picture in a part, or a note on why there is none.
@@ -39,7 +73,7 @@ impl Images {
                 limits::PIXELS
             )));
         }
-        let read = |(file, geometry)| Picture::read(file, geometry).map_err(|error| error.to_string());
+        let read = |(file, geometry)| self.seen.picture(file, geometry).map_err(|error| error.to_string());
         Ok(file.map_err(str::to_owned).and_then(read).map(Part::Picture).unwrap_or_else(|why| {
             self.refusal.get_or_insert_with(|| part.bad(key, format!("cannot be used: {why}")));
             Part::Text(format!("[{kind}: left out, since {}]", why.split("; ").next().unwrap_or_default()))

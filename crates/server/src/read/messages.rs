@@ -15,7 +15,7 @@ pub(crate) fn read(fields: &mut Fields, shared: &Shared) -> Result<Ask> {
     if given.is_empty() {
         return Err(fields.bad("messages", "is missing or empty; send at least one message"));
     }
-    let mut images = Images::new(&shared.model);
+    let mut images = Images::new(shared);
     for mut message in given {
         match message.need::<String>("role")?.as_str() {
             "system" => {

@@ -19,6 +19,7 @@ use minke_chat::{Conversation, Message, Reasoning};
 use serde_json::Value;
 
 pub(crate) use self::fields::Fields;
+pub(crate) use self::images::Seen;
 pub(crate) use self::sampling::Sampled;
 pub use self::sampling::{SETTINGS, setting};
 use crate::Shared;

@@ -23,7 +23,7 @@ pub(crate) fn read(fields: &mut Fields, shared: &Shared) -> Result<Ask> {
     if fields.peek("input").is_string() {
         messages.push(Message::User(fields.need::<String>("input")?.into()));
     }
-    let (mut images, spelling) = (Images::new(&shared.model), shared.model.spelling());
+    let (mut images, spelling) = (Images::new(shared), shared.model.spelling());
     let mut offered = fields.objects("tools")?;
     let listed = offered.len();
     for mut item in fields.objects("input")? {
