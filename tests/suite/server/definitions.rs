@@ -80,4 +80,10 @@ fn replies_have_what_is_required() {
         &asking(CHAT, "Hi", json!({ "max_tokens": 1, "logprobs": true, "response_format": format })),
     );
     assert_eq!(reply["choices"][0]["message"].get("refusal"), Some(&Value::Null));
+
+    let scored = asking(CHAT, "Hi", json!({ "max_tokens": 4, "logprobs": true, "ignore_eos": true }));
+    let scores = server.stream(CHAT, &scored).map(|chunk| chunk["choices"][0]["logprobs"].clone());
+    let scores = Vec::from_iter(scores.filter(Value::is_object));
+    let is_whole = |own: &Value| own.get("refusal").is_some() && own.get("content").is_some();
+    assert!(!scores.is_empty() && scores.iter().all(is_whole), "{scores:?}");
 }

@@ -37,7 +37,7 @@ impl Chat {
         for mut chunk in generate(&mut self.generators[choice], chunk) {
             chunk.choices.iter_mut().for_each(|own| own.index = choice as u32);
             (chunk.created, chunk.usage) = (self.head.created, None);
-            if self.head.stream { events.push(json(&chunk)) } else { self.whole.accumulate(chunk) }
+            if self.head.stream { events.push(completed(json(&chunk))) } else { self.whole.accumulate(chunk) }
         }
         events
     }
@@ -80,19 +80,23 @@ impl Writer for Chat {
     }
 
     fn whole(&mut self) -> String {
-        let mut whole = json(&self.whole);
-        for choice in whole["choices"].as_array_mut().into_iter().flatten() {
-            // OpenAI's schema requires these keys.
-            for (object, key) in [("message", "refusal"), ("logprobs", "refusal"), ("logprobs", "content")] {
-                if let Some(Value::Object(object)) = choice.get_mut(object) {
-                    object.entry(key).or_insert(Value::Null);
-                }
-            }
-        }
+        let mut whole = completed(json(&self.whole));
         if let Some((end, usage)) = &self.last {
             whole["usage"] = usage_json(usage);
             self.head.sign(&mut whole, end, usage);
         }
         whole.to_string()
     }
+}
+
+/// A reply or a chunk, with the keys that OpenAI's schema requires even when they are null.
+fn completed(mut reply: Value) -> Value {
+    for choice in reply["choices"].as_array_mut().into_iter().flatten() {
+        for (object, key) in [("message", "refusal"), ("logprobs", "refusal"), ("logprobs", "content")] {
+            if let Some(Value::Object(object)) = choice.get_mut(object) {
+                object.entry(key).or_insert(Value::Null);
+            }
+        }
+    }
+    reply
 }
