@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::support::server::{CHAT, MESSAGES, RESPONSES, asking, serve_trained};
+use crate::support::server::{CHAT, MESSAGES, RESPONSES, asking, serve_trained, with};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.add([]): all_that_is_meant_for_the_model_reaches_it, items_may_offer_tools, a_loose_tool_may_have_any_schema, replies_have_what_is_required);
+    tests!(suite.add([]): all_that_is_meant_for_the_model_reaches_it, items_may_offer_tools, items_may_change_the_settings, a_loose_tool_may_have_any_schema, replies_have_what_is_required);
 }
 
 fn all_that_is_meant_for_the_model_reaches_it() {
@@ -58,6 +58,50 @@ fn items_may_offer_tools() {
         .find(|data| data.contains("custom_tool_call"));
     let event: Value = serde_json::from_str(added.unwrap_or_else(|| panic!("{events}"))).unwrap();
     assert_eq!([&event["item"]["namespace"], &event["item"]["name"]], ["box", "shell"]);
+}
+
+/// Settings are compared by the lengths of their prompts.
+fn items_may_change_the_settings() {
+    let server = serve_trained("");
+    let function =
+        |name: &str, about: &str| json!({ "type": "function", "name": name, "description": about });
+    let (dive, sing) = (function("dive", "Dives."), function("sing", "Sings a song that carries far."));
+    let pod = json!({ "type": "namespace", "name": "pod", "tools": [function("call", "")] });
+    let request = |fields: Value, updates: Value| {
+        let update = |own: &Value| with(json!({ "type": "configuration_update" }), own.clone());
+        let updates = updates.as_array().unwrap().iter().map(update);
+        let input = Value::from_iter(updates.chain([json!({ "role": "user", "content": "Hi" })]));
+        with(json!({ "input": input, "reasoning": { "effort": "low" }, "tools": [dive, pod] }), fields)
+    };
+    let count = |request| server.ask("/v1/responses/input_tokens", &request)["input_tokens"].take();
+
+    let effort = |effort: &str| json!({ "reasoning": { "effort": effort } });
+    let text = json!({ "text": { "format": { "type": "json_schema", "schema": { "type": "object" } } } });
+    let tools = |tools: Value| json!({ "tools": tools });
+    let (diving, deeper) =
+        (json!({ "type": "function", "name": "dive" }), function("dive", "Dives very deep."));
+    let cases = [
+        (json!([effort("none"), effort("max"), {}]), effort("max")),
+        (json!([text, {}]), text.clone()),
+        (json!([tools(json!({ "add": [{ "definition": sing }] }))]), tools(json!([dive, pod, sing]))),
+        (json!([tools(json!({ "add": [{ "definition": deeper }] }))]), tools(json!([deeper, pod]))),
+        (json!([tools(json!({ "remove": [diving, { "type": "web_search" }] }))]), tools(json!([pod]))),
+        (json!([tools(json!({ "remove": [{ "type": "namespace", "name": "pod" }] }))]), tools(json!([dive]))),
+        (json!([tools(json!({ "replace": [] }))]), tools(json!([]))),
+        (json!([tools(json!({ "replace": [{ "reference": diving }] }))]), tools(json!([dive]))),
+    ];
+    let unchanged = count(request(json!({}), json!([])));
+    for (updates, fields) in cases {
+        let expected = count(request(fields, json!([])));
+        assert!(expected != unchanged && count(request(json!({}), updates.clone())) == expected, "{updates}");
+    }
+
+    let unknown = tools(json!({ "add": [{ "reference": { "type": "function", "name": "fly" } }] }));
+    for (update, field) in
+        [(effort("vast"), "`input[0].reasoning.effort`"), (unknown, "`input[0].tools.add[0].reference.name`")]
+    {
+        server.refuses(RESPONSES, &request(json!({}), json!([update])), field);
+    }
 }
 
 fn a_loose_tool_may_have_any_schema() {

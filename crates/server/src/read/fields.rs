@@ -76,7 +76,12 @@ impl Fields {
 
     /// An error about a field. `complaint` goes on from its name.
     pub fn bad(&self, key: &str, complaint: impl AsRef<str>) -> Error {
-        Error::field(format!("{}{key}", self.path), complaint)
+        Error::field(self.path_of(key), complaint)
+    }
+
+    /// A field's name, from the top of the request.
+    pub fn path_of(&self, key: &str) -> String {
+        format!("{}{key}", self.path)
     }
 
     /// An error about a field that is none of its `known` values.

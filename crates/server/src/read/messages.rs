@@ -3,6 +3,7 @@
 use minke_chat::{Content, Conversation, Ending, Format, Message, Turn};
 
 use super::images::Images;
+use super::reasoning::Effort;
 use super::toolbox::Toolbox;
 use super::{Ask, Fields, content, conversing, tools};
 use crate::Shared;
@@ -45,7 +46,7 @@ pub(crate) fn read(fields: &mut Fields, shared: &Shared) -> Result<Ask> {
         ..Conversation::default()
     };
     toolbox.put_into(&mut conversation);
-    conversing(conversation, output.take("effort")?, Form::Messages, fields, shared)
+    conversing(conversation, Effort::within(&mut output)?, Form::Messages, fields, shared)
 }
 
 fn question(

@@ -9,6 +9,7 @@ mod content;
 mod fields;
 mod images;
 pub mod messages;
+mod offered;
 mod reasoning;
 pub mod responses;
 mod sampling;
@@ -20,6 +21,7 @@ use serde_json::Value;
 
 pub(crate) use self::fields::Fields;
 pub(crate) use self::images::Seen;
+use self::reasoning::Effort;
 pub(crate) use self::sampling::Sampled;
 pub use self::sampling::{SETTINGS, setting};
 use crate::Shared;
@@ -124,7 +126,7 @@ pub(crate) fn request(body: &[u8], reader: Reader, shared: &Shared) -> Result<As
 /// Completes a conversation with the fields that the three APIs share.
 fn conversing(
     mut conversation: Conversation,
-    effort: Option<Value>,
+    effort: Option<Effort>,
     form: Form,
     fields: &mut Fields,
     shared: &Shared,

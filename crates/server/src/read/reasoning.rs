@@ -30,14 +30,25 @@ struct Wishes {
     budget: Option<Limit>,
 }
 
-/// `effort` is one that the API keeps among other things.
-pub(super) fn read(fields: &mut Fields, effort: Option<Value>, defaults: &Defaults) -> Result<Thinking> {
+/// An effort that an API keeps in a place of its own. It wins over those at the top of the request.
+pub(super) struct Effort {
+    value: Value,
+    field: String,
+}
+
+impl Effort {
+    pub fn within(holder: &mut Fields) -> Result<Option<Self>> {
+        Ok(holder.take("effort")?.map(|value| Self { value, field: holder.path_of("effort") }))
+    }
+}
+
+pub(super) fn read(fields: &mut Fields, effort: Option<Effort>, defaults: &Defaults) -> Result<Thinking> {
     let mut wishes = Wishes::default();
-    effort.map_or(Ok(()), |effort| wishes.word(&effort, "output_config.effort"))?;
     let mut template = fields.object("chat_template_kwargs")?;
     wishes.among(&mut template)?;
     fields.put_back(template);
     wishes.among(fields)?;
+    effort.map_or(Ok(()), |Effort { value, field }| wishes.word(&value, &field))?;
 
     let free = |name| !defaults.forced.contains(&name);
     let effort = wishes.effort.filter(|_| free("reasoning_effort"));

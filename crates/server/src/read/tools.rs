@@ -85,7 +85,8 @@ pub(super) fn calling(fields: &mut Fields, spelling: Spelling) -> Result<Calling
     Ok(calling)
 }
 
-fn named(choice: &mut Fields, spelling: Spelling) -> Result<String> {
+/// The name by which the model knows the tool that an object refers to.
+pub(super) fn named(choice: &mut Fields, spelling: Spelling) -> Result<String> {
     if choice.peek("function").is_object() {
         return choice.object("function")?.need("name");
     }
