@@ -158,11 +158,10 @@ impl Engine {
 
     /// Its state in figures.
     pub fn stats(&self) -> Stats {
-        let pages = self.running.iter().flat_map(|own| &own.pages).map(|page| page.number());
         Stats {
             running: self.running.len(),
             waiting: self.waiting.len(),
-            pages_held: pages.collect::<std::collections::HashSet<_>>().len(),
+            pages_held: self.held_pages().len(),
             parkings: self.parkings,
             evictions: self.prefixes.evictions(),
             disk_hits: self.prefixes.disk_hits,
@@ -180,7 +179,8 @@ impl Engine {
         vision::place(&mut tokens, pictures, self.model.tower())?;
         choices.iter().try_for_each(|choice| choice.generation.check(self.model.info().vocabulary))?;
         let (count, family) = (choices.len().max(1), SequenceId(self.next_id));
-        if self.running.len() + self.waiting.len() + count > self.settings.sequences + self.settings.queue {
+        let places = self.settings.sequences.saturating_add(self.settings.queue);
+        if self.running.len() + self.waiting.len() + count > places {
             return Err(Error::QueueFull(self.waiting.len()));
         }
 

@@ -56,6 +56,7 @@ struct Shared {
     model: Served,
     grammars: Grammars,
     echoes: Option<Echoes>,
+    pictures: read::Seen,
     breakers: OnceLock<Arc<HashSet<u32>>>,
     /// One for each sequence that may run or wait.
     places: Arc<Semaphore>,
@@ -97,6 +98,7 @@ impl Server {
                 model.spelling(),
             ),
             echoes,
+            pictures: Default::default(),
             breakers: Default::default(),
             places: Arc::new(Semaphore::new(config.parallel + config.queue)),
             readers: Arc::new(Semaphore::new(limits::READERS)),
@@ -119,7 +121,8 @@ impl Server {
         Ok(Self { shared, orders, runtime, serving })
     }
 
-    /// From now on, SIGTERM and Ctrl-C drain the server. Before it runs, they end the process.
+    /// From now on, SIGTERM and Ctrl-C drain the server, as do Ctrl-Break and closing the console on Windows. Before it
+    /// runs, they end the process.
     pub fn drain_on_signal(&self) -> io::Result<()> {
         let _inside = self.runtime.enter();
         self.runtime.spawn(drain(self.shared.clone(), Signals::new()?));

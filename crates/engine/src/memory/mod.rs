@@ -75,9 +75,13 @@ impl Planner<'_> {
         plans.filter(Plan::fits).min_by_key(|plan| MIN_DEFAULT_CONTEXT.saturating_sub(plan.context()))
     }
 
+    fn placed(&self, settings: &Settings) -> Resources {
+        self.resources.clone().placed(settings.placement.clone())
+    }
+
     /// With the longest context that `suits`, from `least` up to that of the settings.
     fn longest(&self, settings: &Settings, least: usize, suits: impl Fn(&Plan) -> bool) -> Result<Plan> {
-        let resources = &self.resources.clone().placed(settings.placement.clone());
+        let resources = &self.placed(settings);
         let rooms = Vec::from_iter(self.rooms.iter().chain(&self.host).take(settings.placement.devices()));
         let block_bytes = rooms.iter().map(|room| room.block_bytes).fold(u64::MAX, u64::min);
         let limits = Limits::new(settings, self.model, resources, block_bytes)?;
@@ -151,19 +155,22 @@ impl Planner<'_> {
                 let (slots, transfers) = &mut devices[stage.device];
                 slots.cover(&stage);
                 // A step's parameters and inputs are staged, and its results are read back through a buffer.
-                let results: usize = stage
+                let results: u64 = stage
                     .outputs
                     .iter()
                     .chain(&stage.inputs)
-                    .map(|value| bucket.rows(value.rows) * value.stride)
+                    .map(|value| bucket.rows(value.rows) as u64 * value.stride as u64)
                     .sum();
-                *transfers = usize::max(*transfers, 2 * parameters.next_power_of_two() + results);
+                *transfers = u64::max(*transfers, 2 * (parameters as u64).next_power_of_two() + results);
             }
-            let bytes = devices
-                .iter()
-                .map(|(slots, transfers)| 4 * (slots.words().iter().sum::<usize>() + transfers) as u64);
+            let bytes = devices.iter().map(|(slots, transfers)| slot_bytes(slots) + 4 * transfers);
             pass.is_none().then(|| (bucket.depth, bytes.collect()))
         };
         limits.largest_kinds(self.model).filter_map(grow).collect()
     }
+}
+
+/// Counted in 64 bits, since a device may hold more than a browser's host can address.
+pub(crate) fn slot_bytes(slots: &SlotEnvelope) -> u64 {
+    slots.words().iter().map(|&words| 4 * words as u64).sum()
 }
