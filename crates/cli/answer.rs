@@ -57,7 +57,12 @@ pub struct Answer<'a> {
 }
 
 impl<'a> Answer<'a> {
-    pub(crate) fn new(session: &'a mut Session, sequence: SequenceId, parser: AnswerParser, prompt_tokens: usize) -> Self {
+    pub(crate) fn new(
+        session: &'a mut Session,
+        sequence: SequenceId,
+        parser: AnswerParser,
+        prompt_tokens: usize,
+    ) -> Self {
         Self {
             session,
             sequence,

@@ -44,7 +44,8 @@ impl Drafting {
             Draft::File(path) => Ok(Some(Self::open(model, resources, path)?)),
             Draft::Auto => Self::find(model, resources, checkpoint),
         };
-        Ok(found.map_or_else(Chosen::Unusable, |own| own.map(Box::new).map_or(Chosen::Nothing, Chosen::Found)))
+        Ok(found
+            .map_or_else(Chosen::Unusable, |own| own.map(Box::new).map_or(Chosen::Nothing, Chosen::Found)))
     }
 
     /// With the one that a user has named, or the first in a folder.

@@ -54,7 +54,10 @@ impl Model {
     }
 
     /// Prompts then take images, if `add` has given the model a tower.
-    pub(crate) fn add_tower_by<T>(&mut self, add: impl FnOnce(&mut minke_models::Model, &Checkpoint) -> T) -> T {
+    pub(crate) fn add_tower_by<T>(
+        &mut self,
+        add: impl FnOnce(&mut minke_models::Model, &Checkpoint) -> T,
+    ) -> T {
         let outcome = add(&mut self.model, &self.prompts.checkpoint);
         self.prompts.sight = sight::of(&self.model);
         outcome
@@ -108,7 +111,13 @@ pub(crate) struct Prompts {
 impl Prompts {
     /// The template is compiled only here, so that a model without a usable one still takes raw prompts.
     pub fn template(&self) -> Result<Template> {
-        Ok(Template::of(self.family, self.revision, self.template.as_deref(), &self.checkpoint, &self.tokenizer)?)
+        Ok(Template::of(
+            self.family,
+            self.revision,
+            self.template.as_deref(),
+            &self.checkpoint,
+            &self.tokenizer,
+        )?)
     }
 
     /// The effort that DeepSeek's own encoder takes if none is given.

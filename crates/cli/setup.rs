@@ -61,8 +61,12 @@ impl Setup {
         let site = Site::open(model, resources, options, adjust)?;
         let drafts = match chosen {
             Chosen::Nothing => "by lookup".to_owned(),
-            Chosen::Unusable(error) => format!("by lookup, since the model's drafter cannot be used: {error}"),
-            Chosen::Found(own) if options.draft == Draft::Auto && !site.has_room(&own, model, resources)? => {
+            Chosen::Unusable(error) => {
+                format!("by lookup, since the model's drafter cannot be used: {error}")
+            }
+            Chosen::Found(own)
+                if options.draft == Draft::Auto && !site.has_room(&own, model, resources)? =>
+            {
                 format!("by lookup, since there is no room for {}", own.description)
             }
             Chosen::Found(own) => {
@@ -90,8 +94,10 @@ impl Setup {
         complain: fn(io::Error),
     ) -> Result<Engine> {
         self.check()?;
-        let identity = self.devices.iter().any(|own| own.models.is_some()).then(|| model.identity(&resources));
-        let lacks_it = |own: &&Opened| own.models.as_ref().zip(identity).is_some_and(|(all, own)| !all.contains(&own));
+        let identity =
+            self.devices.iter().any(|own| own.models.is_some()).then(|| model.identity(&resources));
+        let lacks_it =
+            |own: &&Opened| own.models.as_ref().zip(identity).is_some_and(|(all, own)| !all.contains(&own));
         if let Some(other) = self.devices.iter().find(lacks_it) {
             let name = &other.backend.info().name;
             return Err(Error(

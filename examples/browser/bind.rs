@@ -6,5 +6,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         return Err("pass a module and a folder".into());
     };
     let mut bindgen = wasm_bindgen_cli_support::Bindgen::new();
-    Ok(bindgen.input_path(module).out_name("minke").web(true)?.omit_default_module_path(false).generate(folder)?)
+    Ok(bindgen
+        .input_path(module)
+        .out_name("minke")
+        .web(true)?
+        .omit_default_module_path(false)
+        .generate(folder)?)
 }

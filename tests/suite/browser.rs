@@ -22,8 +22,10 @@ fn the_page_chats() {
 /// The last few tokens are decoded.
 fn check(recorded: &Recorded) {
     let request = serde_json::json!([recorded.tokens, recorded.tokens.len() - 8]).to_string();
-    let logits: Vec<f32> = serde_json::from_str(&page("logits").arg(&recorded.model).stdin(request).stdout()).unwrap();
-    recorded.assert_exact(&Vec::from_iter(logits.chunks(logits.len() / recorded.tokens.len()).map(Vec::from)));
+    let logits: Vec<f32> =
+        serde_json::from_str(&page("logits").arg(&recorded.model).stdin(request).stdout()).unwrap();
+    recorded
+        .assert_exact(&Vec::from_iter(logits.chunks(logits.len() / recorded.tokens.len()).map(Vec::from)));
 }
 
 fn v4_matches_transformers() {

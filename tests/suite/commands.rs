@@ -163,7 +163,10 @@ fn completions_and_man_pages_have_the_options() {
     let folder = scratch();
     minke("man").arg(folder.path().join("man1")).stdout();
     let page = |name: &str| std::fs::read_to_string(folder.path().join("man1").join(name)).unwrap();
-    assert!(page("minke-serve.1").contains(r"\-\-api\-key") && page("minke-kernel-bench.1").contains(r"\-\-watch"));
+    assert!(
+        page("minke-serve.1").contains(r"\-\-api\-key")
+            && page("minke-kernel-bench.1").contains(r"\-\-watch")
+    );
     assert_eq!(minke("man").stdout(), page("minke.1"));
     minke("man").arg(folder.path().join("man1/minke.1")).fails("cannot write to", "another folder");
 }

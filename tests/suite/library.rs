@@ -36,7 +36,8 @@ fn the_library_streams_what_the_program_prints() {
 
 fn a_cancelled_answer_ends_and_leaves_its_prompt_cached() {
     let mut session = Model::open(fixture("trained")).unwrap().load(&Options::default()).unwrap();
-    let prompt = |session: &minke::Session| session.prompt(&[Message::user("Hello!")], Reasoning::Low).unwrap();
+    let prompt =
+        |session: &minke::Session| session.prompt(&[Message::user("Hello!")], Reasoning::Low).unwrap();
     let mut answer = session.answer(prompt(&session), session.generation()).unwrap();
     let canceller = answer.canceller();
     assert!(matches!(answer.next(), Some(Ok(Piece::Reasoning(_)))));
@@ -58,6 +59,9 @@ fn the_examples_run() {
     let output = |name| program(example(name)).arg(fixture("trained")).stdout();
     assert_eq!(output("stream"), format!("{GREETING}\n"));
     let (generated, cancelled) = (output("generate"), output("cancel"));
-    assert!(generated.contains("Krill and herring, mostly.") && generated.matches("[0 tokens").count() == 1, "{generated}");
+    assert!(
+        generated.contains("Krill and herring, mostly.") && generated.matches("[0 tokens").count() == 1,
+        "{generated}"
+    );
     assert!(cancelled.starts_with("Some(Cancelled)") && cancelled.contains(GREETING), "{cancelled}");
 }

@@ -46,7 +46,8 @@ fn chromium_accepts_every_variant_without_matrices() {
             Need::Feature(minke_wgsl::Need::Subgroups) => "enable subgroups;\n",
             _ => "",
         };
-        sources.push((format!("{}={}", kernel.name(), kernel.variant()), [prelude, kernel.source()].concat()));
+        sources
+            .push((format!("{}={}", kernel.name(), kernel.variant()), [prelude, kernel.source()].concat()));
     }
     let rejected = compile(&sources);
     assert_eq!(rejected.keys().collect::<Vec<_>>(), ["control"], "{rejected:#?}");

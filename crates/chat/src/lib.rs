@@ -76,7 +76,13 @@ pub enum Template {
 
 impl Template {
     /// A model's own, unless there is Jinja `source` to replace it.
-    pub fn of(family: Family, revision: Option<Revision>, source: Option<&str>, checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Self> {
+    pub fn of(
+        family: Family,
+        revision: Option<Revision>,
+        source: Option<&str>,
+        checkpoint: &Checkpoint,
+        tokenizer: &Tokenizer,
+    ) -> Result<Self> {
         Ok(match (family, source) {
             (Family::DeepSeekV4, None) if revision == Some(Revision::April) => Self::DeepSeekV4April,
             (Family::DeepSeekV4, None) => Self::DeepSeekV4,

@@ -28,7 +28,9 @@ impl Chat {
         load::name_tower(self.args.vision.apply(&mut model)?);
         let generation = self.args.sampling.generation(&model)?;
         // A template that cannot work should not wait for the weights to say so.
-        model.prompts.chat(&self.args.prompt.asking(Message::user("?")), self.args.prompt.reasoning(&model.prompts))?;
+        model
+            .prompts
+            .chat(&self.args.prompt.asking(Message::user("?")), self.args.prompt.reasoning(&model.prompts))?;
         let options = self.args.options(&model, None, None)?;
         let mut session = load::session(model, &options, None)?;
 

@@ -31,7 +31,9 @@ impl Completions {
 impl Man {
     pub fn run(self, program: clap::Command) -> Result<()> {
         let Some(folder) = self.folder else {
-            return Ok(clap_mangen::Man::new(program.disable_help_subcommand(true)).render(&mut std::io::stdout())?);
+            return Ok(
+                clap_mangen::Man::new(program.disable_help_subcommand(true)).render(&mut std::io::stdout())?
+            );
         };
         std::fs::create_dir_all(&folder)
             .and_then(|()| clap_mangen::generate_to(program, &folder))

@@ -29,7 +29,11 @@ pub async fn adapters() -> Vec<Adapter> {
 async fn offered(backends: wgpu::Backends) -> Vec<wgpu::Adapter> {
     // The default flags validate indirect calls, which minke never makes, and cap buffers at 4 GiB for it.
     let flags = wgpu::InstanceFlags::empty();
-    let descriptor = wgpu::InstanceDescriptor { backends, flags, ..wgpu::InstanceDescriptor::new_without_display_handle() };
+    let descriptor = wgpu::InstanceDescriptor {
+        backends,
+        flags,
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    };
     wgpu::Instance::new(descriptor).enumerate_adapters(backends).await
 }
 

@@ -22,7 +22,8 @@ impl Files {
     /// Copies a file in.
     pub fn add(&mut self, name: String, contents: &Uint8Array) -> Result<(), JsError> {
         let (mut bytes, len) = (Vec::new(), contents.length() as usize);
-        let no_room = |_| JsError::new(&format!("there is no room for {name} in this page; pick a smaller model"));
+        let no_room =
+            |_| JsError::new(&format!("there is no room for {name} in this page; pick a smaller model"));
         bytes.try_reserve_exact(len).map_err(no_room)?;
         bytes.resize(len, 0);
         contents.copy_to(&mut bytes);
@@ -43,7 +44,9 @@ impl Files {
             return Ok(Checkpoint::from_gguf(&parts)?);
         }
         let Some(config) = text("config.json")?.filter(|_| !shards.is_empty()) else {
-            return Err(JsError::new("these files are no model; pick a GGUF, or all files of a folder of safetensors"));
+            return Err(JsError::new(
+                "these files are no model; pick a GGUF, or all files of a folder of safetensors",
+            ));
         };
         let config = Metadata::from_json("config.json", &config)?;
         let mut checkpoint = Checkpoint::from_safetensors("the model", config, &shards)?;

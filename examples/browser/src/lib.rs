@@ -71,7 +71,8 @@ impl Chat {
         if exact {
             (settings.precision, settings.cache_type) = (Precision::Exact, CacheType::F32);
         }
-        let no_adapter = |_| JsError::new("this browser offers no WebGPU; turn it on, or use another browser");
+        let no_adapter =
+            |_| JsError::new("this browser offers no WebGPU; turn it on, or use another browser");
         let gpu = Gpu::open(&Adapter::find(None).await.map_err(no_adapter)?, Default::default()).await?;
         let engine = Engine::new(model, resources, vec![Box::new(gpu)], &settings, &|_| {}).await?;
         Ok(Self { engine, checkpoint, tokenizer, conversation: Conversation::default(), answering: None })

@@ -12,9 +12,9 @@ use serde::Serialize;
 use super::trial::Trial;
 use super::{promises, to_correct, words};
 use crate::budget::{Budget, size};
-use crate::host::Host;
 use crate::cli::args::AdapterArgs;
 use crate::cli::{files, terminal};
+use crate::host::Host;
 
 #[derive(clap::Args)]
 pub struct Doctor {

@@ -96,4 +96,3 @@ fn export(folder: &Path) -> Result<()> {
     terminal::note(format!("wrote {} files; pass --shaders {}", files.len(), folder.display()));
     Ok(())
 }
-

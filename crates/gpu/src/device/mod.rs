@@ -205,7 +205,6 @@ impl Device {
     pub fn destroy(&self) {
         self.raw.destroy();
     }
-
 }
 
 /// wgpu's messages run over several lines.
