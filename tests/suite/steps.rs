@@ -2,12 +2,14 @@
 
 use std::sync::mpsc;
 
+use minke_chat::{AnswerParser, Steering};
 use minke_engine::{Engine, Request};
 use minke_formats::Checkpoint;
 use minke_gpu::{Gpu, Kernels, Options};
 use minke_graph::ops::ArgMax;
 use minke_graph::{Bucket, Counters, Placement, SlotPlan};
 use minke_models::Model;
+use minke_tokenizer::Tokenizer;
 use pollster::block_on;
 
 use crate::references::Recorded;
@@ -70,7 +72,11 @@ fn the_device_picks_the_token_that_the_host_would(device: &Device) {
     let [on_device, on_host] = [None, Some(1)].map(|logprobs| {
         let mut generation = greedy(24);
         generation.logprobs = logprobs;
-        let request = Request::answer(&random_tokens(0, 9), generation);
+        let mut request = Request::answer(&random_tokens(0, 9), generation);
+        // As in `run` and `serve`.
+        let tokenizer = Tokenizer::of(&Checkpoint::open(&path).unwrap()).unwrap();
+        request.choices[0].guide =
+            Some(Box::new(Steering::new(&AnswerParser::raw(), tokenizer.into(), None)));
         let mut engine = engine(&path, [device.open()], &settings(|_| {}));
         (engine.serve(request).tokens, engine.counters().dispatches)
     });

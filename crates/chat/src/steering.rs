@@ -94,6 +94,10 @@ impl Guide for Steering {
         }
     }
 
+    fn only_listens(&self) -> bool {
+        self.grammar.is_none() && self.budget == usize::MAX && !self.guards_markup
+    }
+
     fn is_over(&self) -> bool {
         self.parser.stopped_at().is_some() || self.parser.is_broken()
     }

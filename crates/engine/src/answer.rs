@@ -56,7 +56,7 @@ impl Answer {
         matches!(penalties, Penalties { repeat: 1.0, presence: 0.0, frequency: 0.0, .. })
             && matches!((sampling.temperature, dry, logprobs), (0.0, Dry { multiplier: 0.0, .. }, None))
             && logit_bias.is_empty()
-            && self.choice.guide.is_none()
+            && self.choice.guide.as_ref().is_none_or(|guide| guide.only_listens())
     }
 
     /// Penalties and bias. For a later guess, penalties count only the tokens so far, and DRY is left out: it needs the token just before.

@@ -56,6 +56,11 @@ pub trait Guide: Send {
     /// Hears each token that is picked.
     fn accept(&mut self, token: u32);
 
+    /// Whether it will never constrain, so that a greedy answer needs no logits from the device.
+    fn only_listens(&self) -> bool {
+        false
+    }
+
     /// Whether the caller will cancel the answer at the last token. No drafted token is then added in the same step, so the
     /// checkpoint is where it would have been without drafts.
     fn is_over(&self) -> bool {
