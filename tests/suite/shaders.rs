@@ -14,7 +14,7 @@ use crate::support::root;
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.add([]): the_cases_reach_every_variant, every_variant_translates_to_msl_and_spirv, baselines_fit_the_default_limits);
+    tests!(suite.add([]): the_cases_reach_every_variant, every_variant_translates, baselines_fit_the_default_limits);
     tests!(suite.add([]): an_ops_name_finds_its_cases_and_its_kernels);
 }
 
@@ -76,13 +76,20 @@ fn an_ops_name_finds_its_cases_and_its_kernels() {
     }
 }
 
-/// Metal has no cooperative matrices of 16 by 16.
-fn every_variant_translates_to_msl_and_spirv() {
+/// Metal has no cooperative matrices of 16 by 16, and Direct3D none at all.
+fn every_variant_translates() {
     for kernel in KERNELS.iter() {
         let emit = |language| {
             minke_lab::emit(kernel, language).unwrap_or_else(|error| panic!("{}: {error}", kernel.name()))
         };
         assert!(emit(Language::Spirv).starts_with(&0x0723_0203u32.to_le_bytes()), "{}", kernel.name());
+        if !kernel.variant().starts_with("matrices") {
+            assert!(
+                String::from_utf8(emit(Language::Hlsl)).unwrap().contains("[numthreads("),
+                "{}",
+                kernel.name()
+            );
+        }
         if kernel.variant() != "matrices16" {
             assert!(
                 String::from_utf8(emit(Language::Msl)).unwrap().contains("kernel void"),

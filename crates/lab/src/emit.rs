@@ -1,7 +1,7 @@
 //! A kernel in the languages that drivers get.
 
 use minke_gpu::Kernel;
-use naga::back::{msl, spv};
+use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
 /// What a kernel is translated to.
@@ -13,6 +13,8 @@ pub enum Language {
     Msl,
     /// Vulkan's, which is binary.
     Spirv,
+    /// Direct3D's.
+    Hlsl,
 }
 
 /// Without bounds checks, as kernels run. Only the numbers of the bindings differ from what wgpu makes.
@@ -38,6 +40,17 @@ pub fn emit(kernel: &Kernel, language: Language) -> Result<Vec<u8>, String> {
                 .try_for_each(|name| name.map(drop))
                 .map_err(|error| error.to_string())?;
             Ok(text.into())
+        }
+        Language::Hlsl => {
+            let options = hlsl::Options {
+                shader_model: hlsl::ShaderModel::V6_2,
+                force_loop_bounding: false,
+                zero_initialize_workgroup_memory: false,
+                ..Default::default()
+            };
+            let (mut text, pipeline) = (String::new(), Default::default());
+            let written = hlsl::Writer::new(&mut text, &options, &pipeline).write(&module, &info, None);
+            written.map(|_| text.into()).map_err(|error| error.to_string())
         }
         Language::Spirv => {
             let zero_initialize_workgroup_memory = spv::ZeroInitializeWorkgroupMemoryMode::None;

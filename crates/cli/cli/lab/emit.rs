@@ -10,7 +10,7 @@ use crate::cli::terminal;
 
 #[derive(clap::Args)]
 #[command(mut_arg("model", |model| model.default_value(DEFAULT_SHAPES)))]
-#[command(group = clap::ArgGroup::new("language").args(["msl", "spirv", "wgsl"]).required(true))]
+#[command(group = clap::ArgGroup::new("language").args(["msl", "spirv", "hlsl", "wgsl"]).required(true))]
 pub struct Emit {
     /// The kernel, which is specialised for the model's heaviest shape
     name: String,
@@ -20,6 +20,9 @@ pub struct Emit {
     /// In Vulkan's, which is binary
     #[arg(long)]
     spirv: bool,
+    /// In Direct3D's
+    #[arg(long)]
+    hlsl: bool,
     /// With all directives expanded
     #[arg(long)]
     wgsl: bool,
@@ -58,13 +61,9 @@ impl Emit {
             .next();
         let launched = task.expect("every kernel has a case").case().kernels(&options).map_err(to_correct)?;
         let own = launched.iter().find(|own| own.name() == kernel).expect("a kernel's case launches it");
-        let language = if self.msl {
-            Language::Msl
-        } else if self.spirv {
-            Language::Spirv
-        } else {
-            Language::Wgsl
-        };
+        let asked = [(self.msl, Language::Msl), (self.spirv, Language::Spirv), (self.hlsl, Language::Hlsl)];
+        let language =
+            asked.into_iter().find(|&(is_asked, _)| is_asked).map_or(Language::Wgsl, |(_, own)| own);
         terminal::note(format!("{kernel}={}", own.variant()));
         Ok(std::io::stdout().write_all(&minke_lab::emit(own, language).map_err(to_correct)?)?)
     }
