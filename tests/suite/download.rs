@@ -19,13 +19,16 @@ pub fn register(suite: &mut Suite) {
         refusals_say_what_to_do,
         a_revision_can_be_pinned,
         a_model_outlives_another_tools_look_at_a_newer_commit,
-        a_huge_file_is_asked_for_in_pieces,
         a_quant_brings_only_its_own_files,
         a_quant_brings_one_vision_tower,
         a_cached_quant_never_stands_in_for_another,
         large_downloads_need_room_and_consent,
         inspecting_reads_only_headers,
     );
+    // Windows fills holes.
+    if cfg!(unix) {
+        tests!(suite.add([]): a_huge_file_is_asked_for_in_pieces);
+    }
 }
 
 const WEIGHTS: &str = "model.safetensors";

@@ -21,11 +21,10 @@ pub fn register(suite: &mut Suite) {
         only_the_reach_of_logits_and_checkpoints_takes_every_layer,
         a_cancelled_prompt_leaves_no_stale_state,
         tiles_of_scores_change_no_bit,
-        tables_are_read_past_2_to_the_36_in_every_layout,
     );
-    // Windows lets no mapped file shrink.
+    // Windows fills holes, and lets no mapped file shrink.
     if cfg!(unix) {
-        tests!(suite.add([]): a_table_that_shrinks_fails_only_the_request);
+        tests!(suite.add([]): tables_are_read_past_2_to_the_36_in_every_layout, a_table_that_shrinks_fails_only_the_request);
     }
     tests!(suite.add([Need::Reference]): what_convert_writes_gives_the_same_logits, a_last_part_may_have_any_name);
 }

@@ -50,7 +50,7 @@ pub struct Serve {
     /// The longest silence in a stream
     #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = parse_interval)]
     keep_alive: Duration,
-    /// How long answers may go on after SIGTERM or Ctrl-C
+    /// How long answers may go on after SIGTERM, Ctrl-C or Ctrl-Break
     #[arg(long, value_name = "SECONDS", default_value_t = 30)]
     drain: u32,
     /// Print prompts and answers too

@@ -125,7 +125,9 @@ impl Synth {
             "{} is a real model; write to another name",
             out.display()
         );
-        files::require_space(&out, model.bytes() - model.hollow_bytes(), "write fewer --layers")?;
+        // NTFS fills holes.
+        let holes = if cfg!(windows) { 0 } else { model.hollow_bytes() };
+        files::require_space(&out, model.bytes() - holes, "write fewer --layers")?;
         let sidecars = model.sidecars();
         if !sidecars.is_empty() {
             // It would replace a real model's config.

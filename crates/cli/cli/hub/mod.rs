@@ -90,7 +90,12 @@ pub fn headers(repo: &Repo, offline: bool) -> Result<Checkpoint> {
         }
         let name = format!("{}/{}", repo.id, file.path);
         let bytes = Bytes::padded(&head, file.size).map_err(|cause| {
-            anyhow!("cannot reserve addresses for {name}: {cause}; lift the limit on virtual memory")
+            let advice = if cfg!(windows) {
+                "set TMP to a folder on NTFS"
+            } else {
+                "lift the limit on virtual memory"
+            };
+            anyhow!("cannot reserve addresses for {name}: {cause}; {advice}")
         })?;
         bar.inc(1);
         Ok((name, bytes))
