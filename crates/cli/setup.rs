@@ -146,9 +146,7 @@ impl<'a> Site<'a> {
         }
         site.host = (are_cards || options.experts == Experts::Cpu).then(Opened::host);
         if let Some(host) = site.host.as_mut().filter(|host| host.memory == site.devices[0].memory) {
-            let pools = resources.pools().iter().enumerate();
-            let experts: u64 =
-                pools.map(|(pool, own)| own.experts.gate.count as u64 * resources.expert_bytes(pool)).sum();
+            let experts: u64 = (0..resources.pools().len()).map(|pool| resources.pool_bytes(pool)).sum();
             let others = resources.bytes_on(0)[0] - experts + options.expert_cache.unwrap_or(0).min(experts);
             host.budget.bytes = host.budget.bytes.saturating_sub(others);
         }

@@ -139,6 +139,11 @@ impl Tensor {
         self.codebook.as_deref().unwrap_or(self.format.codebook())
     }
 
+    /// For one that was cut from another's blocks.
+    pub fn with_codebook_of(self, other: &Self) -> Self {
+        Self { codebook: other.codebook.clone(), ..self }
+    }
+
     /// Bytes in all planes.
     pub fn size(&self) -> u64 {
         self.planes.iter().map(|plane| plane.len() as u64).sum()

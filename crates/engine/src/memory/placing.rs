@@ -125,8 +125,7 @@ impl Planner<'_> {
     fn hosted(&self, settings: &Settings, bytes: impl Fn(usize) -> u64) -> Settings {
         let mut kept = vec![0; self.rooms.len()];
         self.with_homes(settings, |pool, device| {
-            let count = self.resources.pools()[pool].experts.gate.count;
-            kept[device] += count as u64 * self.resources.expert_bytes(pool);
+            kept[device] += self.resources.pool_bytes(pool);
             if kept[device] <= bytes(device) { Home::Device } else { Home::Host }
         })
     }

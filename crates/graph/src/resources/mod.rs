@@ -153,6 +153,11 @@ impl Resources {
         self.pools[pool].experts.matrices().iter().map(|&matrix| self.tensors(matrix)[0].size()).sum()
     }
 
+    /// Bytes in all of them.
+    pub fn pool_bytes(&self, pool: usize) -> u64 {
+        self.pools[pool].experts.gate.count as u64 * self.expert_bytes(pool)
+    }
+
     /// Every matrix's tensors, then every constant.
     pub fn all_tensors(&self) -> impl Iterator<Item = &Tensor> {
         let matrices = self.matrices.iter().flat_map(|entry| &*entry.item);

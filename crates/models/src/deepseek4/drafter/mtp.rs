@@ -30,6 +30,7 @@ pub(super) fn split_projection(w: &mut Weights) -> Result<Option<[Tensor; 2]>> {
         let shares =
             both.planes()[0].chunks(both.planes()[0].len().div_ceil(2 * shape[0])).skip(half).step_by(2);
         Tensor::new(both.name(), format, &shape, [Vec::from_iter(shares.flatten().copied()).into()])
+            .map(|half| half.with_codebook_of(&both))
     };
     Ok(Some([half(0)?, half(1)?]))
 }
