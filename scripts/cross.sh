@@ -10,6 +10,6 @@ use_cross_rust() {
     fi
     # Only Rust's own programs: the folder has a C compiler too.
     mkdir -p "$rust/own" && ln -sf "$rust"/bin/{cargo,cargo-clippy,clippy-driver,rustc} "$rust/own"
-    export PATH=$rust/own:$PATH CARGO_TARGET_DIR=$PWD/target/cross
+    export PATH=$rust/own:$PATH CARGO_TARGET_DIR=$PWD/target/cross CARGO_PROFILE_DEV_DEBUG=false
     export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=cc CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=cc
 }

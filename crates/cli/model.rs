@@ -1,7 +1,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use minke_chat::{AnswerParser, Conversation, Encoded, Template};
+use minke_chat::{AnswerParser, Conversation, Encoded, Jinja, Template};
 use minke_engine::Settings;
 use minke_formats::Checkpoint;
 use minke_graph::Resources;
@@ -111,13 +111,12 @@ pub(crate) struct Prompts {
 impl Prompts {
     /// The template is compiled only here, so that a model without a usable one still takes raw prompts.
     pub fn template(&self) -> Result<Template> {
-        Ok(Template::of(
-            self.family,
-            self.revision,
-            self.template.as_deref(),
-            &self.checkpoint,
-            &self.tokenizer,
-        )?)
+        Ok(match (self.family, self.template.as_deref()) {
+            (Family::DeepSeekV4, None) if self.revision == Some(Revision::April) => Template::DeepSeekV4April,
+            (Family::DeepSeekV4, None) => Template::DeepSeekV4,
+            (Family::DeepSeekV41, None) => Template::DeepSeekV41,
+            (_, source) => Template::Jinja(Box::new(Jinja::new(source, &self.checkpoint, &self.tokenizer)?)),
+        })
     }
 
     /// The effort that DeepSeek's own encoder takes if none is given.

@@ -1,6 +1,7 @@
 """The browser example: `browser.py CHROMIUM PAGE_FOLDER chat MODEL SCREENSHOT`, or `... logits MODEL`.
 
 `logits` reads `[ids, prefill]` from standard input, and prints the logits, both as JSON.
+With `plain` after it, the browser offers no optional feature, as some do not.
 """
 
 import json
@@ -12,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 
 chromium, folder, task, model, *rest = sys.argv[1:]
 files = sorted(Path(model).iterdir()) if Path(model).is_dir() else [Path(model)]
-expect.set_options(timeout=240_000)
+expect.set_options(timeout=120_000)
 
 LOGITS = """async ([ids, prefill]) => {
     const { load } = await import("./load.js");
@@ -22,6 +23,8 @@ LOGITS = """async ([ids, prefill]) => {
 
 
 def logits(page):
+    if rest == ["plain"]:
+        page.evaluate("() => { GPUSupportedFeatures.prototype.has = () => false }")
     page.evaluate("document.body.innerHTML = '<input id=own type=file multiple>'")
     page.set_input_files("#own", files)
     print(page.evaluate(LOGITS, json.load(sys.stdin)))
@@ -50,9 +53,12 @@ def chat(page):
         refuses([large], "2.1 GB")
 
     page.set_input_files("#files", files)
+    expect(page.locator("#files")).to_be_enabled()
+    assert page.inner_text("#model") == "Ready", page.inner_text("#log")
     page.check("#reasons")
     answer = ask("Hello!")
-    expect(answer.locator("footer")).to_contain_text("tokens at")
+    expect(page.locator("#send")).to_be_visible()
+    assert "tokens at" in answer.inner_text(), page.inner_text("#log")
     expect(answer.locator(".reasoning")).to_have_text("A greeting. I will greet back.")
     expect(answer.locator(".text")).to_have_text("Hello! I am a very small whale. 🐋")
     expect(ask("What do you eat?").locator(".text")).to_have_text("Krill and herring, mostly.")

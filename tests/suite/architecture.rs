@@ -23,7 +23,7 @@ const ALLOWED: [(&str, &str); 15] = [
     ("crates/stream", "minke-formats minke-graph minke-engine rayon"),
     ("crates/ranks", "minke-graph mpi"),
     ("crates/tokenizer", "minke-formats tokenizers"),
-    ("crates/chat", "minke-formats minke-engine minke-image minke-models minke-tokenizer llguidance"),
+    ("crates/chat", "minke-formats minke-engine minke-image minke-tokenizer llguidance"),
     ("crates/server", "minke-chat minke-engine minke-image minke-tokenizer axum deepseek-recipe tokio"),
     ("crates/lab", "minke-formats minke-graph minke-cpu minke-gpu minke-wgsl naga"),
 ];

@@ -7,7 +7,7 @@ use crate::{Suite, tests};
 const NEEDS: [Need; 3] = [Need::Browser, Need::Chromium, Need::Clients];
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.add(NEEDS): the_page_chats, v4_matches_transformers, a_quantised_gguf_matches_transformers);
+    tests!(suite.add(NEEDS): the_page_chats, v4_matches_transformers, a_quantised_gguf_matches_transformers_without_subgroups);
     tests!(suite.add([&NEEDS[..], &[Need::Reference]].concat()): v4_tiny_matches_transformers);
 }
 
@@ -20,23 +20,24 @@ fn the_page_chats() {
 }
 
 /// The last few tokens are decoded.
-fn check(recorded: &Recorded) {
+fn check(recorded: &Recorded, features: &str) {
     let request = serde_json::json!([recorded.tokens, recorded.tokens.len() - 8]).to_string();
     let logits: Vec<f32> =
-        serde_json::from_str(&page("logits").arg(&recorded.model).stdin(request).stdout()).unwrap();
+        serde_json::from_str(&page("logits").arg(&recorded.model).arg(features).stdin(request).stdout())
+            .unwrap();
     recorded
         .assert_exact(&Vec::from_iter(logits.chunks(logits.len() / recorded.tokens.len()).map(Vec::from)));
 }
 
 fn v4_matches_transformers() {
-    check(&Recorded::own(fixture("v4"), "v4"));
+    check(&Recorded::own(fixture("v4"), "v4"), "all");
 }
 
-fn a_quantised_gguf_matches_transformers() {
+fn a_quantised_gguf_matches_transformers_without_subgroups() {
     let folder = scratch();
-    check(&Recorded::own(synth(folder.path(), "--recipe q2"), "synth-q2"));
+    check(&Recorded::own(synth(folder.path(), "--recipe q2"), "synth-q2"), "plain");
 }
 
 fn v4_tiny_matches_transformers() {
-    check(&Recorded::v4_tiny("official"));
+    check(&Recorded::v4_tiny("official"), "all");
 }

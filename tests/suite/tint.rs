@@ -42,7 +42,7 @@ fn chromium_accepts_every_variant_without_matrices() {
         let prelude = match needs[kernel.variant()] {
             // They are an extension of wgpu's own.
             Need::Feature(need) if need.is_matrices() => continue,
-            // Tint requires this line, and naga rejects it.
+            // As the backend adds it in a browser.
             Need::Feature(minke_wgsl::Need::Subgroups) => "enable subgroups;\n",
             _ => "",
         };

@@ -2,9 +2,11 @@
 //!
 //! Start at [`Template`], [`AnswerParser`] and [`Steering`]. Invariant: only a template and the model make control
 //! tokens. Whatever a message spells is encoded as ordinary text.
+#![cfg_attr(target_arch = "wasm32", expect(dead_code, reason = "some of it serves only DeepSeek's encoders"))]
 
 mod content;
 mod conversation;
+#[cfg(not(target_arch = "wasm32"))]
 mod deepseek;
 mod dsml;
 mod echo;
@@ -17,8 +19,6 @@ mod steering;
 mod stops;
 mod tokens;
 
-use minke_formats::Checkpoint;
-use minke_models::{Family, Revision};
 use minke_tokenizer::Tokenizer;
 
 pub use content::{Content, Part};
@@ -75,33 +75,22 @@ pub enum Template {
 }
 
 impl Template {
-    /// A model's own, unless there is Jinja `source` to replace it.
-    pub fn of(
-        family: Family,
-        revision: Option<Revision>,
-        source: Option<&str>,
-        checkpoint: &Checkpoint,
-        tokenizer: &Tokenizer,
-    ) -> Result<Self> {
-        Ok(match (family, source) {
-            (Family::DeepSeekV4, None) if revision == Some(Revision::April) => Self::DeepSeekV4April,
-            (Family::DeepSeekV4, None) => Self::DeepSeekV4,
-            (Family::DeepSeekV41, None) => Self::DeepSeekV41,
-            _ => Self::Jinja(Box::new(Jinja::new(source, checkpoint, tokenizer)?)),
-        })
-    }
-
     /// The prompt for a conversation.
     pub fn render(&self, conversation: &Conversation, tokenizer: &Tokenizer) -> Result<Prompt> {
         match self {
+            #[cfg(not(target_arch = "wasm32"))]
             Self::DeepSeekV41 => Ok(deepseek::v41(conversation)),
             _ if conversation.has_pictures() => Err(Error::NoImages),
+            #[cfg(not(target_arch = "wasm32"))]
             Self::DeepSeekV4 => Ok(deepseek::v4(conversation, conversation.reasoning)),
+            #[cfg(not(target_arch = "wasm32"))]
             Self::DeepSeekV4April => {
                 Ok(deepseek::v4(conversation, deepseek::in_april(conversation.reasoning)))
             }
             Self::Jinja(_) if !conversation.actions.is_empty() => Err(Error::NoTasks),
             Self::Jinja(jinja) => jinja.render(conversation, tokenizer),
+            #[cfg(target_arch = "wasm32")]
+            _ => Err(Error::Template("DeepSeek's encoders do not build for wasm32".to_owned())),
         }
     }
 

@@ -33,7 +33,7 @@ impl Files {
 }
 
 impl Files {
-    pub fn into_checkpoint(self) -> Result<Checkpoint, JsError> {
+    pub(crate) fn into_checkpoint(self) -> Result<Checkpoint, JsError> {
         let ending = |end: &str| {
             let files = self.0.iter().filter(|(name, _)| name.ends_with(end));
             Vec::from_iter(files.map(|(name, bytes)| (name.clone(), bytes.clone())))

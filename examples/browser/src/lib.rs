@@ -5,12 +5,12 @@
 
 mod files;
 
-use minke_chat::{AnswerParser, Conversation, Message, Part, Piece, Reasoning, Template, Turn};
+use minke_chat::{AnswerParser, Conversation, Jinja, Message, Part, Piece, Reasoning, Template, Turn};
 use minke_engine::{Engine, Event, Generation, Request, SequenceId, Settings, Token, Want};
 use minke_formats::Checkpoint;
 use minke_gpu::{Adapter, Gpu};
 use minke_graph::{CacheType, Class, Precision};
-use minke_models::Model;
+use minke_models::{Family, Model};
 use minke_tokenizer::Tokenizer;
 use wasm_bindgen::prelude::*;
 
@@ -83,13 +83,15 @@ impl Chat {
         let (info, mut conversation) = (self.engine.model(), self.conversation.clone());
         conversation.messages.push(Message::User([Part::Text(question)].into_iter().collect()));
         conversation.reasoning = if reasons { Reasoning::Low } else { Reasoning::Off };
-        let revision = info.revision.map(|(detected, _)| detected);
-        let template = Template::of(info.family, revision, None, &self.checkpoint, &self.tokenizer)?;
+        let is_v4 = matches!(info.family, Family::DeepSeekV4 | Family::DeepSeekV41);
+        let source = is_v4.then_some(include_str!("deepseek.jinja"));
+        let template = Template::Jinja(Box::new(Jinja::new(source, &self.checkpoint, &self.tokenizer)?));
         let prompt = template.render(&conversation, &self.tokenizer)?;
         let ids = prompt.encode(&self.tokenizer)?.ids;
         if ids.len() >= self.engine.context() {
             return Err(JsError::new("the context is full; ask something shorter, or pick the model again"));
         }
+        let revision = info.revision.map(|(detected, _)| detected);
         let mut generation = Generation::new(info.sampling.for_release(revision));
         generation.seed = seed.into();
         let sequence = self.engine.submit(Request::answer(&ids, generation))?[0];

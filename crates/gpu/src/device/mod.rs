@@ -19,6 +19,8 @@ use crate::adapter::{Abilities, Adapter, feature};
 use crate::banks::Banks;
 use crate::native::{self, Residency};
 
+const IN_BROWSER: bool = cfg!(target_arch = "wasm32");
+
 #[derive(Clone)]
 pub(crate) struct Device {
     raw: wgpu::Device,

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 
 use minke_graph::Result;
 
-use super::Device;
+use super::{Device, IN_BROWSER};
 use crate::kernel::{Access, Binding, Kernel};
 
 #[derive(Clone)]
@@ -23,17 +23,19 @@ impl Device {
         if let Some(known) = pipelines.get(&key) {
             return Ok(known.clone());
         }
-        let scopes = [wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::Internal]
-            .map(|kind| self.raw.push_error_scope(kind));
+        // A browser answers too late for that. Without scopes its error reaches the device's handler.
+        let kinds =
+            [wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::Internal].into_iter().filter(|_| !IN_BROWSER);
+        let scopes = Vec::from_iter(kinds.map(|kind| self.raw.push_error_scope(kind)));
         let pipeline = self.compile(kernel, checked);
-        // Only a browser answers later.
-        let errors = scopes
+        let outcomes = scopes
             .into_iter()
             .rev()
             .map(|scope| pin!(scope.pop()).poll(&mut Context::from_waker(Waker::noop())));
-        if let Some(Poll::Ready(Some(error))) =
-            Vec::from_iter(errors).into_iter().find(|error| matches!(error, Poll::Ready(Some(_))))
-        {
+        let errors = Vec::from_iter(
+            outcomes.filter_map(|outcome| if let Poll::Ready(error) = outcome { error } else { None }),
+        );
+        if let Some(error) = errors.first() {
             return Err(self.failed(&error.to_string()));
         }
         self.check().map(|()| pipelines.entry(key).or_insert(pipeline).clone())
@@ -77,7 +79,10 @@ impl Device {
 
     #[allow(unsafe_code)]
     fn module(&self, kernel: &Kernel, checked: bool) -> wgpu::ShaderModule {
-        let source = wgpu::ShaderSource::Wgsl(kernel.source().into());
+        // Browsers require this line, and naga rejects it.
+        let enables = IN_BROWSER && self.features().contains(wgpu::Features::SUBGROUP);
+        let prelude = if enables { "enable subgroups; " } else { "" };
+        let source = wgpu::ShaderSource::Wgsl([prelude, kernel.source()].concat().into());
         let descriptor = wgpu::ShaderModuleDescriptor { label: Some(kernel.name()), source };
         if checked {
             return self.raw.create_shader_module(descriptor);

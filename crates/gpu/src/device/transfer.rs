@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_channel::oneshot;
 use minke_graph::Result;
 
-use super::{Device, Fault};
+use super::{Device, Fault, IN_BROWSER};
 
 /// A step is many bounded submissions, so a real GPU that needs longer than this for one has hung.
 const HARDWARE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -99,6 +99,9 @@ impl Device {
 
     /// Blocks, but not in a browser.
     pub fn poll(&self, submission_index: After) -> Result<()> {
+        if IN_BROWSER {
+            return self.check();
+        }
         let timeout = (!self.abilities.software).then_some(HARDWARE_TIMEOUT);
         let poll =
             || self.raw.poll(wgpu::PollType::Wait { submission_index, timeout }).map_err(|e| e.to_string());
