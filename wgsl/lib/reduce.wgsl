@@ -30,8 +30,7 @@ var<workgroup> partials: array<vec4f, THREADS / 4u>;
 fn reduce(thread: Thread, value: vec4f, maximum: bool) -> vec4f {
     var total: vec4f;
     if maximum { total = subgroupMax(value); } else { total = subgroupAdd(value); }
-    if thread.subgroups == 1u { return total; }
-
+    // A lone subgroup goes on too: to Tint no member of `thread` is uniform, and its barriers wait for nobody.
     if thread.lane == 0u { partials[thread.subgroup] = total; }
     workgroupBarrier();
     total = partials[0];
