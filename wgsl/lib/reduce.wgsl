@@ -30,10 +30,12 @@ var<workgroup> partials: array<vec4f, THREADS / 4u>;
 fn reduce(thread: Thread, value: vec4f, maximum: bool) -> vec4f {
     var total: vec4f;
     if maximum { total = subgroupMax(value); } else { total = subgroupAdd(value); }
-    // A lone subgroup goes on too: to Tint no member of `thread` is uniform, and its barriers wait for nobody.
-    if thread.lane == 0u { partials[thread.subgroup] = total; }
+
+    // A lone subgroup cannot return here, since to Tint no member of `thread` is uniform. Its barriers wait for nobody.
+    let are_several = thread.subgroups > 1u;
+    if are_several && thread.lane == 0u { partials[thread.subgroup] = total; }
     workgroupBarrier();
-    total = partials[0];
+    if are_several { total = partials[0]; }
     for (var i = 1u; i < thread.subgroups; i++) {
         total = combine(total, partials[i], maximum);
     }
