@@ -17,6 +17,10 @@ pub fn decode_text(file: &str, bytes: &[u8]) -> Result<String> {
         [0xff, 0xfe, 0, 0, ..] => Err(invalid("UTF-8", 0)),
         [0xff, 0xfe, ..] | [1..0x80, 0, 1..0x80, 0, ..] => utf16(u16::from_le_bytes),
         [0xfe, 0xff, ..] | [0, 1..0x80, 0, 1..0x80, ..] => utf16(u16::from_be_bytes),
+        // Any other text in wide characters could pass for UTF-8.
+        _ if let Some(at) = bytes.iter().take(16).position(|&byte| byte == 0) => {
+            Err(invalid("UTF-8 text", at))
+        }
         _ => std::str::from_utf8(bytes)
             .map(str::to_owned)
             .map_err(|error| invalid("UTF-8", error.valid_up_to())),
@@ -52,6 +56,7 @@ mod tests {
         for (bytes, cause) in [
             (&b"\xff\xfe\0\0{\0\0\0"[..], "UTF-8 at byte 0"),
             (b"\xff\xfea\0\0\xdc", "UTF-16 at byte 4"),
+            (b"I\0\x19\x20m\0", "UTF-8 text at byte 1"),
             (b"\xff\xfea\0b", "UTF-16 at byte 4"),
         ] {
             assert!(decode_text("f", bytes).unwrap_err().to_string().contains(cause), "{cause}");
