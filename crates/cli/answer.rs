@@ -1,4 +1,5 @@
 use std::collections::VecDeque;
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -42,6 +43,7 @@ impl Canceller {
 }
 
 /// An answer in progress: an iterator over its pieces. Dropping it stops it, and keeps what is computed.
+#[must_use = "an answer is computed only as it is read"]
 pub struct Answer<'a> {
     pub(crate) session: &'a mut Session,
     sequence: SequenceId,
@@ -54,6 +56,15 @@ pub struct Answer<'a> {
     finish: Option<Finish>,
     pub(crate) over: bool,
     canceller: Canceller,
+}
+
+impl fmt::Debug for Answer<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Answer")
+            .field("usage", &self.usage)
+            .field("finish", &self.finish)
+            .finish_non_exhaustive()
+    }
 }
 
 impl<'a> Answer<'a> {
@@ -103,7 +114,7 @@ impl<'a> Answer<'a> {
         self.usage
     }
 
-    /// One for each token so far, if [`Generation::logprobs`] asked for them.
+    /// One for each token so far, if [`logprobs`](crate::Generation::logprobs) asked for them.
     pub fn logprobs(&self) -> &[Logprobs] {
         &self.logprobs
     }

@@ -21,7 +21,8 @@
 //!
 //! The examples `generate`, `stream` and `cancel` are whole programs.
 //!
-//! This crate is the stable interface. The `minke-*` crates under it are its parts, and change with it.
+//! This crate is the stable interface. The `minke-*` crates under it are its parts, and change with it. So does what
+//! these pages hide, and any trait of `clap` or `serde` that a type here has.
 
 #![cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line prints the plan"))]
 
@@ -55,6 +56,7 @@ pub use session::Session;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why something cannot be done. The message is one line, and names the cause and the way out.
+/// A flag in it stands for that field of [`Options`] or [`Generation`].
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct Error(Box<dyn std::error::Error + Send + Sync>);

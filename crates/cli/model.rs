@@ -1,3 +1,4 @@
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -42,6 +43,12 @@ impl Prompt {
     /// Ends the reasoning after so many tokens, so that the answer begins.
     pub fn limit_reasoning(&mut self, tokens: usize) {
         self.reasoning_budget = Some(tokens);
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Model").finish_non_exhaustive()
     }
 }
 

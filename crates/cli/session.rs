@@ -1,3 +1,4 @@
+use std::fmt;
 use std::sync::Arc;
 
 use minke_chat::{Encoded, Steering};
@@ -10,6 +11,12 @@ use crate::{Answer, Generation, Image, Message, Prompt, Reasoning, Result};
 pub struct Session {
     pub(crate) engine: Engine,
     pub(crate) prompts: Prompts,
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Session").finish_non_exhaustive()
+    }
 }
 
 impl Session {

@@ -158,6 +158,7 @@ pub enum Finish {
 
 impl Finish {
     /// Whether the answer was cut short, which APIs call `length`.
+    #[doc(hidden)]
     pub fn is_length(self) -> bool {
         matches!(self, Self::MaxTokens | Self::ContextFull | Self::Repetition)
     }

@@ -19,6 +19,7 @@ pub enum CacheType {
 
 impl CacheType {
     /// As users write it.
+    #[doc(hidden)]
     pub fn name(self) -> &'static str {
         match self {
             Self::F32 => "f32",

@@ -96,7 +96,7 @@ impl Doctor {
         Ok(())
     }
 
-    /// The variants that would run meet every weight format too.
+    /// The variants that would run get their cases of weight formats too.
     fn check_variants(
         &self,
         adapter: &Adapter,
