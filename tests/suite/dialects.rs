@@ -16,7 +16,7 @@ use crate::{Suite, tests};
 pub fn register(suite: &mut Suite) {
     tests!(suite.on_both([]): other_publishers_of_mlx_files_change_no_bit);
     tests!(suite.add([]): every_recipe_runs, unused_tensors_are_named_and_may_have_any_type, missing_planes_are_named);
-    tests!(suite.add([]): text_files_may_be_saved_as_editors_on_windows_save_them);
+    tests!(suite.add([]): text_files_may_be_saved_as_editors_on_windows_save_them, a_gguf_needs_no_extension);
     #[cfg(unix)]
     tests!(suite.add([]): a_model_opens_by_any_of_its_paths);
 }
@@ -168,7 +168,6 @@ fn a_model_opens_by_any_of_its_paths() {
         .map(|(bytes, part)| (format!("Q8/m-0000{part}-of-00003.gguf"), bytes));
     let shards = ["config.json", "model.safetensors"]
         .map(|name| (name.to_owned(), fs::read(fixture("llama").join(name)).unwrap()));
-    let layers = |path: &Path| minke("inspect --backend cpu").model(path).json()["layers"].clone();
     for files in [parts.collect(), shards.to_vec()] {
         let cache = scratch();
         let (repository, own) = (cache.path().join("models--a--b"), cache.path().join("current"));
@@ -191,8 +190,14 @@ fn a_model_opens_by_any_of_its_paths() {
             assert_eq!(layers(path), 2, "{}", path.display());
         }
     }
+}
 
-    // Ollama names its blobs by their hash.
+fn layers(path: &Path) -> serde_json::Value {
+    minke("inspect --backend cpu").model(path).json()["layers"].take()
+}
+
+/// Ollama names its blobs by their hash.
+fn a_gguf_needs_no_extension() {
     let folder = scratch();
     let blob = folder.path().join("sha256-0123");
     fs::copy(fixture("llama.gguf"), &blob).unwrap();

@@ -160,10 +160,9 @@ fn a_tuning_is_stored_and_used_and_a_known_fault_is_avoided() {
     );
 
     // Which variant wins is a matter of time, so the file is given a winner.
-    let (file, usual) = (
-        files_under(state.path()).remove(0),
-        adapter().shaders(&Options::default()).chosen("matmul").unwrap().0,
-    );
+    let file = files_under(state.path()).remove(0);
+    let preferences = adapter().shaders(&Options::default()).preferences("matmul").unwrap();
+    let (usual, next) = (&preferences[0].0, &preferences[1].0);
     let mut record = read_json(&file);
     assert!(record["version"] == 1 && record["checked"] == json!({ "matvec=baseline,THREADS=64": null }));
     record["tuned"] = json!({ "matvec": "baseline,THREADS=64", "norm": "gone", "gone": "baseline" });
@@ -172,8 +171,8 @@ fn a_tuning_is_stored_and_used_and_a_known_fault_is_avoided() {
     let (report, log) = command("profile -m synth:tiny:1 -p 2 -n 1 --json").both();
     assert!(
         report.contains("\"matvec=baseline")
-            && report.contains("\"matmul=baseline")
-            && log.contains("(planted); baseline runs in its place")
+            && report.contains(&format!("\"matmul={next}"))
+            && log.contains(&format!("(planted); {next} runs in its place"))
     );
     assert!(command("kernel list").stdout().contains("baseline,THREADS=64*"));
     command("tune --reset").stdout();

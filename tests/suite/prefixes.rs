@@ -160,6 +160,7 @@ fn the_folder_is_private_capped_and_optional() {
         .env("XDG_CACHE_HOME", folder.path());
     own.stdout();
     let files = files_under(&folder.path().join("minke/prefixes-v1"));
+    assert!(!files.is_empty());
     #[cfg(unix)]
     for path in [&files[0], files[0].parent().unwrap()] {
         assert_eq!(std::os::unix::fs::MetadataExt::mode(&path.metadata().unwrap()) & 0o077, 0);

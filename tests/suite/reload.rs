@@ -16,8 +16,9 @@ pub fn register(suite: &mut Suite) {
     tests!(suite.add([Need::Adapter]):
         only_a_sound_edit_takes_effect_under_a_running_answer,
         an_edit_keeps_weights_and_sequences_and_compiles_only_itself,
-        an_endless_loop_hangs_nothing,
     );
+    // It would stall a real GPU under the other tests.
+    tests!(suite.add([Need::Software]): an_endless_loop_hangs_nothing);
 }
 
 fn only_a_sound_edit_takes_effect_under_a_running_answer() {

@@ -65,11 +65,8 @@ fn compile(sources: &[(String, String)]) -> BTreeMap<String, String> {
     command.args(network.map(|feature| format!("--disable-{feature}")));
     command.arg("--host-resolver-rules=MAP * ~NOTFOUND");
     command.arg(format!("--user-data-dir={}", folder.path().join("profile").display()));
-    // Chromium does not start as root otherwise.
-    #[cfg(unix)]
-    if std::os::unix::fs::MetadataExt::uid(&folder.path().metadata().unwrap()) == 0 {
-        command.arg("--no-sandbox");
-    }
+    // Its sandbox fails as root and under Ubuntu's AppArmor. It opens only this page.
+    command.arg("--no-sandbox");
     let mut browser = command.arg(folder.path().join("page.html")).stderr(Stdio::piped()).spawn().unwrap();
 
     let (log, (send, receive)) = (BufReader::new(browser.stderr.take().unwrap()), mpsc::channel());

@@ -24,8 +24,9 @@ pub fn register(suite: &mut Suite) {
         a_waiting_stream_gets_events_and_a_full_queue_a_429,
         a_reader_that_stalls_holds_up_nobody,
     );
-    #[cfg(unix)]
-    tests!(suite.add([]): sigterm_lets_answers_end_and_saves_the_cache);
+    if cfg!(unix) {
+        tests!(suite.add([]): sigterm_lets_answers_end_and_saves_the_cache);
+    }
     tests!(suite.add([Need::Adapter]): health_shows_loading_and_a_lost_device);
 }
 
@@ -124,7 +125,6 @@ fn a_reader_that_stalls_holds_up_nobody() {
     assert_eq!(stalled.last().unwrap()["timings"]["predicted_n"], 12_000);
 }
 
-#[cfg(unix)]
 fn sigterm_lets_answers_end_and_saves_the_cache() {
     let folder = scratch();
     let model = synth(folder.path(), "--layers 0,4");

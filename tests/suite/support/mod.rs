@@ -11,6 +11,7 @@ use std::sync::LazyLock;
 
 use minke_formats::{Bytes, Checkpoint, Metadata};
 use minke_gpu::Adapter;
+use minke_graph::DeviceKind;
 
 pub use self::engine::{
     Device, Driver, Outcome, bits, drafting, engine, greedy, on_disk, random_tokens, scoring, seeing,
@@ -22,6 +23,7 @@ pub use self::program::{Minke, client, minke, mpirun, program};
 pub enum Need {
     Adapter,
     Feature(minke_wgsl::Need),
+    Software,
     Import,
     Reference,
     SmolLm2,
@@ -50,6 +52,7 @@ impl Need {
         match self {
             Self::Adapter => ADAPTER.is_some(),
             Self::Feature(need) => ADAPTER.as_ref().is_some_and(|adapter| adapter.features().contains(&need)),
+            Self::Software => ADAPTER.as_ref().is_some_and(|adapter| adapter.kind() == DeviceKind::Software),
             Self::Import => ADAPTER.as_ref().is_some_and(can_import),
             Self::Reference => std::env::var_os("MINKE_REFERENCE_DIR").is_some(),
             Self::SmolLm2 => *HAS_SMOLLM2,
@@ -68,6 +71,7 @@ impl Need {
             Self::Feature(minke_wgsl::Need::Matrices16) => "cooperative matrices of 16 by 16",
             Self::Feature(minke_wgsl::Need::F16) => "f16",
             Self::Feature(minke_wgsl::Need::Subgroups) => "subgroups",
+            Self::Software => "a software adapter",
             Self::Import => "an adapter that imports memory",
             Self::Reference => "MINKE_REFERENCE_DIR",
             Self::SmolLm2 => "SmolLM2 in the cache",
