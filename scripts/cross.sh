@@ -5,6 +5,7 @@ use_cross_rust() {
     local rust=${XDG_CACHE_HOME:-$HOME/.cache}/minke/cross version=1.96.0
     if [[ ! -d $rust/lib/rustlib/x86_64-pc-windows-msvc ]]; then
         command -v micromamba >/dev/null || { echo "error: micromamba is missing; install it and run again" >&2 && exit 1; }
+        [[ ${CARGO_NET_OFFLINE-} != true ]] || { echo "error: $rust is missing; run once without --offline" >&2 && exit 1; }
         micromamba create -y -q -p "$rust" --override-channels -c conda-forge rust=$version \
             rust-std-{aarch64-apple-darwin,wasm32-unknown-unknown,x86_64-pc-windows-msvc}=$version
     fi

@@ -62,6 +62,8 @@ async function ask(question) {
   answer.free();
 }
 
+// Emptied, so that picking the same files again is a change too.
+$("files").onclick = ({ target }) => void (target.value = "");
 $("files").onchange = ({ target }) => target.files.length && exclusively(() => open([...target.files]));
 $("stop").onclick = () => (isStopped = true);
 $("form").onsubmit = (event) => {
