@@ -10,7 +10,7 @@ use_cross_rust() {
             rust-std-{aarch64-apple-darwin,wasm32-unknown-unknown,x86_64-pc-windows-msvc}=$version
     fi
     # Only Rust's own programs: the folder has a C compiler too.
-    mkdir -p "$rust/own" && ln -sf "$rust"/bin/{cargo,cargo-clippy,clippy-driver,rustc} "$rust/own"
+    mkdir -p "$rust/own" && ln -sf "$rust"/bin/{cargo,cargo-clippy,clippy-driver,rustc,rustdoc} "$rust/own"
     export PATH=$rust/own:$PATH CARGO_TARGET_DIR=$PWD/target/cross CARGO_PROFILE_DEV_DEBUG=false
     export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=cc CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=cc
 }
