@@ -7,8 +7,15 @@ use crate::{Suite, tests};
 const NEEDS: [Need; 3] = [Need::Browser, Need::Chromium, Need::Clients];
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.add(NEEDS): the_page_chats, v4_matches_transformers, a_quantised_gguf_matches_transformers_without_subgroups);
-    tests!(suite.add([&NEEDS[..], &[Need::Reference]].concat()): v4_tiny_matches_transformers);
+    tests!(suite.add(NEEDS): the_page_chats, v4_matches_transformers);
+}
+
+/// Chromium takes a minute to compile each model's kernels.
+pub fn register_matrix(suite: &mut Suite) {
+    suite.add("matrix::browser::a_quantised_gguf_without_subgroups", &NEEDS, || {
+        let folder = scratch();
+        check(&Recorded::own(synth(folder.path(), "--recipe q2"), "synth-q2"), "plain");
+    });
 }
 
 fn page(task: &str) -> Minke {
@@ -29,15 +36,8 @@ fn check(recorded: &Recorded, features: &str) {
         .assert_exact(&Vec::from_iter(logits.chunks(logits.len() / recorded.tokens.len()).map(Vec::from)));
 }
 
+/// The outside reference's model if it is there, and else the fixture.
 fn v4_matches_transformers() {
-    check(&Recorded::own(fixture("v4"), "v4"), "all");
-}
-
-fn a_quantised_gguf_matches_transformers_without_subgroups() {
-    let folder = scratch();
-    check(&Recorded::own(synth(folder.path(), "--recipe q2"), "synth-q2"), "plain");
-}
-
-fn v4_tiny_matches_transformers() {
-    check(&Recorded::v4_tiny("official"), "all");
+    let own = || Recorded::own(fixture("v4"), "v4");
+    check(&if Need::Reference.is_met() { Recorded::v4_tiny("official") } else { own() }, "all");
 }

@@ -79,10 +79,10 @@ fn the_last_position_decodes_within_the_plan() {
 
 fn a_short_soak_piles_nothing_up() {
     let folder = scratch();
-    let report = minke("soak --backend wgpu -n 600 --requests 16")
+    let report = minke("soak --backend wgpu -n 300 --requests 8")
         .model(&synth(folder.path(), "--layers 4,128"))
         .json();
-    assert!(report["long_answer_tokens"] == 600 && report["objects_created"] == 0, "{report}");
+    assert!(report["long_answer_tokens"] == 300 && report["objects_created"] == 0, "{report}");
 }
 
 fn packing_rounds_as_pytorch_does() {

@@ -10,14 +10,15 @@ use crate::support::{
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.on_all([]): runs_and_chunks_change_no_bit, neighbours_change_no_bit);
-    tests!(suite.on_both([]): score_tiles_and_skipped_selection_change_no_bit);
+    tests!(suite.on_all([]): neighbours_change_no_bit);
+    tests!(suite.on_both([]): runs_and_chunks_change_no_bit, score_tiles_and_skipped_selection_change_no_bit);
     tests!(suite.add([Need::Adapter]): placement_changes_no_bit, banks_change_no_bit);
 }
 
 /// For a GPU's kernels a step of one row costs a whole tile, so this takes minutes on a software adapter.
+/// It has a block of 128, and selection.
 pub fn register_matrix(suite: &mut Suite) {
-    suite.on_all("matrix::small_chunks_change_no_bit", &[], |device| chunks_agree(device, 156, &[3, 1]));
+    suite.on_all("matrix::chunks_change_no_bit", &[], |device| chunks_agree(device, 156, &[128, 43, 3, 1]));
 }
 
 /// The last four tokens are decoded. Precision and cache are as users have them.
@@ -31,12 +32,7 @@ fn logits(device: &Device, stress: Stress, tokens: usize, adjust: impl FnOnce(&m
 }
 
 fn runs_and_chunks_change_no_bit(device: &Device) {
-    // A GPU's kernels are slow on a software adapter. The shorter run still has a block of 128, and selection.
-    if matches!(device, Device::Cpu | Device::Wgpu(Kernels::Auto)) {
-        return chunks_agree(device, 530, &[512, 128, 3, 1]);
-    }
-    chunks_agree(device, 156, &[512, 128, 43]);
-    chunks_agree(device, 13, &[3, 1]);
+    chunks_agree(device, 530, &[512, 128, 3, 1]);
 }
 
 fn chunks_agree(device: &Device, tokens: usize, chunks: &[usize]) {

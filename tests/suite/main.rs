@@ -150,6 +150,7 @@ fn main() -> std::process::ExitCode {
         register(&mut suite);
     }
     if arguments.filter.as_ref().is_some_and(|filter| filter.starts_with("matrix")) {
+        browser::register_matrix(&mut suite);
         determinism::register_matrix(&mut suite);
         kernels::register_matrix(&mut suite);
     }

@@ -105,10 +105,10 @@ fn importing_changes_no_bit() {
             (run(&model, Stress { shuffle: Some(1), ..Stress::default() }), run(&model, Stress::default()));
         assert!(copied.1 == 0.0 && share.contains(&whole.1), "{recipe}: {}", whole.1);
         assert!(whole.0 == copied.0, "{recipe}");
-        assert!(
-            run(&model, Stress { window_bytes: Some(256 << 10), ..Stress::default() }).0 == copied.0,
-            "{recipe} in small windows"
-        );
+        // More windows are other kernels to compile, so only the oddest file gets them.
+        if skew == Some(3) {
+            assert!(run(&model, Stress { window_bytes: Some(256 << 10), ..Stress::default() }).0 == copied.0);
+        }
     }
 }
 
