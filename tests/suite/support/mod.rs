@@ -88,8 +88,10 @@ fn can_import(adapter: &Adapter) -> bool {
     pollster::block_on(minke_gpu::Gpu::open(adapter, Default::default())).is_ok_and(|gpu| gpu.can_import())
 }
 
+/// One for each thread, since lavapipe compiles one kernel at a time for all devices of an adapter.
 pub fn adapter() -> &'static Adapter {
-    ADAPTER.as_ref().unwrap()
+    thread_local!(static OWN: &'static Adapter = Box::leak(pollster::block_on(Adapter::find(None)).unwrap().into()));
+    OWN.with(|own| *own)
 }
 
 pub fn chromium() -> &'static Path {
