@@ -34,8 +34,9 @@ pub fn register_matrix(suite: &mut Suite) {
 }
 
 fn register_variants(suite: &mut Suite, prefix: &str, cases: Vec<Case>) {
+    let variants = variants();
     for case in cases {
-        for (variant, need) in variants() {
+        for (variant, need) in variants.clone() {
             if case
                 .kernels(&named(&variant))
                 .is_ok_and(|all| all.iter().all(|kernel| kernel.variant() != variant))
@@ -51,10 +52,10 @@ fn register_variants(suite: &mut Suite, prefix: &str, cases: Vec<Case>) {
 }
 
 fn register_pins(suite: &mut Suite, prefix: &str, pins: fn(&Variant) -> Vec<Pin>) {
-    let library = Library::embedded();
+    let (library, needs) = (Library::embedded(), variants());
     for kernel in library.kernels() {
         for variant in library.variants(kernel).unwrap() {
-            let need = variants()[&variant.name];
+            let need = needs[&variant.name];
             for (kernel, pin) in pins(&variant).iter().map(|pin| (kernel.to_owned(), pin.to_string())) {
                 suite.add(format!("{prefix}::steady/{kernel}/{pin}"), &[need], move || {
                     is_right_and_steady(&kernel, &pin)

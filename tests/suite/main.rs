@@ -40,6 +40,8 @@ mod v2;
 mod v41;
 mod vision;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use libtest_mimic::{Arguments, Trial};
 use minke_gpu::Kernels;
 
@@ -153,6 +155,11 @@ fn main() -> std::process::ExitCode {
         browser::register_matrix(&mut suite);
         determinism::register_matrix(&mut suite);
         kernels::register_matrix(&mut suite);
+    }
+    // Neighbours share kernels. Side by side, both would miss the driver's cache and compile each of them.
+    if !arguments.list {
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        suite.trials.sort_by_cached_key(|trial| hasher.hash_one(trial.name()));
     }
     libtest_mimic::run(&arguments, suite.trials).exit_code()
 }
