@@ -56,6 +56,18 @@ fn hadamard(column: u32, value: vec4f) -> vec4f {
     return sums * FACTOR;
 }
 
+// Ties go to even, which `round` does not do on every driver. Below the lowest exponent, more bits are dropped.
+fn nearest_code(magnitude: vec4f) -> vec4u {
+    const LOWEST = vec4u(128u - BIAS);
+    let bits = bitcast<vec4u>(magnitude);
+    let exponent = bits >> vec4u(23u);
+    let significand = (bits & vec4u(0x7fffffu)) | vec4u(0x800000u);
+    let dropped = min(DROPPED + LOWEST - min(exponent, LOWEST), vec4u(31u));
+    let under_half = (vec4u(1u) << (dropped - 1u)) - 1u;
+    let rounded = (significand + under_half + ((significand >> dropped) & vec4u(1u))) >> dropped;
+    return rounded + ((max(exponent, LOWEST) - LOWEST) << vec4u(MANTISSA_BITS));
+}
+
 // The vector's codes. Afterwards, `scales` has each block's.
 fn quantise(column: u32, own: vec4f) -> vec4u {
 #if STORAGE == 3
@@ -79,10 +91,6 @@ fn quantise(column: u32, own: vec4f) -> vec4u {
     var scale = 127u;
     if column < PLAIN { scale = scales[column / BLOCK_COLUMNS]; }
     let magnitude = min(abs(value) * power_of_two(254u - scale), vec4f(TOP));
-    let bits = bitcast<vec4u>(magnitude);
-    let rounded = (bits + ((1u << (DROPPED - 1u)) - 1u) + ((bits >> vec4u(DROPPED)) & vec4u(1u))) >> vec4u(DROPPED);
-    let subnormal = bits < vec4u((128u - BIAS) << 23u);
-    let code = select(rounded - ((127u - BIAS) << MANTISSA_BITS), vec4u(round(magnitude * QUANTA)), subnormal);
-    return code | ((bitcast<vec4u>(value) >> vec4u(31u)) << vec4u(EXPONENT_BITS + MANTISSA_BITS));
+    return nearest_code(magnitude) | ((bitcast<vec4u>(value) >> vec4u(31u)) << vec4u(EXPONENT_BITS + MANTISSA_BITS));
 }
 #end
