@@ -1,5 +1,6 @@
-//! What the system says of its memory.
+//! What the system says of its memory, and keeping it awake.
 
+use minke_engine::WakeLock;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// The system's memory, as far as this process may use it.
@@ -48,4 +49,15 @@ fn with_own_process() -> Option<(System, Pid)> {
     let memory = ProcessRefreshKind::nothing().with_memory();
     let _ = system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, memory);
     Some((system, own))
+}
+
+/// A Mac goes to sleep when nobody has touched it for a while, even in the middle of an answer. The display may still sleep.
+#[cfg(target_os = "macos")]
+pub(crate) fn keep_awake() -> WakeLock {
+    Box::new(keepawake::Builder::default().idle(true).reason("minke is answering").create().ok())
+}
+
+#[cfg(not(target_os = "macos"))]
+pub(crate) fn keep_awake() -> WakeLock {
+    Box::new(())
 }

@@ -63,8 +63,9 @@ pub(crate) struct Lab {
     pub first_run: Option<Checker>,
 }
 
-/// Runs checks on a device in another process, which a driver's crash does not take further.
-pub(crate) type Checker = fn(&Option<String>, Vec<minke_lab::Task>, &mut minke_lab::Record);
+/// Runs checks on a device in another process, which a driver's crash does not take further. Returns whether it has found
+/// a variant unfit.
+pub(crate) type Checker = fn(&Option<String>, Vec<minke_lab::Task>, &mut minke_lab::Record) -> bool;
 
 /// How much is rounded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -205,6 +206,7 @@ impl Options {
         (settings.reuse, settings.checkpoint_bytes) = (self.cache_reuse, self.cache_ram);
         settings.drafts = self.draft != Draft::Off;
         settings.clock = Some(Instant::now);
+        settings.keep_awake = Some(crate::host::keep_awake);
         (settings.precision, settings.cache_type) = match self.precision {
             Precision::Fast => (minke_graph::Precision::Fast, CacheType::F16),
             Precision::Exact => (minke_graph::Precision::Exact, CacheType::F32),

@@ -12,7 +12,7 @@ use minke_models::Model;
 use minke_stream::Streamer;
 
 use crate::drafter::{Chosen, Drafting};
-use crate::opening::{self, Opened};
+use crate::opening::{self, Loading, Opened};
 use crate::{Draft, Error, Experts, Options, Result, placed};
 
 /// Everything is decided, and no weight has been read.
@@ -46,7 +46,7 @@ impl Setup {
         options: &Options,
         adjust: impl FnOnce(&mut Settings),
     ) -> Result<Self> {
-        Site::open(model, resources, options, adjust)?.settle(model, resources)
+        Site::open(model, resources, (model, resources), options, adjust)?.settle(model, resources)
     }
 
     /// The same, but the model first gets the drafter that the options choose.
@@ -58,7 +58,11 @@ impl Setup {
         adjust: impl FnOnce(&mut Settings),
     ) -> Result<Self> {
         let chosen = Drafting::choose(model, resources, checkpoint, &options.draft)?;
-        let site = Site::open(model, resources, options, adjust)?;
+        let loading = match &chosen {
+            Chosen::Found(drafting) => (&drafting.model, &drafting.resources),
+            _ => (&*model, &*resources),
+        };
+        let site = Site::open(model, resources, loading, options, adjust)?;
         let drafts = match chosen {
             Chosen::Nothing => "by lookup".to_owned(),
             Chosen::Unusable(error) => {
@@ -125,11 +129,16 @@ impl<'a> Site<'a> {
     fn open(
         model: &Model,
         resources: &Resources,
+        loading: Loading,
         options: &'a Options,
         adjust: impl FnOnce(&mut Settings),
     ) -> Result<Self> {
-        let mut site =
-            Self { options, devices: opening::open_all(options)?, host: None, settings: options.settings() };
+        let mut site = Self {
+            options,
+            devices: opening::open_all(options, loading)?,
+            host: None,
+            settings: options.settings(),
+        };
         adjust(&mut site.settings);
         placed::check(options, model, &site.devices)?;
 
@@ -138,7 +147,8 @@ impl<'a> Site<'a> {
             options.device.is_none() && options.experts != Experts::Cpu && options.expert_cache.is_none();
         let is_plain = options.lab.shaders.is_none() && options.lab.probe.is_none();
         if are_cards && may_grow && is_plain && !site.resident(model, resources)?.fits() {
-            site.devices.extend(opening::further_cards(options).into_iter().take(model.info().layers - 1));
+            site.devices
+                .extend(opening::further_cards(options, loading).into_iter().take(model.info().layers - 1));
             // Unless they make room for everything, a small card would only hold the large one back.
             if !site.resident(model, resources)?.fits() {
                 site.devices.truncate(1);

@@ -10,7 +10,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// Each crate's folder, and the workspace crates and confined libraries that it may depend on.
-const ALLOWED: [(&str, &str); 15] = [
+const ALLOWED: [(&str, &str); 16] = [
     ("wgsl", ""),
     ("crates/formats", "memmap2"),
     ("crates/image", "image"),
@@ -26,6 +26,7 @@ const ALLOWED: [(&str, &str); 15] = [
     ("crates/chat", "minke-formats minke-engine minke-image minke-tokenizer llguidance"),
     ("crates/server", "minke-chat minke-engine minke-image minke-tokenizer axum deepseek-recipe tokio"),
     ("crates/lab", "minke-formats minke-graph minke-cpu minke-gpu minke-wgsl naga"),
+    ("crates/msl", "minke-gpu minke-lab wgpu"),
 ];
 const CONFINED: [&str; 14] = [
     "ash",

@@ -1,5 +1,7 @@
 //! A fault ends the requests that it touches, and nothing else.
 
+use std::sync::{Arc, LazyLock};
+
 use minke_engine::{Engine, Finish, Request, Token, Want};
 use minke_formats::{Checkpoint, Tensor};
 use minke_gpu::{Kernels, Stress};
@@ -14,6 +16,7 @@ use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.on_both([]): a_nan_fails_only_its_own_request, a_model_with_nans_caches_nothing, a_greedy_step_picks_no_nan);
+    tests!(suite.add([]): the_machine_is_kept_awake_only_while_there_are_sequences);
     tests!(suite.add([Need::Adapter]):
         a_failed_device_is_rebuilt_for_those_that_wait,
         lost_tables_and_inputs_are_noticed,
@@ -117,4 +120,17 @@ fn a_decode_step_queues_no_write() {
     let mut engine = engine(&fixture("llama"), [backend], &settings(|_| {}));
     let tokens = engine.continuation(&random_tokens(0, 4), 12).tokens;
     assert_eq!((tokens.len(), engine.stats().rebuilds), (12, 0));
+}
+
+fn the_machine_is_kept_awake_only_while_there_are_sequences() {
+    static LOCK: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
+    let holders = || Arc::strong_count(&LOCK) - 1;
+    let settings = settings(|settings| settings.keep_awake = Some(|| Box::new(LOCK.clone())));
+    let mut engine = engine(&fixture("llama"), [Device::Cpu.open()], &settings);
+    assert_eq!(holders(), 0);
+    engine.start(Request::answer(&[1, 2], greedy(5)));
+    engine.steps(2);
+    assert_eq!(holders(), 1);
+    engine.drain();
+    assert_eq!(holders(), 0);
 }

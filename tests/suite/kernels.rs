@@ -29,12 +29,11 @@ pub fn named(variant: &str) -> Options {
 /// Every format on every variant, and every value that a tuning may try. It is slow,
 /// so it exists only under a filter that starts with `matrix`.
 pub fn register_matrix(suite: &mut Suite) {
-    register_variants(suite, "matrix", minke_lab::cases(true));
+    register_variants(suite, "matrix", variants(), minke_lab::cases(true));
     register_pins(suite, "matrix", |variant| variant.pins().skip(1).collect());
 }
 
-fn register_variants(suite: &mut Suite, prefix: &str, cases: Vec<Case>) {
-    let variants = variants();
+fn register_variants(suite: &mut Suite, prefix: &str, variants: BTreeMap<String, Need>, cases: Vec<Case>) {
     for case in cases {
         for (variant, need) in variants.clone() {
             if case
@@ -66,7 +65,10 @@ fn register_pins(suite: &mut Suite, prefix: &str, pins: fn(&Variant) -> Vec<Pin>
 }
 
 pub fn register(suite: &mut Suite) {
-    register_variants(suite, "kernels", minke_lab::cases(false));
+    // A fallback is a default nowhere, so here it gets only its quick cases, with the pins below.
+    let mut defaults = variants();
+    defaults.remove("fallback");
+    register_variants(suite, "kernels", defaults, minke_lab::cases(false));
     for case in [minke_lab::cases(true), minke_lab::integer_cases()].concat() {
         for &vectors in Vectors::all() {
             let case = case.clone();

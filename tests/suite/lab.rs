@@ -15,11 +15,13 @@ use crate::support::{
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.add([]): an_export_spares_edits, a_kernel_is_emitted_in_three_languages);
+    tests!(suite.add([]): an_export_spares_edits, a_kernel_is_emitted_in_three_languages, msl_is_emitted_as_an_apple_gpu_runs_it);
     tests!(suite.add([Need::Adapter]):
         an_unedited_export_reports_no_change_and_a_new_variant_is_timed,
         doctor_and_a_first_run_give_up_a_wrong_variant,
         a_variant_that_depends_on_its_neighbours_fails,
+        kernel_check_flags_a_barrier_that_is_unsafe_on_metal,
+        kernel_compile_lists_each_pipeline_and_names_a_broken_one,
         without_a_steady_variant_only_a_right_one_is_kept,
         a_tuning_is_stored_and_used_and_a_known_fault_is_avoided,
         a_profile_counts_what_a_step_does,
@@ -68,6 +70,59 @@ fn a_kernel_is_emitted_in_three_languages() {
     minke("kernel emit matvex --msl").fails("no kernel \"matvex\"", "matvec");
 }
 
+fn msl_is_emitted_as_an_apple_gpu_runs_it() {
+    let (fast, note) = minke("kernel emit matmul --msl").both();
+    assert!(
+        note.contains("matmul=matrices\n")
+            && fast.contains("simdgroup_half8x8")
+            && fast.contains("shmem.fence")
+    );
+    let exact = minke("kernel emit matmul --msl --precision exact").stdout();
+    assert!(exact.contains("simdgroup_float8x8") && !exact.contains("simdgroup_half"));
+}
+
+/// The kernel is right, and on Vulkan it may still be loaded.
+fn kernel_check_flags_a_barrier_that_is_unsafe_on_metal() {
+    let shaders = Shaders::new();
+    let check = || shaders.with(minke("kernel check route -m synth:tiny:1 --kernel route=baseline"));
+    let own_variable = edited(
+        "kernels/route.wgsl",
+        "#shared chosen: array<u32, K>",
+        "var<workgroup> chosen: array<u32, K>;",
+    );
+    let edits = [
+        (own_variable.replace("shmem.chosen", "chosen"), "var<workgroup>", "declare it with #shared"),
+        (
+            edited("kernels/route.wgsl", "    barrier();", "    workgroupBarrier();"),
+            "workgroupBarrier",
+            "call barrier()",
+        ),
+    ];
+    for (text, culprit, advice) in edits {
+        shaders.save("kernels/route.wgsl", &text);
+        let line = 1 + text.lines().position(|line| line.contains(culprit)).unwrap();
+        let (report, is_well) = outcome(check());
+        let fault = report["checks"][0]["fault"].as_str().unwrap();
+        assert!(
+            !is_well && fault.starts_with(&format!("kernels/route.wgsl:{line}:")) && fault.contains(advice),
+            "{fault}"
+        );
+    }
+}
+
+fn kernel_compile_lists_each_pipeline_and_names_a_broken_one() {
+    let compile = || minke("kernel compile matvec -m synth:tiny:1 --formats q4_k");
+    let report = compile().json();
+    let has_q4_k = |pipeline: &&Value| pipeline["kinds"] == json!([["Q4_K"]]) && pipeline["error"].is_null();
+    let rows =
+        report["pipelines"].as_array().unwrap().iter().filter(has_q4_k).map(|pipeline| &pipeline["rows"]);
+    assert_eq!(Vec::from_iter(rows), [1, 8], "{report}");
+
+    let shaders = Shaders::new();
+    shaders.edit(("formats/q4_k.wgsl", "let start"), "let let");
+    shaders.with(compile()).fails("formats/q4_k.wgsl:", "");
+}
+
 fn an_unedited_export_reports_no_change_and_a_new_variant_is_timed() {
     let (exported, bench) = (Shaders::new(), || minke("kernel bench matvec -m synth:tiny"));
     minke("kernel export").arg(exported.path()).stdout();
@@ -111,7 +166,8 @@ fn doctor_and_a_first_run_give_up_a_wrong_variant() {
     // One that does not compile comes before it.
     shaders.save("broken.wgsl", "#variant broken of=matvec\nfn\n");
     let options = Options { library: Sources::read(shaders.path()).unwrap().library(), ..Options::default() };
-    let vetted = Record::open(state.path(), adapter(), &options.library).vet(adapter(), &options).unwrap();
+    let vetted =
+        Record::open(state.path(), adapter(), &options.library).vet(adapter(), &options, &[]).unwrap();
     assert!(vetted.pins == [("matvec".to_owned(), usual)].into() && vetted.failure.is_none(), "{vetted:?}");
     assert!(
         matches!(&vetted.warnings[..], [first, second] if first.contains("broken.wgsl:") && second.contains("the twin has"))
@@ -142,7 +198,7 @@ fn without_a_steady_variant_only_a_right_one_is_kept() {
         let others = library.kernels().filter(|&kernel| kernel != "matvec");
         let pins = others.map(|kernel| (kernel.to_owned(), "baseline".parse().unwrap())).collect();
         let options = Options { library, pins, ..Options::default() };
-        Record::open(state.path(), adapter(), &options.library).vet(adapter(), &options).unwrap()
+        Record::open(state.path(), adapter(), &options.library).vet(adapter(), &options, &[]).unwrap()
     };
     let (usual, kept) = (adapter().shaders(&Options::default()).chosen("matvec").unwrap().0, vet("1.000001"));
     assert!(kept.failure.is_none() && kept.pins["matvec"] == usual, "{kept:?}");

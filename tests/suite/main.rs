@@ -6,6 +6,7 @@ mod batching;
 mod browser;
 mod codebooks;
 mod commands;
+mod compilers;
 mod convert;
 mod depth;
 mod determinism;
@@ -15,7 +16,9 @@ mod drafters;
 mod drafting;
 mod dsml;
 mod eval;
+mod fallbacks;
 mod faults;
+mod first_run;
 mod formats;
 mod integers;
 mod kernels;
@@ -24,6 +27,7 @@ mod large;
 mod library;
 mod listings;
 mod memory;
+mod msl;
 mod prefixes;
 mod references;
 mod reload;
@@ -116,6 +120,7 @@ fn main() -> std::process::ExitCode {
         browser::register,
         codebooks::register,
         commands::register,
+        compilers::register,
         convert::register,
         depth::register,
         determinism::register,
@@ -124,7 +129,9 @@ fn main() -> std::process::ExitCode {
         drafting::register,
         dsml::register,
         eval::register,
+        fallbacks::register,
         faults::register,
+        first_run::register,
         formats::register,
         integers::register,
         lab::register,
@@ -132,6 +139,7 @@ fn main() -> std::process::ExitCode {
         library::register,
         listings::register,
         memory::register,
+        msl::register,
         prefixes::register,
         download::register,
         kernels::register,
@@ -153,8 +161,12 @@ fn main() -> std::process::ExitCode {
     }
     if arguments.filter.as_ref().is_some_and(|filter| filter.starts_with("matrix")) {
         browser::register_matrix(&mut suite);
+        compilers::register_matrix(&mut suite);
         determinism::register_matrix(&mut suite);
         kernels::register_matrix(&mut suite);
+    }
+    if arguments.filter.as_ref().is_some_and(|filter| filter.starts_with("msl")) {
+        msl::register_all(&mut suite);
     }
     // Neighbours share kernels. Side by side, both would miss the driver's cache and compile each of them.
     if !arguments.list {

@@ -1,5 +1,6 @@
 //! Whole models against `transformers`, and V4.1 against mlx-vlm.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use minke_engine::{Event, Request, Token, Want};
@@ -136,17 +137,17 @@ impl Recorded {
         read_npy(&out)
     }
 
-    /// Each recorded position's largest error, ascending.
-    fn errors(&self, found: &[Vec<f32>]) -> Vec<f32> {
-        let mut errors: Vec<_> =
-            self.logits.iter().map(|(position, row)| distance(row, &found[*position])).collect();
+    /// The largest error at each of these positions that is recorded, ascending.
+    fn errors(&self, found: &[Vec<f32>], positions: Range<usize>) -> Vec<f32> {
+        let recorded = self.logits.iter().filter(|(position, _)| positions.contains(position));
+        let mut errors = Vec::from_iter(recorded.map(|(position, row)| distance(row, &found[*position])));
         errors.sort_by(f32::total_cmp);
         errors
     }
 
     #[track_caller]
     pub fn assert_exact(&self, found: &[Vec<f32>]) {
-        let worst = self.errors(found).pop().unwrap();
+        let worst = self.errors(found, 0..usize::MAX).pop().unwrap();
         assert!(worst < EXACT, "off by {worst}");
     }
 
@@ -160,14 +161,23 @@ impl Recorded {
         assert_eq!(engine.continuation(&self.tokens, self.continuation.len()).tokens, self.continuation);
     }
 
-    /// Rounding flips near-ties in selection and routing, so single positions may be far off.
     fn check_fast(&self, device: &Device) {
         let found = self.compute(&format!("{} --prefill {}", device.flags(), self.tokens.len() - 100));
-        let errors = self.errors(&found);
+        self.assert_close(&found, 0..found.len());
+    }
+
+    /// Holds some positions to the tolerance of the default precision. Rounding flips near-ties in selection and routing, so
+    /// single ones may be far off.
+    #[track_caller]
+    pub fn assert_close(&self, found: &[Vec<f32>], positions: Range<usize>) {
+        let errors = self.errors(found, positions.clone());
+        let median = errors[errors.len() / 2];
         let agreeing =
-            found.iter().zip(&self.argmax).filter(|(row, expected)| argmax(row) == **expected).count();
-        assert!(errors[errors.len() / 2] < 0.03, "the median error is {}", errors[errors.len() / 2]);
-        assert!(100 * agreeing >= 97 * found.len(), "{agreeing} of {} argmaxes agree", found.len());
+            positions.clone().filter(|&position| argmax(&found[position]) == self.argmax[position]).count();
+        let figures =
+            format!("at {positions:?}, the median error is {median:.1e} and {agreeing} argmaxes agree");
+        println!("{figures}");
+        assert!(median < 0.03 && 100 * agreeing >= 97 * positions.len(), "{figures}");
     }
 }
 

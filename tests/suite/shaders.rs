@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
-use minke_gpu::{Kernel, Options};
-use minke_lab::Language;
+use minke_gpu::{Abilities, Kernel, Options};
+use minke_graph::Precision;
+use minke_lab::{Case, Language};
 use minke_wgsl::Library;
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use naga::{AddressSpace, Module};
@@ -14,22 +15,36 @@ use crate::support::root;
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.add([]): the_cases_reach_every_variant, every_variant_translates, baselines_fit_the_default_limits);
-    tests!(suite.add([]): an_ops_name_finds_its_cases_and_its_kernels);
+    tests!(suite.add([]): the_cases_reach_every_variant, every_variant_translates_to_msl, baselines_fit_the_default_limits);
+    tests!(suite.add([]): an_ops_name_finds_its_cases_and_its_kernels, no_kernel_has_a_barrier_hazard);
 }
 
-/// Every specialisation that the full set of cases launches.
-pub static KERNELS: LazyLock<Vec<Arc<Kernel>>> = LazyLock::new(|| {
+/// Every specialisation that the full set of cases launches, and those with cooperative matrices at both precisions.
+pub static KERNELS: LazyLock<Vec<Arc<Kernel>>> =
+    LazyLock::new(|| kernels_of(&minke_lab::cases(true), &Abilities::every_feature()));
+
+/// Each distinct kernel that some cases launch, in every variant.
+pub fn kernels_of(cases: &[Case], abilities: &Abilities) -> Vec<Arc<Kernel>> {
     let mut distinct = BTreeMap::new();
     for (variant, _) in variants() {
-        let kernels =
-            minke_lab::cases(true).into_iter().flat_map(|case| case.kernels(&named(&variant)).unwrap());
-        distinct.extend(
-            kernels.map(|kernel| ((kernel.variant().to_owned(), kernel.source().to_owned()), kernel)),
-        );
+        let rounded = cases
+            .iter()
+            .filter(|_| variant.starts_with("matrices"))
+            .map(|case| case.clone().at(Precision::Fast));
+        for case in cases.iter().cloned().chain(rounded) {
+            for kernel in case.kernels_on(abilities, &named(&variant)).unwrap() {
+                distinct.insert((kernel.variant().to_owned(), kernel.source().to_owned()), kernel);
+            }
+        }
     }
     distinct.into_values().collect()
-});
+}
+
+fn no_kernel_has_a_barrier_hazard() {
+    for kernel in KERNELS.iter() {
+        assert_eq!(kernel.barrier_hazard(), None, "{}={}", kernel.name(), kernel.variant());
+    }
+}
 
 fn validated(kernel: &Kernel, capabilities: Capabilities) -> (Module, naga::valid::ModuleInfo) {
     let module = naga::front::wgsl::parse_str(kernel.source()).unwrap();
@@ -76,31 +91,18 @@ fn an_ops_name_finds_its_cases_and_its_kernels() {
     }
 }
 
-/// Metal has no cooperative matrices of 16 by 16, and Direct3D none at all.
-fn every_variant_translates() {
-    for kernel in KERNELS.iter() {
-        let emit = |language| {
-            minke_lab::emit(kernel, language).unwrap_or_else(|error| panic!("{}: {error}", kernel.name()))
-        };
-        assert!(emit(Language::Spirv).starts_with(&0x0723_0203u32.to_le_bytes()), "{}", kernel.name());
-        if !kernel.variant().starts_with("matrices") {
-            assert!(
-                String::from_utf8(emit(Language::Hlsl)).unwrap().contains("[numthreads("),
-                "{}",
-                kernel.name()
-            );
-        }
-        if kernel.variant() != "matrices16" {
-            assert!(
-                String::from_utf8(emit(Language::Msl)).unwrap().contains("kernel void"),
-                "{}",
-                kernel.name()
-            );
-        }
+/// `compilers.rs` has the other languages.
+fn every_variant_translates_to_msl() {
+    for kernel in KERNELS.iter().filter(|kernel| kernel.variant() != "matrices16") {
+        let msl = minke_lab::emit(kernel, Language::Msl)
+            .unwrap_or_else(|error| panic!("{}: {error}", kernel.name()));
+        assert!(String::from_utf8(msl).unwrap().contains("kernel void"), "{}", kernel.name());
     }
 }
 
 fn baselines_fit_the_default_limits() {
+    /// What a browser adds to workgroup memory.
+    const FENCE_BYTES: u32 = 16;
     for kernel in KERNELS.iter().filter(|kernel| kernel.variant() == "baseline") {
         let (module, _) = validated(kernel, Capabilities::empty());
         let globals = || module.global_variables.iter().map(|(_, global)| global);
@@ -111,7 +113,7 @@ fn baselines_fit_the_default_limits() {
             .sum();
         let threads: u32 = module.entry_points[0].workgroup_size.iter().product();
         assert!(
-            storage <= 8 && bytes <= 16_384 && threads <= 256,
+            storage <= 8 && bytes + FENCE_BYTES <= 16_384 && threads <= 256,
             "{}: {storage}, {bytes}, {threads}",
             kernel.name()
         );

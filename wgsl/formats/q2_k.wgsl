@@ -3,7 +3,7 @@
 fn decode_q2_k(row: WeightRow, run: u32) -> Run {
     let start = run / 16u * 84u;
     let within = run % 16u;
-    let factors = unpack2x16float(load_4(row.data, start + 80u, 4u));
+    let factors = halves(load_4(row.data, start + 80u, 4u));
     let nibbles = load_1(row.data, start + within);
     let codes = fields(load_16(row.data, start + 16u + within / 8u * 32u + within % 2u * 16u, 4u), within & 6u, 2u);
     return offset_run(codes, factors.x * f32(nibbles & 15u), -factors.y * f32(nibbles >> 4u));

@@ -1,7 +1,8 @@
 // The first largest value in each slice of a row. One workgroup per slice. Only integers meet, so scheduling changes nothing.
-#variant baseline
+#variant fallback on=request THREADS=32
+#variant baseline THREADS=256
 
-#define THREADS 256
+#include "lib/barrier.wgsl"
 #include "lib/math.wgsl"
 #include "lib/view.wgsl"
 
@@ -10,16 +11,16 @@ struct Params { x: View, out: View, width: u32 }
 @group(0) @binding(auto) var<storage> x: array<f32>;                // [rows, width]
 @group(0) @binding(auto) var<storage, read_write> out: array<u32>;  // [rows, places, padding, values]
 
-var<workgroup> peak: atomic<u32>;
-var<workgroup> place: atomic<u32>;
+#shared peak: atomic<u32>
+#shared place: atomic<u32>
 // No finite value has this key.
 const BROKEN = 0xffffffffu;
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     if thread == 0u {
-        atomicStore(&peak, 0u);
-        atomicStore(&place, NOT_FINITE);
+        atomicStore(&shmem.peak, 0u);
+        atomicStore(&shmem.place, NOT_FINITE);
     }
     let row = scalar_at(p.x, group.y);
     var best = vec2u();  // a key, and its place
@@ -29,13 +30,13 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let key = select(BROKEN, sort_key(x[row + at]), is_finite);
     if key > best.x { best = vec2u(key, at); }
 #end
-    workgroupBarrier();
-    atomicMax(&peak, best.x);
-    workgroupBarrier();
-    if best.x == atomicLoad(&peak) && best.x != BROKEN { atomicMin(&place, best.y); }
-    workgroupBarrier();
+    barrier();
+    atomicMax(&shmem.peak, best.x);
+    barrier();
+    if best.x == atomicLoad(&shmem.peak) && best.x != BROKEN { atomicMin(&shmem.place, best.y); }
+    barrier();
     if thread == 0u {
-        let found = atomicLoad(&place);
+        let found = atomicLoad(&shmem.place);
         let at = scalar_at(p.out, group.y) + group.x;
         out[at] = found;
         out[at + p.out.y / 2u] = select(bitcast<u32>(x[row + min(found, p.width - 1u)]), 0u, found == NOT_FINITE);

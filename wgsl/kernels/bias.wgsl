@@ -1,8 +1,9 @@
 // y = x + bias; with GELU, y = z Φ(z) for z = x + bias. One thread per vector.
-#variant baseline
+#variant fallback on=request THREADS=32
+#variant baseline THREADS=64
 
 #include "lib/view.wgsl"
-#define TILE 64 * 4
+#define TILE THREADS * 4
 
 struct Params { x: View, y: View, width: u32 }
 @group(0) @binding(auto) var<uniform> p: Params;
@@ -18,7 +19,7 @@ fn normal_cdf(z: vec4f) -> vec4f {
     return select(tail, 1.0 - tail, z > vec4f());
 }
 
-@compute @workgroup_size(64)
+@compute @workgroup_size(THREADS)
 fn main(@builtin(global_invocation_id) id: vec3u) {
     if 4u * id.x >= p.width { return; }
     var z = x[vector_at(p.x, id.y) + id.x] + bias[id.x];

@@ -5,9 +5,10 @@
 // One workgroup per row, one thread per vector of the entry. Positions of this step are read from the inputs, never
 // from the ring, so no workgroup waits for another.
 #variant subgroup needs=subgroups SUBGROUPS=1
+#variant fallback on=request THREADS=256
 #variant baseline
 
-#define THREADS (COLUMNS + 31) / 32 * 32
+#default THREADS (COLUMNS + 31) / 32 * 32
 #define WIDTH BLOCKS * COLUMNS
 #define WRITES 1
 #include "lib/math.wgsl"

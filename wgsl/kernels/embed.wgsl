@@ -1,10 +1,11 @@
 // y = the row's embedding, `copies` times. One thread per run of 16 values.
-#variant baseline
+#variant fallback on=request THREADS=32 SOFT_F16=1
+#variant baseline THREADS=64
 
 #include "lib/step.wgsl"
 #include "lib/view.wgsl"
 #include "lib/weights.wgsl"
-#define TILE 64 * 16
+#define TILE THREADS * 16
 
 struct Params { y: View, cols: u32, copies: u32 }
 @group(0) @binding(auto) var<uniform> p: Params;
@@ -16,7 +17,7 @@ fn put(index: u32, column: u32, value: vec4f) {
     }
 }
 
-@compute @workgroup_size(64)
+@compute @workgroup_size(THREADS)
 fn main(@builtin(global_invocation_id) id: vec3u) {
     let row = step_row(id.y);
     let first = 4u * id.x;

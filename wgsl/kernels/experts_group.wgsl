@@ -1,11 +1,13 @@
 // Sorts the prompt rows' choices by expert, and cuts each expert's into batches. A choice is numbered row * k + c.
 // One workgroup does a counting sort. The order within an expert depends on scheduling; no result depends on it.
-#variant baseline
+#variant fallback on=request THREADS=32
+#variant baseline THREADS=256
 
+#include "lib/barrier.wgsl"
 #include "lib/scan.wgsl"
 #include "lib/span.wgsl"
 #include "lib/view.wgsl"
-#define SHARE (EXPERTS + 255) / 256
+#define SHARE (EXPERTS + THREADS - 1) / THREADS
 
 struct Params { choices: View, groups: View, k: u32, batch_rows: u32, max_batches: u32 }
 @group(0) @binding(auto) var<uniform> p: Params;
@@ -14,35 +16,35 @@ struct Params { choices: View, groups: View, k: u32, batch_rows: u32, max_batche
 @group(0) @binding(auto) var<storage, read_write> groups: array<u32>;
 
 // For each expert, first how many chose it, then where the next of them goes.
-var<workgroup> cursors: array<atomic<u32>, 256u * SHARE>;
+#shared cursors: array<atomic<u32>, THREADS * SHARE>
 
 fn expert_of(choice: u32) -> u32 {
     return choices[scalar_at(p.choices, choice / p.k) + choice % p.k];
 }
 
-@compute @workgroup_size(256)
+@compute @workgroup_size(THREADS)
 fn main(@builtin(local_invocation_index) thread: u32) {
     let total = counts[PROMPT_ROWS] * p.k;
     let own = thread * SHARE;
 #unroll i < SHARE
-    atomicStore(&cursors[own + i], 0u);
+    atomicStore(&shmem.cursors[own + i], 0u);
 #end
-    workgroupBarrier();
-    for (var choice = thread; choice < total; choice += 256u) {
-        atomicAdd(&cursors[expert_of(choice)], 1u);
+    barrier();
+    for (var choice = thread; choice < total; choice += THREADS) {
+        atomicAdd(&shmem.cursors[expert_of(choice)], 1u);
     }
-    workgroupBarrier();
+    barrier();
 
     var mine = vec2u();  // choices and batches
 #unroll i < SHARE
-    let count = atomicLoad(&cursors[own + i]);
+    let count = atomicLoad(&shmem.cursors[own + i]);
     mine += vec2u(count, (count + p.batch_rows - 1u) / p.batch_rows);
 #end
     let before = sum_before(thread, mine);
     var start = p.groups.x + 1u + 3u * p.max_batches + before.x;
     var batch = p.groups.x + 1u + 3u * before.y;
     for (var expert = own; expert < own + SHARE; expert++) {
-        let count = atomicExchange(&cursors[expert], start);
+        let count = atomicExchange(&shmem.cursors[expert], start);
         for (var done = 0u; done < count; done += p.batch_rows) {
             groups[batch] = expert;
             groups[batch + 1u] = start + done;
@@ -51,10 +53,10 @@ fn main(@builtin(local_invocation_index) thread: u32) {
         }
         start += count;
     }
-    if thread == 255u { groups[p.groups.x] = before.y + mine.y; }
-    workgroupBarrier();
+    if thread == THREADS - 1u { groups[p.groups.x] = before.y + mine.y; }
+    barrier();
 
-    for (var choice = thread; choice < total; choice += 256u) {
-        groups[atomicAdd(&cursors[expert_of(choice)], 1u)] = choice;
+    for (var choice = thread; choice < total; choice += THREADS) {
+        groups[atomicAdd(&shmem.cursors[expert_of(choice)], 1u)] = choice;
     }
 }

@@ -4,6 +4,7 @@
 #variant matrices on=hardware needs=matrices ROWS=32|16 TILED=1 SIDE=8 WIDE=1 STAGES_CODEBOOKS=1|0
 #variant wide on=hardware ROWS=32|16|64 TILED=1 WIDE=1 STAGES_CODEBOOKS=1|0
 #variant software on=software ROWS=8|4|16 TILED=0 SHARED=0
+#variant fallback on=request SOFT_F16=1 ROWS=32 TILED=1
 #variant baseline ROWS=32 TILED=1
 
 #if TILED

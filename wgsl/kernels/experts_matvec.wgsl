@@ -2,6 +2,7 @@
 // Workgroup x is a tile of outputs. y is first a group of ROWS rows for the shared expert, then one choice of one row.
 #variant subgroup on=hardware needs=subgroups SUBGROUPS=1 WIDE=1 THREADS=_|64|128|256 STAGES_CODEBOOKS=1|0 UNORM=0|1
 #variant software on=software SHARED=0 THREADS=32|8|16|64
+#variant fallback on=request SOFT_F16=1
 #variant baseline THREADS=_|64|128
 
 #include "lib/product_dots.wgsl"

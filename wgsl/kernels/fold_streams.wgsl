@@ -8,6 +8,7 @@
 
 #define VECTORS PARTIAL_WORDS / 4
 #define TEAMS THREADS / VECTORS
+#include "lib/barrier.wgsl"
 #include "lib/math.wgsl"
 #include "lib/reduce.wgsl"
 #include "lib/view.wgsl"
@@ -30,7 +31,7 @@ struct Params {
 @group(0) @binding(auto) var<storage> given: array<f32>;              // [rows, N]
 #end
 
-var<workgroup> mixed: array<vec4f, THREADS>;
+#shared mixed: array<vec4f, THREADS>
 
 // Leaves the sums over all slices at the start of `mixed`, and returns 1 / rms(streams).
 fn sum_slices(row: u32, thread: u32) -> f32 {
@@ -38,22 +39,22 @@ fn sum_slices(row: u32, thread: u32) -> f32 {
     for (var i = thread; i < p.slices.y / 4u && thread < TEAMS * VECTORS; i += TEAMS * VECTORS) {
         sum += slices[vector_at(p.slices, row) + i];
     }
-    mixed[thread] = sum;
-    workgroupBarrier();
+    shmem.mixed[thread] = sum;
+    barrier();
     if thread < VECTORS {
         for (var team = 1u; team < TEAMS; team++) {
-            sum += mixed[team * VECTORS + thread];
+            sum += shmem.mixed[team * VECTORS + thread];
         }
-        mixed[thread] = sum;
+        shmem.mixed[thread] = sum;
     }
-    workgroupBarrier();
-    return inverse_rms(mixed[MIX / 4u][MIX % 4u], N * p.width, p.norm_eps);
+    barrier();
+    return inverse_rms(shmem.mixed[MIX / 4u][MIX % 4u], N * p.width, p.norm_eps);
 }
 
 // Part 0 weighs the fold, part 1 the sublayer's output, and part 2 is the matrix between streams.
 fn logit(normed: f32, part: u32, i: u32) -> f32 {
     let at = part * N + i;
-    return scale[part] * mixed[at / 4u][at % 4u] * normed + base[at];
+    return scale[part] * shmem.mixed[at / 4u][at % 4u] * normed + base[at];
 }
 
 fn own_weight(normed: f32, i: u32) -> f32 {

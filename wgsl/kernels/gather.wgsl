@@ -1,16 +1,17 @@
 // y = the wanted rows of x. One thread per vector.
-#variant baseline
+#variant fallback on=request THREADS=32
+#variant baseline THREADS=64
 
 #include "lib/step.wgsl"
 #include "lib/view.wgsl"
-#define TILE 64 * 4
+#define TILE THREADS * 4
 
 struct Params { x: View, y: View, width: u32 }
 @group(0) @binding(auto) var<uniform> p: Params;
 @group(0) @binding(auto) var<storage> x: array<vec4f>;              // [rows, width]
 @group(0) @binding(auto) var<storage, read_write> y: array<vec4f>;  // [wanted, width]
 
-@compute @workgroup_size(64)
+@compute @workgroup_size(THREADS)
 fn main(@builtin(global_invocation_id) id: vec3u) {
     if 4u * id.x >= p.width { return; }
     y[vector_at(p.y, id.y) + id.x] = x[vector_at(p.x, wanted_row(id.y)) + id.x];

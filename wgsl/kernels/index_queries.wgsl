@@ -1,7 +1,8 @@
 // y = rope(q), transformed and rounded as keys in FP4 are. One workgroup per head and row, one thread per vector.
+#variant fallback on=request THREADS=256
 #variant baseline
 
-#define THREADS (COLUMNS + 31) / 32 * 32
+#default THREADS (COLUMNS + 31) / 32 * 32
 #define WRITES 1
 #include "lib/minifloat.wgsl"
 #include "lib/rope.wgsl"
@@ -18,6 +19,6 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let column = min(thread, COLUMNS - 1u);
     let codes = quantise(thread, rotate(step_row(group.y), p.rope, column, q[head + column], q[head + partner(column)], 1.0));
     if thread < COLUMNS {
-        y[vector_at(p.y, group.y) + group.x * COLUMNS + column] = dequantise(codes, scales[column / BLOCK_COLUMNS]);
+        y[vector_at(p.y, group.y) + group.x * COLUMNS + column] = dequantise(codes, shmem.scales[column / BLOCK_COLUMNS]);
     }
 }

@@ -1,8 +1,9 @@
 // One part of y = the mean of x's streams, plus the addend if ADDEND. One thread per vector.
-#variant baseline
+#variant fallback on=request THREADS=32
+#variant baseline THREADS=64
 
 #include "lib/view.wgsl"
-#define TILE 64 * 4
+#define TILE THREADS * 4
 
 struct Params {
     x: View, y: View, width: u32, streams: u32,
@@ -17,7 +18,7 @@ struct Params {
 #end
 @group(0) @binding(auto) var<storage, read_write> y: array<vec4f>;  // [rows, width]
 
-@compute @workgroup_size(64)
+@compute @workgroup_size(THREADS)
 fn main(@builtin(global_invocation_id) id: vec3u) {
     if 4u * id.x >= p.width { return; }
     var sum = vec4f();

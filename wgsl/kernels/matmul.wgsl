@@ -4,6 +4,7 @@
 #variant matrices on=hardware needs=matrices ROWS=32|64 TILED=1 SIDE=8 WIDE=1
 #variant wide on=hardware ROWS=64|32|128 TILED=1 WIDE=1
 #variant software on=software ROWS=16|8|4 TILED=0 SHARED=0
+#variant fallback on=request SOFT_F16=1 ROWS=32 TILED=1
 #variant baseline ROWS=32 TILED=1
 
 #if TILED

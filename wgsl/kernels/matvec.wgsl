@@ -2,6 +2,7 @@
 // A workgroup sums four rows of W, its threads striding along them. The host sets ROWS, and THREADS by W's shape.
 #variant subgroup on=hardware needs=subgroups SUBGROUPS=1 WIDE=1 THREADS=_|64|128|256 UNORM=0|1
 #variant software on=software SHARED=0 THREADS=16|8|32|64
+#variant fallback on=request SOFT_F16=1
 #variant baseline THREADS=_|64|128
 
 #include "lib/product_dots.wgsl"

@@ -1,7 +1,8 @@
 // Joins the softmaxes of `split_attention`, in the order of the splits. One workgroup per head and row, one thread per vector.
+#variant fallback on=request THREADS=256
 #variant baseline
 
-#define THREADS (COLUMNS + 31) / 32 * 32
+#default THREADS (COLUMNS + 31) / 32 * 32
 #include "lib/math.wgsl"
 #include "lib/rope.wgsl"
 #include "lib/span.wgsl"

@@ -4,9 +4,11 @@
 // A workgroup takes one slice of ROWS rows. A thread first makes one vector of each, and then sums one row of the projection.
 // It loads BURST runs before it needs the first, since too few threads are at work to hide a load.
 #variant wide on=hardware WIDE=1 BURST=4|8|2
+#variant fallback on=request SOFT_F16=1 BURST=1
 #variant baseline BURST=1
 
 #define THREADS TILE / 4
+#include "lib/barrier.wgsl"
 #include "lib/span.wgsl"
 #include "lib/unfold.wgsl"
 #include "lib/weights.wgsl"
@@ -23,16 +25,16 @@ struct Params {
 @group(0) @binding(auto) var<uniform> p: Params;
 @group(0) @binding(auto) var<storage, read_write> partials: array<f32>;  // [rows, slices, PARTIAL_WORDS]
 
-var<workgroup> staged: array<vec4f, ROWS * THREADS>;
+#shared staged: array<vec4f, ROWS * THREADS>
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let first = group.y * ROWS;
     let rows = min(ROWS, counts[p.span] - first);
     for (var r = 0u; r < rows; r++) {
-        staged[r * THREADS + thread] = unfold(first + r, group.x * THREADS + thread);
+        shmem.staged[r * THREADS + thread] = unfold(first + r, group.x * THREADS + thread);
     }
-    workgroupBarrier();
+    barrier();
 
     // Output MIX is the sum of squares. A piece's `y_column` is its first output; others belong to another dispatch.
     for (var output = thread; output <= MIX; output += THREADS) {
@@ -52,7 +54,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
             for (var r = 0u; r < min(rows, ROWS); r++) {
 #repeat b < BURST
 #unroll i < 4
-                let v = staged[r * THREADS + 4u * (done + ${b}u) + i];
+                let v = shmem.staged[r * THREADS + 4u * (done + ${b}u) + i];
                 sums[r] = fma(select(w${b}.scale * w${b}.values[i], v, output == MIX), v, sums[r]);
 #end
 #end

@@ -1,8 +1,9 @@
 // An RMS norm. One workgroup per row.
 #variant subgroup needs=subgroups SUBGROUPS=1
+#variant fallback on=request THREADS=32
 #variant baseline
 
-#define THREADS 128
+#default THREADS 128
 #include "lib/norm.wgsl"
 
 struct Params { plain: View, normed: View, width: u32, norm_eps: f32 }

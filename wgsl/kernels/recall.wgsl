@@ -1,16 +1,17 @@
 // y = ring[position - 1], or zeros at position 0. One thread per vector.
-#variant baseline
+#variant fallback on=request THREADS=32
+#variant baseline THREADS=64
 
 #include "lib/cache.wgsl"
 #include "lib/view.wgsl"
-#define TILE 64 * 4
+#define TILE THREADS * 4
 
 struct Params { ring: Cache, y: View, width: u32 }
 @group(0) @binding(auto) var<uniform> p: Params;
 @group(0) @binding(auto) var<storage> bank0: array<vec4f>;          // [slots, positions, width]
 @group(0) @binding(auto) var<storage, read_write> y: array<vec4f>;  // [rows, width]
 
-@compute @workgroup_size(64)
+@compute @workgroup_size(THREADS)
 fn main(@builtin(global_invocation_id) id: vec3u) {
     if 4u * id.x >= p.width { return; }
     let row = step_row(id.y);

@@ -1,9 +1,10 @@
 // cache[position] = rope(norm(x)), head by head. One workgroup per head and row, one thread per vector.
 // The norm covers a head's first NORMED vectors. With LATENT, one more workgroup norms the queries' latent.
 #variant subgroup needs=subgroups SUBGROUPS=1
+#variant fallback on=request THREADS=256
 #variant baseline
 
-#define THREADS (COLUMNS + 31) / 32 * 32
+#default THREADS (COLUMNS + 31) / 32 * 32
 #define WRITES 1
 #include "lib/math.wgsl"
 #include "lib/reduce.wgsl"

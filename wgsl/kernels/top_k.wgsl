@@ -4,13 +4,17 @@
 //
 // A long tile takes two dispatches. At LEVEL 1, workgroup x lists the k best of one slice; LEVEL 2 picks from those lists.
 // With BLOCK, the choice is among blocks of so many entries, which `first`, `count` and `slice` then count.
-#variant baseline
+#variant fallback on=request THREADS=32
+#variant baseline THREADS=256
 
+#include "lib/barrier.wgsl"
 #include "lib/candidates.wgsl"
 #include "lib/math.wgsl"
 #include "lib/scan.wgsl"
 #include "lib/step.wgsl"
 #include "lib/view.wgsl"
+// Bins of the histogram that each thread looks after.
+#define BINS 256 / THREADS
 
 struct Params {
     scores: View, out: View, first: u32, count: u32, ratio: u32, k: u32,
@@ -38,8 +42,8 @@ struct Params {
 @group(0) @binding(auto) var<storage> ids: array<u32>;              // [rows, slices, k], as `scores` then is
 #end
 
-var<workgroup> histogram: array<atomic<u32>, 256>;
-var<workgroup> found: vec2u;  // the k-th key's next byte, and how many keys are still needed from under it
+#shared histogram: array<atomic<u32>, 256>
+#shared found: vec2u  // the k-th key's next byte, and how many keys are still needed from under it
 
 struct Item { id: u32, score: f32 }
 
@@ -87,7 +91,7 @@ fn item(list: List, i: u32) -> Item {
 #end
 }
 
-@compute @workgroup_size(256)
+@compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let list = list_of(group);
     let total = list.carried + list.count;
@@ -98,24 +102,36 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     var needed = min(p.k, total);
     for (var byte = 0u; byte < 4u; byte++) {
         let shift = 24u - 8u * byte;
-        atomicStore(&histogram[thread], 0u);
-        workgroupBarrier();
-        for (var i = thread; i < total; i += 256u) {
+#unroll b < BINS
+        atomicStore(&shmem.histogram[BINS * thread + b], 0u);
+#end
+        barrier();
+        for (var i = thread; i < total; i += THREADS) {
             let key = sort_key(item(list, i).score);
-            if (key & known) == threshold { atomicAdd(&histogram[(key >> shift) & 255u], 1u); }
+            if (key & known) == threshold { atomicAdd(&shmem.histogram[(key >> shift) & 255u], 1u); }
         }
-        workgroupBarrier();
-        let here = atomicLoad(&histogram[255u - thread]);
-        let above = sum_before(thread, vec2u(here, 0u)).x;
-        if above < needed && needed <= above + here { found = vec2u(255u - thread, needed - above); }
-        workgroupBarrier();
-        threshold |= found.x << shift;
+        barrier();
+        // The thread's bins, from the highest byte down.
+        let top = 255u - BINS * thread;
+        var tallies: array<u32, BINS>;
+        var tally = 0u;
+#unroll b < BINS
+        tallies[b] = atomicLoad(&shmem.histogram[top - b]);
+        tally += tallies[b];
+#end
+        var above = sum_before(thread, vec2u(tally, 0u)).x;
+#unroll b < BINS
+        if above < needed && needed <= above + tallies[b] { shmem.found = vec2u(top - b, needed - above); }
+        above += tallies[b];
+#end
+        barrier();
+        threshold |= shmem.found.x << shift;
         known |= 255u << shift;
-        needed = found.y;
+        needed = shmem.found.y;
     }
 
     // Each thread owns consecutive items. It counts keys above the threshold in x, and equal ones in y.
-    let share = (total + 255u) / 256u;
+    let share = (total + THREADS - 1u) / THREADS;
     let end = min(total, (thread + 1u) * share);
     var mine = vec2u();
     for (var i = thread * share; i < end; i++) {

@@ -1,8 +1,9 @@
 // The streams take in a sublayer's output. One thread per vector.
-#variant baseline
+#variant fallback on=request THREADS=32
+#variant baseline THREADS=64
 
 #include "lib/unfold.wgsl"
-#define TILE 64 * 4
+#define TILE THREADS * 4
 
 struct Params {
     streams: View, out: View, width: u32, parts: View, shares: View,
@@ -12,7 +13,7 @@ struct Params {
 }
 @group(0) @binding(auto) var<uniform> p: Params;
 
-@compute @workgroup_size(64)
+@compute @workgroup_size(THREADS)
 fn main(@builtin(global_invocation_id) id: vec3u) {
     unfold(id.y, id.x);
 }

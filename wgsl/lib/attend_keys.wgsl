@@ -13,11 +13,12 @@
 #else
 #define TILE 2 - ALIKE % 2
 #end
+#include "lib/barrier.wgsl"
 #include "lib/reduce.wgsl"
 
-var<workgroup> staged: array<vec4f, TILE * STAGED>;    // the queries; at the end, each thread's sums
-var<workgroup> weights: array<vec4f, TEAM * THREADS>;  // for each key its team's sums, then its weight
-var<workgroup> places: array<Spot, THREADS>;           // where the keys lie
+#shared staged: array<vec4f, TILE * STAGED>    // the queries; at the end, each thread's sums
+#shared weights: array<vec4f, TEAM * THREADS>  // for each key its team's sums, then its weight
+#shared places: array<Spot, THREADS>           // where the keys lie
 
 // Returns the factor of each head's logits.
 fn stage_queries(job: Job, thread: Thread) -> vec4f {
@@ -26,7 +27,7 @@ fn stage_queries(job: Job, thread: Thread) -> vec4f {
 #unroll h < TILE
         let own = query(job, h, column);
         squares[h] += dot(own, own);
-        staged[h * KEY_COLUMNS + column] = own;
+        shmem.staged[h * KEY_COLUMNS + column] = own;
 #end
     }
 #if NORMED
@@ -41,20 +42,20 @@ fn score(thread: u32, count: u32) -> vec4f {
     var dots = array<vec4f, TEAM>();
     for (var c = thread % TEAM; c < KEY_COLUMNS && first < count; c += TEAM) {
 #unroll i < TEAM
-        let key = load_vector(places[first + i], c);
+        let key = load_vector(shmem.places[first + i], c);
 #unroll h < TILE
-        dots[i][h] += dot(staged[h * KEY_COLUMNS + c], key);
+        dots[i][h] += dot(shmem.staged[h * KEY_COLUMNS + c], key);
 #end
 #end
     }
 #if TEAM > 1
 #unroll i < TEAM
-    weights[thread % TEAM * THREADS + first + i] = dots[i];
+    shmem.weights[thread % TEAM * THREADS + first + i] = dots[i];
 #end
-    workgroupBarrier();
+    barrier();
     dots[0] = vec4f();
 #unroll i < TEAM
-    dots[0] += weights[i * THREADS + thread];
+    dots[0] += shmem.weights[i * THREADS + thread];
 #end
 #end
     return dots[0];
@@ -75,16 +76,16 @@ fn attend(job: Job, thread: Thread) {
 
     for (var index = job.split; stretch_of(job, index).count > 0u; index += SPLITS) {
         let stretch = stretch_of(job, index);
-        places[thread.index] = locate(job, stretch, thread.index);
-        workgroupBarrier();
+        shmem.places[thread.index] = locate(job, stretch, thread.index);
+        barrier();
         let logits = select(vec4f(MASKED), score(thread.index, stretch.count) * factor, thread.index < stretch.count);
         let higher = max(peak, workgroup_max(thread, logits));
         let fade = exp(peak - higher);
         let weight = exp(logits - higher);
         peak = higher;
         total = fma(total, fade, weight);
-        weights[thread.index] = weight;
-        workgroupBarrier();
+        shmem.weights[thread.index] = weight;
+        barrier();
 
 #unroll h < TILE
         sums[h] *= fade[h];
@@ -93,29 +94,29 @@ fn attend(job: Job, thread: Thread) {
         for (var first = crew; first < stretch.count && crew < CREWS; first += TEAM * CREWS) {
 #unroll turn < TEAM
             let i = min(first + turn * CREWS, THREADS - 1u);
-            let value = load_vector(places[i], p.value_column / 4u + column);
-            let shares = select(vec4f(), weights[i], first + turn * CREWS < THREADS);
+            let value = load_vector(shmem.places[i], p.value_column / 4u + column);
+            let shares = select(vec4f(), shmem.weights[i], first + turn * CREWS < THREADS);
 #unroll h < TILE
             sums[h] = fma(vec4f(shares[h]), value, sums[h]);
 #end
 #end
         }
-        workgroupBarrier();
+        barrier();
     }
 
     total = workgroup_sum(thread, total);
 #if CREWS > 1
     // With no stretch, nothing has yet stood between staging the queries and this.
-    workgroupBarrier();
+    barrier();
 #unroll h < TILE
-    staged[h * THREADS + thread.index] = sums[h];
+    shmem.staged[h * THREADS + thread.index] = sums[h];
 #end
-    workgroupBarrier();
+    barrier();
 #end
     if crew > 0u { return; }
 #unroll h < TILE
     for (var other = 1u; other < CREWS; other++) {
-        sums[h] += staged[h * THREADS + other * COLUMNS + column];
+        sums[h] += shmem.staged[h * THREADS + other * COLUMNS + column];
     }
     finish(job, h, column, sums[h], vec2f(peak[h], total[h]));
 #end

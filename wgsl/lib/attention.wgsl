@@ -87,7 +87,7 @@ fn locate(job: Job, stretch: Stretch, i: u32) -> Spot {
 #elif ENTRIES
     return paged_at(p.entries, job.row, item) + Spot(WINDOW, column);
 #else
-    return Spot();
+    return Spot(0u, 0u);
 #end
 }
 

@@ -3,5 +3,5 @@
 fn k_scale_and_minimum(head: vec4u, group: u32) -> vec2f {
     let bytes = (head.yzw >> vec3u(group % 4u * 8u)) & vec3u(0xffu);
     let late = vec2u(bytes.z & 15u, bytes.z >> 4u) | ((bytes.xy >> vec2u(6u)) << vec2u(4u));
-    return unpack2x16float(head.x) * vec2f(select(late, bytes.xy & vec2u(63u), group < 4u));
+    return halves(head.x) * vec2f(select(late, bytes.xy & vec2u(63u), group < 4u));
 }

@@ -34,15 +34,16 @@ fn dequantise(codes: vec4u, scale: u32) -> vec4f {
 }
 
 #if WRITES
-var<workgroup> exchange: array<vec4f, COLUMNS>;
-var<workgroup> scales: array<u32, SCALES + 1u>;
+#include "lib/barrier.wgsl"
+#shared exchange: array<vec4f, COLUMNS>
+#shared scales: array<u32, SCALES + 1u>
 
 // The value of thread `column ^ stride`.
 fn swap(column: u32, value: vec4f, stride: u32) -> vec4f {
-    if column < COLUMNS { exchange[column] = value; }
-    workgroupBarrier();
-    let other = exchange[min(column ^ stride, COLUMNS - 1u)];
-    workgroupBarrier();
+    if column < COLUMNS { shmem.exchange[column] = value; }
+    barrier();
+    let other = shmem.exchange[min(column ^ stride, COLUMNS - 1u)];
+    barrier();
     return other;
 }
 
@@ -75,21 +76,21 @@ fn quantise(column: u32, own: vec4f) -> vec4u {
 #else
     let value = own;
 #end
-    if column < COLUMNS { exchange[column] = abs(value); }
-    workgroupBarrier();
+    if column < COLUMNS { shmem.exchange[column] = abs(value); }
+    barrier();
     if column < SCALES {
         var peaks = vec4f(FLOOR);
         for (var i = column * BLOCK_COLUMNS; i < min((column + 1u) * BLOCK_COLUMNS, PLAIN); i++) {
-            peaks = max(peaks, exchange[i]);
+            peaks = max(peaks, shmem.exchange[i]);
         }
         let peak = bitcast<u32>(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)));
         let top = TOP;
-        scales[column] = (peak + (128u << 23u) - 1u - bitcast<u32>(top)) >> 23u;
+        shmem.scales[column] = (peak + (128u << 23u) - 1u - bitcast<u32>(top)) >> 23u;
     }
-    workgroupBarrier();
+    barrier();
 
     var scale = 127u;
-    if column < PLAIN { scale = scales[column / BLOCK_COLUMNS]; }
+    if column < PLAIN { scale = shmem.scales[column / BLOCK_COLUMNS]; }
     let magnitude = min(abs(value) * power_of_two(254u - scale), vec4f(TOP));
     return nearest_code(magnitude) | ((bitcast<vec4u>(value) >> vec4u(31u)) << vec4u(EXPONENT_BITS + MANTISSA_BITS));
 }

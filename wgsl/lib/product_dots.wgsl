@@ -10,6 +10,8 @@
 #else
 #define QUADS THREADS
 #end
+// What a thread multiplies in one iteration of the inner loop, for scripts/kernel-stats.
+#define WEIGHTS_PER_ITERATION 4 * 16
 #include "lib/product.wgsl"
 #include "lib/reduce.wgsl"
 

@@ -1,6 +1,7 @@
 // Sums and maxima over a workgroup of THREADS, four at a time, in a fixed order. Every thread gets the result.
 // Call them in uniform control flow, and do not count on them as barriers.
 #default SUBGROUPS 0
+#include "lib/barrier.wgsl"
 
 struct Thread {
     @builtin(local_invocation_index) index: u32,
@@ -25,7 +26,7 @@ fn combine(a: vec4f, b: vec4f, maximum: bool) -> vec4f {
 
 #if SUBGROUPS
 // Any subgroup width works; none is below 4.
-var<workgroup> partials: array<vec4f, THREADS / 4u>;
+#shared partials: array<vec4f, THREADS / 4u>
 
 fn reduce(thread: Thread, value: vec4f, maximum: bool) -> vec4f {
     var total: vec4f;
@@ -33,34 +34,34 @@ fn reduce(thread: Thread, value: vec4f, maximum: bool) -> vec4f {
 
     // A lone subgroup cannot return here, since to Tint no member of `thread` is uniform. Its barriers wait for nobody.
     let are_several = thread.subgroups > 1u;
-    if are_several && thread.lane == 0u { partials[thread.subgroup] = total; }
-    workgroupBarrier();
-    if are_several { total = partials[0]; }
+    if are_several && thread.lane == 0u { shmem.partials[thread.subgroup] = total; }
+    barrier();
+    if are_several { total = shmem.partials[0]; }
     for (var i = 1u; i < thread.subgroups; i++) {
-        total = combine(total, partials[i], maximum);
+        total = combine(total, shmem.partials[i], maximum);
     }
-    workgroupBarrier();
+    barrier();
     return total;
 }
 #else
 // Two levels and two barriers, where a tree would take one for each halving.
-var<workgroup> terms: array<vec4f, THREADS>;
-var<workgroup> partials: array<vec4f, 8>;
+#shared terms: array<vec4f, THREADS>
+#shared partials: array<vec4f, 8>
 
 fn reduce(thread: Thread, value: vec4f, maximum: bool) -> vec4f {
-    terms[thread.index] = value;
-    workgroupBarrier();
+    shmem.terms[thread.index] = value;
+    barrier();
     if thread.index < 8u {
         var share = value;
         for (var i = thread.index + 8u; i < THREADS; i += 8u) {
-            share = combine(share, terms[i], maximum);
+            share = combine(share, shmem.terms[i], maximum);
         }
-        partials[thread.index] = share;
+        shmem.partials[thread.index] = share;
     }
-    workgroupBarrier();
-    var total = partials[0];
+    barrier();
+    var total = shmem.partials[0];
 #unroll i < 7
-    total = combine(total, partials[i + 1u], maximum);
+    total = combine(total, shmem.partials[i + 1u], maximum);
 #end
     return total;
 }

@@ -1,25 +1,27 @@
-// Prefix sums over a workgroup of 256, two at a time. Call it in uniform control flow.
+// Prefix sums over a workgroup of THREADS, a multiple of 16, two at a time. Call it in uniform control flow.
+#default THREADS 256
+#include "lib/barrier.wgsl"
 
-var<workgroup> scanned: array<vec2u, 256>;
-var<workgroup> sixteenths: array<vec2u, 16>;
+#shared scanned: array<vec2u, THREADS>
+#shared group_sums: array<vec2u, THREADS / 16u>  // the sum of each 16 threads
 
 // The sum of the values of the threads before this one.
 fn sum_before(thread: u32, value: vec2u) -> vec2u {
-    scanned[thread] = value;
-    workgroupBarrier();
-    if thread < 16u {
+    shmem.scanned[thread] = value;
+    barrier();
+    if thread < THREADS / 16u {
         var running = vec2u();
         for (var i = 16u * thread; i < 16u * thread + 16u; i++) {
-            let next = running + scanned[i];
-            scanned[i] = running;
+            let next = running + shmem.scanned[i];
+            shmem.scanned[i] = running;
             running = next;
         }
-        sixteenths[thread] = running;
+        shmem.group_sums[thread] = running;
     }
-    workgroupBarrier();
-    var sum = scanned[thread];
+    barrier();
+    var sum = shmem.scanned[thread];
     for (var i = 0u; i < thread / 16u; i++) {
-        sum += sixteenths[i];
+        sum += shmem.group_sums[i];
     }
     return sum;
 }

@@ -6,34 +6,35 @@
 #else
 #define BATCH 16
 #end
+#include "lib/barrier.wgsl"
 
 struct Thread {
     @builtin(local_invocation_index) index: u32,
 }
 
-var<workgroup> queries: array<vec4f, BATCH * COLUMNS>;
+#shared queries: array<vec4f, BATCH * COLUMNS>
 
 fn score(job: Job, thread: Thread) -> f32 {
     let key = key_of(job, thread.index);
     var sum = 0.0;
     for (var done = 0u; done < HEADS; done += BATCH) {
         for (var i = thread.index; i < BATCH * COLUMNS; i += THREADS) {
-            queries[i] = query(job, done + i / COLUMNS, i % COLUMNS);
+            shmem.queries[i] = query(job, done + i / COLUMNS, i % COLUMNS);
         }
-        workgroupBarrier();
+        barrier();
         if job.first + thread.index < job.end {
             var dots = array<f32, BATCH>();
             for (var column = 0u; column < COLUMNS; column++) {
                 let k = load_vector(key, column);
 #unroll h < BATCH
-                dots[h] += dot(queries[h * COLUMNS + column], k);
+                dots[h] += dot(shmem.queries[h * COLUMNS + column], k);
 #end
             }
 #unroll h < BATCH
             sum = fma(weight_of(job, done + h), max(dots[h], 0.0), sum);
 #end
         }
-        workgroupBarrier();
+        barrier();
     }
     return sum;
 }

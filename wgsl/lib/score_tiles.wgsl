@@ -5,11 +5,12 @@
 #else
 #define ROWS 32
 #end
+#include "lib/barrier.wgsl"
 #include "lib/tiles.wgsl"
 
 struct Source { job: Job, first_head: u32, keys: array<Spot, 4> }
 
-var<workgroup> eighths: array<vec4f, THREADS>;  // each thread's heads, summed
+#shared eighths: array<vec4f, THREADS>  // each thread's heads, summed
 
 fn fill_tiles(source: Source, first: u32, thread: u32) {
     let column = min(first / 4u + thread % 8u, COLUMNS - 1u);
@@ -36,11 +37,11 @@ fn score(job: Job, thread: Thread) -> f32 {
         own = fma(vec4f(weight_of(job, done + 8u * j + thread.index / 16u)), max(dots[j], vec4f()), own);
 #end
     }
-    eighths[thread.index] = own;
-    workgroupBarrier();
+    shmem.eighths[thread.index] = own;
+    barrier();
     var sum = vec4f();
 #unroll i < 8
-    sum += eighths[16u * i + thread.index % 16u];
+    sum += shmem.eighths[16u * i + thread.index % 16u];
 #end
     return sum[thread.index / 16u % 4u];
 }

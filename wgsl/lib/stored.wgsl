@@ -57,7 +57,7 @@ fn store_head(spot: Spot, column: u32, value: vec4f) {
     if column < (SCALES + 3u) / 4u {
         var word = 0u;
         for (var i = 4u * column; i < min(4u * column + 4u, SCALES); i++) {
-            word |= scales[i] << (i % 4u * 8u);
+            word |= shmem.scales[i] << (i % 4u * 8u);
         }
         put(spot, FIRST_SCALE + column, word);
     }

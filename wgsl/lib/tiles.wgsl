@@ -8,6 +8,7 @@
 // SIDE is that of the cooperative matrices, or 0. Where the host sets ROUNDS, they take F16.
 #default SIDE 0
 #define THREADS 128
+#include "lib/barrier.wgsl"
 alias Sums = array<vec4f, ROWS / 8u>;
 
 #if SIDE == 8 || (SIDE == 16 && ROUNDS)

@@ -19,12 +19,10 @@ struct Thread {
     @builtin(subgroup_id) subgroup: u32,
 }
 
-var<workgroup> wide_tile: array<Operand, 64u * PITCH>;
-var<workgroup> narrow_tile: array<Operand, ROWS * PITCH>;
+#shared wide_tile: array<Operand, 64u * PITCH>
+#shared narrow_tile: array<Operand, ROWS * PITCH>
 // Matrices have no element access, so sums pass through here, 16 narrow rows at a time.
-var<workgroup> finished: array<f32, 16u * 64u>;
-// naga takes no argument for uniform, and allows matrices only in uniform branches.
-var<workgroup> live_rows: u32;
+#shared finished: array<f32, 16u * 64u>
 
 fn operands(value: vec4f) -> vec4<Operand> {
 #if ROUNDS
@@ -37,20 +35,20 @@ fn operands(value: vec4f) -> vec4<Operand> {
 fn put_wide(row: u32, column: u32, value: vec4f) {
     let own = operands(value);
 #unroll i < 4
-    wide_tile[PITCH * row + 4u * column + i] = own[i];
+    shmem.wide_tile[PITCH * row + 4u * column + i] = own[i];
 #end
 }
 
 fn put_narrow(row: u32, column: u32, value: vec4f) {
     let own = operands(value);
 #unroll i < 4
-    narrow_tile[PITCH * row + 4u * column + i] = own[i];
+    shmem.narrow_tile[PITCH * row + 4u * column + i] = own[i];
 #end
 }
 
+// Every thread has the same `rows`. naga takes no argument for uniform, and would refuse matrices in the branch on it.
+@diagnostic(off, derivative_uniformity)
 fn tile_sums(source: Source, cols: u32, rows: u32, thread: Thread) -> Sums {
-    if thread.index == 0u { live_rows = rows; }
-    let live = workgroupUniformLoad(&live_rows);
     let own = thread.subgroup % PARTS * (64u / PARTS);
 #repeat j < ROWS / SIDE
 #repeat b < BLOCKS_WIDE
@@ -60,36 +58,36 @@ fn tile_sums(source: Source, cols: u32, rows: u32, thread: Thread) -> Sums {
 
     for (var first = 0u; first < cols; first += 32u) {
         fill_tiles(source, first, thread.index);
-        workgroupBarrier();
+        barrier();
 #unroll k < 32 / SIDE
 #repeat b < BLOCKS_WIDE
-        let w${b} = coopLoad<coop_mat${SIDE}x${SIDE}<Operand, B>>(&wide_tile[PITCH * (own + ${SIDE * b}u) + SIDE * k], PITCH);
+        let w${b} = coopLoad<coop_mat${SIDE}x${SIDE}<Operand, B>>(&shmem.wide_tile[PITCH * (own + ${SIDE * b}u) + SIDE * k], PITCH);
 #end
 #repeat j < ROWS / SIDE
-        if ${SIDE * j}u < live {
-            let v = coopLoadT<coop_mat${SIDE}x${SIDE}<Operand, A>>(&narrow_tile[${PITCH * SIDE * j}u + SIDE * k], PITCH);
+        if ${SIDE * j}u < rows {
+            let v = coopLoadT<coop_mat${SIDE}x${SIDE}<Operand, A>>(&shmem.narrow_tile[${PITCH * SIDE * j}u + SIDE * k], PITCH);
 #repeat b < BLOCKS_WIDE
             sums${j}_${b} = coopMultiplyAdd(v, w${b}, sums${j}_${b});
 #end
         }
 #end
 #end
-        workgroupBarrier();
+        barrier();
     }
 
     var sums: Sums;
 #unroll turn < ROWS / 16
 #repeat j < 16 / SIDE
 #repeat b < BLOCKS_WIDE
-    coopStoreT(sums${16 / SIDE * turn + j}_${b}, &finished[${64 * SIDE * j + SIDE * b}u + own], 64u);
+    coopStoreT(sums${16 / SIDE * turn + j}_${b}, &shmem.finished[${64 * SIDE * j + SIDE * b}u + own], 64u);
 #end
 #end
-    workgroupBarrier();
+    barrier();
 #unroll half < 2
     let at = 64u * (8u * half + thread.index / 16u) + thread.index % 16u;
-    sums[2u * turn + half] = vec4f(finished[at], finished[at + 16u], finished[at + 32u], finished[at + 48u]);
+    sums[2u * turn + half] = vec4f(shmem.finished[at], shmem.finished[at + 16u], shmem.finished[at + 32u], shmem.finished[at + 48u]);
 #end
-    workgroupBarrier();
+    barrier();
 #end
     return sums;
 }

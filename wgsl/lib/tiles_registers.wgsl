@@ -5,33 +5,33 @@ struct Thread {
 }
 
 // A column of vectors is contiguous, and one longer than it need be, so neither reads nor writes meet in a bank.
-var<workgroup> wide_tile: array<vec4f, 8u * 65u>;
-var<workgroup> narrow_tile: array<vec4f, 8u * (ROWS + 1u)>;
+#shared wide_tile: array<vec4f, 8u * 65u>
+#shared narrow_tile: array<vec4f, 8u * (ROWS + 1u)>
 
 fn put_wide(row: u32, column: u32, value: vec4f) {
-    wide_tile[65u * column + row] = value;
+    shmem.wide_tile[65u * column + row] = value;
 }
 
 fn put_narrow(row: u32, column: u32, value: vec4f) {
-    narrow_tile[(ROWS + 1u) * column + row] = value;
+    shmem.narrow_tile[(ROWS + 1u) * column + row] = value;
 }
 
 fn tile_sums(source: Source, cols: u32, rows: u32, thread: Thread) -> Sums {
     var sums = Sums();
     for (var first = 0u; first < cols; first += 32u) {
         fill_tiles(source, first, thread.index);
-        workgroupBarrier();
+        barrier();
         for (var k = 0u; k < 8u; k++) {
             let at = 65u * k + thread.index % 16u;
-            let w = transpose(mat4x4f(wide_tile[at], wide_tile[at + 16u], wide_tile[at + 32u], wide_tile[at + 48u]));
+            let w = transpose(mat4x4f(shmem.wide_tile[at], shmem.wide_tile[at + 16u], shmem.wide_tile[at + 32u], shmem.wide_tile[at + 48u]));
 #unroll j < ROWS / 8
             if 8u * j < rows {
-                let v = narrow_tile[(ROWS + 1u) * k + 8u * j + thread.index / 16u];
+                let v = shmem.narrow_tile[(ROWS + 1u) * k + 8u * j + thread.index / 16u];
                 sums[j] = fma(w[3], v.wwww, fma(w[2], v.zzzz, fma(w[1], v.yyyy, fma(w[0], v.xxxx, sums[j]))));
             }
 #end
         }
-        workgroupBarrier();
+        barrier();
     }
     return sums;
 }

@@ -43,8 +43,27 @@ fn offset_run(codes: vec4u, scale: f32, offset: f32) -> Run {
     return Run(1.0, values);
 }
 
+// The two F16 values of a word. Weights need their subnormals: the scales of K-quants often are, and E2M1's 0.5 is decoded
+// as one. WGSL allows a device to flush them to zero, so SOFT_F16 converts on bits.
+#default SOFT_F16 0
+
+fn halves(word: u32) -> vec2f {
+#if SOFT_F16
+    let bits = vec2u(word, word >> 16u);
+    let magnitude = bits & vec2u(0x7fffu);
+    // The exponent's bias grows from 15 to 127, and the exponent of infinities and NaNs from 31 to 255.
+    let rebias = select(vec2u(112u << 23u), vec2u(224u << 23u), magnitude >= vec2u(0x7c00u));
+    let normal = (magnitude << vec2u(13u)) + rebias;
+    let subnormal = bitcast<vec2u>(vec2f(magnitude) * 0x1p-24f);
+    let sign = (bits & vec2u(0x8000u)) << vec2u(16u);
+    return bitcast<vec2f>(sign | select(normal, subnormal, magnitude < vec2u(0x400u)));
+#else
+    return unpack2x16float(word);
+#end
+}
+
 fn low_half(word: u32) -> f32 {
-    return unpack2x16float(word).x;
+    return halves(word).x;
 }
 
 // 2^(byte - 127).
@@ -56,8 +75,8 @@ fn e8m0(word: u32) -> f32 {
 const E4M3_FACTOR = 256.0;
 
 fn e4m3(word: u32) -> vec4f {
-    let even = unpack2x16float(((word & 0x00800080u) << 8u) | ((word & 0x007f007fu) << 7u));
-    let odd = unpack2x16float((word & 0x80008000u) | ((word & 0x7f007f00u) >> 1u));
+    let even = halves(((word & 0x00800080u) << 8u) | ((word & 0x007f007fu) << 7u));
+    let odd = halves((word & 0x80008000u) | ((word & 0x7f007f00u) >> 1u));
     return vec4f(even.x, odd.x, even.y, odd.y);
 }
 
@@ -65,7 +84,7 @@ fn e4m3(word: u32) -> vec4f {
 const E2M1_FACTOR = 16384.0;
 
 fn e2m1(word: u32) -> vec4f {
-    let even = unpack2x16float(((word & 0x00080008u) << 12u) | ((word & 0x00070007u) << 9u));
-    let odd = unpack2x16float(((word & 0x08000800u) << 4u) | ((word & 0x07000700u) << 1u));
+    let even = halves(((word & 0x00080008u) << 12u) | ((word & 0x00070007u) << 9u));
+    let odd = halves(((word & 0x08000800u) << 4u) | ((word & 0x07000700u) << 1u));
     return vec4f(even.x, odd.x, even.y, odd.y);
 }

@@ -76,22 +76,23 @@ fn piece_of_tile(first: u32, tile: u32) -> Piece {
 // Lookups are scattered, which workgroup memory serves best. A large codebook would cost more to bring there than it saves.
 #define STAGED STAGES_CODEBOOKS && CODEBOOK_WORDS > 4 && CODEBOOK_WORDS <= 1024
 #if STAGED
-var<workgroup> codebooks: array<u32, CODEBOOK_WORDS>;
+#include "lib/barrier.wgsl"
+#shared codebooks: array<u32, CODEBOOK_WORDS>
 #end
 
 // Call it first, in uniform control flow.
 fn stage_codebooks(thread: u32, threads: u32) {
 #if STAGED
     for (var i = thread; i < CODEBOOK_WORDS; i += threads) {
-        codebooks[i] = table.codebooks[i];
+        shmem.codebooks[i] = table.codebooks[i];
     }
-    workgroupBarrier();
+    barrier();
 #end
 }
 
 fn codebook_word(row: WeightRow, index: u32) -> u32 {
 #if STAGED
-    return codebooks[row.codebook + index];
+    return shmem.codebooks[row.codebook + index];
 #else
     return table.codebooks[row.codebook + index];
 #end

@@ -6,6 +6,9 @@ use crate::{Define, Defines, Error, Library, Location, expression};
 const MAX_COPIES: u32 = 1024;
 const MAX_LINES: usize = 200_000;
 
+/// The workgroup variable that holds everything declared with `#shared`.
+pub const SHMEM: &str = "shmem";
+
 /// A kernel as plain WGSL.
 #[derive(Clone, Debug)]
 pub struct Shader {
@@ -29,6 +32,11 @@ impl Shader {
     pub fn number(&self, name: &str) -> Option<u32> {
         number(&self.defines, name)
     }
+
+    /// All names that the caller, the variant or the kernel itself defined.
+    pub fn defines(&self) -> &Defines {
+        &self.defines
+    }
 }
 
 fn number(defines: &Defines, name: &str) -> Option<u32> {
@@ -40,10 +48,22 @@ fn number(defines: &Defines, name: &str) -> Option<u32> {
 
 pub(crate) fn expand(library: &Library, path: &str, defines: Defines) -> Result<Shader, Error> {
     let top = Location { file: path.to_owned(), line: 1 };
-    let mut expander =
-        Expander { library, defines, included: HashSet::new(), bindings: 0, lines: Vec::new() };
+    let mut expander = Expander {
+        library,
+        defines,
+        included: HashSet::new(),
+        bindings: 0,
+        lines: Vec::new(),
+        shared: Vec::new(),
+    };
     expander.include(path, &top)?;
-    let Expander { defines, mut lines, .. } = expander;
+    let Expander { defines, mut lines, shared, .. } = expander;
+    if !shared.is_empty() {
+        lines.push(("struct Shmem {".to_owned(), top.clone()));
+        lines.extend(shared);
+        lines.push(("}".to_owned(), top.clone()));
+        lines.push((format!("var<workgroup> {SHMEM}: Shmem;"), top.clone()));
+    }
     for name in defines.keys() {
         lines.extend(number(&defines, name).map(|value| (format!("const {name} = {value}u;"), top.clone())));
     }
@@ -96,6 +116,8 @@ struct Expander<'a> {
     included: HashSet<String>,
     bindings: u32,
     lines: Vec<(String, Location)>,
+    /// The members of [`SHMEM`].
+    shared: Vec<(String, Location)>,
 }
 
 impl Expander<'_> {
@@ -114,6 +136,7 @@ impl Expander<'_> {
                 None => self.emit(text, at)?,
                 Some(("variant", _)) => {}
                 Some(("include", path)) => self.include(&self.substitute(path.trim_matches('"'), at)?, at)?,
+                Some(("shared", member)) => self.share(member, at)?,
                 Some((kind @ ("define" | "default"), argument)) => {
                     self.define(argument, kind == "default", at)?
                 }
@@ -139,6 +162,16 @@ impl Expander<'_> {
             return if only_default { Ok(()) } else { Err(at.error(format!("{name} is already defined"))) };
         }
         self.defines.insert(name.to_owned(), Define::Number(self.evaluate(value, at)?));
+        Ok(())
+    }
+
+    fn share(&mut self, argument: &str, at: &Location) -> Result<(), Error> {
+        let member = argument.split("//").next().unwrap_or_default().trim_end_matches([' ', '\t', ';']);
+        if !member.contains(':') {
+            return Err(at.error("expected NAME: TYPE"));
+        }
+        // As wide as the directive, so that an error's column is that of the file.
+        self.shared.push((format!("        {},", self.substitute(member, at)?), at.clone()));
         Ok(())
     }
 
@@ -222,10 +255,21 @@ mod tests {
     }
 
     #[test]
+    fn shared_declarations_of_all_files_make_one_variable() {
+        let shader =
+            expanded("#include \"part\"\n#shared b: u32  // a count", "#shared a: array<f32, ${N}>").unwrap();
+        let expected =
+            "struct Shmem {\n        a: array<f32, 2>,\n        b: u32,\n}\nvar<workgroup> shmem: Shmem;\n";
+        assert!(shader.text().starts_with(expected), "{}", shader.text());
+        assert_eq!([2, 3].map(|line| shader.origin(line).unwrap().to_string()), ["part:1", "main:2"]);
+    }
+
+    #[test]
     fn errors_name_the_included_line() {
         let error = |included| expanded("#include \"part\"", included).unwrap_err().to_string();
         assert_eq!(error("\n#if M\n#end"), "part:2: `M` is not a defined number");
         assert_eq!(error("#if N"), "part:1: this block has no #end");
+        assert_eq!(error("#shared sums"), "part:1: expected NAME: TYPE");
         assert_eq!(error("#define N 1"), "part:1: N is already defined");
     }
 }

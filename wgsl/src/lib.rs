@@ -11,7 +11,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-pub use expand::Shader;
+pub use expand::{SHMEM, Shader};
 pub use variant::{Need, Pin, Target, Variant};
 
 /// The names that a kernel is specialised by.

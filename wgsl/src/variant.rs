@@ -11,7 +11,7 @@ pub enum Target {
     Hardware,
     /// A driver that runs on the CPU, where barriers are dear and coalescing buys nothing.
     Software,
-    /// Nowhere: it runs if it is pinned, or wins a tuning.
+    /// Nowhere: it runs if it is pinned, wins a tuning, or stands in for variants that fail.
     Request,
 }
 

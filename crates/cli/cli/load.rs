@@ -1,14 +1,16 @@
 //! Loading, as a user sees it: where the model runs, the plan, and a progress bar.
 
+use std::cell::OnceCell;
+
 use anyhow::Result;
 use minke_engine::Engine;
 use minke_graph::{DeviceKind, Resources};
 
-use super::lab::{self, Reloader};
+use super::lab::Reloader;
 use super::terminal;
 use crate::budget::{size, spending};
 use crate::setup::Setup;
-use crate::{Backend, Model, Options, Session, placed};
+use crate::{Backend, Model, Options, Session, opening, placed};
 
 /// For generating text. A `prompt` that the planned context cannot hold is refused first.
 pub fn session(mut model: Model, options: &Options, prompt: Option<&[u32]>) -> Result<Session> {
@@ -61,7 +63,7 @@ pub fn engine(
     if let Some(((folder, patience), (adapter, own))) =
         options.lab.shaders.clone().zip(setup.devices[0].gpu.clone())
     {
-        let workloads = lab::workloads(&model, &resources);
+        let workloads = opening::workloads((&model, &resources));
         Reloader { adapter, options: own, device: options.device.clone(), workloads, patience }.start(folder);
     }
     let bar = terminal::bytes_bar("loading", bytes);
@@ -77,4 +79,26 @@ pub fn engine(
         .filter_map(|device| device.notice.as_ref())
         .for_each(|notice| terminal::note(format!("warning: {notice}")));
     Ok(engine)
+}
+
+/// Compiles every pipeline that requests can need.
+pub fn precompile(engine: &mut Engine) -> Result<()> {
+    let bar = OnceCell::new();
+    let compiled = engine.precompile(&|done, total| {
+        let bar = bar.get_or_init(|| {
+            terminal::note(format!("compiling {total} pipelines"));
+            terminal::count_bar("compiling", total, "pipelines")
+        });
+        bar.set_length(total as u64);
+        bar.set_position(done as u64);
+    });
+    drop(bar);
+    match compiled {
+        // A Vulkan driver's compiler can take the device with it. The reopened device runs another variant.
+        Err(error) if engine.is_device_lost() => {
+            terminal::note(format!("warning: {error}"));
+            Ok(pollster::block_on(engine.recover())?)
+        }
+        compiled => Ok(compiled?),
+    }
 }

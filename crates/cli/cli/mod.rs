@@ -108,6 +108,9 @@ impl Command {
 
 /// The whole program.
 pub fn main() -> ExitCode {
+    terminal::install_logger();
+    // macOS allows 256 open files, too few for a server's connections beside a checkpoint's shards. A failure keeps the old limit.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
     let mut program = Command::command();
     let matches = program
         .try_get_matches_from_mut(args::respelled(std::env::args_os()))

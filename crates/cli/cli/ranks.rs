@@ -136,5 +136,6 @@ fn prepare(arguments: Arguments, device: &DeviceArgs) -> Result<(Opened, Models,
     if let Chosen::Found(own) = chosen {
         models.push((own.model, own.resources));
     }
-    Ok((opening::open(&options, &options.device)?, models, options))
+    let (model, resources) = models.last().expect("there is a model");
+    Ok((opening::open(&options, &options.device, (model, resources))?, models, options))
 }

@@ -115,7 +115,8 @@ impl Serve {
         let server = Server::start(socket, config, served, echoes)?;
         server.drain_on_signal()?;
         terminal::note(format!("listening on http://{address}"));
-        let engine = load::engine(model.model, model.resources, &options, setup)?;
+        let mut engine = load::engine(model.model, model.resources, &options, setup)?;
+        load::precompile(&mut engine)?;
         terminal::note("ready");
         server.run(engine);
         Ok(())

@@ -21,6 +21,30 @@ pub fn note(line: impl AsRef<str>) {
     let _ = writeln!(io::stderr(), "{}", tame(line.as_ref()));
 }
 
+/// Sends the warnings and errors that wgpu and minke's backends log to standard error.
+pub fn install_logger() {
+    struct Logger;
+
+    impl log::Log for Logger {
+        fn enabled(&self, metadata: &log::Metadata) -> bool {
+            metadata.level() <= log::Level::Warn
+        }
+
+        fn log(&self, record: &log::Record) {
+            match record.target().split("::").next().unwrap_or_default() {
+                source if source.starts_with("minke") => note(format!("warning: {}", record.args())),
+                source => note(format!("warning: {source}: {}", record.args())),
+            }
+        }
+
+        fn flush(&self) {}
+    }
+
+    if log::set_logger(&Logger).is_ok() {
+        log::set_max_level(log::LevelFilter::Warn);
+    }
+}
+
 pub fn error(error: &anyhow::Error) {
     note(format!("error: {error}").replace('\n', "\\n"));
 }

@@ -12,7 +12,7 @@ mod twin;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use minke_formats::Tensor;
+use minke_formats::{Bytes, Tensor};
 use minke_graph::{
     Backend, BoxFuture, CacheRange, Capacity, Counters, DeviceInfo, DeviceKind, DeviceMemory, PlanId,
     Resources, Result, SlotPlan, Stage, Step,
@@ -98,13 +98,13 @@ impl Cpu {
             let (mut planes, mut has_copies) = (Vec::new(), false);
             for plane in tensors.iter().flat_map(Tensor::planes) {
                 let own = plane.load()?;
-                own.prefetch(progress);
                 let is_copy = own.as_ptr() != plane.as_ptr();
                 let Counters { imported_bytes, allocated_bytes, .. } = &mut self.counters;
                 *if is_copy { allocated_bytes } else { imported_bytes } += own.len() as u64;
                 has_copies |= is_copy;
                 planes.push(own);
             }
+            Bytes::prefetch(&planes, progress);
             // Otherwise the tensors' headers stay shared too.
             if has_copies {
                 let mut planes = planes.into_iter();

@@ -13,21 +13,13 @@ use crate::{Engine, Error, Event, Finish, Result, SequenceId, Token, Want};
 
 impl Engine {
     pub(crate) async fn advance(&mut self) -> Result<()> {
-        if self.broken && !self.waiting.is_empty() {
-            self.programs = Default::default();
-            self.vision = None;
-            self.prefixes.clear();
-            self.executor.rebuild().await?;
-            self.reserve_scratch()?;
-            (self.broken, self.rebuilds) = (false, self.rebuilds + 1);
+        if !self.waiting.is_empty() {
+            self.recover().await?;
         }
         if !self.broken && self.executor.refresh() {
             self.vision = None;
             self.prefixes.start_over(&self.settings, &self.executor);
-            let sequences = self.running.iter_mut().map(|own| &mut own.sequence).chain(&mut self.waiting);
-            sequences
-                .filter_map(|sequence| sequence.origin.as_mut())
-                .for_each(|origin| *origin = Origin::MIXED);
+            self.mark_origins_mixed();
         }
         while let Some(index) = self.running.iter().position(|own| own.sequence.cancelled) {
             self.finish(index, Finish::Cancelled).await?;
@@ -41,7 +33,10 @@ impl Engine {
         self.draft(&mut picks).await?;
 
         let (step, bucket) = self.assemble(&picks);
-        let program = self.programs.get((None, bucket), &self.model, &mut self.executor)?;
+        let compiled = self.programs.get((None, bucket), &self.model, &mut self.executor).map(drop);
+        self.follow_fallbacks();
+        compiled?;
+        let program = &self.programs[(None, bucket)];
         let (start, running) = (self.costs.now(), &self.running);
         let recent = picks.iter().zip(step.runs()).flat_map(|(pick, run)| {
             run.iter().map(|row| running[pick.index].sequence.recent(row.position, pick.drafted()))
@@ -83,6 +78,22 @@ impl Engine {
             }
         }
         Ok(())
+    }
+
+    /// Call it after compiling. If a backend has fallen back to another kernel variant, what is computed from now on must not
+    /// be cached under the name of the old kernels.
+    pub(crate) fn follow_fallbacks(&mut self) {
+        if self.prefixes.update_origin(&self.settings, &self.executor) {
+            self.mark_origins_mixed();
+        }
+    }
+
+    /// The sequences that have started go on with other kernels than they began with.
+    fn mark_origins_mixed(&mut self) {
+        let sequences = self.running.iter_mut().map(|running| &mut running.sequence).chain(&mut self.waiting);
+        for origin in sequences.filter_map(|sequence| sequence.origin.as_mut()) {
+            *origin = Origin::MIXED;
+        }
     }
 
     /// Ends some running sequences. The model's device is none the worse.

@@ -1,6 +1,7 @@
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use minke_graph::{Backend, Counters, DeviceInfo, Executor, Resources};
+use minke_graph::{Backend, Counters, DeviceInfo, DeviceKind, Executor, Resources};
 use minke_models::{Model, ModelInfo};
 
 use crate::answer::Answer;
@@ -12,7 +13,8 @@ use crate::request::check_tokens;
 use crate::sequence::{Running, Sequence, marks};
 use crate::vision::{self, Vision};
 use crate::{
-    Drafter, Error, Event, Finish, Learned, Lookup, Request, Result, SequenceId, Settings, Store, Token, Want,
+    Drafter, Error, Event, Finish, Learned, Lookup, Request, Result, SequenceId, Settings, Store, Token,
+    WakeLock, Want,
 };
 
 /// A loaded model and its sequences. [`submit`](Self::submit) requests at any time, and call [`step`](Self::step) until
@@ -23,10 +25,14 @@ pub struct Engine {
     pub(crate) programs: Programs,
     pub(crate) drafter: Option<Box<dyn Drafter>>,
     pub(crate) costs: Costs,
-    /// Set by a failure, until the backends have been started anew.
+    /// Set when a device is lost, until the backends have been reopened.
     pub(crate) broken: bool,
+    /// Whether reopened backends get their pipelines ahead of time too.
+    is_precompiled: bool,
+    /// From [`Settings::keep_awake`], while there are sequences.
+    wake_lock: Option<WakeLock>,
     next_id: u64,
-    pub(crate) rebuilds: u64,
+    rebuilds: u64,
     pub(crate) parkings: u64,
     pub(crate) limits: Limits,
     pub(crate) executor: Executor,
@@ -88,6 +94,8 @@ impl Engine {
             drafter: settings.drafts.then_some(drafter),
             costs: Costs::new(settings.clock),
             broken: false,
+            is_precompiled: false,
+            wake_lock: None,
             next_id: 1,
             rebuilds: 0,
             parkings: 0,
@@ -102,7 +110,7 @@ impl Engine {
         engine.reserve_scratch().map(|()| engine)
     }
 
-    pub(crate) fn reserve_scratch(&mut self) -> Result<()> {
+    fn reserve_scratch(&mut self) -> Result<()> {
         let graphs: Vec<_> = self
             .limits
             .largest_kinds(&self.model)
@@ -116,7 +124,47 @@ impl Engine {
         self.prefixes.attach(store, self.model.identity(self.executor.resources()), &self.executor);
     }
 
-    /// Compiles now what steps would compile when they first need it.
+    /// Compiles the pipelines of every bucket now, in parallel, so that no request waits for a shader compiler. `progress`
+    /// gets the number of pipelines that are done, and the number in all.
+    pub fn precompile(&mut self, progress: &dyn Fn(usize, usize)) -> Result<()> {
+        self.is_precompiled = true;
+        if self.devices().all(|device| device.kind == DeviceKind::Cpu) {
+            return Ok(());
+        }
+        let mut seen = HashSet::new();
+        let kinds = self.limits.all_kinds(&self.model).filter(|&kind| seen.insert(kind));
+        let graphs =
+            Vec::from_iter(kinds.map(|kind| programs::graph(kind, &self.model, self.executor.resources())));
+        let compiled = self.executor.precompile(graphs, progress);
+        self.follow_fallbacks();
+        self.broken |= compiled.as_ref().is_err_and(minke_graph::Error::is_device_lost);
+        Ok(compiled?)
+    }
+
+    /// Whether a device has failed, and has not been [recovered](Self::recover) yet.
+    pub fn is_device_lost(&self) -> bool {
+        self.broken
+    }
+
+    /// If a device is lost, reopens the backends and loads the weights again. A step does this too when sequences wait.
+    pub async fn recover(&mut self) -> Result<()> {
+        if !self.broken {
+            return Ok(());
+        }
+        self.programs = Programs::default();
+        self.vision = None;
+        self.prefixes.clear();
+        self.executor.rebuild().await?;
+        self.reserve_scratch()?;
+        if self.is_precompiled {
+            self.precompile(&|_, _| {})?;
+        }
+        self.broken = false;
+        self.rebuilds += 1;
+        Ok(())
+    }
+
+    /// Builds the plan of every bucket now, so that later steps allocate nothing.
     pub fn compile_all(&mut self) -> Result<()> {
         let Self { model, limits, programs, executor, .. } = self;
         Ok(limits.all_kinds(model).try_for_each(|kind| programs.get(kind, model, executor).map(drop))?)
@@ -231,9 +279,12 @@ impl Engine {
 
     /// Lets sequences leave and join, runs one forward pass, and says what happened.
     ///
-    /// If the device fails, so do the sequences that are running. The next step starts it anew for those that wait. A file that
-    /// cannot be read fails them too, and costs nothing else.
+    /// If the device is lost, the running sequences fail, and the next step [recovers](Self::recover) it for those that wait.
+    /// A file that cannot be read or a kernel that does not compile fails them too, but the device and its weights stay.
     pub async fn step(&mut self) -> Vec<(SequenceId, Event)> {
+        if self.wake_lock.is_none() {
+            self.wake_lock = self.settings.keep_awake.map(|acquire| acquire());
+        }
         let cancelled = self.waiting.extract_if(.., |sequence| sequence.cancelled);
         self.events.extend(cancelled.map(|sequence| (sequence.id, Event::Finished(Finish::Cancelled))));
         if let Err(error) = self.advance().await.map_err(Arc::new) {
@@ -241,7 +292,10 @@ impl Engine {
             let waiting = if self.broken { std::mem::take(&mut self.waiting) } else { Vec::new() };
             let failed = self.running.drain(..).map(|own| own.sequence).chain(waiting);
             self.events.extend(failed.map(|sequence| (sequence.id, Event::Failed(error.clone()))));
-            self.broken |= !matches!(*error, Error::Device(minke_graph::Error::Storage(_)));
+            self.broken |= matches!(&*error, Error::Device(cause) if cause.is_device_lost());
+        }
+        if self.running.is_empty() && self.waiting.is_empty() {
+            self.wake_lock = None;
         }
         std::mem::take(&mut self.events)
     }

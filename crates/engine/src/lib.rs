@@ -31,5 +31,5 @@ pub use limits::PAGE_TOKENS;
 pub use memory::{Keep, MemoryPlan, Plan, Planner, Room, Wishes};
 pub use prefix::Store;
 pub use request::{Choice, Event, Finish, Guide, Logprobs, Request, SequenceId, Token, Want};
-pub use settings::{MAX_CHUNK, MAX_SEQUENCES, Reuse, Settings};
+pub use settings::{MAX_CHUNK, MAX_SEQUENCES, Reuse, Settings, WakeLock};
 pub use vision::Pictured;

@@ -1,5 +1,6 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::ops::Index;
 
 use minke_graph::{Bucket, Executor, Graph, Program, Resources, Result};
 use minke_models::{Model, Pass};
@@ -24,5 +25,14 @@ impl Programs {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(executor.compile(graph(kind, model, executor.resources()))?),
         })
+    }
+}
+
+impl Index<Kind> for Programs {
+    type Output = Program;
+
+    /// Panics unless [`get`](Self::get) has compiled it.
+    fn index(&self, kind: Kind) -> &Program {
+        &self.0[&kind]
     }
 }

@@ -12,6 +12,9 @@ pub const MAX_CHUNK: usize = 4096;
 /// The most sequences that run at once.
 pub const MAX_SEQUENCES: usize = 256;
 
+/// Lets the machine sleep again when it is dropped.
+pub type WakeLock = Box<dyn Send>;
+
 /// Which cached prefixes a request may start from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -61,6 +64,8 @@ pub struct Settings {
     pub drafts: bool,
     /// Measures what drafts cost. Without one they count as free, and every guess is checked.
     pub clock: Option<fn() -> Instant>,
+    /// Keeps the machine from going to sleep. The engine holds the lock while it has sequences.
+    pub keep_awake: Option<fn() -> WakeLock>,
 }
 
 impl Default for Settings {
@@ -84,6 +89,7 @@ impl Default for Settings {
             score_budget: 1 << 23,
             drafts: false,
             clock: None,
+            keep_awake: None,
         }
     }
 }

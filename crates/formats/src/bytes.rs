@@ -10,6 +10,7 @@ pub(crate) trait Storage: Send + Sync {
         out.copy_from_slice(&self.bytes()[start..][..out.len()]);
         Ok(())
     }
+    fn read_ahead(&self, _range: Range<usize>) {}
     fn release(&self, _range: Range<usize>) {}
     fn is_mapped(&self) -> bool {
         false
@@ -75,11 +76,30 @@ impl Bytes {
         if self.is_detached { self.read().map(Self::from) } else { Ok(self.clone()) }
     }
 
-    /// Brings a mapped range in from its disk, in order, which is many times as fast as when kernels ask for it.
+    /// Asks the system to read a mapped range from its disk in the background.
+    pub fn read_ahead(&self) {
+        self.storage.read_ahead(self.range.clone());
+    }
+
+    /// Brings mapped ranges in from their disk, in order, which is many times as fast as when kernels fault them in.
     /// `progress` hears of each batch of bytes.
-    pub fn prefetch(&self, progress: &dyn Fn(u64)) {
-        for batch in self.chunks(32 << 20) {
-            // Systems read at least this far around a fault.
+    pub fn prefetch(ranges: &[Self], progress: &dyn Fn(u64)) {
+        const BATCH_BYTES: usize = 1 << 20;
+        /// Batches that are requested before the first is waited for, which keeps an SSD's queue full.
+        const BATCHES_AHEAD: usize = 64;
+        let batches = ranges.iter().flat_map(|range| {
+            let batch = |start: usize| range.slice(start..range.len().min(start + BATCH_BYTES));
+            (0..range.len()).step_by(BATCH_BYTES).map(batch)
+        });
+        let mut upcoming = batches.clone();
+        for batch in upcoming.by_ref().take(BATCHES_AHEAD) {
+            batch.read_ahead();
+        }
+        for batch in batches {
+            if let Some(later) = upcoming.next() {
+                later.read_ahead();
+            }
+            // Touching a page waits for its read. Systems read at least 64 KiB around a fault.
             std::hint::black_box(batch.iter().step_by(64 << 10).fold(0, |sum, byte| sum ^ byte));
             progress(batch.len() as u64);
         }

@@ -1,7 +1,7 @@
 use minke_graph::{DeviceKind, Error, Result};
 use minke_wgsl::Need;
 
-use crate::{Options, Shaders};
+use crate::{Abilities, Options, Shaders, native};
 
 /// A GPU, or a driver that imitates one, not yet opened.
 #[derive(Clone, Debug)]
@@ -9,8 +9,16 @@ pub struct Adapter {
     pub(crate) raw: wgpu::Adapter,
 }
 
+/// For an adapter of a custom wgpu backend.
+impl From<wgpu::Adapter> for Adapter {
+    fn from(raw: wgpu::Adapter) -> Self {
+        Self { raw }
+    }
+}
+
 /// Every adapter, the best first: discrete, integrated, then software.
 pub async fn adapters() -> Vec<Adapter> {
+    native::prepare();
     let mut found = offered(wgpu::Backends::PRIMARY - wgpu::Backends::DX12).await;
     // Direct3D would list each card a second time, and tell nothing of its memory. It is here only for WARP.
     if cfg!(windows) && found.is_empty() {
@@ -96,10 +104,14 @@ impl Adapter {
         use wgpu::CooperativeScalarType::{F16, F32};
         let (features, info, shapes) =
             (self.raw.features(), self.raw.get_info(), self.raw.cooperative_matrix_properties());
+        // On Vulkan these kernels reach the driver as SPIR-V of our own making; `spirv.rs` says why.
+        let can_compile = info.backend != wgpu::Backend::Vulkan
+            || (features.contains(wgpu::Features::PASSTHROUGH_SHADERS) && native::takes_spirv_1_6(&self.raw));
         let has = |side, operands| {
             let mut square =
                 shapes.iter().filter(|shape| [shape.m_size, shape.n_size, shape.k_size] == [side; 3]);
-            info.subgroup_max_size <= 64
+            can_compile
+                && info.subgroup_max_size <= 64
                 && square.any(|shape| (shape.ab_type, shape.cr_type) == (operands, F32))
         };
         // Lavapipe lists only F16 operands. It takes F32, but then crashes unless its subgroups have 8 lanes.
@@ -121,7 +133,7 @@ impl Adapter {
         ];
         let timestamps = timestamps.into_iter().find(|&(feature, _)| features.contains(feature));
         vec![
-            ("binding_bytes", self.abilities(false).binding_bytes().to_string()),
+            ("binding_bytes", self.abilities().binding_bytes().to_string()),
             ("storage_buffers", limits.max_storage_buffers_per_shader_stage.to_string()),
             ("workgroup_bytes", limits.max_compute_workgroup_storage_size.to_string()),
             ("workgroup_threads", limits.max_compute_invocations_per_workgroup.to_string()),
@@ -133,20 +145,27 @@ impl Adapter {
 
     /// Its choice among variants.
     pub fn shaders(&self, options: &Options) -> Shaders {
-        Shaders::new(options, self.abilities(options.default_limits))
+        let mut abilities = self.abilities();
+        if options.default_limits {
+            abilities.limits = wgpu::Limits::default();
+            abilities.has.clear();
+        }
+        Shaders::new(options, abilities)
     }
 
-    /// What lowering needs to know, with the adapter's own limits or WebGPU's defaults.
-    pub(crate) fn abilities(&self, default_limits: bool) -> Abilities {
+    /// Its limits and features.
+    pub fn abilities(&self) -> Abilities {
         let info = self.raw.get_info();
         let apple = info.backend == wgpu::Backend::Metal && info.name.contains("Apple");
         Abilities {
-            limits: if default_limits { wgpu::Limits::default() } else { self.raw.limits() },
+            limits: self.raw.limits(),
             software: self.kind() == DeviceKind::Software,
-            has: if default_limits { Vec::new() } else { self.features() },
+            has: self.features(),
             // Metal lists 4 to 64 for every device, but Apple's GPUs always have 32.
             steady_subgroups: apple || info.subgroup_min_size == info.subgroup_max_size,
             broad_subgroups: !apple && info.subgroup_max_size > 32,
+            // Firefox compiles for Metal through naga too.
+            fenced_barriers: matches!(info.backend, wgpu::Backend::Metal | wgpu::Backend::BrowserWebGpu),
         }
     }
 }
@@ -156,26 +175,5 @@ pub(crate) fn feature(need: Need) -> wgpu::Features {
         Need::Subgroups => wgpu::Features::SUBGROUP,
         Need::F16 => wgpu::Features::SHADER_F16,
         Need::Matrices | Need::Matrices16 => wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX,
-    }
-}
-
-/// What a device allows.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Abilities {
-    pub limits: wgpu::Limits,
-    pub software: bool,
-    pub has: Vec<Need>,
-    /// Whether all pipelines get one subgroup width. If not, a sum's order could change with the number of rows.
-    pub steady_subgroups: bool,
-    /// Whether a subgroup may have 64 lanes.
-    pub broad_subgroups: bool,
-}
-
-impl Abilities {
-    /// The most bytes in a binding. Kernels hold byte offsets in 32 bits.
-    pub fn binding_bytes(&self) -> u64 {
-        self.limits.max_storage_buffer_binding_size.min(self.limits.max_buffer_size).min(u32::MAX.into())
-            / 256
-            * 256
     }
 }

@@ -8,16 +8,16 @@ use minke_wgsl::Library;
 
 use crate::banks::Banks;
 use crate::block::{self, Live};
-use crate::device::Device;
-use crate::lower::{Context, lower};
-use crate::native::Residency;
+use crate::device::{Device, Failure};
+use crate::fallback::Fallbacks;
+use crate::lower::{Context, Lowered, lower};
 use crate::placement::{Placement, Rules};
 use crate::plan::{Compiler, Plan};
 use crate::replay::Replay;
-use crate::residents::Residents;
+use crate::residents::{Residency, Residents};
 use crate::shaders::Shaders;
 use crate::timing::Timer;
-use crate::{Adapter, Ceilings, Edit, Options, Stress, ceilings, guards, windows};
+use crate::{Adapter, Ceilings, CompileError, Edit, Kernel, Options, Stress, ceilings, guards, windows};
 
 /// Runs graphs on an adapter.
 pub struct Gpu {
@@ -26,6 +26,9 @@ pub struct Gpu {
     timer: Option<Timer>,
     adapter: Adapter,
     options: Options,
+    fallbacks: Fallbacks,
+    /// A kernel whose last variant lost the device while it compiled. Reopening would only repeat that.
+    fatal_kernel: Option<CompileError>,
     /// Bytes written to caches whose staging memory is not yet freed.
     staged: usize,
     loaded: Option<Loaded>,
@@ -69,6 +72,8 @@ impl Gpu {
                 .map(|probe| Timer::new(probe, &device, options.stress.pass_timestamps)),
             adapter: adapter.clone(),
             options,
+            fallbacks: Fallbacks::default(),
+            fatal_kernel: None,
             staged: 0,
             loaded: None,
             plans: Vec::new(),
@@ -89,36 +94,103 @@ impl Gpu {
         ceilings::measure(&mut self.device).await
     }
 
-    fn plan(&mut self, stage: &Stage) -> Result<Plan> {
-        let Loaded { resources, banks, placement, residents, .. } = self.loaded.as_mut().expect(LOAD_FIRST);
+    /// Compiles one kernel, and runs nothing.
+    pub fn compile_kernel(&mut self, kernel: &Kernel) -> Result<()> {
+        let compiled = self.device.pipeline(kernel, self.options.bounds_checks);
+        compiled.map(drop).map_err(|failure| self.device.error_of(failure))
+    }
+
+    /// Call it when the options or the fallbacks have changed.
+    fn choose_variants(&mut self) {
+        let mut options = self.options.clone();
+        options.pins.extend(self.fallbacks.pins.clone());
+        self.shaders = Shaders::new(&options, self.device.abilities.clone());
+        self.describe();
+    }
+
+    fn lower(&mut self, stage: &Stage) -> Result<Lowered, CompileError> {
+        let Loaded { banks, placement, .. } = self.loaded.as_ref().expect(LOAD_FIRST);
         let margin = if self.options.stress.guards { guards::MARGIN } else { 0 };
-        let lowered = lower(stage, Context { shaders: &mut self.shaders, placement, banks, margin });
-        let lowered = lowered.map_err(|what| self.device.failed(&what))?;
+        lower(stage, Context { shaders: &mut self.shaders, placement, banks, margin })
+    }
+
+    fn plan(&mut self, stage: &Stage) -> Result<Plan, Failure> {
+        let lowered = self.lower(stage)?;
+        self.device.compile_all(
+            lowered.kernels().map(Arc::as_ref),
+            self.options.bounds_checks,
+            &|_, _| {},
+        )?;
+        let Loaded { resources, banks, residents, .. } = self.loaded.as_mut().expect(LOAD_FIRST);
         let block_words = block::max_words(stage, resources, &banks.capacity);
         // The plan's parameters and tables.
         residents.ticks.note_writes();
         self.compiler.compile(&mut self.device, residents, stage, lowered, block_words)
     }
 
-    /// Plans everything anew, which compiles only the pipelines whose source has changed. On an error, nothing has.
-    fn adopt(&mut self, library: Library) -> Result<()> {
-        let options = Options { library, ..self.options.clone() };
-        let old = std::mem::replace(&mut self.shaders, Shaders::new(&options, self.device.abilities.clone()));
-        let stages: Vec<_> = self.plans.iter().map(|plan| plan.stage.clone()).collect();
-        self.plans = stages
-            .iter()
-            .map(|stage| self.plan(stage))
-            .collect::<Result<_>>()
-            .inspect_err(|_| self.shaders = old)?;
-        self.options = options;
-        self.describe();
+    /// Makes every plan anew, which compiles only the pipelines whose source has changed. On an error, the old plans stay.
+    fn replan(&mut self) -> Result<(), Failure> {
+        let stages = Vec::from_iter(self.plans.iter().map(|plan| plan.stage.clone()));
+        self.plans = stages.iter().map(|stage| self.plan(stage)).collect::<Result<_, _>>()?;
         Ok(())
+    }
+
+    /// Takes up edited kernels. On an error, the old ones stay.
+    fn adopt(&mut self, library: Library) -> Result<()> {
+        let old_library = std::mem::replace(&mut self.options.library, library);
+        // Only the edit's first choices have been checked.
+        let old_fallbacks = std::mem::take(&mut self.fallbacks);
+        self.choose_variants();
+        self.replan().map_err(|failure| {
+            self.options.library = old_library;
+            self.fallbacks = old_fallbacks;
+            self.choose_variants();
+            self.device.error_of(failure)
+        })
+    }
+
+    /// Does some work that compiles kernels. A variant that does not compile gives way to the next, in all plans, since a
+    /// row's bits must not depend on its bucket.
+    fn with_fallbacks<T>(&mut self, work: impl Fn(&mut Self) -> Result<T, Failure>) -> Result<T> {
+        let mut failure = match work(self) {
+            Ok(result) => return Ok(result),
+            Err(failure @ Failure::Kernel(_)) if self.options.falls_back => failure,
+            Err(failure) => return Err(self.device.error_of(failure)),
+        };
+        let earlier = self.fallbacks.clone();
+        while let Failure::Kernel(error) = failure {
+            if let Err(first) = self.fallbacks.replace(&self.shaders, error) {
+                self.fatal_kernel = self.device.check().err().map(|_| first.clone());
+                failure = Failure::Kernel(first);
+                break;
+            }
+            self.choose_variants();
+            if let Err(lost) = self.device.check() {
+                // The backend that takes this one's place starts with the fallback.
+                self.fallbacks.warn(&earlier);
+                return Err(lost);
+            }
+            match work(self).and_then(|result| self.replan().map(|()| result)) {
+                Ok(result) => {
+                    self.fallbacks.warn(&earlier);
+                    return Ok(result);
+                }
+                Err(next) => failure = next,
+            }
+        }
+        self.fallbacks = earlier;
+        self.choose_variants();
+        Err(self.device.error_of(failure))
     }
 
     /// Whether it will try to read mapped weights where they lie.
     pub fn can_import(&self) -> bool {
         let bindings = self.device.abilities.limits.max_storage_buffers_per_shader_stage;
-        !self.options.copy_weights && bindings >= BINDINGS_TO_IMPORT && self.device.import_page().is_some()
+        !self.options.copy_weights && bindings >= BINDINGS_TO_IMPORT && self.import_page().is_some()
+    }
+
+    fn import_page(&self) -> Option<usize> {
+        self.options.stress.import_page.or_else(|| self.device.import_page())
     }
 
     /// Imports the weights if the device can, and copies them if it cannot or turns out not to.
@@ -128,13 +200,13 @@ impl Gpu {
         device: usize,
         progress: &dyn Fn(u64),
     ) -> Result<(Placement, Vec<wgpu::Buffer>)> {
-        let Stress { window_bytes, shuffle, blank_imports, .. } = self.options.stress;
+        let stress @ Stress { window_bytes, shuffle, .. } = self.options.stress;
         let limit = window_bytes.unwrap_or(self.device.abilities.binding_bytes());
-        let sample = self
-            .shaders
-            .get(windows::SAMPLE, Default::default())
-            .map_err(|what| self.device.failed(&what))?;
-        let mut page = self.device.import_page().filter(|_| self.can_import() && shuffle.is_none());
+        let sampler = self.with_fallbacks(|gpu| {
+            let kernel = gpu.shaders.get(windows::SAMPLE, Default::default())?;
+            Ok((gpu.device.pipeline(&kernel, false)?, kernel.number("SAMPLES")))
+        })?;
+        let mut page = self.import_page().filter(|_| self.can_import() && shuffle.is_none());
         loop {
             let rules = Rules { window_bytes: limit, page: page.take(), shuffle };
             let placement = Placement::new(resources, device, rules).map_err(|oversize| Error::TooLarge {
@@ -145,7 +217,7 @@ impl Gpu {
                 advice: "pass --backend cpu",
             })?;
             if let Some(buffers) =
-                windows::load(&mut self.device, &placement.windows, &sample, blank_imports, progress).await?
+                windows::load(&mut self.device, &placement.windows, &sampler, stress, progress).await?
             {
                 return Ok((placement, buffers));
             }
@@ -209,8 +281,18 @@ impl Backend for Gpu {
         self.compiler.reserve(&mut self.device, slots.words())
     }
 
+    fn precompile(&mut self, stages: &[Stage], progress: &dyn Fn(usize, usize)) -> Result<()> {
+        self.with_fallbacks(|gpu| {
+            let mut kernels = Vec::new();
+            for stage in stages {
+                kernels.extend(gpu.lower(stage)?.kernels().cloned());
+            }
+            gpu.device.compile_all(kernels.iter().map(Arc::as_ref), gpu.options.bounds_checks, progress)
+        })
+    }
+
     fn compile(&mut self, stage: &Stage) -> Result<PlanId> {
-        let plan = self.plan(stage)?;
+        let plan = self.with_fallbacks(|gpu| gpu.plan(stage))?;
         self.plans.push(plan);
         Ok(PlanId(self.plans.len() - 1))
     }
@@ -230,6 +312,9 @@ impl Backend for Gpu {
         inputs: &'a [&'a [f32]],
     ) -> BoxFuture<'a, Vec<Vec<f32>>> {
         Box::pin(async move {
+            if let Some(residency) = &self.residency {
+                residency.note_use();
+            }
             let (device, plan, live) = (&mut self.device, &self.plans[plan.0], Live::of(step));
             self.timer.as_mut().map_or(Ok(()), |timer| timer.prepare(device, plan))?;
             let (loaded, timer) = (self.loaded.as_mut().expect(LOAD_FIRST), self.timer.as_ref());
@@ -273,7 +358,13 @@ impl Backend for Gpu {
             ..self.options.stress
         };
         Box::pin(async move {
-            Ok(Box::new(Self::open(&self.adapter, Options { stress, ..self.options.clone() }).await?) as _)
+            if let Some(error) = self.fatal_kernel.clone() {
+                return Err(self.device.error_of(error.into()));
+            }
+            let mut gpu = Self::open(&self.adapter, Options { stress, ..self.options.clone() }).await?;
+            gpu.fallbacks = self.fallbacks.clone();
+            gpu.choose_variants();
+            Ok(Box::new(gpu) as _)
         })
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use minke_graph::{Cache, CacheRange, Capacity};
 
-use crate::adapter::Abilities;
+use crate::abilities::Abilities;
 
 /// Storage buffers that a kernel binds beside a pool's banks.
 const OTHER_BINDINGS: u32 = 6;

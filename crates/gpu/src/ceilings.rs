@@ -52,7 +52,7 @@ async fn groups_a_second(
     data: &wgpu::Buffer,
     groups: usize,
 ) -> Result<f64> {
-    let pipeline = device.pipeline(kernel, false)?;
+    let pipeline = device.pipeline(kernel, false).map_err(|failure| device.error_of(failure))?;
     let bindings = device
         .bind_group(&pipeline, &[wgpu::BindGroupEntry { binding: 0, resource: data.as_entire_binding() }]);
     let (mut repeats, mut rates) = (1, Vec::new());

@@ -1,8 +1,12 @@
 //! A kernel's source and interface. Bindings and parameters are read from the WGSL itself and filled by name, so no layout
 //! is written twice.
 
-use minke_wgsl::Shader;
+use std::borrow::Cow;
+
+use minke_wgsl::{Defines, Shader};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
+
+use crate::barriers;
 
 /// One variant of a kernel, specialised.
 #[derive(Debug)]
@@ -14,6 +18,29 @@ pub struct Kernel {
     /// The name, byte offset and size of each member of `p`.
     pub(crate) params: Vec<(String, usize, u32)>,
     pub(crate) params_bytes: usize,
+    /// Threads in a workgroup.
+    pub(crate) threads: u32,
+    /// Bytes of workgroup memory.
+    pub(crate) workgroup_bytes: u32,
+    pub(crate) has_matrices: bool,
+    /// Whether `main` gets subgroup built-ins, all of them as members of a struct.
+    has_only_nested_subgroup_builtins: bool,
+    barrier_hazard: Option<String>,
+}
+
+/// A variant of a kernel that the preprocessor, naga or the driver rejects.
+#[derive(Clone, Debug)]
+pub struct CompileError {
+    pub(crate) kernel: String,
+    pub(crate) variant: String,
+    /// The compiler's own.
+    pub message: String,
+}
+
+impl std::fmt::Display for CompileError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the kernel {}={} ({})", self.kernel, self.variant, self.message)
+    }
 }
 
 #[derive(Debug)]
@@ -46,6 +73,33 @@ impl Kernel {
         self.shader.text()
     }
 
+    /// The WGSL that naga gets for Direct3D. Its HLSL backend translates subgroup built-ins in a struct only if an argument
+    /// of the entry point is one too, so this adds such an argument.
+    pub fn source_for_direct3d(&self) -> Cow<'_, str> {
+        if !self.has_only_nested_subgroup_builtins {
+            return self.source().into();
+        }
+        self.source()
+            .replacen("fn main(", "fn main(@builtin(subgroup_size) unused_subgroup_size: u32, ", 1)
+            .into()
+    }
+
+    /// What it is specialised by.
+    pub fn defines(&self) -> &Defines {
+        self.shader.defines()
+    }
+
+    /// Where and how it uses workgroup memory in a way that Metal's compiler may get wrong, if it does.
+    pub fn barrier_hazard(&self) -> Option<&str> {
+        self.barrier_hazard.as_deref()
+    }
+
+    pub(crate) fn error(&self, message: &str) -> CompileError {
+        // Compilers' messages run over several lines.
+        let message = Vec::from_iter(message.split_whitespace()).join(" ");
+        CompileError { kernel: self.name.clone(), variant: self.variant.clone(), message }
+    }
+
     /// A number that the kernel defines for the host, such as its tile.
     pub(crate) fn number(&self, name: &str) -> usize {
         self.shader.number(name).unwrap_or_else(|| panic!("{} defines {name}", self.name)) as usize
@@ -71,13 +125,28 @@ impl Kernel {
             let innermost = error.spans().last().map(|(span, _)| span.location(text));
             return Err(located(innermost, &causes.last().map(ToString::to_string).unwrap_or_default()));
         }
+        let main = module.entry_points.iter().find(|entry| entry.name == "main");
+        let main = main.ok_or_else(|| located(None, "it has no entry point `main`"))?;
+        let workgroup_variables = module
+            .global_variables
+            .iter()
+            .filter(|(_, global)| global.space == naga::AddressSpace::WorkGroup);
         let mut kernel = Self {
             name: name.to_owned(),
             variant,
-            shader,
             bindings: vec![],
             params: vec![],
             params_bytes: 0,
+            threads: main.workgroup_size.iter().fold(1, |threads, &size| size.saturating_mul(threads)),
+            workgroup_bytes: workgroup_variables
+                .map(|(_, global)| module.types[global.ty].inner.size(module.to_ctx()))
+                .fold(0, u32::saturating_add),
+            has_matrices: (module.types.iter())
+                .any(|(_, ty)| matches!(ty.inner, naga::TypeInner::CooperativeMatrix { .. })),
+            has_only_nested_subgroup_builtins: has_only_nested_subgroup_builtins(&module, &main.function),
+            barrier_hazard: barriers::hazard(&module)
+                .map(|(span, what)| located(Some(span.location(text)), &what)),
+            shader,
         };
         for (_, global) in module.global_variables.iter() {
             let (Some(name), Some(binding)) = (&global.name, &global.binding) else { continue };
@@ -132,4 +201,21 @@ impl Kernel {
             .chain(self.params.iter().map(|(name, _, bytes)| format!("`p.{name}` of {bytes} bytes")))
             .collect()
     }
+}
+
+fn has_only_nested_subgroup_builtins(module: &naga::Module, main: &naga::Function) -> bool {
+    use naga::BuiltIn::{NumSubgroups, SubgroupId, SubgroupInvocationId, SubgroupSize};
+    let is_subgroup_builtin = |binding: &Option<naga::Binding>| {
+        matches!(
+            binding,
+            Some(naga::Binding::BuiltIn(NumSubgroups | SubgroupId | SubgroupInvocationId | SubgroupSize))
+        )
+    };
+    let has_nested = main.arguments.iter().any(|argument| match &module.types[argument.ty].inner {
+        naga::TypeInner::Struct { members, .. } => {
+            members.iter().any(|member| is_subgroup_builtin(&member.binding))
+        }
+        _ => false,
+    });
+    has_nested && !main.arguments.iter().any(|argument| is_subgroup_builtin(&argument.binding))
 }

@@ -21,6 +21,8 @@ pub struct Options {
     pub edits: Edits,
     /// Compiles with bounds checks, for kernels that have not proved themselves.
     pub bounds_checks: bool,
+    /// Replaces a variant that does not compile by the kernel's next one, with a warning in the log.
+    pub falls_back: bool,
     /// Hears how long each step and each of its dispatches took.
     pub probe: Option<mpsc::Sender<StepTimes>>,
     /// Asks for the features of every variant, and not only of those that are chosen.
@@ -76,6 +78,10 @@ pub struct Stress {
     pub bank_bytes: Option<u64>,
     /// Places weights in an order drawn from this seed.
     pub shuffle: Option<u64>,
+    /// Lays weights out as a device does that imports the mapped file in pages of this size, but copies those pages.
+    pub import_page: Option<usize>,
+    /// Compiles a kernel for Metal even if it has a [barrier hazard](crate::Kernel::barrier_hazard).
+    pub allows_barrier_hazards: bool,
     /// Shows zeros in place of an imported file, as a faulty driver might.
     pub blank_imports: bool,
     /// Has no timestamps within a pass, as on Metal.
@@ -86,6 +92,8 @@ pub struct Stress {
     pub lose_block: Option<u64>,
     /// Makes it look as if the queue's writes before that submission were dropped, if there are any.
     pub lose_writes: Option<u64>,
+    /// Destroys the device while it compiles this variant of this kernel, as wgpu does when a Vulkan driver's compiler fails.
+    pub lose_device_compiling: Option<(&'static str, &'static str)>,
     /// Destroys the device before the step submission with this number.
     pub lose_device: Option<u64>,
 }

@@ -7,7 +7,7 @@ use minke_graph::{Counters, Node, Result, SlotPlan, Stage, Value};
 use wgpu::BufferUsages as Usage;
 
 use crate::block::Live;
-use crate::device::Device;
+use crate::device::{Device, Failure};
 use crate::kernel::{Access, Kernel};
 use crate::launch::{Extent, Launch, Reads, Resource, View};
 use crate::lower::Lowered;
@@ -127,7 +127,7 @@ impl Compiler {
         stage: &Stage,
         Lowered { submissions, waves, memory, slot_words, margin }: Lowered,
         block_words: usize,
-    ) -> Result<Plan> {
+    ) -> Result<Plan, Failure> {
         let sizes: Vec<_> = slot_words.iter().map(|words| 4 * (words + 2 * margin) as u64).collect();
         let block_bytes = (4 * block_words as u64).next_power_of_two();
         for &bytes in sizes.iter().chain([&block_bytes]) {
@@ -158,7 +158,8 @@ impl Compiler {
             let submission = compile(launches, wave.transpose()?)?;
             plan.submissions.push(submission);
         }
-        device.check().map(|()| plan)
+        device.check()?;
+        Ok(plan)
     }
 
     fn dispatches(
@@ -167,7 +168,7 @@ impl Compiler {
         residents: &Residents,
         plan: &Plan,
         launches: &[Launch],
-    ) -> Result<Vec<Dispatch>> {
+    ) -> Result<Vec<Dispatch>, Failure> {
         // All parameters and tables of a submission share a buffer.
         let arguments: Vec<_> = launches.iter().map(Launch::arguments).collect();
         let padded = |words: &[u32]| (4 * words.len()).next_multiple_of(BINDING_ALIGN);

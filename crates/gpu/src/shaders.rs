@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use minke_wgsl::{Defines, Library, Need, Pin, Target, Variant};
+use minke_wgsl::{Define, Defines, Library, Need, Pin, Target, Variant};
 
-use crate::adapter::Abilities;
-use crate::{Kernel, Kernels, Options, Pins};
+use crate::abilities::Abilities;
+use crate::{CompileError, Kernel, Kernels, Options, Pins};
 
 /// Picks variants for a device, and remembers what it has expanded.
 pub struct Shaders {
@@ -20,7 +20,8 @@ pub struct Shaders {
 }
 
 impl Shaders {
-    pub(crate) fn new(Options { library, kernels, pins, .. }: &Options, abilities: Abilities) -> Self {
+    /// The choice that options make on a device with these abilities.
+    pub fn new(Options { library, kernels, pins, .. }: &Options, abilities: Abilities) -> Self {
         let built_in = Some(Library::embedded()).filter(|built_in| built_in.digest() != library.digest());
         Self {
             library: library.clone(),
@@ -53,7 +54,8 @@ impl Shaders {
             || variant.needs.iter().any(Need::is_matrices)
     }
 
-    /// What a kernel may run as, best first: its pin, the variants that suit the device, and the baseline.
+    /// What a kernel may run as, best first: its pin, the variants that suit the device, the baseline, and then the others
+    /// that need no optional feature.
     pub fn preferences(&self, kernel: &str) -> Result<Vec<(Pin, Variant)>, String> {
         let variants = self.runnable(kernel)?;
         let pinned = self.pins.get(kernel).and_then(|pin| {
@@ -62,14 +64,22 @@ impl Shaders {
                 .find(|variant| variant.name == pin.variant)
                 .map(|variant| (pin.clone(), variant.clone().with(pin)))
         });
-        let suiting =
-            variants.into_iter().filter(|variant| variant.name == "baseline" || self.suits(variant));
-        let all = Vec::from_iter(pinned.into_iter().chain(suiting.map(|variant| (variant.pin(), variant))));
-        if all.is_empty() {
-            Err(format!("kernels/{kernel}.wgsl: there is no baseline variant"))
-        } else {
-            Ok(all)
+        let (suiting, mut others): (Vec<_>, Vec<_>) =
+            variants.into_iter().partition(|variant| variant.name == "baseline" || self.suits(variant));
+        if pinned.is_none() && suiting.is_empty() {
+            return Err(format!("kernels/{kernel}.wgsl: there is no baseline variant"));
         }
+        others.retain(|variant| variant.needs.is_empty());
+        // A variant that is a default nowhere is there to be fallen back to, and one for another kind of device is slow.
+        others.sort_by_key(|variant| variant.on != Some(Target::Request));
+        let unpinned = suiting.into_iter().chain(others).map(|variant| (variant.pin(), variant));
+        let mut all = Vec::from_iter(pinned);
+        for (pin, variant) in unpinned {
+            if all.iter().all(|(known, _)| *known != pin) {
+                all.push((pin, variant));
+            }
+        }
+        Ok(all)
     }
 
     /// The first of those.
@@ -91,25 +101,42 @@ impl Shaders {
             .any(|(_, variant)| variant.needs.contains(&need))
     }
 
-    pub(crate) fn get(&mut self, name: &'static str, defines: Defines) -> Result<Arc<Kernel>, String> {
+    pub(crate) fn get(
+        &mut self,
+        name: &'static str,
+        mut defines: Defines,
+    ) -> Result<Arc<Kernel>, CompileError> {
+        if self.abilities.fenced_barriers {
+            defines.insert("FENCED".to_owned(), Define::Number(1));
+        }
         let key = (name, defines);
         if let Some(kernel) = self.expanded.get(&key) {
             return Ok(kernel.clone());
         }
+        let error = |variant: &str, message| CompileError {
+            kernel: name.to_owned(),
+            variant: variant.to_owned(),
+            message,
+        };
+        let (pin, variant) = self.chosen(name).map_err(|message| error("baseline", message))?;
+        let kernel =
+            self.expand(name, &pin, &variant, &key.1).map_err(|message| error(&variant.name, message))?;
+        Ok(self.expanded.entry(key).or_insert(Arc::new(kernel)).clone())
+    }
+
+    fn expand(&self, name: &str, pin: &Pin, variant: &Variant, defines: &Defines) -> Result<Kernel, String> {
         let build = |library: &Library, variant: &Variant, edited| {
-            let shader = library.expand(variant, &key.1).map_err(|error| error.to_string())?;
+            let shader = library.expand(variant, defines).map_err(|error| error.to_string())?;
             Kernel::reflect(name, variant.name.clone(), shader, edited)
         };
-        let (pin, variant) = self.chosen(name)?;
         let is_edited = self.built_in.is_some() || !pin.values.is_empty();
-        let kernel = Arc::new(build(&self.library, &variant, is_edited)?);
+        let kernel = build(&self.library, variant, is_edited)?;
         if is_edited {
             let built_in = self.built_in.as_ref().unwrap_or(&self.library);
             let baseline =
                 built_in.variants(name).ok().and_then(|mut all| all.pop()).expect("a kernel has a baseline");
             kernel.check_interface(&build(built_in, &baseline, false)?, &variant.file)?;
         }
-        self.expanded.insert(key, kernel.clone());
         Ok(kernel)
     }
 

@@ -4,7 +4,7 @@ use minke_formats::Bytes;
 use minke_graph::Result;
 use wgpu::BufferUsages as Usage;
 
-use crate::Kernel;
+use crate::Stress;
 use crate::device::{Device, Pipeline};
 use crate::placement::Window;
 
@@ -22,27 +22,33 @@ type Sample = (u32, [u8; 4]);
 
 /// A buffer for each window. `None` if the driver declines an import, or a window shows other bytes than the file's.
 ///
-/// With `blank_imports`, for tests, imported ones do the latter.
+/// `pipeline` is that of the kernel [`SAMPLE`], which reads `count` words at a time.
 pub(crate) async fn load(
     gpu: &mut Device,
     windows: &[Window],
-    sample: &Kernel,
-    blank_imports: bool,
+    &(ref pipeline, count): &(Pipeline, usize),
+    stress: Stress,
     progress: &dyn Fn(u64),
 ) -> Result<Option<Vec<wgpu::Buffer>>> {
-    let (pipeline, count) = (gpu.pipeline(sample, false)?, sample.number("SAMPLES"));
     let (mut buffers, mut imported) = (Vec::new(), 0);
     for window in windows {
         let (buffer, samples) = match window {
             Window::Mapped { file, pages, planes } => {
-                planes.iter().for_each(|plane| plane.prefetch(progress));
-                let buffer = match blank_imports {
-                    true => gpu.passing_buffer("blank", pages.len() as u64, Usage::STORAGE).ok(),
-                    false => gpu.import(file, pages.clone()),
+                Bytes::prefetch(planes, progress);
+                let mapped = &file[pages.start..pages.end.min(file.len())];
+                let buffer = if stress.blank_imports || stress.import_page.is_some() {
+                    let buffer =
+                        gpu.passing_buffer("pages", pages.len() as u64, Usage::STORAGE | Usage::COPY_DST)?;
+                    if !stress.blank_imports {
+                        write(gpu, &buffer, 0, mapped);
+                    }
+                    Some(buffer)
+                } else {
+                    gpu.import(file, pages.clone())
                 };
                 let Some(buffer) = buffer else { return Ok(None) };
                 imported += pages.len() as u64;
-                let words = file[pages.start..pages.end.min(file.len())].as_chunks().0;
+                let words = mapped.as_chunks().0;
                 let evenly = (0..count as u64).map(|i| (words.len() as u64 - 1) * i / (count as u64 - 1));
                 (buffer, evenly.map(|index| (index as u32, words[index as usize])).collect())
             }
@@ -56,7 +62,7 @@ pub(crate) async fn load(
             }
         };
         for samples in samples.chunks(count) {
-            if !shows(gpu, &pipeline, &buffer, &Vec::from_iter(samples.iter().copied().cycle().take(count)))
+            if !shows(gpu, pipeline, &buffer, &Vec::from_iter(samples.iter().copied().cycle().take(count)))
                 .await?
             {
                 return Ok(None);
@@ -115,6 +121,7 @@ async fn upload(
         }
         for start in (0..whole).step_by(STAGING) {
             let batch = plane.slice(start..whole.min(start + STAGING)).load()?;
+            Bytes::prefetch(std::slice::from_ref(&batch), &|_| {});
             gpu.queue.write_buffer(buffer, offset + start as u64, &batch);
             if staged == 0 {
                 samples.push((((offset + start as u64) / 4) as u32, batch.as_chunks().0[0]));

@@ -26,12 +26,14 @@ pub enum Error {
     OutOfMemory { device: String },
     #[error("{device} failed: {what}; try again, or pass --kernels baseline or --backend cpu")]
     Failed { device: String, what: String },
-    /// The device is none the worse.
+    #[error("{device} cannot compile {what}; pass --backend cpu, and report what minke doctor prints")]
+    Compile { device: String, what: String },
+    /// A model file cannot be read.
     #[error("{0}")]
     Storage(String),
-    /// What another process has reported.
-    #[error("{0}")]
-    Elsewhere(String),
+    /// The error of a backend in another process.
+    #[error("{message}")]
+    Elsewhere { message: String, is_device_lost: bool },
 }
 
 impl From<minke_formats::Error> for Error {
@@ -43,7 +45,24 @@ impl From<minke_formats::Error> for Error {
 impl Error {
     /// What went wrong, without the device and the way out.
     pub fn cause(&self) -> String {
-        if let Self::Failed { what, .. } = self { what.clone() } else { self.to_string() }
+        match self {
+            Self::Failed { what, .. } => what.clone(),
+            Self::Compile { what, .. } => format!("cannot compile {what}"),
+            _ => self.to_string(),
+        }
+    }
+
+    /// Whether the backend must be reopened, and its weights loaded again, before it can run another step.
+    pub fn is_device_lost(&self) -> bool {
+        match self {
+            Self::Failed { .. } | Self::OutOfMemory { .. } => true,
+            Self::Elsewhere { is_device_lost, .. } => *is_device_lost,
+            Self::NoAdapter
+            | Self::UnknownAdapter { .. }
+            | Self::TooLarge { .. }
+            | Self::Compile { .. }
+            | Self::Storage(_) => false,
+        }
     }
 }
 
@@ -134,7 +153,16 @@ pub trait Backend: SendOnNative {
         Ok(())
     }
 
+    /// Compiles the pipelines of these stages ahead of time, so that [`compile`](Self::compile) waits for no shader
+    /// compiler. `progress` gets the number of pipelines that are done, and the number in all.
+    fn precompile(&mut self, _stages: &[Stage], _progress: &dyn Fn(usize, usize)) -> Result<()> {
+        Ok(())
+    }
+
     /// Does everything for a stage that does not depend on the step.
+    ///
+    /// If a kernel does not compile, this and [`precompile`](Self::precompile) may replace it by another variant in all
+    /// plans. [`DeviceInfo::arithmetic`] then changes.
     fn compile(&mut self, stage: &Stage) -> Result<PlanId>;
 
     /// Takes up kernels that have been edited, and says whether it has. Plans and caches stay valid.

@@ -120,6 +120,19 @@ impl Executor {
         self.backends.iter_mut().zip(&envelopes).try_for_each(|(backend, slots)| backend.reserve(slots))
     }
 
+    /// Compiles the pipelines of these graphs ahead of time, one backend after another. `progress` gets the number of that
+    /// backend's pipelines that are done, and its number in all.
+    pub fn precompile(&mut self, graphs: Vec<Graph>, progress: &dyn Fn(usize, usize)) -> Result<()> {
+        let mut stages = vec![Vec::new(); self.backends.len()];
+        for stage in graphs.into_iter().flat_map(|graph| graph.stages) {
+            stages[stage.device].push(stage);
+        }
+        for (backend, stages) in self.backends.iter_mut().zip(&stages) {
+            backend.precompile(stages, progress)?;
+        }
+        Ok(())
+    }
+
     /// Compiles each stage on its backend.
     pub fn compile(&mut self, graph: Graph) -> Result<Program> {
         let plans = graph.stages.iter().map(|stage| self.backends[stage.device].compile(stage));

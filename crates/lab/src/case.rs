@@ -2,7 +2,7 @@ use std::convert::identity;
 use std::sync::Arc;
 
 use minke_cpu::{Cpu, Vectors};
-use minke_gpu::{Adapter, Gpu, Kernel, Kernels, Options};
+use minke_gpu::{Abilities, Adapter, Gpu, Kernel, Kernels, Options, Stress};
 use minke_graph::{CacheType, Class, Precision, Storage};
 use pollster::block_on;
 
@@ -58,17 +58,27 @@ impl Case {
         Self { cache_type: CacheType::F16, ..self }
     }
 
-    pub(crate) fn at(self, precision: Precision) -> Self {
+    pub(crate) fn with_cache(self, cache_type: CacheType) -> Self {
+        Self { cache_type, ..self }
+    }
+
+    /// The same ops with operands rounded as far as `precision` allows.
+    pub fn at(self, precision: Precision) -> Self {
         Self { precision, ..self }
     }
 
-    pub(crate) fn packed(self, storage: Storage) -> Self {
+    /// The same, but `adjust` sees the ingredients before the ops are added.
+    pub(crate) fn after(self, adjust: impl Fn(&mut Setup) + Send + Sync + 'static) -> Self {
         let inner = self.build.clone();
         let build = move |setup: &mut Setup| {
-            setup.packed = storage;
+            adjust(setup);
             inner(setup);
         };
-        Self { cache_type: CacheType::Packed, build: Arc::new(build), ..self }
+        Self { build: Arc::new(build), ..self }
+    }
+
+    pub(crate) fn packed(self, storage: Storage) -> Self {
+        self.with_cache(CacheType::Packed).after(move |setup| setup.packed = storage)
     }
 
     /// The op, and what is special about the case.
@@ -81,24 +91,38 @@ impl Case {
         self.prepare().graph.stages[0].nodes().map(|node| node.op.name()).collect()
     }
 
-    /// The kernels that it launches with some options. This needs no adapter.
+    /// The kernels that it launches with some options, on a device that can run every variant. This needs no adapter.
     pub fn kernels(&self, options: &Options) -> Result<Vec<Arc<Kernel>>, String> {
+        self.kernels_on(&Abilities::every_feature(), options)
+    }
+
+    /// The same on a device with these abilities.
+    pub fn kernels_on(&self, abilities: &Abilities, options: &Options) -> Result<Vec<Arc<Kernel>>, String> {
         let Prepared { graph, resources, capacity, stress, .. } = self.prepare_with(Weights::Blank);
-        minke_gpu::shaders_of(&graph.stages[0], &resources, &capacity, &Options { stress, ..options.clone() })
+        let options = Options { stress, ..options.clone() };
+        minke_gpu::shaders_of(&graph.stages[0], &resources, &capacity, &options, abilities)
     }
 
     /// Holds a variant to the twins, between guard values. `baseline` gets only WebGPU's default limits.
     pub fn check(&self, adapter: &Adapter, variant: &str) -> Result<(), Mismatch> {
-        let prepared = self.prepare();
-        let options = Options {
-            kernels: Kernels::Named(variant.to_owned()),
-            default_limits: variant == "baseline",
-            stress: prepared.stress,
-            ..Options::default()
-        };
-        prepared
-            .compare(&mut prepared.load(Box::new(block_on(Gpu::open(adapter, options))?))?, true, identity)
-            .map(drop)
+        let kernels = Kernels::Named(variant.to_owned());
+        self.check_with(
+            adapter,
+            Options { kernels, default_limits: variant == "baseline", ..Options::default() },
+        )
+    }
+
+    /// Holds the kernels that these options choose to the twins, between guard values.
+    pub fn check_with(&self, adapter: &Adapter, options: Options) -> Result<(), Mismatch> {
+        let mut prepared = self.prepare();
+        let Stress { import_page, allows_barrier_hazards, .. } = options.stress;
+        let options =
+            Options { stress: Stress { import_page, allows_barrier_hazards, ..prepared.stress }, ..options };
+        if self.precision != Precision::Exact {
+            prepared.allow_f16_operands(&self.kernels_on(&adapter.abilities(), &options).unwrap_or_default());
+        }
+        let mut executor = prepared.load(Box::new(block_on(Gpu::open(adapter, options))?))?;
+        prepared.compare(&mut executor, true, identity).map(drop)
     }
 
     /// Holds the CPU backend's fast paths to the twins, with one kind of vectors.

@@ -8,6 +8,7 @@ mod cases;
 mod compare;
 mod emit;
 mod invariance;
+mod model_op;
 mod prepared;
 mod record;
 mod rig;
@@ -20,7 +21,8 @@ mod workload;
 
 pub use case::{Case, Mismatch};
 pub use cases::{Coverage, cases, cases_of, integer_cases};
-pub use emit::{Language, emit};
+pub use emit::{Language, emit, to_msl};
+pub use model_op::ModelOp;
 pub use record::{Record, Vetted};
 pub use rig::Rig;
 pub use sources::Sources;

@@ -1,7 +1,9 @@
 //! Running a case on a backend, and holding the outcome to the twins'.
 
+use std::sync::Arc;
+
 use minke_cpu::Cpu;
-use minke_gpu::Stress;
+use minke_gpu::{Kernel, Stress};
 use minke_graph::ops::{Experts, Op};
 use minke_graph::{
     Backend, Cache, CacheRange, Capacity, Executor, Graph, Program, Resources, Results, Step, Storage,
@@ -9,6 +11,7 @@ use minke_graph::{
 use pollster::block_on;
 
 use crate::Mismatch;
+use crate::cases::HALVES;
 use crate::compare::{SUMS, Tolerance, error, worst};
 
 /// A case's graph, with all that it reads.
@@ -27,6 +30,17 @@ pub(crate) struct Prepared {
 impl Prepared {
     pub fn load(&self, backend: Box<dyn Backend>) -> minke_graph::Result<Executor> {
         block_on(Executor::load(vec![backend], self.resources.clone(), self.capacity, &|_| {}))
+    }
+
+    /// Results of sums get the tolerance of F16 operands, if any of the kernels multiplies in F16.
+    pub fn allow_f16_operands(&mut self, kernels: &[Arc<Kernel>]) {
+        if kernels.iter().any(|kernel| kernel.source().contains("enable f16")) {
+            for tolerance in
+                self.tolerances.iter_mut().filter(|tolerance| matches!(tolerance, Tolerance::OfRow(_)))
+            {
+                *tolerance = HALVES;
+            }
+        }
     }
 
     /// Fills the caches, and compiles a graph.

@@ -9,7 +9,7 @@ use minke_wgsl::{Library, Pin};
 use serde::{Deserialize, Serialize};
 
 use crate::invariance::NEIGHBOURS;
-use crate::{Coverage, Finding, Rig, Task};
+use crate::{Finding, ModelOp, Rig, Subject, Task};
 
 /// Each version of the format has a folder of its own.
 const FOLDER: &str = "devices-v1";
@@ -29,7 +29,7 @@ pub struct Record {
     pub tuned: BTreeMap<String, String>,
     /// The version and kernels of minke for which `checked` holds.
     build: String,
-    /// By `KERNEL=VARIANT`: why it failed, or nothing if it passed.
+    /// By `KERNEL=VARIANT`, and for an op of a model `KERNEL=VARIANT on OP`: why it failed, or nothing if it passed.
     checked: BTreeMap<String, Option<String>>,
 }
 
@@ -106,10 +106,15 @@ impl Record {
 
     /// Takes in what a task has found. A variant that has once been unfit stays so, and a wrong value outweighs unsteady bits.
     pub fn note(&mut self, task: &Task, finding: &Finding) {
-        if finding.is_unfit || finding.fault.is_none() {
-            let verdict = self.checked.entry(format!("{}={}", task.kernel, task.variant)).or_default();
-            if finding.fault.is_some() && verdict.as_deref().is_none_or(is_only_unsteady) {
-                verdict.clone_from(&finding.fault);
+        let fault = finding.fault.as_ref().filter(|_| finding.is_unfit).map(|fault| match &task.subject {
+            Subject::ModelOp(op) => format!("on {op}, {fault}"),
+            _ => fault.clone(),
+        });
+        // Passing trouble of the device is no verdict. An error that is too small to matter counts as a pass.
+        if fault.is_some() || finding.fault.is_none() || finding.error.is_some() {
+            let verdict = self.checked.entry(task.verdict_key()).or_default();
+            if fault.is_some() && verdict.as_deref().is_none_or(is_only_unsteady) {
+                *verdict = fault;
             }
         }
     }
@@ -119,20 +124,28 @@ impl Record {
         self.checked.clear();
     }
 
-    /// The quick checks of the variants that would run and have no verdict.
-    pub fn unchecked(&self, adapter: &Adapter, options: &Options) -> Vec<Task> {
-        let (shaders, mut tasks) =
-            (adapter.shaders(&Options { pins: self.pins(options), ..options.clone() }), Vec::new());
+    /// The first-run checks that have no verdict yet, of the variant that each kernel would run as: its best that is not known
+    /// to fail.
+    pub fn unchecked(&self, adapter: &Adapter, options: &Options, model: &[ModelOp]) -> Vec<Task> {
+        let shaders = adapter.shaders(&Options { pins: self.pins(options), ..options.clone() });
+        let mut tasks = Vec::new();
         for kernel in Library::embedded().kernels().filter(|&kernel| !options.pins.contains_key(kernel)) {
-            if let Some((pin, _)) = shaders
-                .chosen(kernel)
-                .ok()
-                .filter(|(pin, _)| !self.checked.contains_key(&format!("{kernel}={pin}")))
-            {
-                tasks.extend(Task::on_cases(kernel, &pin.to_string(), Coverage::Quick));
-            }
+            let preferences = shaders.preferences(kernel).unwrap_or_default().into_iter();
+            let mut checks = preferences.map(|(pin, _)| Task::of_first_run(kernel, &pin.to_string(), model));
+            let candidate = checks.find(|checks| self.fault(checks).is_none()).unwrap_or_default();
+            tasks.extend(self.without_verdict(&candidate).cloned());
         }
         tasks
+    }
+
+    fn without_verdict<'t>(&self, tasks: &'t [Task]) -> impl Iterator<Item = &'t Task> {
+        tasks.iter().filter(|task| !self.checked.contains_key(&task.verdict_key()))
+    }
+
+    /// The worst fault that is known of these tasks.
+    fn fault(&self, tasks: &[Task]) -> Option<&String> {
+        let faults = tasks.iter().filter_map(|task| self.checked.get(&task.verdict_key())?.as_ref());
+        faults.min_by_key(|fault| is_only_unsteady(fault))
     }
 
     /// The tuning, unless options ask for other variants than the device's best.
@@ -144,24 +157,30 @@ impl Record {
             .collect()
     }
 
-    /// For each kernel that `options` do not pin, the best variant that works. One that has no verdict yet gets a quick
-    /// check. Fast maths may leave a kernel no variant that is steady; it then takes the best that is right.
-    pub fn vet(&mut self, adapter: &Adapter, options: &Options) -> minke_graph::Result<Vetted> {
+    /// For each kernel that `options` do not pin, the best variant that works, on its quick cases and on the ops of a `model`.
+    /// What has no verdict yet is checked now. Fast maths may leave a kernel no variant that is steady; it then takes the best
+    /// that is right.
+    pub fn vet(
+        &mut self,
+        adapter: &Adapter,
+        options: &Options,
+        model: &[ModelOp],
+    ) -> minke_graph::Result<Vetted> {
         let shaders = adapter.shaders(&Options { pins: self.pins(options), ..options.clone() });
         let (mut vetted, mut rig) = (Vetted { pins: options.pins.clone(), ..Vetted::default() }, None);
         for kernel in Library::embedded().kernels().filter(|&kernel| !options.pins.contains_key(kernel)) {
             let (mut faults, mut sound) = (Vec::new(), None);
             for (pin, _) in shaders.preferences(kernel).unwrap_or_default() {
-                let (variant, key) = (pin.to_string(), format!("{kernel}={pin}"));
-                if !self.checked.contains_key(&key) {
+                let checks = Task::of_first_run(kernel, &pin.to_string(), model);
+                let is_known_wrong = self.fault(&checks).is_some_and(|fault| !is_only_unsteady(fault));
+                for task in Vec::from_iter(self.without_verdict(&checks).filter(|_| !is_known_wrong)) {
                     let rig = match &mut rig {
                         Some(rig) => rig,
                         none => none.insert(Rig::open(adapter, options.library.clone())?),
                     };
-                    Task::on_cases(kernel, &variant, Coverage::Quick)
-                        .for_each(|task| self.note(&task, &rig.run(&task)));
+                    self.note(task, &rig.run(task));
                 }
-                let Some(Some(fault)) = self.checked.get(&key) else {
+                let Some(fault) = self.fault(&checks) else {
                     sound = Some(pin);
                     break;
                 };
@@ -182,6 +201,7 @@ fn is_only_unsteady(fault: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Coverage;
 
     #[test]
     fn a_wrong_value_outweighs_unsteady_bits() {

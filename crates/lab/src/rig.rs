@@ -1,22 +1,27 @@
 //! One open device, on which variants are checked and timed.
 
 use std::convert::identity;
+use std::sync::Arc;
 
-use minke_gpu::{Adapter, Ceilings, Gpu, Options};
-use minke_graph::{Backend, Precision};
+use minke_gpu::{Adapter, Ceilings, Gpu, Kernel, Options};
+use minke_graph::Backend;
 use minke_wgsl::Library;
 use pollster::block_on;
 
-use crate::cases::HALVES;
 use crate::compare::Tolerance;
 use crate::prepared::Prepared;
 use crate::{Finding, Mismatch, Subject, Task};
 
-/// As in a [`Finding`]: its cause, and whether it makes the variant unfit.
-type Fault = (String, bool);
+/// A fault of the variant itself.
+fn unfit(fault: String) -> Finding {
+    Finding { fault: Some(fault), is_unfit: true, ..Finding::default() }
+}
 
-fn passing(error: minke_graph::Error) -> Fault {
-    (error.cause(), false)
+/// An error says something about the variant only if that does not compile, or writes where it must not.
+fn failed(error: minke_graph::Error) -> Finding {
+    let is_unfit =
+        matches!(error, minke_graph::Error::Compile { .. }) || error.cause().contains(minke_gpu::OVERRUN);
+    Finding { fault: Some(error.cause()), is_unfit, ..Finding::default() }
 }
 
 /// Runs tasks.
@@ -41,44 +46,41 @@ impl Rig {
 
     /// Checks a variant against its twin and for steadiness, and then times it if the task asks for that.
     pub fn run(&mut self, task: &Task) -> Finding {
-        self.attempt(task).unwrap_or_else(|(fault, is_unfit)| Finding {
-            fault: Some(fault),
-            is_unfit,
-            ..Finding::default()
-        })
+        self.attempt(task).unwrap_or_else(|finding| *finding)
     }
 
-    fn attempt(&mut self, task: &Task) -> Result<Finding, Fault> {
-        let (mut case, options) = (task.case(), task.options(&task.variant, &self.library));
-        // A workload is checked as it is timed.
-        if let Subject::Workload(_) = task.subject {
-            case = case.at(Precision::Fast);
-        }
-        let sources = |options: &Options| -> Result<String, Fault> {
-            Ok(case
-                .kernels(options)
-                .map_err(|cause| (cause, true))?
-                .iter()
-                .filter(|own| own.name() == task.kernel)
-                .map(|own| own.source())
-                .collect())
+    fn attempt(&mut self, task: &Task) -> Result<Finding, Box<Finding>> {
+        let case = task.case();
+        let kernels = |options: &Options| -> Result<Vec<Arc<Kernel>>, Box<Finding>> {
+            let launched = case.kernels(options).map_err(unfit)?;
+            Ok(launched.into_iter().filter(|kernel| kernel.name() == task.kernel).collect())
         };
-        let (own, built_in) =
-            (sources(&options)?, |variant: &str| task.options(variant, &Library::embedded()));
-        let is_edited = own != sources(&built_in(&task.variant))?;
+        let options = task.options(&task.variant, &self.library);
+        let checked = kernels(&options)?;
+        let differs_from = |built_in: &Options| -> Result<bool, Box<Finding>> {
+            Ok(!kernels(built_in)?
+                .iter()
+                .map(|kernel| kernel.source())
+                .eq(checked.iter().map(|kernel| kernel.source())))
+        };
+        let built_in = |variant: &str| task.options(variant, &Library::embedded());
+        let is_edited = differs_from(&built_in(&task.variant))?;
         if task.only_if_edited && !is_edited {
             return Ok(Finding::default());
         }
+        if let Some(hazard) =
+            checked.iter().find_map(|kernel| kernel.barrier_hazard()).filter(|_| task.rejects_hazards)
+        {
+            return Err(unfit(hazard.to_owned()).into());
+        }
 
         let mut prepared = case.prepare();
-        if own.contains("enable f16") && matches!(task.subject, Subject::Workload(_)) {
-            prepared.tolerances.fill(HALVES);
-        }
-        let error = self.check(&prepared, Options { bounds_checks: is_edited, ..options.clone() });
-        let mut finding = Finding { error: Some(error?), ..Finding::default() };
+        prepared.allow_f16_operands(&checked);
+        let error = self.check(&prepared, Options { bounds_checks: is_edited, ..options.clone() })?;
+        let mut finding = Finding { error: Some(error), ..Finding::default() };
         if let (Subject::Workload(workload), Some(against)) = (&task.subject, &task.against) {
-            let rival = (own != sources(&built_in(against))?).then(|| built_in(against));
-            finding.speed = Some(self.time(workload, &task.kernel, options, rival).map_err(passing)?);
+            let rival = differs_from(&built_in(against))?.then(|| built_in(against));
+            finding.speed = Some(self.time(workload, &task.kernel, options, rival).map_err(failed)?);
         }
         Ok(finding)
     }
@@ -91,26 +93,23 @@ impl Rig {
         Ok(Box::new(self.root.sibling(options)?))
     }
 
-    fn check(&mut self, prepared: &Prepared, options: Options) -> Result<f32, Fault> {
-        let backend = self.backend(Options { stress: prepared.stress, ..options }).map_err(passing)?;
-        let mut executor = prepared.load(backend).map_err(passing)?;
-        let compiled = executor.compile(prepared.graph.clone());
-        compiled.map_err(|error| (error.cause(), self.root.sibling(Options::default()).is_ok()))?;
+    /// Returns the largest error, as a share of its row.
+    fn check(&mut self, prepared: &Prepared, options: Options) -> Result<f32, Box<Finding>> {
+        let backend = self.backend(Options { stress: prepared.stress, ..options }).map_err(failed)?;
+        let mut executor = prepared.load(backend).map_err(failed)?;
         let checked = prepared
             .compare(&mut executor, true, identity)
             .and_then(|error| prepared.check_invariance(&mut executor).map(|()| error));
         checked.map_err(|mismatch| {
-            let is_unfit = match &mismatch {
-                Mismatch::Value { .. } => {
-                    matches!(
-                        prepared.compare(&mut executor, true, Tolerance::gross),
-                        Err(Mismatch::Value { .. })
-                    )
-                }
-                Mismatch::Unsteady { .. } | Mismatch::Alone { .. } => true,
-                Mismatch::Device(error) => error.cause().contains(minke_gpu::OVERRUN),
-            };
-            (mismatch.to_string(), is_unfit)
+            let fault = mismatch.to_string();
+            Box::new(match mismatch {
+                Mismatch::Value { .. } => match prepared.compare(&mut executor, true, Tolerance::gross) {
+                    Err(Mismatch::Value { .. }) => unfit(fault),
+                    close => Finding { fault: Some(fault), error: close.ok(), ..Finding::default() },
+                },
+                Mismatch::Unsteady { .. } | Mismatch::Alone { .. } => unfit(fault),
+                Mismatch::Device(error) => failed(error),
+            })
         })
     }
 }

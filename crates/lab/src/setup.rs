@@ -53,6 +53,10 @@ pub(crate) struct Setup {
     pub packed: Storage,
     /// Puts matrices in a mapped file, after so many bytes. A device that imports then reads them there.
     pub file_offset: Option<usize>,
+    /// Makes weights so small that decoding them passes through subnormal F16 values.
+    pub subnormal_weights: bool,
+    /// A model's RoPE dimensions and pairing, in place of those that a case asks for.
+    pub model_rope: Option<(usize, Pairing)>,
 }
 
 impl Setup {
@@ -106,6 +110,8 @@ impl Setup {
             two_banks: false,
             packed: Storage::F16,
             file_offset: None,
+            subnormal_weights: false,
+            model_rope: None,
         }
     }
 
@@ -134,7 +140,10 @@ impl Setup {
 
     /// So many matrices of one shape, which keep a vector's size.
     pub fn matrices(&mut self, count: usize, format: Format, rows: usize, cols: usize) -> Matrix {
-        let mut random = || self.rng.tensor("matrix", format, &[rows, cols], 1.0 / (cols as f32).sqrt());
+        let mut random = || match self.subnormal_weights {
+            true => subnormal(&mut self.rng, format, &[rows, cols]),
+            false => self.rng.tensor("matrix", format, &[rows, cols], 1.0 / (cols as f32).sqrt()),
+        };
         let tensors = (0..count).map(|_| match &mut self.weights {
             Weights::Random => random(),
             Weights::Shared(made) => {
@@ -165,6 +174,7 @@ impl Setup {
 
     /// Declared after another, so that its offset matters.
     pub fn rope(&mut self, dims: usize, lag: usize, pairing: Pairing) -> Rope {
+        let (dims, pairing) = self.model_rope.unwrap_or((dims, pairing));
         self.resources.rope(&[0.5, 0.25], 0, pairing);
         self.resources.rope(
             &(0..dims / 2).map(|pair| 0.8f64.powi(pair as i32)).collect::<Vec<_>>(),
@@ -240,6 +250,19 @@ impl Setup {
             },
         }
     }
+}
+
+/// F16 is subnormal below 6.1e-5. At this deviation so are a third of plain F16 weights, and the scales of every block format,
+/// though none rounds to zero. E2M1's code for 0.5 is decoded as a subnormal under any scale.
+fn subnormal(rng: &mut Rng, format: Format, shape: &[usize]) -> Tensor {
+    let tensor = rng.tensor("matrix", format, shape, 1e-4);
+    if !matches!(format, Format::FP8 { .. } | Format::MXFP8) {
+        return tensor;
+    }
+    // E4M3 is decoded as a subnormal where its own exponent is zero.
+    let mut planes = tensor.planes().to_vec();
+    planes[0] = Vec::from_iter(planes[0].iter().map(|code| code & 0x87)).into();
+    Tensor::new("matrix", format, shape, planes).expect("the planes have kept their sizes")
 }
 
 fn blank(format: Format, shape: &[usize]) -> minke_formats::Result<Tensor> {

@@ -18,6 +18,7 @@ pub(crate) enum Request {
         capacity: Capacity,
     },
     Reserve(SlotEnvelope),
+    Precompile(Vec<Stage>),
     Compile(Stage),
     /// The inputs follow, with so many words each.
     Run(PlanId, PackedStep, Vec<usize>),
@@ -31,11 +32,15 @@ pub(crate) enum Request {
 pub(crate) enum Reply {
     /// Bytes loaded. Any number of these come before the reply itself.
     Progress(u64),
+    /// Pipelines that are compiled, and their number in all. These too come before the reply itself.
+    Compiled(usize, usize),
+    /// The device's new `arithmetic`, once a kernel has fallen back to another variant. It too comes before the reply.
+    Arithmetic(String),
     /// With a plan's id, or the words in each of the outputs that follow.
     Done(Vec<usize>, Counters),
     Failed {
         message: String,
-        is_storage: bool,
+        is_device_lost: bool,
     },
 }
 

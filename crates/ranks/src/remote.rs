@@ -34,21 +34,24 @@ impl Remote {
         self.link.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn reply(&mut self, progress: &dyn Fn(u64)) -> Result<(Vec<usize>, Vec<u8>)> {
+    /// Waits for the end of a request. `progress` gets the reports that come before it.
+    fn reply(&mut self, progress: &dyn Fn(Reply)) -> Result<(Vec<usize>, Vec<u8>)> {
         let rank = self.rank;
         loop {
             let Some((reply, raw)) = self.link().receive() else {
-                return Err(Error::Elsewhere(format!("rank {rank} has ended; start the job again")));
+                let message = format!("rank {rank} has ended; start the job again");
+                return Err(Error::Elsewhere { message, is_device_lost: true });
             };
             match reply {
-                Reply::Progress(bytes) => progress(bytes),
+                Reply::Progress(_) | Reply::Compiled(..) => progress(reply),
+                Reply::Arithmetic(arithmetic) => self.info.arithmetic = arithmetic,
                 Reply::Done(numbers, counters) => {
                     self.counters = counters;
                     return Ok((numbers, raw));
                 }
-                Reply::Failed { message, is_storage } => {
-                    let kind = if is_storage { Error::Storage } else { Error::Elsewhere };
-                    return Err(kind(format!("on rank {rank}, {message}")));
+                Reply::Failed { message, is_device_lost } => {
+                    let message = format!("on rank {rank}, {message}");
+                    return Err(Error::Elsewhere { message, is_device_lost });
                 }
             }
         }
@@ -80,12 +83,27 @@ impl Backend for Remote {
             let (tensors, placement) = (resources.all_tensors().count(), resources.placement().clone());
             self.link().send(&Request::Load { tensors, placement, device, capacity }, &[]);
             let_others_start().await;
-            self.reply(progress).map(drop)
+            let report = |reply| {
+                if let Reply::Progress(bytes) = reply {
+                    progress(bytes);
+                }
+            };
+            self.reply(&report).map(drop)
         })
     }
 
     fn reserve(&mut self, slots: &SlotEnvelope) -> Result<()> {
         self.call(Request::Reserve(slots.clone()), &[]).map(drop)
+    }
+
+    fn precompile(&mut self, stages: &[Stage], progress: &dyn Fn(usize, usize)) -> Result<()> {
+        self.link().send(&Request::Precompile(stages.to_vec()), &[]);
+        let report = |reply| {
+            if let Reply::Compiled(done, total) = reply {
+                progress(done, total);
+            }
+        };
+        self.reply(&report).map(drop)
     }
 
     fn compile(&mut self, stage: &Stage) -> Result<PlanId> {

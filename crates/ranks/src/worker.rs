@@ -1,7 +1,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use minke_graph::{Backend, Error, Placement, Resources, Result, Supplier};
+use minke_graph::{Backend, Placement, Resources, Result, Supplier};
 
 use crate::Link;
 use crate::protocol::{Reply, Request, Tables, blocks};
@@ -18,13 +18,17 @@ struct Worker<'a> {
 pub fn serve(link: Link, backend: Box<dyn Backend>, models: &[Resources], supplier: Arc<dyn Supplier>) {
     let mut worker = Worker { link: link.into(), backend, models, supplier, tables: Tables::default() };
     while let Some((request, raw)) = worker.link.get_mut().receive() {
+        let arithmetic = worker.backend.info().arithmetic.clone();
         let (reply, raw) = match pollster::block_on(worker.obey(request, &raw)) {
             Ok((numbers, raw)) => (Reply::Done(numbers, worker.backend.counters()), raw),
             Err(error) => (
-                Reply::Failed { is_storage: matches!(error, Error::Storage(_)), message: error.to_string() },
+                Reply::Failed { is_device_lost: error.is_device_lost(), message: error.to_string() },
                 Vec::new(),
             ),
         };
+        if worker.backend.info().arithmetic != arithmetic {
+            worker.link.get_mut().send(&Reply::Arithmetic(worker.backend.info().arithmetic.clone()), &[]);
+        }
         worker.link.get_mut().send(&reply, &[&raw]);
     }
 }
@@ -41,6 +45,10 @@ impl Worker<'_> {
                 self.backend.load(&resources, device, capacity, &progress).await?;
             }
             Request::Reserve(slots) => self.backend.reserve(&slots)?,
+            Request::Precompile(stages) => {
+                let progress = |done, total| self.link.borrow_mut().send(&Reply::Compiled(done, total), &[]);
+                self.backend.precompile(&stages, &progress)?;
+            }
             Request::Compile(stage) => return Ok((vec![self.backend.compile(&stage)?.0], Vec::new())),
             Request::Run(plan, step, words) => {
                 let (step, inputs) = (self.tables.unpack(step), blocks(&words, raw));

@@ -15,7 +15,7 @@ pub(crate) struct Status {
     /// None while the model loads.
     pub engine: Option<Stats>,
     pub draining: bool,
-    /// From a failure of the device until a step succeeds.
+    /// From a failure of the device until it has been reopened and has its weights again.
     pub is_lost: bool,
     pub last_failure: Option<String>,
     /// By HTTP status.
@@ -26,10 +26,9 @@ pub(crate) struct Status {
 }
 
 impl Status {
-    pub fn note_step(&mut self, failure: Option<String>, engine: &Engine) {
+    pub fn note_engine(&mut self, engine: &Engine) {
         self.engine = Some(engine.stats());
-        self.is_lost = failure.is_some();
-        self.last_failure = failure.or(self.last_failure.take());
+        self.is_lost = engine.is_device_lost();
     }
 
     pub fn note_job(&mut self, outcome: &'static str, usage: &Usage) {

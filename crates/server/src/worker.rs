@@ -1,14 +1,17 @@
 //! The thread that has the engine: it takes jobs, steps, and passes each event to its answer.
 
 use std::collections::HashMap;
-use std::sync::mpsc::Receiver;
-use std::time::Instant;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
-use minke_engine::{Engine, Event, Request, SequenceId, Token};
+use minke_engine::{Engine, Event, SequenceId};
 
 use crate::Shared;
 use crate::error::Error;
 use crate::job::{Job, Update, Usage};
+
+/// The pause after a failed attempt to recover a lost device doubles within this range. Each attempt may read all weights.
+const RECOVERY_PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(60)];
 
 pub(crate) enum Order {
     Run(Box<Job>),
@@ -28,8 +31,8 @@ struct Active {
 pub(crate) fn run(mut engine: Engine, shared: &Shared, orders: Receiver<Order>) {
     let (mut actives, mut stopping) = (Vec::<Active>::new(), false);
     loop {
-        shared.status().engine = Some(engine.stats());
-        let waited = (engine.is_idle() && !stopping).then(|| orders.recv().unwrap_or(Order::Stop));
+        shared.status().note_engine(&engine);
+        let waited = (engine.is_idle() && !stopping).then(|| next_order(&mut engine, shared, &orders));
         for order in waited.into_iter().chain(orders.try_iter()) {
             match order {
                 Order::Run(job) => actives.push(Active::submit(job, &mut engine, shared)),
@@ -43,28 +46,39 @@ pub(crate) fn run(mut engine: Engine, shared: &Shared, orders: Receiver<Order>) 
             return;
         }
 
-        let (start, was_lost) = (Instant::now(), shared.status().is_lost);
+        let start = Instant::now();
         let events = pollster::block_on(engine.step());
-        let failure = events.iter().find_map(|(_, event)| match event {
-            Event::Failed(error) if matches!(**error, minke_engine::Error::Device(_)) => {
-                Some(error.to_string())
+        for (_, event) in &events {
+            if let Event::Failed(error) = event
+                && let minke_engine::Error::Device(_) = **error
+            {
+                shared.status().last_failure = Some(error.to_string());
             }
-            _ => None,
-        });
-        if !events.is_empty() {
-            shared.status().note_step(failure.clone(), &engine);
         }
+        // Before a client hears of the step.
+        shared.status().note_engine(&engine);
         for (id, event) in events {
             if let Some(active) = actives.iter_mut().find(|active| active.open.contains_key(&id)) {
                 active.hear(id, event, start, &mut engine, shared);
             }
         }
         actives.retain(|active| !active.open.is_empty());
-        // The engine starts the device anew only for a request, and none may come while `/health` is bad.
-        if failure.is_some() && !was_lost {
-            let _ = engine.submit(Request { tokens: Token::prompt(&[0]), ..Request::default() });
+    }
+}
+
+/// Waits while the engine is idle. A lost device is recovered meanwhile, since no request may come while `/health` is bad.
+fn next_order(engine: &mut Engine, shared: &Shared, orders: &Receiver<Order>) -> Order {
+    let [mut pause, longest] = RECOVERY_PAUSES;
+    while let Err(error) = pollster::block_on(engine.recover()) {
+        shared.log(format!("cannot recover the device, and will try again in {pause:?}: {error}"));
+        shared.status().last_failure = Some(error.to_string());
+        match orders.recv_timeout(pause) {
+            Err(RecvTimeoutError::Timeout) => pause = longest.min(2 * pause),
+            order => return order.unwrap_or(Order::Stop),
         }
     }
+    shared.status().note_engine(engine);
+    orders.recv().unwrap_or(Order::Stop)
 }
 
 impl Active {

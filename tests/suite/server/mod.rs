@@ -10,6 +10,7 @@ mod grammars;
 mod images;
 mod lifetime;
 mod prompts;
+mod recovery;
 mod safety;
 mod v41;
 
@@ -26,6 +27,7 @@ pub fn register(suite: &mut Suite) {
     images::register(suite);
     lifetime::register(suite);
     prompts::register(suite);
+    recovery::register(suite);
     safety::register(suite);
     v41::register(suite);
 }

@@ -5,6 +5,7 @@ pub mod hub;
 mod program;
 pub mod server;
 pub mod shaders;
+pub mod tools;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -32,6 +33,11 @@ pub enum Need {
     Browser,
     Examples,
     Mpi,
+    Clang,
+    Dxc,
+    SpirvVal,
+    ValidationLayer,
+    SwiftShader,
 }
 
 static ADAPTER: LazyLock<Option<Adapter>> = LazyLock::new(|| pollster::block_on(Adapter::find(None)).ok());
@@ -61,6 +67,11 @@ impl Need {
             Self::Browser => browser_page().join("index.html").exists(),
             Self::Examples => example("stream").exists(),
             Self::Mpi => cfg!(feature = "mpi") && on_path("mpirun").is_some(),
+            Self::Clang => tools::clang().is_some(),
+            Self::Dxc => tools::dxc().exists(),
+            Self::SpirvVal => tools::spirv_val().exists(),
+            Self::ValidationLayer => tools::validation_layer().exists(),
+            Self::SwiftShader => tools::swiftshader().exists(),
         }
     }
 
@@ -80,6 +91,11 @@ impl Need {
             Self::Browser => "scripts/test --browser",
             Self::Examples => "the examples, which scripts/test builds",
             Self::Mpi => "Open MPI and scripts/test --mpi",
+            Self::Clang => "clang 17 or later with its sanitizers, on Linux for x86-64",
+            Self::Dxc => "DXC, from scripts/test --compilers",
+            Self::SpirvVal => "spirv-val, from scripts/test --compilers",
+            Self::ValidationLayer => "Vulkan's validation layer, from scripts/test --compilers",
+            Self::SwiftShader => "the SwiftShader of Debian's chromium",
         }
     }
 }

@@ -46,3 +46,14 @@ pub fn edited(file: &str, old: &str, new: &str) -> String {
     assert!(text.contains(old), "{file} has no {old}");
     text.replace(old, new)
 }
+
+/// The built-in kernels with some changes, each a file, a text in it and what replaces that.
+pub fn library_with(edits: &[(&str, &str, &str)]) -> Library {
+    let mut library = Library::embedded();
+    for (file, old, new) in edits {
+        let text = library.file(file).unwrap();
+        assert!(text.contains(old), "{file} has no {old}");
+        library.insert(file, text.replace(old, new));
+    }
+    library
+}

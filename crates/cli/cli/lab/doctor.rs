@@ -67,7 +67,7 @@ impl Doctor {
             &mut report,
         )?;
 
-        let vetted = record.vet(&adapter, &options)?;
+        let vetted = record.vet(&adapter, &options, &[])?;
         let (_, options) = (record.save(), Options { pins: vetted.pins, ..options });
         let shaders = adapter.shaders(&options);
         report.chosen = Library::embedded()

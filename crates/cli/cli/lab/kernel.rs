@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, ensure};
 use minke_wgsl::Library;
 
+use super::compile::Compile;
 use super::emit::Emit;
 use super::trying::Trying;
 use super::{to_correct, trial, tuned};
@@ -15,12 +16,14 @@ pub enum Kernel {
     List(AdapterArgs),
     /// Write the built-in WGSL into a folder, for --shaders
     Export { folder: PathBuf },
-    /// Hold every variant to its twin, on awkward shapes and on a model's
+    /// Hold every variant to its twin, on awkward shapes and on a model's, and flag barriers that are unsafe on Metal
     Check(Trying),
     /// Check and time the chosen variant on a model's shapes, against the built-in one
     Bench(Trying),
     /// Print a kernel as a driver gets it
     Emit(Emit),
+    /// Compile the pipelines of a model's decode and prefill graphs on this GPU, and run nothing
+    Compile(Compile),
     /// Run checks for another minke
     #[command(hide = true)]
     Trial,
@@ -34,6 +37,7 @@ impl Kernel {
             Self::Check(trying) => trying.run(false),
             Self::Bench(trying) => trying.run(true),
             Self::Emit(emit) => emit.run(),
+            Self::Compile(compile) => compile.run(),
             Self::Trial => trial::serve(),
         }
     }

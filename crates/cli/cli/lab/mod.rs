@@ -1,8 +1,10 @@
 //! The commands that work on kernels, and hot reload.
 
+mod compile;
 mod doctor;
 mod emit;
 mod kernel;
+mod pipelines;
 mod promises;
 mod reload;
 mod trial;
@@ -12,7 +14,6 @@ mod words;
 
 use anyhow::{Result, anyhow};
 use minke_gpu::{Adapter, Options};
-use minke_graph::{Bucket, Resources};
 use minke_lab::{Record, Sources, Workload};
 use minke_models::Model;
 use minke_wgsl::Library;
@@ -24,20 +25,15 @@ pub use self::trial::first_run;
 pub use self::tune::Tune;
 use super::args::{AdapterArgs, ModelArgs, kernels_named};
 use super::files;
+use crate::opening::workloads;
 
 /// Whose shapes the commands take unless they are given a model.
 const DEFAULT_SHAPES: &str = "synth:flash";
 
-/// A model's ops, at a depth where it selects among its entries.
-pub fn workloads(model: &Model, resources: &Resources) -> Vec<Workload> {
-    let bucket = Bucket::one_row(model.info().max_context.min(8192));
-    Workload::all(&model.graph(bucket, resources), resources)
-}
-
-/// The same from its headers.
+/// A model's ops, from its headers.
 fn workloads_of(model: &ModelArgs) -> Result<Vec<Workload>> {
     let (model, resources) = Model::load(&model.headers()?)?;
-    Ok(workloads(&model, &resources))
+    Ok(workloads((&model, &resources)))
 }
 
 fn kernels_or_all(name: Option<&str>) -> Result<Vec<String>> {

@@ -114,16 +114,20 @@ impl<'a> Trial<'a> {
     }
 }
 
-/// The check on a first run. What this leaves without a verdict is then checked in this process.
-pub fn first_run(device: &Option<String>, tasks: Vec<Task>, record: &mut Record) {
+/// The check on a first run. Returns whether it has found a variant unfit. What this leaves without a verdict is then checked
+/// in this process.
+pub fn first_run(device: &Option<String>, tasks: Vec<Task>, record: &mut Record) -> bool {
     let bar = terminal::count_bar("checking this GPU", tasks.len(), "cases");
     let trial = Trial { device, sources: &Sources::default(), patience: FIRST_RUN_PATIENCE, deadline: None };
+    let mut has_unfit = false;
     let ran = trial.run(tasks, |task, finding| {
         record.note(task, &finding);
+        has_unfit |= finding.is_unfit;
         bar.inc(1);
         Ok(ControlFlow::Continue(()))
     });
     let _ = ran.map(|()| record.save());
+    has_unfit
 }
 
 /// The other process.

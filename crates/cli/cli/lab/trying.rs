@@ -104,7 +104,7 @@ impl Trying {
                 Coverage::Formats,
             )))
         };
-        Ok(pins.flat_map(of).collect())
+        Ok(pins.flat_map(of).map(|task| Task { rejects_hazards: true, ..task }).collect())
     }
 
     /// Of a variant that fails, only the first failure is shown.

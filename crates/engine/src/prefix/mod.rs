@@ -84,6 +84,12 @@ impl Prefixes {
             (origin(settings, executor), None, true);
     }
 
+    /// Names later checkpoints after the kernels that the backends run now. Returns whether those have changed.
+    pub fn update_origin(&mut self, settings: &Settings, executor: &Executor) -> bool {
+        let previous = std::mem::replace(&mut self.origin, origin(settings, executor));
+        previous != self.origin
+    }
+
     /// A free page, at the cost of cached prefixes if need be. `None` if running sequences hold them all.
     pub fn take_page(&mut self) -> Option<Page> {
         loop {

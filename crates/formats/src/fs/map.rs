@@ -21,7 +21,7 @@ type Reader = File;
 struct Mapped {
     map: Mmap,
     path: PathBuf,
-    /// Opened by the first read. Few files get one, and macOS allows a process only 256.
+    /// Opened by the first read. Few files get one, and macOS by default allows a process only 256.
     file: OnceLock<Reader>,
 }
 
@@ -121,6 +121,12 @@ impl Storage for Mapped {
                 _ => cause.to_string(),
             },
         })
+    }
+
+    #[cfg(unix)]
+    fn read_ahead(&self, range: std::ops::Range<usize>) {
+        // A failure only leaves the pages to be faulted in.
+        let _ = self.map.advise_range(memmap2::Advice::WillNeed, range.start, range.len());
     }
 
     #[cfg(unix)]

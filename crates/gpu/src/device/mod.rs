@@ -1,5 +1,6 @@
 //! An open device. Every wgpu object is created here, and so counted here.
 
+mod parallel;
 mod pipelines;
 mod transfer;
 
@@ -7,23 +8,26 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::thread::{self, ThreadId};
 
 use minke_formats::Bytes;
 use minke_graph::{Counters, DeviceInfo, Error, Result};
 use minke_wgsl::Need;
 
-pub(crate) use self::pipelines::Pipeline;
+pub(crate) use self::pipelines::{Failure, Pipeline};
 pub(crate) use self::transfer::After;
-use crate::Options;
-use crate::adapter::{Abilities, Adapter, feature};
+use crate::adapter::{Adapter, feature};
 use crate::banks::Banks;
-use crate::native::{self, Residency};
+use crate::native;
+use crate::residents::Residency;
+use crate::{Abilities, Options, Stress};
 
 const IN_BROWSER: bool = cfg!(target_arch = "wasm32");
 
 #[derive(Clone)]
 pub(crate) struct Device {
     raw: wgpu::Device,
+    backend: wgpu::Backend,
     pub queue: wgpu::Queue,
     pub info: DeviceInfo,
     pub abilities: Abilities,
@@ -32,14 +36,21 @@ pub(crate) struct Device {
     fault: Arc<OnceLock<Fault>>,
     /// What downloads pass through, and the source of their stamps, once there has been one.
     transfer: Option<[wgpu::Buffer; 2]>,
-    /// By source, and whether it has bounds checks: defines that a kernel ignores make no second pipeline.
-    pipelines: Arc<Mutex<HashMap<(String, bool), Pipeline>>>,
+    /// Without bounds checks and with them, by source: defines that a kernel ignores make no second pipeline.
+    pipelines: Arc<Mutex<[HashMap<String, Pipeline>; 2]>>,
+    /// That of the options which opened it.
+    stress: Stress,
     /// The files under imported buffers. As the last field, they are unmapped once the device is gone.
     imported: Arc<Mutex<Vec<Bytes>>>,
 }
 
 enum Fault {
     OutOfMemory,
+    /// With the thread whose call to wgpu lost it.
+    Lost {
+        why: String,
+        thread: ThreadId,
+    },
     Other(String),
 }
 
@@ -56,11 +67,16 @@ impl Device {
             features |= adapter.raw.features()
                 & (wgpu::Features::TIMESTAMP_QUERY | wgpu::Features::TIMESTAMP_QUERY_INSIDE_PASSES);
         }
+        let backend = adapter.raw.get_info().backend;
+        let has_matrices = abilities.has.iter().any(Need::is_matrices);
+        if backend == wgpu::Backend::Vulkan && has_matrices {
+            features |= wgpu::Features::PASSTHROUGH_SHADERS;
+        }
         let descriptor = wgpu::DeviceDescriptor {
             required_features: features,
             required_limits: abilities.limits.clone(),
             memory_hints: wgpu::MemoryHints::MemoryUsage,
-            experimental_features: match abilities.has.iter().any(Need::is_matrices) {
+            experimental_features: match has_matrices {
                 // SAFETY: the one experimental feature is cooperative matrices, whose kernels are held to their twins.
                 true => unsafe { wgpu::ExperimentalFeatures::enabled() },
                 false => wgpu::ExperimentalFeatures::disabled(),
@@ -86,7 +102,7 @@ impl Device {
             });
         }));
         raw.set_device_lost_callback(move |_, why| {
-            on_loss.get_or_init(|| Fault::Other(format!("the device was lost ({why})")));
+            on_loss.get_or_init(|| Fault::Lost { why, thread: thread::current().id() });
         });
         let info = DeviceInfo {
             name: adapter.name(),
@@ -99,6 +115,7 @@ impl Device {
         };
         Ok(Self {
             raw,
+            backend,
             queue,
             info,
             abilities,
@@ -106,6 +123,7 @@ impl Device {
             fault,
             transfer: None,
             pipelines: Arc::default(),
+            stress: options.stress,
             imported: Arc::default(),
         })
     }
@@ -124,6 +142,7 @@ impl Device {
         match self.fault.get() {
             None => Ok(()),
             Some(Fault::OutOfMemory) => Err(Error::OutOfMemory { device: self.info.name.clone() }),
+            Some(Fault::Lost { why, .. }) => Err(self.failed(&format!("the device was lost ({why})"))),
             Some(Fault::Other(what)) => Err(self.failed(what)),
         }
     }
@@ -183,7 +202,7 @@ impl Device {
 
     /// Keeps buffers in memory while the result lives, where the system would otherwise let go of them.
     pub fn keep_resident(&self, buffers: &[wgpu::Buffer]) -> Option<Residency> {
-        Residency::hold(&self.raw, buffers)
+        Residency::hold(native::residency_set(&self.raw, buffers)?)
     }
 
     pub fn features(&self) -> wgpu::Features {
@@ -206,6 +225,12 @@ impl Device {
     /// For tests.
     pub fn destroy(&self) {
         self.raw.destroy();
+    }
+
+    /// For tests. wgpu would report the loss only at the next poll.
+    fn lose(&self, why: &str) {
+        self.fault.get_or_init(|| Fault::Lost { why: why.to_owned(), thread: thread::current().id() });
+        self.destroy();
     }
 }
 

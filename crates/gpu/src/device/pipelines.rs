@@ -1,13 +1,17 @@
 //! Compiling kernels, once for each source.
 
+use std::collections::HashSet;
 use std::pin::pin;
 use std::sync::PoisonError;
 use std::task::{Context, Poll, Waker};
+use std::thread;
 
-use minke_graph::Result;
+use minke_graph::Error;
 
-use super::{Device, IN_BROWSER};
+use super::parallel::for_each_on_all_cores;
+use super::{Device, Fault, IN_BROWSER};
 use crate::kernel::{Access, Binding, Kernel};
+use crate::{CompileError, to_spirv};
 
 #[derive(Clone)]
 pub(crate) struct Pipeline {
@@ -15,19 +19,88 @@ pub(crate) struct Pipeline {
     layout: wgpu::BindGroupLayout,
 }
 
+/// Why pipelines or a plan could not be made.
+pub(crate) enum Failure {
+    /// Another variant of the kernel may work.
+    Kernel(CompileError),
+    Device(Error),
+}
+
+impl From<CompileError> for Failure {
+    fn from(error: CompileError) -> Self {
+        Self::Kernel(error)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Device(error)
+    }
+}
+
 impl Device {
-    /// A kernel that the driver rejects is an error, and leaves the device usable.
-    pub fn pipeline(&mut self, kernel: &Kernel, checked: bool) -> Result<Pipeline> {
-        let (key, pipelines) = ((kernel.source().to_owned(), checked), self.pipelines.clone());
-        let mut pipelines = pipelines.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = pipelines.get(&key) {
-            return Ok(known.clone());
+    pub fn error_of(&self, failure: Failure) -> Error {
+        match failure {
+            Failure::Kernel(error) => {
+                Error::Compile { device: self.info.name.clone(), what: error.to_string() }
+            }
+            Failure::Device(error) => error,
         }
-        // A browser answers too late for that. Without scopes its error reaches the device's handler.
+    }
+
+    /// A kernel's pipeline, which is compiled now unless it has been before. `checked` adds bounds checks.
+    pub fn pipeline(&mut self, kernel: &Kernel, checked: bool) -> Result<Pipeline, Failure> {
+        if let Some(known) = self.known(kernel, checked) {
+            return Ok(known);
+        }
+        self.counters.objects += 1;
+        self.compile(kernel, checked)
+    }
+
+    /// Compiles those of the kernels that have no pipeline yet, on all cores. `progress` gets the number that are done, and
+    /// the number in all. Of several failures, the first kernel's is returned.
+    pub fn compile_all<'k>(
+        &mut self,
+        kernels: impl Iterator<Item = &'k Kernel>,
+        checked: bool,
+        progress: &dyn Fn(usize, usize),
+    ) -> Result<(), Failure> {
+        // Most launches share their kernel with others, and an address is quicker to compare than a source.
+        let mut addresses = HashSet::new();
+        let mut sources = HashSet::new();
+        let missing = Vec::from_iter(kernels.filter(|&kernel| {
+            addresses.insert(std::ptr::from_ref(kernel))
+                && sources.insert(kernel.source())
+                && self.known(kernel, checked).is_none()
+        }));
+        self.counters.objects += missing.len() as u64;
+
+        let device = &*self;
+        let mut failures = Vec::new();
+        let mut done = 0;
+        let compile = |index: usize| (index, device.compile(missing[index], checked).err());
+        for_each_on_all_cores(missing.len(), compile, |(index, failure)| {
+            failures.extend(failure.map(|failure| (index, failure)));
+            done += 1;
+            progress(done, missing.len());
+        });
+        // A kernel that takes the device down makes the others fail too.
+        failures.sort_by_key(|(index, failure)| (matches!(failure, Failure::Device(_)), *index));
+        failures.into_iter().next().map_or(Ok(()), |(_, failure)| Err(failure))
+    }
+
+    fn known(&self, kernel: &Kernel, checked: bool) -> Option<Pipeline> {
+        let pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
+        pipelines[usize::from(checked)].get(kernel.source()).cloned()
+    }
+
+    fn compile(&self, kernel: &Kernel, checked: bool) -> Result<Pipeline, Failure> {
+        self.check()?;
+        // Error scopes belong to their thread. A browser answers too late for them, so there an error reaches the device's handler.
         let kinds =
             [wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::Internal].into_iter().filter(|_| !IN_BROWSER);
         let scopes = Vec::from_iter(kinds.map(|kind| self.raw.push_error_scope(kind)));
-        let pipeline = self.compile(kernel, checked);
+        let pipeline = self.module(kernel, checked).map(|module| self.create(kernel, &module));
         let outcomes = scopes
             .into_iter()
             .rev()
@@ -35,14 +108,25 @@ impl Device {
         let errors = Vec::from_iter(
             outcomes.filter_map(|outcome| if let Poll::Ready(error) = outcome { error } else { None }),
         );
-        if let Some(error) = errors.first() {
-            return Err(self.failed(&error.to_string()));
+        if self.stress.lose_device_compiling == Some((kernel.name(), kernel.variant())) {
+            self.lose("a test asked for it");
         }
-        self.check().map(|()| pipelines.entry(key).or_insert(pipeline).clone())
+        // wgpu gives the device up when a Vulkan driver's compiler returns an error.
+        if let Some(Fault::Lost { why, thread }) = self.fault.get()
+            && *thread == thread::current().id()
+        {
+            return Err(kernel.error(&format!("the driver gave up the device: {why}")).into());
+        }
+        self.check()?;
+        if let Some(error) = errors.first() {
+            return Err(kernel.error(&error.to_string()).into());
+        }
+        let pipeline = pipeline.map_err(|message| kernel.error(&message))?;
+        let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(pipelines[usize::from(checked)].entry(kernel.source().to_owned()).or_insert(pipeline).clone())
     }
 
-    fn compile(&mut self, kernel: &Kernel, checked: bool) -> Pipeline {
-        self.counters.objects += 1;
+    fn create(&self, kernel: &Kernel, module: &wgpu::ShaderModule) -> Pipeline {
         let label = Some(kernel.name());
         let entry = |binding: &Binding| wgpu::BindGroupLayoutEntry {
             binding: binding.number,
@@ -65,7 +149,7 @@ impl Device {
         let raw = self.raw.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label,
             layout: Some(&self.raw.create_pipeline_layout(&layouts)),
-            module: &self.module(kernel, checked),
+            module,
             entry_point: Some("main"),
             // On Metal one thread would zero it all. No kernel reads what it has not written.
             compilation_options: wgpu::PipelineCompilationOptions {
@@ -78,19 +162,58 @@ impl Device {
     }
 
     #[allow(unsafe_code)]
-    fn module(&self, kernel: &Kernel, checked: bool) -> wgpu::ShaderModule {
-        // Browsers require this line, and naga rejects it.
-        let enables = IN_BROWSER && self.features().contains(wgpu::Features::SUBGROUP);
-        let prelude = if enables { "enable subgroups; " } else { "" };
-        let source = wgpu::ShaderSource::Wgsl([prelude, kernel.source()].concat().into());
+    fn module(&self, kernel: &Kernel, checked: bool) -> Result<wgpu::ShaderModule, String> {
+        let refuses_hazards = self.abilities.fenced_barriers && !self.stress.allows_barrier_hazards;
+        if let Some(hazard) = kernel.barrier_hazard().filter(|_| refuses_hazards) {
+            return Err(hazard.to_owned());
+        }
+        let source = match self.backend {
+            wgpu::Backend::Vulkan if kernel.has_matrices => return self.spirv_module(kernel, checked),
+            wgpu::Backend::Dx12 => kernel.source_for_direct3d(),
+            // Browsers require this line, and naga rejects it.
+            wgpu::Backend::BrowserWebGpu if self.features().contains(wgpu::Features::SUBGROUP) => {
+                ["enable subgroups; ", kernel.source()].concat().into()
+            }
+            _ => kernel.source().into(),
+        };
+        let source = wgpu::ShaderSource::Wgsl(source);
         let descriptor = wgpu::ShaderModuleDescriptor { label: Some(kernel.name()), source };
         if checked {
-            return self.raw.create_shader_module(descriptor);
+            return Ok(self.raw.create_shader_module(descriptor));
         }
         // SAFETY: the source is one of minke's own kernels, whose loops end and whose indices follow from shape rules,
         // from a step that the executor has checked, and from ids that were checked at load; or it is the user's own edit.
         // The kernel harness runs each between guard values.
-        unsafe { self.raw.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked()) }
+        Ok(unsafe {
+            self.raw.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked())
+        })
+    }
+
+    /// wgpu checks nothing of SPIR-V that it passes through, so this checks features and limits in its place.
+    #[allow(unsafe_code)]
+    fn spirv_module(&self, kernel: &Kernel, checked: bool) -> Result<wgpu::ShaderModule, String> {
+        if !self.features().contains(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX) {
+            return Err("it has cooperative matrices, and the device was opened without them".to_owned());
+        }
+        let limits = &self.abilities.limits;
+        let sizes = [
+            ("threads", kernel.threads, limits.max_compute_invocations_per_workgroup),
+            ("bytes of workgroup memory", kernel.workgroup_bytes, limits.max_compute_workgroup_storage_size),
+        ];
+        if let Some((what, needed, limit)) = sizes.into_iter().find(|(_, needed, limit)| needed > limit) {
+            return Err(format!("it needs {needed} {what}, and the device allows {limit}"));
+        }
+        let main =
+            wgpu::PassthroughShaderEntryPoint { name: "main".into(), workgroup_size: (kernel.threads, 1, 1) };
+        let descriptor = wgpu::ShaderModuleDescriptorPassthrough {
+            label: Some(kernel.name()),
+            entry_points: vec![main].into(),
+            spirv: Some(to_spirv(kernel, checked)?.into()),
+            ..Default::default()
+        };
+        // SAFETY: this is naga's translation of a module that it has validated, with memory operands added. Its bindings
+        // are those of the layout, which is made from the same source. Without bounds checks it is trusted as in `module`.
+        Ok(unsafe { self.raw.create_shader_module_passthrough(descriptor) })
     }
 
     pub fn bind_group(&mut self, pipeline: &Pipeline, entries: &[wgpu::BindGroupEntry]) -> wgpu::BindGroup {

@@ -12,18 +12,17 @@ use std::sync::Arc;
 
 use minke_graph::ops::Op;
 use minke_graph::{Bucket, Capacity, Node, Precision, Resources, Rows, SlotPlan, Stage, Value};
-use minke_wgsl::{Define, Defines, Need};
+use minke_wgsl::{Define, Defines};
 
-use crate::adapter::Abilities;
+use crate::abilities::Abilities;
 use crate::banks::Banks;
 use crate::block::Span;
 use crate::launch::{Launch, Resource, View};
 use crate::placement::{Placement, Rules};
 use crate::shaders::Shaders;
-use crate::{Kernel, Options, Stress, windows};
+use crate::{CompileError, Kernel, Options, Stress, windows};
 
-/// The error says which line of which kernel does not compile.
-type Result<T = ()> = std::result::Result<T, String>;
+type Result<T = ()> = std::result::Result<T, CompileError>;
 
 pub(crate) struct Lowered {
     pub submissions: Vec<Vec<Launch>>,
@@ -33,6 +32,14 @@ pub(crate) struct Lowered {
     /// The slot plan's slots, then those that ops keep to themselves. Margins are not counted.
     pub slot_words: Vec<usize>,
     pub margin: usize,
+}
+
+impl Lowered {
+    /// The kernel of every launch.
+    pub fn kernels(&self) -> impl Iterator<Item = &Arc<Kernel>> {
+        let waves = self.waves.values().map(|(launches, _)| launches);
+        self.submissions.iter().chain(waves).flatten().map(|launch| &launch.kernel)
+    }
 }
 
 pub(crate) struct Context<'a> {
@@ -93,25 +100,25 @@ pub(crate) fn lower(
     Ok(cx.lowered)
 }
 
-/// The kernels that loading and a stage would run under WebGPU's default limits, with every feature.
+/// The kernels that loading and a stage would run on a device with these abilities.
 pub fn shaders_of(
     stage: &Stage,
     resources: &Resources,
     capacity: &Capacity,
     options: &Options,
-) -> Result<Vec<Arc<Kernel>>> {
+    abilities: &Abilities,
+) -> std::result::Result<Vec<Arc<Kernel>>, String> {
     let Stress { window_bytes, bank_bytes, .. } = options.stress;
-    let has = Need::ALL.to_vec();
-    let abilities = Abilities { has, steady_subgroups: true, ..Abilities::default() };
     let rules =
         Rules { window_bytes: window_bytes.unwrap_or(abilities.binding_bytes()), page: None, shuffle: None };
     let placement = Placement::new(resources, stage.device, rules)
         .map_err(|oversize| format!("{} does not fit a window", oversize.tensor))?;
     let banks = &Banks { capacity: *capacity, bytes: bank_bytes.unwrap_or(abilities.binding_bytes()) };
-    let mut shaders = Shaders::new(options, abilities);
-    let sample = shaders.get(windows::SAMPLE, Defines::new())?;
-    let lowered = lower(stage, Context { shaders: &mut shaders, placement: &placement, banks, margin: 0 })?;
-    Ok(lowered.submissions.into_iter().flatten().map(|launch| launch.kernel).chain([sample]).collect())
+    let mut shaders = Shaders::new(options, abilities.clone());
+    let sample = shaders.get(windows::SAMPLE, Defines::new()).map_err(|error| error.message)?;
+    let context = Context { shaders: &mut shaders, placement: &placement, banks, margin: 0 };
+    let lowered = lower(stage, context).map_err(|error| error.message)?;
+    Ok(lowered.kernels().cloned().chain([sample]).collect())
 }
 
 fn numbers(defines: &[(&str, usize)]) -> Defines {

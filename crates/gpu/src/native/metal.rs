@@ -1,8 +1,6 @@
 use std::ffi::c_void;
 use std::ptr::NonNull;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::sync::Once;
 
 use minke_graph::DeviceMemory;
 use objc2::rc::Retained;
@@ -10,10 +8,27 @@ use objc2::runtime::ProtocolObject;
 use objc2_metal::{MTLDevice, MTLResidencySet, MTLResidencySetDescriptor, MTLResourceOptions};
 use wgpu::hal::api::Metal;
 
+use crate::residents::ResidencySet;
+
 /// Apple Silicon's.
 const PAGE: usize = 16 << 10;
-/// macOS lets go of an idle process's GPU memory, and getting 100 GB back takes seconds.
-const HEARTBEAT: Duration = Duration::from_millis(500);
+
+/// Call it before Metal is first used. macOS ends compute work that keeps the window server waiting, unless its GPU driver
+/// finds this variable set. llama.cpp sets it too.
+pub fn prepare() {
+    const RELAX_WATCHDOG: &str = "AGX_RELAX_CDM_CTXSTORE_TIMEOUT";
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        if std::env::var_os(RELAX_WATCHDOG).is_none() {
+            // SAFETY: macOS's `setenv` and `getenv` take a lock, and adding a variable frees no string that `getenv` has returned.
+            unsafe { std::env::set_var(RELAX_WATCHDOG, "1") };
+        }
+    });
+}
+
+pub fn takes_spirv_1_6(_: &wgpu::Adapter) -> bool {
+    false
+}
 
 /// Metal needs nothing added to its device.
 pub fn open(_: &wgpu::Adapter, _: &wgpu::DeviceDescriptor) -> Option<(wgpu::Device, wgpu::Queue)> {
@@ -51,50 +66,32 @@ pub unsafe fn import(device: &wgpu::Device, start: NonNull<c_void>, descriptor: 
     }
 }
 
-/// Keeps buffers wired until it is dropped.
-pub struct Residency(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
-
 struct Set(Retained<ProtocolObject<dyn MTLResidencySet>>);
 
-// SAFETY: a residency set may be used from any one thread at a time, and once it is sent only the heartbeat does.
+// SAFETY: a residency set may be used from any one thread at a time.
 unsafe impl Send for Set {}
 
-impl Set {
-    fn renew_until(self, stopped: &mpsc::Receiver<()>) {
-        while stopped.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
-            self.0.requestResidency();
-        }
+impl ResidencySet for Set {
+    fn request(&self) {
+        self.0.requestResidency();
+    }
+
+    fn end(&self) {
         self.0.endResidency();
     }
 }
 
-impl Residency {
-    /// `None` before macOS 15, where each submission wires what it uses.
-    pub fn hold(device: &wgpu::Device, buffers: &[wgpu::Buffer]) -> Option<Self> {
-        if !objc2::available!(macos = 15.0) {
-            return None;
-        }
-        let set = raw_device(device)?.newResidencySetWithDescriptor_error(&MTLResidencySetDescriptor::new()).ok()?;
-        for buffer in buffers {
-            // SAFETY: the set only takes a reference of its own.
-            set.addAllocation(ProtocolObject::from_ref(unsafe { buffer.as_hal::<Metal>() }?.raw_handle()));
-        }
-        set.commit();
-        // It joins no queue: a queue takes only 32 sets, and wgpu still binds each buffer itself.
-        set.requestResidency();
-
-        let (set, (stop, stopped)) = (Set(set), mpsc::channel());
-        let heartbeat = thread::Builder::new().name("residency".to_owned()).spawn(move || set.renew_until(&stopped));
-        Some(Self(Some((stop, heartbeat.ok()?))))
+/// `None` before macOS 15, where each submission wires what it uses.
+pub fn residency_set(device: &wgpu::Device, buffers: &[wgpu::Buffer]) -> Option<Box<dyn ResidencySet>> {
+    if !objc2::available!(macos = 15.0) {
+        return None;
     }
-}
-
-impl Drop for Residency {
-    /// The set must be gone before the files under its buffers are unmapped.
-    fn drop(&mut self) {
-        if let Some((stop, heartbeat)) = self.0.take() {
-            drop(stop);
-            let _ = heartbeat.join();
-        }
+    let set = raw_device(device)?.newResidencySetWithDescriptor_error(&MTLResidencySetDescriptor::new()).ok()?;
+    for buffer in buffers {
+        // SAFETY: the set only takes a reference of its own.
+        set.addAllocation(ProtocolObject::from_ref(unsafe { buffer.as_hal::<Metal>() }?.raw_handle()));
     }
+    // It joins no queue: a queue takes only 32 sets, and wgpu still binds each buffer itself.
+    set.commit();
+    Some(Box::new(Set(set)))
 }

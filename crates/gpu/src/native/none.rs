@@ -5,6 +5,14 @@ use std::ptr::NonNull;
 
 use minke_graph::DeviceMemory;
 
+use crate::residents::ResidencySet;
+
+pub fn prepare() {}
+
+pub fn takes_spirv_1_6(_: &wgpu::Adapter) -> bool {
+    false
+}
+
 pub fn open(_: &wgpu::Adapter, _: &wgpu::DeviceDescriptor) -> Option<(wgpu::Device, wgpu::Queue)> {
     None
 }
@@ -21,10 +29,6 @@ pub unsafe fn import(_: &wgpu::Device, _: NonNull<c_void>, _: &wgpu::BufferDescr
     None
 }
 
-pub struct Residency;
-
-impl Residency {
-    pub fn hold(_: &wgpu::Device, _: &[wgpu::Buffer]) -> Option<Self> {
-        None
-    }
+pub fn residency_set(_: &wgpu::Device, _: &[wgpu::Buffer]) -> Option<Box<dyn ResidencySet>> {
+    None
 }

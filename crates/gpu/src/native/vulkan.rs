@@ -8,10 +8,23 @@ use wgpu::DeviceType;
 use wgpu::hal::api::Vulkan;
 use wgpu::hal::vulkan::{Buffer, CreateDeviceCallbackArgs};
 
+use crate::residents::ResidencySet;
+
 /// No system has smaller pages, so a mapping always covers whole ones of this size.
 const PAGE: usize = 4096;
 const HOST: vk::ExternalMemoryHandleTypeFlags = vk::ExternalMemoryHandleTypeFlags::HOST_ALLOCATION_EXT;
 const AMD: u32 = 0x1002;
+
+/// Vulkan needs nothing set before it is first used.
+pub fn prepare() {}
+
+/// Whether both the loader and the driver have Vulkan 1.3.
+pub fn takes_spirv_1_6(adapter: &wgpu::Adapter) -> bool {
+    // SAFETY: the adapter is only asked for its properties.
+    let Some(raw) = (unsafe { adapter.as_hal::<Vulkan>() }) else { return false };
+    let driver = raw.physical_device_capabilities().properties().api_version;
+    driver.min(raw.shared_instance().instance_api_version()) >= vk::API_VERSION_1_3
+}
 
 /// A device that can import, where memory is unified. AMD's driver would fault all pages in again at each submission.
 pub fn open(adapter: &wgpu::Adapter, descriptor: &wgpu::DeviceDescriptor) -> Option<(wgpu::Device, wgpu::Queue)> {
@@ -109,10 +122,6 @@ pub unsafe fn import(device: &wgpu::Device, start: NonNull<c_void>, descriptor: 
 }
 
 /// Vulkan has nothing to ask for.
-pub struct Residency;
-
-impl Residency {
-    pub fn hold(_: &wgpu::Device, _: &[wgpu::Buffer]) -> Option<Self> {
-        None
-    }
+pub fn residency_set(_: &wgpu::Device, _: &[wgpu::Buffer]) -> Option<Box<dyn ResidencySet>> {
+    None
 }

@@ -1,5 +1,6 @@
 //! What stays on the device from load to exit: weights, constants and caches.
 
+mod residency;
 mod ticks;
 
 use std::collections::HashMap;
@@ -7,6 +8,7 @@ use std::collections::HashMap;
 use minke_graph::{Resources, Result};
 use wgpu::BufferUsages as Usage;
 
+pub(crate) use self::residency::{Residency, ResidencySet};
 use self::ticks::Ticks;
 use crate::banks::Banks;
 use crate::device::Device;

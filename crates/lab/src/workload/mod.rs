@@ -4,7 +4,9 @@ mod shape;
 
 use std::fmt;
 
-use minke_graph::{Class, DeviceKind, Graph, Resources};
+use minke_formats::Format;
+use minke_graph::ops::Op;
+use minke_graph::{Class, DeviceKind, Graph, Pairing, Resources, Storage};
 use serde::{Deserialize, Serialize};
 
 use self::shape::Shape;
@@ -16,9 +18,13 @@ use crate::setup::Setup;
 const DEPTH: usize = 4096;
 
 /// An op that a model has, and how often.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Workload {
     shape: Shape,
+    /// The dimensions and pairing of its RoPE, if it has one.
+    rope: Option<(usize, Pairing)>,
+    /// What its cache is stored in under `--cache-type packed`.
+    packed: Storage,
     /// In one forward pass.
     pub count: usize,
 }
@@ -34,23 +40,41 @@ pub(crate) struct Size {
 }
 
 impl Workload {
-    /// Those of a graph, the heaviest first. Ops that only copy or add are left out.
+    /// Those of a graph, the heaviest first. Ops without weights that only copy or add are left out.
     pub fn all(graph: &Graph, resources: &Resources) -> Vec<Self> {
         let mut all: Vec<Self> = Vec::new();
-        for shape in graph
-            .stages
-            .iter()
-            .flat_map(|stage| stage.nodes())
-            .filter_map(|node| Shape::of(&node.op, resources))
-        {
+        for node in graph.stages.iter().flat_map(|stage| stage.nodes()) {
+            let Some(shape) = Shape::of(&node.op, resources) else { continue };
             match all.iter_mut().find(|known| known.shape == shape) {
                 Some(known) => known.count += 1,
-                None => all.push(Self { shape, count: 1 }),
+                None => {
+                    let (rope, packed) = rope_and_storage(&node.op);
+                    all.push(Self { shape, rope, packed, count: 1 });
+                }
             }
         }
         let one = Size { class: Class::Output, rows: 1, max_experts: usize::MAX, copies: 1 };
         all.sort_by_key(|workload| std::cmp::Reverse(workload.count * workload.cost(one).0));
         all
+    }
+
+    /// A projection by one matrix of 4,096 by 4,096 in this format.
+    pub fn projection(format: Format) -> Self {
+        Self { shape: Shape::projection(format), rope: None, packed: Storage::F16, count: 1 }
+    }
+
+    /// With matrices as small as they can be while they get the same pipelines.
+    pub(crate) fn shrunk(&self) -> Self {
+        Self { shape: self.shape.shrunk(), count: 1, ..self.clone() }
+    }
+
+    pub(crate) fn packed_storage(&self) -> Storage {
+        self.packed
+    }
+
+    /// The format of each of its matrices.
+    pub(crate) fn formats(&self) -> Vec<&str> {
+        self.shape.formats()
     }
 
     /// The kind of op, which its [`Display`](fmt::Display) leaves out.
@@ -61,6 +85,7 @@ impl Workload {
     /// Whether it launches a kernel.
     pub fn launches(&self, kernel: &str) -> bool {
         let kernels = match self.shape {
+            Shape::Embed(_) => "embed",
             Shape::Project(_) | Shape::SwiGlu(_) => "matvec matmul",
             Shape::Experts { .. } => "experts_matvec experts_matmul",
             Shape::SparseAttention { .. } => "sparse_attention split_attention merge_attention",
@@ -78,8 +103,12 @@ impl Workload {
 
     /// A case that is small enough for the twin.
     pub fn checked(&self, kernel: &str) -> Case {
-        let class = timed_class(kernel);
-        self.case(Size { class, rows: if class == Class::Prompt { 3 } else { 1 }, max_experts: 3, copies: 1 })
+        self.with_rows(kernel, if timed_class(kernel) == Class::Prompt { 3 } else { 1 })
+    }
+
+    /// A case with so many output rows, or prompt rows if the kernel is for those.
+    pub fn with_rows(&self, kernel: &str, rows: usize) -> Case {
+        self.case(Size { class: timed_class(kernel), rows, max_experts: 3, copies: 1 })
     }
 
     /// For timing. The copies' weights are more than a cache holds, so that each is read from memory.
@@ -102,8 +131,13 @@ impl Workload {
     }
 
     pub(crate) fn case(&self, size: Size) -> Case {
-        let shape = self.shape.clone();
-        let build = move |s: &mut Setup| (0..size.copies).for_each(|_| shape.build(s, size.max_experts));
+        let Self { shape, rope, .. } = self.clone();
+        let build = move |s: &mut Setup| {
+            s.model_rope = rope;
+            for _ in 0..size.copies {
+                shape.build(s, size.max_experts);
+            }
+        };
         Case::new(self.to_string(), build).on(&[(size.class, DEPTH - size.rows..DEPTH)]).with_half_cache()
     }
 
@@ -111,6 +145,20 @@ impl Workload {
     pub(crate) fn cost(&self, size: Size) -> (usize, usize) {
         self.shape.cost(size)
     }
+}
+
+/// The fields `rope` and `packed` of an op's [`Workload`].
+fn rope_and_storage(op: &Op) -> (Option<(usize, Pairing)>, Storage) {
+    let (rope, cache) = match op {
+        Op::SparseAttention(op) => (Some(op.rope), op.window.or(op.entries)),
+        // With packed keys the queries are rounded to FP4 too, and one that falls on a tie would look like a fault.
+        Op::IndexScores(op) => (Some(op.rope), None),
+        Op::Compress(op) => (Some(op.rope), Some(op.entries)),
+        Op::Store(op) => (op.rope, Some(op.cache)),
+        _ => (None, None),
+    };
+    let cache = cache.filter(|cache| cache.smallest.suits(cache.width));
+    (rope.map(|rope| (rope.dims, rope.pairing)), cache.map_or(Storage::F16, |cache| cache.smallest))
 }
 
 /// Of the rows on which a kernel is tried.

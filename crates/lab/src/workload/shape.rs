@@ -4,14 +4,14 @@ use std::fmt;
 
 use minke_formats::Format;
 use minke_graph::ops::{
-    Among, Experts, Mlp, Norm, Op, Project, Selection, SparseAttention, SwiGlu, UnfoldStreams,
+    Among, Embed, Experts, Mlp, Norm, Op, Project, Selection, SparseAttention, SwiGlu, UnfoldStreams,
 };
 use minke_graph::{Matrix, Resources};
 use serde::{Deserialize, Serialize};
 
 use super::{DEPTH, Size};
 use crate::cases::{CLOSE, attention, choice, experts, streams};
-use crate::setup::Setup;
+use crate::setup::{Setup, VOCABULARY};
 
 /// Of a matrix. Only a vocabulary is longer, and more rows show nothing new.
 const MAX_ROWS: usize = 32_768;
@@ -23,6 +23,7 @@ pub(super) struct Weights(String, usize, usize);
 /// Each has the name of its op.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Shape {
+    Embed(Weights),
     Project(Vec<Weights>),
     SwiGlu([Weights; 2]),
     Experts {
@@ -99,6 +100,7 @@ impl Shape {
             Some(Weights(format.to_string(), (stacked * matrix.rows).min(MAX_ROWS), matrix.cols))
         };
         Some(match op {
+            Op::Embed(op) => Self::Embed(weights(Matrix { rows: VOCABULARY, ..op.table }, 1)?),
             Op::Project(op) => Self::Project(
                 op.matrices.iter().map(|&matrix| weights(matrix, matrix.count)).collect::<Option<_>>()?,
             ),
@@ -139,8 +141,7 @@ impl Shape {
             }
             Op::Route(op) => Self::Route { experts: op.logits.width, k: op.k },
             Op::Norm(op) => Self::Norm { dim: op.x.width },
-            Op::Embed(_)
-            | Op::Gather(_)
+            Op::Gather(_)
             | Op::Add(_)
             | Op::Bias(_)
             | Op::ArgMax(_)
@@ -153,10 +154,55 @@ impl Shape {
         })
     }
 
+    pub fn projection(format: Format) -> Self {
+        Self::Project(vec![Weights(format.to_string(), 4096, 4096)])
+    }
+
+    /// The format of each of its matrices.
+    pub fn formats(&self) -> Vec<&str> {
+        let matrices = match self {
+            Self::Embed(table) => vec![table],
+            Self::Project(matrices) => matrices.iter().collect(),
+            Self::SwiGlu(matrices) => matrices.iter().collect(),
+            Self::Experts { matrices, shared, .. } => matrices.iter().chain(shared).collect(),
+            Self::FoldStreams { format, .. } => return vec![format],
+            _ => Vec::new(),
+        };
+        matrices.into_iter().map(|matrix| matrix.0.as_str()).collect()
+    }
+
+    /// With matrices as small as they can be while they get the same pipelines.
+    pub fn shrunk(&self) -> Self {
+        // A block has at most 256 values, so a size keeps its remainder.
+        let shrink = |size: usize, to: usize| size.min(to + size % 256);
+        // The mat-vec's workgroup depends on whether there are more than 512 rows, and at least 4,096 columns.
+        let dense = |Weights(format, rows, cols): &Weights| {
+            Weights(format.clone(), shrink(*rows, 768), shrink(*cols, if *cols < 4096 { 512 } else { 4096 }))
+        };
+        let expert = |Weights(format, rows, cols): &Weights| {
+            Weights(format.clone(), shrink(*rows, 512), shrink(*cols, 512))
+        };
+        match self {
+            Self::Project(matrices) => Self::Project(matrices.iter().map(dense).collect()),
+            Self::SwiGlu(matrices) => Self::SwiGlu(matrices.each_ref().map(dense)),
+            &Self::Experts { ref matrices, ref shared, experts, k } => Self::Experts {
+                matrices: matrices.each_ref().map(expert),
+                shared: shared.each_ref().map(expert),
+                experts,
+                k,
+            },
+            other => other.clone(),
+        }
+    }
+
     pub fn build(&self, s: &mut Setup, max_experts: usize) {
         // The cases turn 16 or 24 values of a head.
         let head = |dim: usize| dim.max(24);
         match *self {
+            Self::Embed(ref table) => {
+                let op = Embed { table: table.add(s, 1), copies: 1 };
+                s.check_each(op, CLOSE);
+            }
             Self::Project(ref matrices) => {
                 let op = Project {
                     x: s.value(matrices[0].2, 1.0),
@@ -235,6 +281,7 @@ impl Shape {
             all.iter().fold((0, 0), |(bytes, flops), own| (bytes + own.bytes(), flops + 2 * own.1 * own.2))
         };
         let (bytes, flops) = match *self {
+            Self::Embed(ref table) => (table.bytes() / table.1, 0),
             Self::Project(ref matrices) => sum(matrices),
             Self::SwiGlu(ref matrices) => sum(matrices),
             Self::Experts { ref matrices, ref shared, experts, k } => {
@@ -276,6 +323,7 @@ impl fmt::Display for Shape {
             .join(" + ")
         };
         match self {
+            Self::Embed(table) => write!(f, "{}", list(std::slice::from_ref(table))),
             Self::Project(matrices) => write!(f, "{}", list(matrices)),
             Self::SwiGlu(matrices) => write!(f, "gated {}", list(matrices)),
             Self::Experts { matrices, experts, k, .. } => write!(f, "{k} of {experts}, {}", list(matrices)),

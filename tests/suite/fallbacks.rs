@@ -1,0 +1,167 @@
+//! A pipeline that does not compile gives way to another variant, or ends with the compiler's message. It never costs the weights.
+
+use std::cell::Cell;
+use std::sync::{Mutex, Once};
+
+use minke_engine::{Engine, Request};
+use minke_gpu::{Abilities, Gpu, Kernels, Options, Stress};
+use minke_wgsl::Library;
+
+use crate::support::server::Server;
+use crate::support::shaders::{Shaders, library_with};
+use crate::support::{
+    Driver, Need, Outcome, adapter, bits, engine, fixture, greedy, minke, random_tokens, settings,
+};
+use crate::{Suite, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.add([]): every_kernel_has_a_second_variant_without_optional_features);
+    tests!(suite.add([Need::Adapter]):
+        a_compile_error_in_one_format_of_one_variant_falls_back,
+        a_compile_error_in_every_variant_ends_with_the_message,
+        a_compiler_that_takes_the_device_down_does_so_once,
+        a_compile_error_in_an_edit_leaves_the_built_in_kernels,
+        precompiling_leaves_no_pipeline_for_a_request,
+        a_server_compiles_before_it_is_ready,
+    );
+}
+
+/// The Llama fixture's matrices have this format.
+const DECODER: (&str, &str) = ("formats/bf16.wgsl", "fn decode_bf16");
+
+/// A syntax error in that format's decoder, under a condition.
+fn planted(condition: &str) -> String {
+    format!("#default SHARED 1\n#default ROWS 1\n#if {condition}\nplanted\n#end\n{}", DECODER.1)
+}
+
+/// Everything that has been logged in this process.
+fn log() -> String {
+    struct Recorder(Mutex<String>);
+
+    impl log::Log for Recorder {
+        fn enabled(&self, _: &log::Metadata) -> bool {
+            true
+        }
+
+        fn log(&self, record: &log::Record) {
+            *self.0.lock().unwrap() += &format!("{}\n", record.args());
+        }
+
+        fn flush(&self) {}
+    }
+
+    static RECORDER: Recorder = Recorder(Mutex::new(String::new()));
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| {
+        log::set_logger(&RECORDER).map(|()| log::set_max_level(log::LevelFilter::Warn)).unwrap()
+    });
+    RECORDER.0.lock().unwrap().clone()
+}
+
+fn llama(options: Options) -> Engine {
+    let gpu = pollster::block_on(Gpu::open(adapter(), Options { falls_back: true, ..options })).unwrap();
+    engine(&fixture("llama"), [Box::new(gpu) as _], &settings(|settings| settings.sequences = 2))
+}
+
+fn with_matvec(variant: &str) -> Options {
+    Options { pins: [("matvec".to_owned(), variant.parse().unwrap())].into(), ..Options::default() }
+}
+
+fn every_kernel_has_a_second_variant_without_optional_features() {
+    let abilities = Abilities::default();
+    for kernels in [Kernels::Auto, Kernels::Named("baseline".to_owned())] {
+        let shaders = minke_gpu::Shaders::new(&Options { kernels, ..Options::default() }, abilities.clone());
+        for kernel in Library::embedded().kernels() {
+            assert!(shaders.preferences(kernel).unwrap().len() >= 2, "{kernel}");
+        }
+    }
+}
+
+/// Only the mat-vec for two rows is broken, so the variant has already run when it is given up.
+fn a_compile_error_in_one_format_of_one_variant_falls_back() {
+    log();
+    let library = library_with(&[(DECODER.0, DECODER.1, &planted("SHARED == 0 && ROWS == 2"))]);
+    let next = adapter().shaders(&with_matvec("software")).preferences("matvec").unwrap().swap_remove(1).0;
+    let mut engine = llama(Options { library, ..with_matvec("software") });
+    let prompts = [0, 1, 2].map(|seed| random_tokens(seed, 12));
+    engine.continuation(&prompts[2], 3);
+
+    let mut sound = llama(with_matvec(&next.to_string()));
+    let ids = [0, 1].map(|index| engine.start(Request::answer(&prompts[index], greedy(8))));
+    let events = engine.drain();
+    for (id, prompt) in ids.into_iter().zip(&prompts) {
+        assert_eq!(Outcome::of(id, &events).tokens, sound.continuation(prompt, 8).tokens);
+    }
+    // The plan for one row has been made anew too.
+    let fresh = random_tokens(3, 12);
+    assert!(bits(&engine.logits(&fresh, 8)) == bits(&sound.logits(&fresh, 8)));
+    assert_eq!(engine.stats().rebuilds, 0);
+    let warning =
+        log().lines().find(|line| line.contains("matvec=software (formats/bf16.wgsl:")).map(str::to_owned);
+    assert!(warning.is_some_and(|line| line.ends_with(&format!("{next} runs in its place"))), "{}", log());
+}
+
+fn a_compile_error_in_every_variant_ends_with_the_message() {
+    let mut engine = llama(Options {
+        library: library_with(&[(DECODER.0, DECODER.1, &planted("1"))]),
+        ..Options::default()
+    });
+    for _ in 0..2 {
+        let outcome = Outcome::of(engine.start(Request::answer(&[1, 2], greedy(2))), &engine.drain());
+        let error = outcome.end.unwrap().unwrap_err();
+        assert!(
+            error.contains("cannot compile the kernel") && error.contains("formats/bf16.wgsl:"),
+            "{error}"
+        );
+    }
+    assert!(!engine.is_device_lost() && engine.stats().rebuilds == 0);
+}
+
+/// The weights go with the device, but the reopened one does not try that variant again.
+fn a_compiler_that_takes_the_device_down_does_so_once() {
+    let stress = Stress { lose_device_compiling: Some(("matvec", "software")), ..Stress::default() };
+    let mut engine = llama(Options { stress, ..with_matvec("software") });
+    let outcome = Outcome::of(engine.start(Request::answer(&[1, 2], greedy(2))), &engine.drain());
+    assert!(outcome.end.unwrap().is_err() && engine.is_device_lost());
+    let expected = llama(Options::default()).continuation(&[1, 2], 4).tokens;
+    for _ in 0..2 {
+        assert_eq!((engine.continuation(&[1, 2], 4).tokens, engine.stats().rebuilds), (expected.clone(), 1));
+    }
+}
+
+fn a_compile_error_in_an_edit_leaves_the_built_in_kernels() {
+    let shaders = Shaders::new();
+    shaders.edit(DECODER, &planted("SOFT_F16 == 0 && ROWS == 1"));
+    let run = || minke("run Hi -n 4 --temp 0 --backend wgpu").model(&fixture("llama"));
+    let (answer, log) = shaders.with(run()).both();
+    assert!(
+        answer == run().stdout()
+            && log.contains("formats/bf16.wgsl:")
+            && log.contains("the old kernels stay"),
+        "{log}"
+    );
+}
+
+/// A plan creates buffers and bind groups too, so the pipelines are what the two engines differ by.
+fn precompiling_leaves_no_pipeline_for_a_request() {
+    let objects_of_every_plan = |engine: &mut Engine| {
+        let before = engine.counters();
+        engine.compile_all().unwrap();
+        engine.counters().since(before).objects
+    };
+    let mut warm = llama(Options::default());
+    let progress = Cell::new((0, 0));
+    warm.precompile(&|done, total| progress.set((done, total))).unwrap();
+    let (done, total) = progress.get();
+    assert!(done == total && total > 10, "{done} of {total}");
+    assert_eq!(
+        objects_of_every_plan(&mut llama(Options::default())) - objects_of_every_plan(&mut warm),
+        total as u64
+    );
+}
+
+fn a_server_compiles_before_it_is_ready() {
+    let server = Server::start(minke("serve --port 0 --backend wgpu -c 256").model(&fixture("llama")));
+    assert!(server.banner.lines().rev().nth(1).unwrap().starts_with("compiling "), "{}", server.banner);
+    assert_eq!(server.get("/health").status, 200);
+}

@@ -1,0 +1,121 @@
+//! The first-run check covers the model that is being loaded.
+
+use std::collections::BTreeSet;
+
+use minke_engine::PAGE_TOKENS;
+use minke_formats::{Bytes, Checkpoint, Format};
+use minke_gpu::{Abilities, Kernel, Options};
+use minke_graph::{Bucket, CacheType, Capacity, Precision};
+use minke_lab::{ModelOp, Record, Task, Vetted, Workload};
+use minke_models::{Model, synth};
+use minke_wgsl::{Define, Library};
+
+use crate::support::shaders::library_with;
+use crate::support::{Need, adapter, scratch};
+use crate::{Suite, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.add([]): every_kernel_of_v4_flash_meets_each_of_its_formats);
+    tests!(suite.add([Need::Adapter]):
+        a_variant_that_is_wrong_in_one_format_is_given_up_for_models_that_have_it,
+        a_device_that_flushes_subnormal_f16_gets_the_fallback,
+    );
+}
+
+/// Checks only the mat-vec, for a model with one matrix.
+fn vet(record: &mut Record, library: &Library, format: Format) -> Vetted {
+    let others = library.kernels().filter(|&kernel| kernel != "matvec");
+    let pins = others.map(|kernel| (kernel.to_owned(), "baseline".parse().unwrap())).collect();
+    let options = Options { library: library.clone(), pins, ..Options::default() };
+    let model = ModelOp::all(&[Workload::projection(format)], Precision::Fast, CacheType::F16);
+    let vetted = record.vet(adapter(), &options, &model).unwrap();
+    assert!(
+        vetted.failure.is_none() && record.unchecked(adapter(), &options, &model).is_empty(),
+        "{vetted:?}"
+    );
+    vetted
+}
+
+fn a_variant_that_is_wrong_in_one_format_is_given_up_for_models_that_have_it() {
+    let library =
+        library_with(&[("formats/q4_k.wgsl", "-factors.y", "select(factors.y, -factors.y, SOFT_F16 == 1u)")]);
+    let state = scratch();
+    let mut record = Record::open(state.path(), adapter(), &library);
+    let vetted = vet(&mut record, &library, Format::Q4_K);
+    assert!(
+        vetted.pins["matvec"].variant == "fallback" && vetted.warnings[0].contains("on Q4_K"),
+        "{vetted:?}"
+    );
+    let vetted = vet(&mut record, &library, Format::Q8_0);
+    assert!(!vetted.pins.contains_key("matvec") && vetted.warnings.is_empty(), "{vetted:?}");
+}
+
+/// One of the quick cases has MXFP4, so the flush is planted only where a kernel has one format.
+fn a_device_that_flushes_subnormal_f16_gets_the_fallback() {
+    let flushed = "let pair = unpack2x16float(word); return select(pair, vec2f(), abs(pair) < vec2f(f32(FORMATS == 1u) * 0x1p-14f));";
+    let library = library_with(&[("lib/unpack.wgsl", "return unpack2x16float(word);", flushed)]);
+    let state = scratch();
+    let mut record = Record::open(state.path(), adapter(), &library);
+    for format in [Format::Q8_0, Format::OFFICIAL_FP8, Format::FP4] {
+        let vetted = vet(&mut record, &library, format);
+        assert!(vetted.pins["matvec"].variant == "fallback", "{format}: {vetted:?}");
+        assert!(vetted.warnings[0].contains("with subnormal F16"), "{format}: {vetted:?}");
+    }
+    assert!(vet(&mut record, &library, Format::BF16).warnings.is_empty());
+}
+
+fn every_kernel_of_v4_flash_meets_each_of_its_formats() {
+    let preset = synth::Preset::Flash;
+    let settings = synth::Settings { preset, layers: preset.ratios(0), ..Default::default() };
+    let (header, size) = synth::Synth::new(&settings).unwrap().header().unwrap();
+    let checkpoint =
+        Checkpoint::from_gguf(&[("synth".to_owned(), Bytes::padded(&header, size).unwrap())]).unwrap();
+    let (model, resources) = Model::load(&checkpoint).unwrap();
+    let (abilities, options) = (Abilities::apple(), Options::default());
+    let uses = |kernel: &Kernel| {
+        let formats = kernel.defines().iter().filter(|(name, _)| name.starts_with("FORMAT"));
+        let formats = formats
+            .filter_map(|(_, define)| if let Define::Text(format) = define { Some(format) } else { None });
+        format!("{}={} {:?}", kernel.name(), kernel.variant(), Vec::from_iter(formats))
+    };
+
+    let bucket =
+        Bucket { prompt_rows: 512, output_rows: 8, precision: Precision::Fast, ..Bucket::one_row(8192) };
+    let graph = model.graph(bucket, &resources);
+    let capacity = Capacity {
+        sequences: 8,
+        pages: 32,
+        page_tokens: PAGE_TOKENS,
+        slack: 512,
+        cache_type: CacheType::F16,
+    };
+    let launched =
+        minke_gpu::shaders_of(&graph.stages[0], &resources, &capacity, &options, &abilities).unwrap();
+
+    let ops = ModelOp::all(&Workload::all(&graph, &resources), Precision::Fast, CacheType::F16);
+    let mut checked = Vec::new();
+    for name in Library::embedded().kernels() {
+        for task in Task::of_first_run(name, "", &ops) {
+            let kernels = task.case().kernels_on(&abilities, &options).unwrap();
+            checked.extend(kernels.into_iter().filter(|kernel| kernel.name() == name));
+        }
+    }
+    let checked_uses = BTreeSet::from_iter(checked.iter().map(|kernel| uses(kernel)));
+    let missed = BTreeSet::from_iter(
+        launched.iter().map(|kernel| uses(kernel)).filter(|used| !checked_uses.contains(used)),
+    );
+    assert!(missed.is_empty(), "{missed:#?}");
+    let mut seen = BTreeSet::new();
+    for kernel in launched.iter().filter(|kernel| seen.insert(kernel.source())) {
+        let nearest = checked
+            .iter()
+            .filter(|other| uses(other) == uses(kernel))
+            .map(|other| {
+                Vec::from_iter(
+                    kernel.defines().iter().filter(|(name, value)| other.defines().get(*name) != Some(value)),
+                )
+            })
+            .min_by_key(Vec::len);
+        println!("{} {nearest:?}", uses(kernel));
+    }
+}

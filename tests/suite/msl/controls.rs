@@ -1,0 +1,129 @@
+//! Negative controls: faults that lavapipe lets through or that only Metal's compiler brings out must fail here.
+
+use minke_gpu::{Kernels, Options, Stress};
+use minke_lab::Case;
+use minke_msl::Matrices;
+
+use super::adapter;
+use crate::Suite;
+use crate::support::Need;
+use crate::support::shaders::library_with;
+
+/// A fault that is planted in one variant, and a case that launches that.
+pub struct Control {
+    pub name: &'static str,
+    case: &'static str,
+    variant: &'static str,
+    /// Part of the error.
+    symptom: &'static str,
+    edits: &'static [(&'static str, &'static str, &'static str)],
+}
+
+/// In each, some threads store to a workgroup variable of its own, a barrier follows, and all threads load it.
+pub const HAZARDS: [Control; 3] = [
+    Control {
+        name: "hazard_in_top_k",
+        case: "top_k/distinct",
+        variant: "baseline",
+        symptom: "a kernel wrote",
+        edits: &[
+            ("kernels/top_k.wgsl", "#shared found: vec2u", "var<workgroup> found: vec2u;"),
+            ("kernels/top_k.wgsl", "shmem.found", "found"),
+        ],
+    },
+    Control {
+        name: "hazard_in_matrix_tiles",
+        case: "project/halves",
+        variant: "matrices",
+        symptom: "the twin has",
+        edits: &[
+            ("lib/tiles_matrices.wgsl", "fn operands(", "var<workgroup> live_rows: u32;\nfn operands("),
+            (
+                "lib/tiles_matrices.wgsl",
+                "thread: Thread) -> Sums {",
+                "thread: Thread) -> Sums { if thread.index == 0u { live_rows = rows; } let live = workgroupUniformLoad(&live_rows);",
+            ),
+            ("lib/tiles_matrices.wgsl", "u < rows {", "u < live {"),
+        ],
+    },
+    Control {
+        name: "hazard_in_the_reduction",
+        case: "sparse_attention/window",
+        variant: "baseline",
+        symptom: "the twin has",
+        edits: &[
+            (
+                "lib/reduce.wgsl",
+                "#shared partials: array<vec4f, 8>",
+                "var<workgroup> partials: array<vec4f, 8>;",
+            ),
+            ("lib/reduce.wgsl", "shmem.partials", "partials"),
+        ],
+    },
+];
+
+/// Without this one, a fast simdgroup overwrites a tile that a slow one still reads.
+const MISSING_BARRIER: Control = Control {
+    name: "missing_barrier",
+    case: "project/halves",
+    variant: "matrices",
+    symptom: "the twin has",
+    edits: &[("lib/tiles_matrices.wgsl", "#end\n        barrier();", "#end")],
+};
+
+/// What is read changes no result.
+const READ_PAST_THE_END: Control = Control {
+    name: "read_past_the_end",
+    case: "gather/alone",
+    variant: "baseline",
+    symptom: "heap-buffer-overflow",
+    edits: &[(
+        "kernels/gather.wgsl",
+        "if 4u * id.x >= p.width",
+        "if bitcast<u32>(x[arrayLength(&x)].x) == 12345u || 4u * id.x >= p.width",
+    )],
+};
+
+/// The stray index stays within `shmem`.
+const READ_PAST_AN_ARRAY: Control = Control {
+    name: "read_past_a_workgroup_array",
+    case: "route/learned",
+    variant: "baseline",
+    symptom: "out of bounds",
+    edits: &[("kernels/route.wgsl", "other < EXPERTS; other++", "other <= EXPERTS; other++")],
+};
+
+pub fn register(suite: &mut Suite) {
+    for control in HAZARDS.into_iter().chain([MISSING_BARRIER, READ_PAST_THE_END, READ_PAST_AN_ARRAY]) {
+        suite.add(format!("msl::controls/{}", control.name), &[Need::Clang], move || {
+            let adapter = adapter(Matrices::Apple);
+            let sound = Options { library: Default::default(), ..control.options() };
+            control.case().check_with(&adapter, sound).unwrap();
+            let fault = control.case().check_with(&adapter, control.options()).unwrap_err().to_string();
+            assert!(fault.contains(control.symptom), "{fault}");
+        });
+    }
+    suite.add("msl::controls/a_hazard_is_refused_before_it_runs", &[Need::Clang], || {
+        let options = Options { stress: Stress::default(), ..HAZARDS[0].options() };
+        let fault = HAZARDS[0].case().check_with(&adapter(Matrices::Apple), options).unwrap_err().to_string();
+        assert!(
+            fault.contains("kernels/top_k.wgsl:") && fault.contains("declare it with #shared"),
+            "{fault}"
+        );
+    });
+}
+
+impl Control {
+    pub fn case(&self) -> Case {
+        minke_lab::cases(false).into_iter().find(|case| case.name() == self.case).unwrap()
+    }
+
+    pub fn options(&self) -> Options {
+        Options {
+            kernels: Kernels::Named(self.variant.to_owned()),
+            library: library_with(self.edits),
+            stress: Stress { allows_barrier_hazards: true, ..Stress::default() },
+            ..Options::default()
+        }
+    }
+}

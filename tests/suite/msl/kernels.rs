@@ -1,0 +1,72 @@
+//! Every variant against the CPU references, as the default precision specialises it.
+
+use std::collections::BTreeSet;
+
+use minke_gpu::{Kernels, Options};
+use minke_graph::Precision;
+use minke_lab::{Case, Coverage, Rig, Task};
+use minke_msl::Matrices;
+use minke_wgsl::Library;
+
+use super::{adapter, options};
+use crate::Suite;
+use crate::support::Need;
+
+/// No other adapter at hand can run `matrices16`.
+pub fn register(suite: &mut Suite) {
+    for case in minke_lab::cases(false).into_iter().filter(is_at_default_precision) {
+        register_case(suite, "msl::quick", case, "matrices16");
+    }
+}
+
+pub fn register_all(suite: &mut Suite) {
+    let usual = BTreeSet::from_iter(minke_lab::cases(false).iter().map(|case| case.name().to_owned()));
+    for case in minke_lab::cases(true) {
+        for variant in variants_of(&case) {
+            // Only an Apple GPU's first choices meet every format in every matrix kernel.
+            if usual.contains(case.name()) || ["matrices", "subgroup"].contains(&variant.as_str()) {
+                register_case(suite, "msl::fast", case.clone().at(Precision::Fast), &variant);
+            }
+            // It alone has other code at `--precision exact`.
+            if usual.contains(case.name()) && variant == "matrices" && !is_at_default_precision(&case) {
+                register_case(suite, "msl::exact", case.clone(), &variant);
+            }
+        }
+    }
+    let library = Library::embedded();
+    for kernel in library.kernels() {
+        for variant in library.variants(kernel).unwrap() {
+            let kernel = kernel.to_owned();
+            suite.add(format!("msl::steady/{kernel}/{}", variant.name), &[Need::Clang], move || {
+                let mut rig = Rig::open(&adapter(matrices_for(&variant.name)), Library::embedded()).unwrap();
+                for task in Task::on_cases(&kernel, &variant.name, Coverage::Quick) {
+                    assert_eq!(rig.run(&task).fault, None, "{}", task.subject);
+                }
+            });
+        }
+    }
+}
+
+fn matrices_for(variant: &str) -> Matrices {
+    if variant == "matrices16" { Matrices::Sixteen } else { Matrices::Apple }
+}
+
+fn is_at_default_precision(case: &Case) -> bool {
+    case.name().ends_with("/halves")
+}
+
+/// Those of the kernels that a case launches. `tick` and `sample` are in every case, and need no more than their own.
+fn variants_of(case: &Case) -> BTreeSet<String> {
+    let launched = case.kernels(&Options::default()).unwrap();
+    let kernels =
+        launched.iter().map(|kernel| kernel.name()).filter(|name| !["tick", "sample"].contains(name));
+    kernels.flat_map(|name| Library::embedded().variants(name).unwrap()).map(|variant| variant.name).collect()
+}
+
+fn register_case(suite: &mut Suite, prefix: &str, case: Case, variant: &str) {
+    let options = Options { kernels: Kernels::Named(variant.to_owned()), ..options() };
+    let matrices = matrices_for(variant);
+    suite.add(format!("{prefix}/{}/{variant}", case.name()), &[Need::Clang], move || {
+        case.check_with(&adapter(matrices), options).unwrap_or_else(|mismatch| panic!("{mismatch}"));
+    });
+}

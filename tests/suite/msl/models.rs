@@ -1,0 +1,77 @@
+//! Whole models on an Apple GPU's default variants, at the default precision.
+
+use std::path::Path;
+
+use minke_engine::{Engine, Generation, Request};
+use minke_formats::Checkpoint;
+use minke_gpu::Gpu;
+use minke_graph::{CacheType, Precision};
+use minke_models::Sampling;
+use minke_msl::Matrices;
+use minke_tokenizer::Tokenizer;
+
+use super::{adapter, options};
+use crate::Suite;
+use crate::references::Recorded;
+use crate::support::{Driver, Need, engine, fixture, minke, read_json, scratch, settings, synth};
+
+/// Positions at the end that are decoded one by one.
+const DECODED: usize = 100;
+
+pub fn register(suite: &mut Suite) {
+    suite.add("msl::models/v4", &[Need::Clang], || {
+        check(&Recorded::own(fixture("v4"), "v4"), Matrices::Apple)
+    });
+}
+
+pub fn register_all(suite: &mut Suite) {
+    suite.add("msl::models/v4_with_matrices16", &[Need::Clang], || {
+        check(&Recorded::own(fixture("v4"), "v4"), Matrices::Sixteen);
+    });
+    for (name, options) in [("synth-q2", "--recipe q2"), ("synth-v41", "--preset v41-tiny --recipe official")]
+    {
+        suite.add(format!("msl::models/{name}"), &[Need::Clang], move || {
+            let folder = scratch();
+            check(&Recorded::own(synth(folder.path(), options), name), Matrices::Apple);
+        });
+    }
+    let outside = [Need::Clang, Need::Reference];
+    suite.add("msl::models/v4_tiny", &outside, || check(&Recorded::v4_tiny("official"), Matrices::Apple));
+    suite
+        .add("msl::models/v41_tiny", &outside, || check(&Recorded::v41_tiny("safetensors"), Matrices::Apple));
+    suite.add(
+        "msl::models/smollm2",
+        &[Need::Clang, Need::SmolLm2],
+        smollm2_gives_the_greedy_tokens_of_transformers,
+    );
+}
+
+fn load(model: &Path, matrices: Matrices) -> Engine {
+    let gpu = pollster::block_on(Gpu::open(&adapter(matrices), options())).unwrap();
+    let settings = settings(|settings| {
+        settings.precision = Precision::Fast;
+        settings.cache_type = CacheType::F16;
+    });
+    engine(model, [Box::new(gpu) as _], &settings)
+}
+
+fn check(recorded: &Recorded, matrices: Matrices) {
+    let prefill = recorded.tokens.len() - DECODED;
+    let found = load(&recorded.model, matrices).logits(&recorded.tokens, prefill);
+    recorded.assert_close(&found, 0..prefill);
+    recorded.assert_close(&found, prefill..found.len());
+}
+
+fn smollm2_gives_the_greedy_tokens_of_transformers() {
+    let path = minke("pull --offline HuggingFaceTB/SmolLM2-135M-Instruct").stdout();
+    let path = Path::new(path.trim_end());
+    let tokenizer = Tokenizer::of(&Checkpoint::open(path).unwrap()).unwrap();
+    let mut engine = load(path, Matrices::Apple);
+    for answer in read_json(&fixture("smollm2.json")).as_array().unwrap() {
+        let prompt: Vec<u32> = serde_json::from_value(answer["tokens"].clone()).unwrap();
+        let mut generation = Generation::new(Sampling::GREEDY);
+        generation.max_tokens = answer["max_tokens"].as_u64().map(|count| count as usize);
+        let tokens = engine.serve(Request::answer(&prompt, generation)).tokens;
+        assert_eq!(tokenizer.text(&tokens), answer["text"].as_str().unwrap());
+    }
+}

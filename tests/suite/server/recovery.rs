@@ -1,0 +1,146 @@
+//! A lost device, behind a server in this process.
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use minke_chat::Reasoning;
+use minke_cpu::Cpu;
+use minke_formats::Checkpoint;
+use minke_graph::{
+    Backend, BoxFuture, CacheRange, Capacity, Counters, DeviceInfo, Error, PlanId, Resources, Stage, Step,
+};
+use minke_server::{Access, Config, Defaults, Served, Server};
+use minke_tokenizer::Tokenizer;
+use serde_json::json;
+
+use crate::support::server::{COMPLETIONS, Client, asking};
+use crate::support::{engine, fixture, greedy, settings};
+use crate::{Suite, tests};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite.add([]): health_returns_without_a_request_even_if_reopening_fails_at_first);
+}
+
+/// The CPU backend, on which steps and reopening fail while there are `outages` left. Each failure uses one up.
+struct Flaky {
+    cpu: Cpu,
+    outages: Arc<AtomicUsize>,
+}
+
+impl Flaky {
+    fn check(&self) -> minke_graph::Result<()> {
+        match self.outages.try_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)) {
+            Ok(_) => Err(Error::Failed { device: "the GPU".to_owned(), what: "an outage".to_owned() }),
+            Err(_) => Ok(()),
+        }
+    }
+}
+
+impl Backend for Flaky {
+    fn info(&self) -> &DeviceInfo {
+        self.cpu.info()
+    }
+
+    fn counters(&self) -> Counters {
+        self.cpu.counters()
+    }
+
+    fn load<'a>(
+        &'a mut self,
+        resources: &'a Arc<Resources>,
+        device: usize,
+        capacity: Capacity,
+        progress: &'a dyn Fn(u64),
+    ) -> BoxFuture<'a, ()> {
+        self.cpu.load(resources, device, capacity, progress)
+    }
+
+    fn compile(&mut self, stage: &Stage) -> minke_graph::Result<PlanId> {
+        self.cpu.compile(stage)
+    }
+
+    fn run<'a>(
+        &'a mut self,
+        plan: PlanId,
+        step: &'a Step,
+        inputs: &'a [&'a [f32]],
+    ) -> BoxFuture<'a, Vec<Vec<f32>>> {
+        Box::pin(async move {
+            self.check()?;
+            self.cpu.run(plan, step, inputs).await
+        })
+    }
+
+    fn read_caches<'a>(&'a mut self, ranges: &'a [CacheRange]) -> BoxFuture<'a, Vec<u8>> {
+        self.cpu.read_caches(ranges)
+    }
+
+    fn write_caches<'a>(&'a mut self, ranges: &'a [CacheRange], bytes: &'a [u8]) -> BoxFuture<'a, ()> {
+        self.cpu.write_caches(ranges, bytes)
+    }
+
+    fn reopen(&self) -> BoxFuture<'_, Box<dyn Backend>> {
+        Box::pin(async {
+            self.check().map(|()| Box::new(Self { cpu: Cpu::new(), outages: self.outages.clone() }) as _)
+        })
+    }
+}
+
+/// It runs until the tests end.
+fn serve(backend: Flaky) -> Client {
+    let engine = engine(&fixture("llama"), [Box::new(backend) as _], &settings(|_| {}));
+    let served = Served {
+        name: "llama".to_owned(),
+        kind: "Llama".to_owned(),
+        context: engine.context(),
+        vocabulary: engine.model().vocabulary,
+        stop_tokens: engine.model().stop_tokens.clone(),
+        tokenizer: Arc::new(Tokenizer::of(&Checkpoint::open(&fixture("llama")).unwrap()).unwrap()),
+        template: Err("it takes only raw prompts".to_owned()),
+        sight: Err("it takes no images"),
+    };
+    let defaults = Defaults {
+        generation: greedy(2),
+        seed: None,
+        thinking: false,
+        effort: Reasoning::Off,
+        reasoning_budget: None,
+        stops: Vec::new(),
+        system: None,
+        forced: Vec::new(),
+    };
+    let config = Config {
+        access: Access { keys: Vec::new(), loopback: true, hosts: Vec::new(), origins: Vec::new() },
+        defaults,
+        parallel: 1,
+        queue: 1,
+        keep_alive: Duration::from_secs(5),
+        drain: Duration::ZERO,
+        log: drop,
+        log_prompts: false,
+    };
+    let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = socket.local_addr().unwrap().to_string();
+    let server = Server::start(socket, config, served, None).unwrap();
+    std::thread::spawn(move || server.run(engine));
+    Client { address }
+}
+
+fn health_returns_without_a_request_even_if_reopening_fails_at_first() {
+    let outages = Arc::new(AtomicUsize::new(0));
+    let client = serve(Flaky { cpu: Cpu::new(), outages: outages.clone() });
+    let request = asking(COMPLETIONS, "Hi", json!({}));
+    let expected = client.ask(COMPLETIONS, &request)["choices"].take();
+
+    outages.store(usize::MAX, Ordering::Relaxed);
+    assert!(client.post(COMPLETIONS, &request).status >= 500);
+    let health = client.get("/health");
+    assert_eq!((health.status, health.json()["status"].take()), (503, json!("device_lost")));
+
+    outages.store(2, Ordering::Relaxed);
+    client.await_metric("device_restarts_total", 1.0);
+    assert_eq!(client.get("/health").status, 200);
+    assert_eq!(client.ask(COMPLETIONS, &request)["choices"], expected);
+}
