@@ -13,13 +13,13 @@ IID_COMPILER3 = uuid.UUID("228b4687-5a6a-4730-900c-9702b2203f54").bytes_le
 IID_RESULT = uuid.UUID("58346cda-dde7-4497-9461-6f87af5e0659").bytes_le
 UTF8 = 65001
 
-# Places in the tables of the COM interfaces' methods.
+# Places in the tables of the COM interfaces' methods. In this build for Linux, IUnknown has two more for its destructor.
 RELEASE = 2
-COMPILE = 3
-GET_STATUS = 3
-GET_ERROR_BUFFER = 5
-GET_BUFFER_POINTER = 3
-GET_BUFFER_SIZE = 4
+COMPILE = 5
+GET_STATUS = 5
+GET_ERROR_BUFFER = 7
+GET_BUFFER_POINTER = 5
+GET_BUFFER_SIZE = 6
 
 
 class Buffer(ctypes.Structure):

@@ -2,28 +2,44 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use minke_gpu::{Abilities, Kernel};
-use minke_lab::{Coverage, Language};
-use minke_wgsl::Library;
+use minke_gpu::Kernel;
+use minke_graph::Precision;
+use minke_lab::Language;
 use naga::back::spv;
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use spirv::{MemoryAccess, Op, Scope, StorageClass};
 
-use crate::shaders::{KERNELS, kernels_of};
+use crate::kernels::variants;
+use crate::shaders::{KERNELS, kernels_of, quick_cases};
 use crate::support::{Minke, Need, fixture, minke, program, root, scratch, tools};
 use crate::{Suite, tests};
 
+/// Each variant on the quick cases, and each format in the kernel that is quickest to compile.
+static SAMPLE: LazyLock<Vec<Arc<Kernel>>> = LazyLock::new(|| {
+    let mut embeddings = minke_lab::cases(false);
+    embeddings.retain(|case| case.name().starts_with("embed/"));
+    [kernels_of(&quick_cases(), variants().into_keys()), kernels_of(&embeddings, ["baseline".to_owned()])]
+        .concat()
+});
+
 pub fn register(suite: &mut Suite) {
     tests!(suite.add([]): barriers_order_workgroup_memory_under_the_vulkan_memory_model);
-    tests!(suite.add([Need::SpirvVal]): spirv_val_accepts_every_kernel);
-    tests!(suite.add([Need::Dxc]): dxc_compiles_every_variant_and_every_format);
+    suite.add("compilers::spirv_val_accepts_every_variant", &[Need::SpirvVal], || {
+        assert_spirv_is_valid(&SAMPLE)
+    });
+    suite.add("compilers::dxc_compiles_every_variant", &[Need::Dxc], || assert_dxc_compiles(&SAMPLE));
     tests!(suite.add([Need::Adapter, Need::ValidationLayer]): the_validation_layer_reports_nothing_of_a_model);
     tests!(suite.add([Need::Adapter, Need::SwiftShader]): the_ceilings_are_measured_on_swiftshader);
 }
 
 pub fn register_matrix(suite: &mut Suite) {
+    suite.add("matrix::spirv_val_accepts_every_kernel", &[Need::SpirvVal], || {
+        let rounded = Vec::from_iter(minke_lab::cases(true).into_iter().map(|case| case.at(Precision::Fast)));
+        assert_spirv_is_valid(&KERNELS);
+        assert_spirv_is_valid(&kernels_of(&rounded, ["matrices", "matrices16"].map(str::to_owned)));
+    });
     suite.add("matrix::dxc_compiles_every_kernel", &[Need::Dxc], || assert_dxc_compiles(&KERNELS));
     suite.add("matrix::doctor_passes_on_swiftshader", &[Need::Adapter, Need::SwiftShader], || {
         assert_eq!(on_swiftshader("doctor").json()["ok"], true);
@@ -88,7 +104,7 @@ fn count_workgroup_accesses(module: &[u32]) -> [usize; 2] {
 }
 
 fn barriers_order_workgroup_memory_under_the_vulkan_memory_model() {
-    let with_matrices = Vec::from_iter(KERNELS.iter().filter(|kernel| kernel.source().contains("coopLoad")));
+    let with_matrices = Vec::from_iter(SAMPLE.iter().filter(|kernel| kernel.source().contains("coopLoad")));
     for kernel in &with_matrices {
         let [all, unordered] = count_workgroup_accesses(&minke_gpu::to_spirv(kernel, false).unwrap());
         assert!(all > 0 && unordered == 0, "{}={}: {unordered} of {all}", kernel.name(), kernel.variant());
@@ -98,7 +114,7 @@ fn barriers_order_workgroup_memory_under_the_vulkan_memory_model() {
         8
     );
 
-    // naga's own translation orders none. Once it does, `gpu/src/spirv.rs` can go.
+    // naga's own translation orders none. Once it does, `gpu/src/spirv/coherence.rs` can go.
     let module = naga::front::wgsl::parse_str(with_matrices[0].source()).unwrap();
     let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module).unwrap();
     let options = spv::Options { lang_version: (1, 6), ..Default::default() };
@@ -106,11 +122,11 @@ fn barriers_order_workgroup_memory_under_the_vulkan_memory_model() {
     assert_eq!(all, unordered);
 }
 
-fn spirv_val_accepts_every_kernel() {
+fn assert_spirv_is_valid(kernels: &[Arc<Kernel>]) {
     let folder = scratch();
     let validate =
         |path: &Path| program(tools::spirv_val()).arg("--target-env").arg("vulkan1.3").arg(path).output();
-    let files = write_all(folder.path(), KERNELS.iter(), Language::Spirv);
+    let files = write_all(folder.path(), kernels.iter(), Language::Spirv);
     for file in &files {
         let output = validate(file);
         assert!(output.status.success(), "{}: {}", file.display(), String::from_utf8_lossy(&output.stderr));
@@ -119,18 +135,6 @@ fn spirv_val_accepts_every_kernel() {
     let bytes = std::fs::read(&files[0]).unwrap();
     std::fs::write(&files[0], &bytes[..bytes.len() - 4]).unwrap();
     assert!(!validate(&files[0]).status.success());
-}
-
-/// Each variant on its quick cases, and each format in the kernel that is quickest to compile.
-fn dxc_compiles_every_variant_and_every_format() {
-    let library = Library::embedded();
-    let quick =
-        Vec::from_iter(library.kernels().flat_map(|kernel| minke_lab::cases_of(kernel, Coverage::Quick)));
-    let mut kernels = kernels_of(&quick, &Abilities::every_feature());
-    kernels.extend(
-        KERNELS.iter().filter(|kernel| (kernel.name(), kernel.variant()) == ("embed", "baseline")).cloned(),
-    );
-    assert_dxc_compiles(&kernels);
 }
 
 /// Direct3D has no cooperative matrices.
@@ -170,6 +174,8 @@ fn the_validation_layer_reports_nothing_of_a_model() {
     run("").stdout();
     for options in ["", "--experts disk --copy-weights"] {
         let report = run(options)
+            // minke links the system's C++ library, which may be too old for the layer.
+            .env("LD_PRELOAD", tools::validation_layer().with_file_name("libstdc++.so.6"))
             .env("VK_LAYER_PATH", folder.path())
             .env("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
             .env("VK_LAYER_VALIDATE_SYNC", "1")

@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 
 use minke_engine::PAGE_TOKENS;
 use minke_formats::{Bytes, Checkpoint, Format};
-use minke_gpu::{Abilities, Kernel, Options};
+use minke_gpu::{Abilities, Options};
 use minke_graph::{Bucket, CacheType, Capacity, Precision};
 use minke_lab::{ModelOp, Record, Task, Vetted, Workload};
 use minke_models::{Model, synth};
-use minke_wgsl::{Define, Library};
+use minke_wgsl::Library;
 
 use crate::support::shaders::library_with;
 use crate::support::{Need, adapter, scratch};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.add([]): every_kernel_of_v4_flash_meets_each_of_its_formats);
+    tests!(suite.add([]): the_check_runs_the_very_pipelines_of_v4_flash);
     tests!(suite.add([Need::Adapter]):
         a_variant_that_is_wrong_in_one_format_is_given_up_for_models_that_have_it,
         a_device_that_flushes_subnormal_f16_gets_the_fallback,
@@ -64,7 +64,7 @@ fn a_device_that_flushes_subnormal_f16_gets_the_fallback() {
     assert!(vet(&mut record, &library, Format::BF16).warnings.is_empty());
 }
 
-fn every_kernel_of_v4_flash_meets_each_of_its_formats() {
+fn the_check_runs_the_very_pipelines_of_v4_flash() {
     let preset = synth::Preset::Flash;
     let settings = synth::Settings { preset, layers: preset.ratios(0), ..Default::default() };
     let (header, size) = synth::Synth::new(&settings).unwrap().header().unwrap();
@@ -72,15 +72,14 @@ fn every_kernel_of_v4_flash_meets_each_of_its_formats() {
         Checkpoint::from_gguf(&[("synth".to_owned(), Bytes::padded(&header, size).unwrap())]).unwrap();
     let (model, resources) = Model::load(&checkpoint).unwrap();
     let (abilities, options) = (Abilities::apple(), Options::default());
-    let uses = |kernel: &Kernel| {
-        let formats = kernel.defines().iter().filter(|(name, _)| name.starts_with("FORMAT"));
-        let formats = formats
-            .filter_map(|(_, define)| if let Define::Text(format) = define { Some(format) } else { None });
-        format!("{}={} {:?}", kernel.name(), kernel.variant(), Vec::from_iter(formats))
-    };
 
-    let bucket =
-        Bucket { prompt_rows: 512, output_rows: 8, precision: Precision::Fast, ..Bucket::one_row(8192) };
+    let bucket = Bucket {
+        prompt_rows: 512,
+        output_rows: 8,
+        wanted_rows: 8,
+        precision: Precision::Fast,
+        ..Bucket::one_row(8192)
+    };
     let graph = model.graph(bucket, &resources);
     let capacity = Capacity {
         sequences: 8,
@@ -100,22 +99,9 @@ fn every_kernel_of_v4_flash_meets_each_of_its_formats() {
             checked.extend(kernels.into_iter().filter(|kernel| kernel.name() == name));
         }
     }
-    let checked_uses = BTreeSet::from_iter(checked.iter().map(|kernel| uses(kernel)));
-    let missed = BTreeSet::from_iter(
-        launched.iter().map(|kernel| uses(kernel)).filter(|used| !checked_uses.contains(used)),
-    );
+    let missed =
+        launched.iter().filter(|kernel| checked.iter().all(|other| other.source() != kernel.source()));
+    let missed =
+        BTreeSet::from_iter(missed.map(|kernel| format!("{} {:?}", kernel.name(), kernel.defines())));
     assert!(missed.is_empty(), "{missed:#?}");
-    let mut seen = BTreeSet::new();
-    for kernel in launched.iter().filter(|kernel| seen.insert(kernel.source())) {
-        let nearest = checked
-            .iter()
-            .filter(|other| uses(other) == uses(kernel))
-            .map(|other| {
-                Vec::from_iter(
-                    kernel.defines().iter().filter(|(name, value)| other.defines().get(*name) != Some(value)),
-                )
-            })
-            .min_by_key(Vec::len);
-        println!("{} {nearest:?}", uses(kernel));
-    }
 }

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
-use minke_gpu::{Abilities, Kernel, Options};
-use minke_graph::Precision;
-use minke_lab::{Case, Language};
+use minke_gpu::{Kernel, Options};
+use minke_lab::{Case, Coverage, Language};
 use minke_wgsl::Library;
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use naga::{AddressSpace, Module};
@@ -19,22 +18,26 @@ pub fn register(suite: &mut Suite) {
     tests!(suite.add([]): an_ops_name_finds_its_cases_and_its_kernels, no_kernel_has_a_barrier_hazard);
 }
 
-/// Every specialisation that the full set of cases launches, and those with cooperative matrices at both precisions.
-pub static KERNELS: LazyLock<Vec<Arc<Kernel>>> =
-    LazyLock::new(|| kernels_of(&minke_lab::cases(true), &Abilities::every_feature()));
+/// Every specialisation that the full set of cases launches. A `fallback` differs little from its baseline, and is here only
+/// as the quick cases launch it.
+pub static KERNELS: LazyLock<Vec<Arc<Kernel>>> = LazyLock::new(|| {
+    let others = variants().into_keys().filter(|variant| variant != "fallback");
+    [kernels_of(&minke_lab::cases(true), others), kernels_of(&quick_cases(), ["fallback".to_owned()])]
+        .concat()
+});
 
-/// Each distinct kernel that some cases launch, in every variant.
-pub fn kernels_of(cases: &[Case], abilities: &Abilities) -> Vec<Arc<Kernel>> {
+/// Those of every kernel.
+pub fn quick_cases() -> Vec<Case> {
+    Library::embedded().kernels().flat_map(|kernel| minke_lab::cases_of(kernel, Coverage::Quick)).collect()
+}
+
+/// Each distinct kernel of one of these variants that the cases launch.
+pub fn kernels_of(cases: &[Case], variants: impl IntoIterator<Item = String>) -> Vec<Arc<Kernel>> {
     let mut distinct = BTreeMap::new();
-    for (variant, _) in variants() {
-        let rounded = cases
-            .iter()
-            .filter(|_| variant.starts_with("matrices"))
-            .map(|case| case.clone().at(Precision::Fast));
-        for case in cases.iter().cloned().chain(rounded) {
-            for kernel in case.kernels_on(abilities, &named(&variant)).unwrap() {
-                distinct.insert((kernel.variant().to_owned(), kernel.source().to_owned()), kernel);
-            }
+    for variant in variants {
+        let launched = cases.iter().flat_map(|case| case.kernels(&named(&variant)).unwrap());
+        for kernel in launched.filter(|kernel| kernel.variant() == variant) {
+            distinct.insert((variant.clone(), kernel.source().to_owned()), kernel);
         }
     }
     distinct.into_values().collect()

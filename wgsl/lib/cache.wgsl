@@ -4,7 +4,7 @@
 // x: rows in a slot or page; y: elements in a row; z: positions for each row; w: a ring's span, or pages in a bank.
 alias Cache = vec4u;
 
-// x: the bank; y: a row's first element in it. Avoid `Spot()`: beside a `vec2u()`, naga's HLSL defines one function twice.
+// x: the bank; y: a row's first element in it.
 alias Spot = vec2u;
 
 fn ring_at(ring: Cache, row: Row, position: u32) -> Spot {

@@ -65,10 +65,10 @@ fn store_head(spot: Spot, column: u32, value: vec4f) {
 }
 #else
 fn element(spot: Spot, index: u32) -> Element {
-#repeat b < BANKS
-    if spot.x == ${b}u || ${b}u == BANKS - 1u { return bank${b}[spot.y + index]; }
+#repeat b < BANKS - 1
+    if spot.x == ${b}u { return bank${b}[spot.y + index]; }
 #end
-    return Element();
+    return bank${BANKS - 1}[spot.y + index];
 }
 
 fn load_vector(spot: Spot, column: u32) -> vec4f {

@@ -5,13 +5,14 @@
 // every eighth narrow row: sums[j][m] is wide row 16 m + thread % 16 by narrow row 8 j + thread / 16. Narrow rows from
 // `rows` on may be left out. Call it in uniform control flow.
 //
-// SIDE is that of the cooperative matrices, or 0. Where the host sets ROUNDS, they take F16.
+// SIDE is that of the cooperative matrices, or 0. Where the host sets ROUNDS, they take F16. Otherwise they take F32,
+// if the host says with F32_MATRICES that the device has such matrices of 8 by 8.
 #default SIDE 0
 #define THREADS 128
 #include "lib/barrier.wgsl"
 alias Sums = array<vec4f, ROWS / 8u>;
 
-#if SIDE == 8 || (SIDE == 16 && ROUNDS)
+#if (SIDE && ROUNDS) || (SIDE == 8 && F32_MATRICES)
 #include "lib/tiles_matrices.wgsl"
 #else
 #include "lib/tiles_registers.wgsl"

@@ -22,7 +22,7 @@ pub enum Need {
     Subgroups,
     /// The type `f16`.
     F16,
-    /// Cooperative matrices of 8 by 8, F16 or F32 into F32: Apple's.
+    /// Cooperative matrices of 8 by 8, F16 into F32: Apple's, which take F32 too.
     Matrices,
     /// Cooperative matrices of 16 by 16, F16 into F32: NVIDIA's and AMD's.
     Matrices16,

@@ -12,6 +12,8 @@ pub struct Abilities {
     pub(crate) steady_subgroups: bool,
     /// Whether a subgroup may have 64 lanes.
     pub(crate) broad_subgroups: bool,
+    /// Whether cooperative matrices of 8 by 8 take F32 operands too.
+    pub(crate) f32_matrices: bool,
     /// Whether kernels may be compiled by Metal, whose barriers need the fence of `wgsl/lib/barrier.wgsl`.
     pub(crate) fenced_barriers: bool,
 }
@@ -19,7 +21,7 @@ pub struct Abilities {
 impl Abilities {
     /// WebGPU's default limits, with every optional feature. No real device is like it, but it can take every variant.
     pub fn every_feature() -> Self {
-        Self { has: Need::ALL.to_vec(), steady_subgroups: true, ..Self::default() }
+        Self { has: Need::ALL.to_vec(), steady_subgroups: true, f32_matrices: true, ..Self::default() }
     }
 
     /// Those of an Apple Silicon GPU, as wgpu's Metal backend reports them.
@@ -34,18 +36,20 @@ impl Abilities {
             ..wgpu::Limits::default()
         };
         let has = vec![Need::Subgroups, Need::F16, Need::Matrices];
-        Self { limits, has, steady_subgroups: true, fenced_barriers: true, ..Self::default() }
+        Self {
+            limits,
+            has,
+            steady_subgroups: true,
+            f32_matrices: true,
+            fenced_barriers: true,
+            ..Self::default()
+        }
     }
 
     /// The same without cooperative matrices.
     pub fn without_matrices(mut self) -> Self {
         self.has.retain(|need| !need.is_matrices());
         self
-    }
-
-    /// The same with the barriers that Metal needs.
-    pub fn with_fenced_barriers(self) -> Self {
-        Self { fenced_barriers: true, ..self }
     }
 
     /// Whether kernels get the barriers that Metal needs.

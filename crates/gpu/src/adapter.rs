@@ -1,5 +1,6 @@
 use minke_graph::{DeviceKind, Error, Result};
 use minke_wgsl::Need;
+use wgpu::CooperativeScalarType::{F16, F32};
 
 use crate::{Abilities, Options, Shaders, native};
 
@@ -101,27 +102,36 @@ impl Adapter {
 
     /// The optional features that it has for kernels.
     pub fn features(&self) -> Vec<Need> {
-        use wgpu::CooperativeScalarType::{F16, F32};
-        let (features, info, shapes) =
-            (self.raw.features(), self.raw.get_info(), self.raw.cooperative_matrix_properties());
-        // On Vulkan these kernels reach the driver as SPIR-V of our own making; `spirv.rs` says why.
-        let can_compile = info.backend != wgpu::Backend::Vulkan
-            || (features.contains(wgpu::Features::PASSTHROUGH_SHADERS) && native::takes_spirv_1_6(&self.raw));
-        let has = |side, operands| {
-            let mut square =
-                shapes.iter().filter(|shape| [shape.m_size, shape.n_size, shape.k_size] == [side; 3]);
-            can_compile
-                && info.subgroup_max_size <= 64
-                && square.any(|shape| (shape.ab_type, shape.cr_type) == (operands, F32))
-        };
-        // Lavapipe lists only F16 operands. It takes F32, but then crashes unless its subgroups have 8 lanes.
-        let is_lavapipe = self.kind() == DeviceKind::Software && info.subgroup_max_size == 8;
+        let info = self.raw.get_info();
+        // wgpu's own SPIR-V for these kernels would leave workgroup memory unordered.
+        let can_compile = info.backend != wgpu::Backend::Vulkan || self.takes_spirv();
+        let has = |side| can_compile && info.subgroup_max_size <= 64 && self.lists_matrices(side, F16);
+        // Lavapipe's matrices have been seen to crash unless its subgroups have 8 lanes.
+        let may_crash = self.kind() == DeviceKind::Software && info.subgroup_max_size != 8;
         let has_shape = |need| match need {
-            Need::Matrices => has(8, F16) && (has(8, F32) || is_lavapipe),
-            Need::Matrices16 => has(16, F16),
+            Need::Matrices => has(8) && !may_crash,
+            Need::Matrices16 => has(16),
             _ => true,
         };
-        Need::ALL.into_iter().filter(|&need| features.contains(feature(need)) && has_shape(need)).collect()
+        Need::ALL
+            .into_iter()
+            .filter(|&need| self.raw.features().contains(feature(need)) && has_shape(need))
+            .collect()
+    }
+
+    /// Whether it multiplies square cooperative matrices of these operands into F32.
+    fn lists_matrices(&self, side: u32, operands: wgpu::CooperativeScalarType) -> bool {
+        self.raw.cooperative_matrix_properties().iter().any(|shape| {
+            [shape.m_size, shape.n_size, shape.k_size] == [side; 3]
+                && shape.ab_type == operands
+                && shape.cr_type == F32
+        })
+    }
+
+    /// Whether its kernels can be passed through as SPIR-V. Otherwise wgpu translates them.
+    pub(crate) fn takes_spirv(&self) -> bool {
+        self.raw.features().contains(wgpu::Features::PASSTHROUGH_SHADERS)
+            && native::takes_spirv_1_6(&self.raw)
     }
 
     /// Its limits and features, for people.
@@ -164,6 +174,7 @@ impl Adapter {
             // Metal lists 4 to 64 for every device, but Apple's GPUs always have 32.
             steady_subgroups: apple || info.subgroup_min_size == info.subgroup_max_size,
             broad_subgroups: !apple && info.subgroup_max_size > 32,
+            f32_matrices: self.lists_matrices(8, F32),
             // Firefox compiles for Metal through naga too.
             fenced_barriers: matches!(info.backend, wgpu::Backend::Metal | wgpu::Backend::BrowserWebGpu),
         }

@@ -22,7 +22,6 @@ pub struct Kernel {
     pub(crate) threads: u32,
     /// Bytes of workgroup memory.
     pub(crate) workgroup_bytes: u32,
-    pub(crate) has_matrices: bool,
     /// Whether `main` gets subgroup built-ins, all of them as members of a struct.
     has_only_nested_subgroup_builtins: bool,
     barrier_hazard: Option<String>,
@@ -119,11 +118,8 @@ impl Kernel {
         if edited
             && let Err(error) = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module)
         {
-            let causes = std::iter::successors(Some(error.as_inner() as &dyn std::error::Error), |cause| {
-                cause.source()
-            });
             let innermost = error.spans().last().map(|(span, _)| span.location(text));
-            return Err(located(innermost, &causes.last().map(ToString::to_string).unwrap_or_default()));
+            return Err(located(innermost, &innermost_cause(error.as_inner())));
         }
         let main = module.entry_points.iter().find(|entry| entry.name == "main");
         let main = main.ok_or_else(|| located(None, "it has no entry point `main`"))?;
@@ -141,8 +137,6 @@ impl Kernel {
             workgroup_bytes: workgroup_variables
                 .map(|(_, global)| module.types[global.ty].inner.size(module.to_ctx()))
                 .fold(0, u32::saturating_add),
-            has_matrices: (module.types.iter())
-                .any(|(_, ty)| matches!(ty.inner, naga::TypeInner::CooperativeMatrix { .. })),
             has_only_nested_subgroup_builtins: has_only_nested_subgroup_builtins(&module, &main.function),
             barrier_hazard: barriers::hazard(&module)
                 .map(|(span, what)| located(Some(span.location(text)), &what)),
@@ -201,6 +195,11 @@ impl Kernel {
             .chain(self.params.iter().map(|(name, _, bytes)| format!("`p.{name}` of {bytes} bytes")))
             .collect()
     }
+}
+
+/// naga's outer errors only say which function is invalid.
+pub(crate) fn innermost_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), innermost_cause)
 }
 
 fn has_only_nested_subgroup_builtins(module: &naga::Module, main: &naga::Function) -> bool {

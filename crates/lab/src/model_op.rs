@@ -46,7 +46,13 @@ impl ModelOp {
     }
 
     pub(crate) fn launches(&self, kernel: &str) -> bool {
-        self.workload.launches(kernel)
+        let has_experts = self.workload.launches("experts_matmul");
+        match kernel {
+            // For the shared expert.
+            "matmul" if has_experts => true,
+            "experts_group" => has_experts && !self.is_subnormal,
+            _ => self.workload.launches(kernel),
+        }
     }
 
     pub(crate) fn case(&self, kernel: &str) -> Case {

@@ -67,9 +67,8 @@ impl Device {
             features |= adapter.raw.features()
                 & (wgpu::Features::TIMESTAMP_QUERY | wgpu::Features::TIMESTAMP_QUERY_INSIDE_PASSES);
         }
-        let backend = adapter.raw.get_info().backend;
         let has_matrices = abilities.has.iter().any(Need::is_matrices);
-        if backend == wgpu::Backend::Vulkan && has_matrices {
+        if adapter.takes_spirv() && !default_limits {
             features |= wgpu::Features::PASSTHROUGH_SHADERS;
         }
         let descriptor = wgpu::DeviceDescriptor {
@@ -115,7 +114,7 @@ impl Device {
         };
         Ok(Self {
             raw,
-            backend,
+            backend: adapter.raw.get_info().backend,
             queue,
             info,
             abilities,

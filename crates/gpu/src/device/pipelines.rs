@@ -11,7 +11,7 @@ use minke_graph::Error;
 use super::parallel::for_each_on_all_cores;
 use super::{Device, Fault, IN_BROWSER};
 use crate::kernel::{Access, Binding, Kernel};
-use crate::{CompileError, to_spirv};
+use crate::{CompileError, spirv};
 
 #[derive(Clone)]
 pub(crate) struct Pipeline {
@@ -168,7 +168,9 @@ impl Device {
             return Err(hazard.to_owned());
         }
         let source = match self.backend {
-            wgpu::Backend::Vulkan if kernel.has_matrices => return self.spirv_module(kernel, checked),
+            wgpu::Backend::Vulkan if self.features().contains(wgpu::Features::PASSTHROUGH_SHADERS) => {
+                return self.spirv_module(kernel, checked);
+            }
             wgpu::Backend::Dx12 => kernel.source_for_direct3d(),
             // Browsers require this line, and naga rejects it.
             wgpu::Backend::BrowserWebGpu if self.features().contains(wgpu::Features::SUBGROUP) => {
@@ -192,9 +194,6 @@ impl Device {
     /// wgpu checks nothing of SPIR-V that it passes through, so this checks features and limits in its place.
     #[allow(unsafe_code)]
     fn spirv_module(&self, kernel: &Kernel, checked: bool) -> Result<wgpu::ShaderModule, String> {
-        if !self.features().contains(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX) {
-            return Err("it has cooperative matrices, and the device was opened without them".to_owned());
-        }
         let limits = &self.abilities.limits;
         let sizes = [
             ("threads", kernel.threads, limits.max_compute_invocations_per_workgroup),
@@ -208,10 +207,10 @@ impl Device {
         let descriptor = wgpu::ShaderModuleDescriptorPassthrough {
             label: Some(kernel.name()),
             entry_points: vec![main].into(),
-            spirv: Some(to_spirv(kernel, checked)?.into()),
+            spirv: Some(spirv::translate(kernel, self.features(), checked)?.into()),
             ..Default::default()
         };
-        // SAFETY: this is naga's translation of a module that it has validated, with memory operands added. Its bindings
+        // SAFETY: this is naga's translation of a module that it has validated, as `spirv` has mended it. Its bindings
         // are those of the layout, which is made from the same source. Without bounds checks it is trusted as in `module`.
         Ok(unsafe { self.raw.create_shader_module_passthrough(descriptor) })
     }

@@ -158,9 +158,13 @@ impl Lowering<'_> {
     }
 
     /// The defines of a kernel that may multiply tiles.
-    fn tile_defines(&self) -> [(&'static str, usize); 2] {
-        let broad = self.shaders.abilities().broad_subgroups;
-        [("ROUNDS", (self.precision != Precision::Exact).into()), ("BROAD_SUBGROUPS", broad.into())]
+    fn tile_defines(&self) -> [(&'static str, usize); 3] {
+        let abilities = self.shaders.abilities();
+        [
+            ("ROUNDS", (self.precision != Precision::Exact).into()),
+            ("BROAD_SUBGROUPS", abilities.broad_subgroups.into()),
+            ("F32_MATRICES", abilities.f32_matrices.into()),
+        ]
     }
 
     fn end_submission(&mut self) -> Result<Vec<Launch>> {

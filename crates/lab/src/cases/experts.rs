@@ -1,7 +1,7 @@
 use minke_formats::{Format, Scale, Tensor};
 use minke_graph::Class::{Output, Prompt};
 use minke_graph::ops::{Experts, Mlp, Route, Selection};
-use minke_graph::{Precision, Value};
+use minke_graph::{Constant, Precision, Value};
 
 use super::{CLOSE, HALVES};
 use crate::Case;
@@ -11,6 +11,14 @@ use crate::setup::{Setup, VOCABULARY};
 /// `exp` may be off by 3 + 2|x| ulps: 2e-5 at 80, and half of that in a root.
 pub(crate) fn route(s: &mut Setup, logits: Value, selection: Selection, k: usize) {
     s.check(Route { logits, selection, k, scale: 1.5 }, [Exact, OfValue(2e-5)]);
+}
+
+/// For each token, `k` of so many experts.
+pub(crate) fn hash_table(s: &mut Setup, experts: usize, k: usize) -> Constant {
+    let ids = Vec::from_iter((0..VOCABULARY * k).flat_map(|_| (s.rng.below(experts) as i32).to_le_bytes()));
+    let table =
+        Tensor::new("table", Format::I32, &[VOCABULARY, k], [ids.into()]).expect("the ids fill the table");
+    s.resources.constant(table)
 }
 
 fn mlp(s: &mut Setup, count: usize, [gated, down]: [Format; 2], [d, hidden]: [usize; 2], limit: f32) -> Mlp {
@@ -72,11 +80,7 @@ pub(super) fn cases(every_format: bool) -> Vec<Case> {
         // Each row's logits lie within 4 of a centre that goes from -78 to 78, so that no weight hides behind another.
         Case::new("route/softplus_from_-80_to_80", |s| {
             let logits = s.value_with(9, |rng, row, _| row.position as f32 - 78.0 + rng.uniform(-2.0..2.0));
-            let ids: Vec<u8> =
-                (0..VOCABULARY * 4).flat_map(|_| (s.rng.below(9) as i32).to_le_bytes()).collect();
-            let table = Tensor::new("table", Format::I32, &[VOCABULARY, 4], [ids.into()])
-                .expect("the ids fill the table");
-            let table = s.resources.constant(table);
+            let table = hash_table(s, 9, 4);
             route(s, logits, Selection::Hashed(table), 4);
         })
         .on(&[(Prompt, 0..157)]),

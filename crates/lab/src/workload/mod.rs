@@ -108,7 +108,9 @@ impl Workload {
 
     /// A case with so many output rows, or prompt rows if the kernel is for those.
     pub fn with_rows(&self, kernel: &str, rows: usize) -> Case {
-        self.case(Size { class: timed_class(kernel), rows, max_experts: 3, copies: 1 })
+        // The number of experts specialises only the kernel that sorts by them.
+        let max_experts = if kernel == "experts_group" { usize::MAX } else { 3 };
+        self.case(Size { class: timed_class(kernel), rows, max_experts, copies: 1 })
     }
 
     /// For timing. The copies' weights are more than a cache holds, so that each is read from memory.

@@ -71,10 +71,20 @@ pub(super) enum Shape {
     Route {
         experts: usize,
         k: usize,
+        by: Routing,
     },
     Norm {
         dim: usize,
     },
+}
+
+/// A [`Selection`] without its tables.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Routing {
+    Hash,
+    Bias,
+    BiasForImages,
+    Softmax,
 }
 
 fn format_named(name: &str) -> Format {
@@ -139,7 +149,15 @@ impl Shape {
                 let dim = op.previous.width();
                 Self::UnfoldStreams { streams: op.streams.width / dim, dim, k: op.previous.choices() }
             }
-            Op::Route(op) => Self::Route { experts: op.logits.width, k: op.k },
+            Op::Route(op) => {
+                let by = match op.selection {
+                    Selection::Hashed(_) => Routing::Hash,
+                    Selection::Biased(_) => Routing::Bias,
+                    Selection::BiasedApart(_) => Routing::BiasForImages,
+                    Selection::Softmax => Routing::Softmax,
+                };
+                Self::Route { experts: op.logits.width, k: op.k, by }
+            }
             Op::Norm(op) => Self::Norm { dim: op.x.width },
             Op::Gather(_)
             | Op::Add(_)
@@ -265,9 +283,17 @@ impl Shape {
                 let op = UnfoldStreams { streams: s.value(streams * dim, 1.0), previous };
                 s.check_each(op, CLOSE);
             }
-            Self::Route { experts, k } => {
-                let (logits, bias) = (s.value(experts, 4.0), s.constant(experts, -0.5..0.5));
-                experts::route(s, logits, Selection::Biased(bias), k);
+            Self::Route { experts, k, by } => {
+                let logits = s.value(experts, 4.0);
+                let selection = match by {
+                    Routing::Hash => Selection::Hashed(experts::hash_table(s, experts, k)),
+                    Routing::Bias => Selection::Biased(s.constant(experts, -0.5..0.5)),
+                    Routing::BiasForImages => {
+                        Selection::BiasedApart([(); 2].map(|()| s.constant(experts, -0.5..0.5)))
+                    }
+                    Routing::Softmax => Selection::Softmax,
+                };
+                experts::route(s, logits, selection, k);
             }
             Self::Norm { dim } => {
                 let op = Norm { x: s.value(dim, 0.5), norm: s.norm(dim) };
