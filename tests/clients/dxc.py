@@ -1,4 +1,4 @@
-"""dxc.py LIBRARY FILE...: compiles HLSL with DXC as wgpu does. Prints a JSON object of each rejected file's errors."""
+"""dxc.py LIBRARY FILE...: compiles HLSL as wgpu has DXC do, and prints the rejected files' errors as JSON."""
 
 import ctypes
 import json
@@ -13,7 +13,7 @@ IID_COMPILER3 = uuid.UUID("228b4687-5a6a-4730-900c-9702b2203f54").bytes_le
 IID_RESULT = uuid.UUID("58346cda-dde7-4497-9461-6f87af5e0659").bytes_le
 UTF8 = 65001
 
-# Places in the tables of the COM interfaces' methods. In this build for Linux, IUnknown has two more for its destructor.
+# Places in the COM interfaces' method tables. In this build for Linux, a destructor takes two of them.
 RELEASE = 2
 COMPILE = 5
 GET_STATUS = 5
@@ -36,7 +36,8 @@ def errors(compiler, source):
     result = c_void_p()
     buffer = Buffer(source, len(source), UTF8)
     arguments = (c_wchar_p * len(ARGUMENTS))(*ARGUMENTS)
-    assert call(compiler, COMPILE, byref(buffer), arguments, len(ARGUMENTS), None, IID_RESULT, byref(result)) == 0
+    code = call(compiler, COMPILE, byref(buffer), arguments, len(ARGUMENTS), None, IID_RESULT, byref(result))
+    assert code == 0
     status = c_int32(-1)
     call(result, GET_STATUS, byref(status))
     message = None
