@@ -165,13 +165,12 @@ fn the_validation_layer_reports_nothing_of_a_model() {
     let tokens = folder.path().join("tokens.json");
     std::fs::write(&tokens, serde_json::json!(Vec::from_iter(1..=160)).to_string()).unwrap();
     let run = |options: &str| {
-        let command =
-            minke(&format!("logits --backend wgpu --kernels hardware --prefill 157 {options} --tokens"))
-                .arg(&tokens);
+        let command = minke(&format!(
+            "logits --no-kernel-check --backend wgpu --kernels hardware --prefill 157 {options} --tokens"
+        ))
+        .arg(&tokens);
         command.arg("--out").arg(folder.path().join("logits.npy")).model(&fixture("v4"))
     };
-    // The first-run check need not be validated too.
-    run("").stdout();
     for options in ["", "--experts disk --copy-weights"] {
         let report = run(options)
             // minke links the system's C++ library, which may be too old for the layer.

@@ -71,7 +71,8 @@ fn the_check_runs_the_very_pipelines_of_v4_flash() {
     let checkpoint =
         Checkpoint::from_gguf(&[("synth".to_owned(), Bytes::padded(&header, size).unwrap())]).unwrap();
     let (model, resources) = Model::load(&checkpoint).unwrap();
-    let (abilities, options) = (Abilities::apple(), Options::default());
+    let abilities = Abilities::apple();
+    let options = Options::default();
 
     let bucket = Bucket {
         prompt_rows: 512,

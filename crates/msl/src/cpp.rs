@@ -28,14 +28,16 @@ static RUNTIME_ARRAY: LazyLock<Regex> =
 pub(crate) fn translate(msl: &str, threadgroup_noalias: bool) -> Result<String, String> {
     let kernel = KERNEL.captures(msl).ok_or("naga's MSL has no kernel `main_`")?;
     let span = kernel.get_match().range();
-    let (declarations, body) = (&msl[..span.start], &msl[span.end..]);
+    let declarations = &msl[..span.start];
+    let body = &msl[span.end..];
 
     let mut parameters = Vec::new();
     let mut arguments = Vec::new();
     let mut sized_slots = Vec::new();
     let mut threadgroup_bytes = Vec::new();
     for parameter in PARAMETER.captures_iter(&kernel["parameters"]) {
-        let (ty, name) = (&parameter["type"], &parameter["name"]);
+        let ty = &parameter["type"];
+        let name = &parameter["name"];
         let attribute = parameter.name("attribute").map_or("", |attribute| attribute.as_str());
         if parameter.name("reference").is_none() {
             parameters.push(format!("{ty} {name}"));
@@ -66,8 +68,10 @@ pub(crate) fn translate(msl: &str, threadgroup_noalias: bool) -> Result<String, 
     };
     let declarations = VECTOR_ALIAS.replace_all(declarations, constructor);
     let declarations = RUNTIME_ARRAY.replace_all(&declarations, "typedef $element $name[];");
-    let (parameters, arguments) = (parameters.join(", "), arguments.join(", "));
-    let (threads, threadgroup_bytes) = (&kernel["threads"], threadgroup_bytes.concat());
+    let parameters = parameters.join(", ");
+    let arguments = arguments.join(", ");
+    let threads = &kernel["threads"];
+    let threadgroup_bytes = threadgroup_bytes.concat();
     Ok(format!(
         r#"{declarations}
 #pragma clang attribute pop

@@ -27,9 +27,9 @@ impl Device {
         }
     }
 
-    /// For the command line.
+    /// For the command line. The first-run check has tests of its own, and would compile more kernels than most tests do.
     pub fn flags(&self) -> String {
-        format!("--backend {}", self.name().replace('-', " --kernels "))
+        format!("--no-kernel-check --backend {}", self.name().replace('-', " --kernels "))
     }
 
     pub fn open(&self) -> Box<dyn Backend> {

@@ -35,6 +35,9 @@ pub struct DeviceArgs {
     /// Copy weights to the GPU even where it could read the mapped file
     #[arg(long)]
     copy_weights: bool,
+    /// Skip the first-run check of the GPU's kernels, and ignore stored verdicts and tuning; it saves time on a software adapter in CI
+    #[arg(long)]
+    no_kernel_check: bool,
     #[command(flatten)]
     pub placement: PlacementArgs,
     #[command(flatten)]
@@ -72,7 +75,7 @@ impl DeviceArgs {
             backend: if self.adapter.need_gpu() { Backend::Wgpu } else { self.backend },
             device: self.adapter.device.clone(),
             kernels: self.adapter.kernels,
-            state_dir: files::state_folder(),
+            state_dir: files::state_folder().filter(|_| !self.no_kernel_check),
             lab: Lab {
                 pins: self.adapter.pins(&self.adapter.sources()?)?,
                 shaders: self.adapter.shaders.clone().map(|folder| (folder, self.adapter.patience())),

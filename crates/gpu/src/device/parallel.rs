@@ -19,7 +19,7 @@ pub(super) fn for_each_on_all_cores<T: Send>(
     let (sender, results) = mpsc::channel();
     thread::scope(|scope| {
         for sender in vec![sender; cores.min(count)] {
-            let (take, work) = (&take, &work);
+            let work = &work;
             let run = move || std::iter::from_fn(take).try_for_each(|index| sender.send(work(index)));
             // If no thread can be started, the calling one does the work below.
             let _ = thread::Builder::new()

@@ -9,9 +9,12 @@ use super::buffer::Buffer;
 use super::device::{BindGroup, Device, Pipeline, lock};
 use crate::runner::Request;
 
-/// A command encoder, and the command buffer that it becomes. Each request has the buffers that must live until it is sent.
+/// A request, with the buffers that must live until it is sent.
+type Command = (Request, Vec<Buffer>);
+
+/// A command encoder, and the command buffer that it becomes.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Commands(Arc<Mutex<Vec<(Request, Vec<Buffer>)>>>);
+pub(super) struct Commands(Arc<Mutex<Vec<Command>>>);
 
 impl CommandBufferInterface for Commands {}
 
