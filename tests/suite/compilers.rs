@@ -182,7 +182,7 @@ fn the_validation_layer_reports_nothing_of_a_model() {
             .env("VK_LAYER_REPORT_FLAGS", "error,warn,info")
             .stdout();
         // The layer says at its start what is on.
-        assert!(report.contains("Synchronization"), "{report}");
+        assert!(report.contains("ENABLE_SYNCHRONIZATION_VALIDATION"), "{report}");
         assert!(!report.contains("Validation Error") && !report.contains("Validation Warning"), "{report}");
     }
 }
