@@ -46,7 +46,15 @@ pub(super) fn cases() -> Vec<Case> {
     let all = Among::Entries;
     vec![
         Case::new("index_scores/real", |s| index_scores(s, 64, 128, 0, 256)).with_half_cache(),
-        Case::new("index_scores/later_tile", |s| index_scores(s, 7, 136, 30, 135)),
+        // Some rows see only one or two entries of this tile, whose scores may cancel to far less than their terms. Multiples
+        // of 1/512, quarter turns and an F16 cache make all operands exact in F16, so that rounding cannot pass for a fault.
+        Case::new("index_scores/later_tile", |s| {
+            let q = s.value_with(7 * 136, |rng, _, _| (rng.below(1025) as f32 - 512.0) / 512.0);
+            let rope = s.resources.rope(&[std::f64::consts::FRAC_PI_2; 8], 0, Adjacent);
+            let op = IndexScores { q, rope, ..scoring(s, 7, 136, 30, 135) };
+            s.check(op, [CLOSE]);
+        })
+        .with_half_cache(),
         Case::new("index_scores/candidates", |s| {
             let op = IndexScores { candidates: Some(candidates(s, 17, 6)), ..scoring(s, 7, 136, 10, 92) };
             s.check(op, [CLOSE]);
