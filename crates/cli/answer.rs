@@ -114,7 +114,7 @@ impl<'a> Answer<'a> {
         self.usage
     }
 
-    /// One for each token so far, if [`logprobs`](crate::Generation::logprobs) asked for them.
+    /// One for each token so far, and last for a stop token that has ended it, if [`logprobs`](crate::Generation::logprobs) asked for them.
     pub fn logprobs(&self) -> &[Logprobs] {
         &self.logprobs
     }
@@ -147,6 +147,7 @@ impl<'a> Answer<'a> {
                             .filter_map(Piece::of),
                     );
                 }
+                Event::StopToken { logprobs } => self.logprobs.push(logprobs),
                 Event::Finished(reason) => {
                     (self.finish, self.over) = (Some(reason), true);
                     self.ready.extend(self.parser.finish().into_iter().filter_map(Piece::of));

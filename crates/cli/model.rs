@@ -75,8 +75,11 @@ impl Model {
         template: Option<String>,
         revision: Option<Revision>,
     ) -> Result<Self> {
-        let (model, resources) = minke_models::Model::load(&checkpoint)?;
+        let (mut model, resources) = minke_models::Model::load(&checkpoint)?;
         let tokenizer = Arc::new(Tokenizer::of(&checkpoint)?);
+        for token in minke_chat::end_of_turn_tokens(template.as_deref(), &checkpoint, &tokenizer) {
+            model.add_stop_token(token);
+        }
         let revision = revision.or(model.info().revision.map(|(detected, _)| detected));
         let sampling = model.info().sampling.for_release(revision);
         let prompts = Prompts {
@@ -93,8 +96,9 @@ impl Model {
 
     /// Opens a device and puts the weights on it. What does not fit is refused before any weight is read.
     pub fn load(mut self, options: &Options) -> Result<Session> {
-        let setup = self.setup(options, |_| {})?;
-        Ok(Session::new(setup.load(self.model, self.resources, &|_| {}, drop)?, self.prompts))
+        let mut setup = self.setup(options, |_| {})?;
+        setup.open_cache(&self.model, &self.resources, &|_| {}, |_| {})?;
+        Ok(Session::new(setup.load(self.model, self.resources, &|_| {})?, self.prompts))
     }
 
     pub(crate) fn setup(&mut self, options: &Options, adjust: impl FnOnce(&mut Settings)) -> Result<Setup> {

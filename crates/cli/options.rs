@@ -46,6 +46,8 @@ pub struct Options {
     pub cache_dir: Option<PathBuf>,
     /// The most bytes in that folder.
     pub cache_disk: u64,
+    /// How long a prefix stays in that folder after its last use: a week by default, and with `None` until the cap evicts it.
+    pub cache_ttl: Option<Duration>,
     /// A folder for what is known of each GPU. With one, kernels are checked on their first run, and a tuning is used.
     pub state_dir: Option<PathBuf>,
     pub(crate) lab: Lab,
@@ -171,6 +173,7 @@ impl Default for Options {
             cache_ram: checkpoint_bytes,
             cache_dir: None,
             cache_disk: 20_000_000_000,
+            cache_ttl: Some(Duration::from_secs(7 * 24 * 3600)),
             state_dir: None,
             lab: Lab::default(),
             ranks: || Ok(Vec::new()),
@@ -184,9 +187,10 @@ impl Options {
         adapters_in(self.device.as_deref())
     }
 
-    /// The prefix cache's folder and its cap.
-    pub(crate) fn disk(&self) -> Option<(PathBuf, u64)> {
-        self.cache_dir.clone().zip(Some(self.cache_disk).filter(|&cap| cap > 0))
+    /// The cache on disk, unless it is off.
+    pub(crate) fn disk(&self) -> Option<minke_disk::Config> {
+        let parent = self.cache_dir.clone().filter(|_| self.cache_disk > 0)?;
+        Some(minke_disk::Config { parent, cap: self.cache_disk, ttl: self.cache_ttl })
     }
 
     pub(crate) fn wishes(&self) -> Wishes {
@@ -204,6 +208,7 @@ impl Options {
         let mut settings = Settings::default();
         (settings.context, settings.chunk, settings.prompt_logits) = (self.context, self.chunk, 0);
         (settings.reuse, settings.checkpoint_bytes) = (self.cache_reuse, self.cache_ram);
+        settings.build = build();
         settings.drafts = self.draft != Draft::Off;
         settings.clock = Some(Instant::now);
         settings.keep_awake = Some(crate::host::keep_awake);
@@ -215,6 +220,12 @@ impl Options {
         settings.cache_type = self.cache_type.unwrap_or(settings.cache_type);
         settings
     }
+}
+
+/// The version, and the size and time of the program's file: builds from git have one version, and may compute differently.
+fn build() -> String {
+    let program = std::env::current_exe().and_then(std::fs::metadata).ok();
+    format!("{} {:?}", env!("CARGO_PKG_VERSION"), program.map(|file| (file.len(), file.modified().ok())))
 }
 
 /// An adapter's name may have a comma too, so only numbers make a list.

@@ -55,9 +55,15 @@ impl Session {
             Prompt { encoded: Encoded { ids: tokens, pictures }, boundaries, parser, reasoning_budget },
             tokenizer,
         ) = (prompt, &self.prompts.tokenizer);
+        // A request takes many times the memory of its ids.
+        self.engine.check_length(tokens.len())?;
         let mut choice = Choice::from(generation);
         if choice.generation.dry.multiplier > 0.0 {
-            choice.breakers = Arc::new(minke_chat::breakers(tokenizer, self.engine.model().vocabulary));
+            choice.breakers = Arc::new(minke_chat::breakers(
+                tokenizer,
+                self.engine.model().vocabulary,
+                &minke_chat::DRY_BREAKERS,
+            ));
         }
         choice.guide = Some(Box::new(Steering::new(&parser, tokenizer.clone(), reasoning_budget)));
         let request = Request {
@@ -65,7 +71,7 @@ impl Session {
             pictures,
             boundaries,
             choices: vec![choice],
-            singly: false,
+            ..Request::default()
         };
         let sequence = self.engine.submit(request)?[0];
         Ok(Answer::new(self, sequence, parser, tokens.len()))

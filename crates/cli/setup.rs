@@ -1,11 +1,9 @@
 //! From options to open backends and a memory plan, and from there to a loaded engine.
 
-use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use minke_disk::Folder;
-use minke_engine::{Engine, Keep, Plan, Planner, Settings, Wishes};
+use minke_disk::{Folder, Notice};
+use minke_engine::{Engine, Keep, Plan, Planner, Reuse, Settings, WeightsKey, Wishes};
 use minke_formats::Checkpoint;
 use minke_graph::Resources;
 use minke_models::Model;
@@ -26,8 +24,10 @@ pub(crate) struct Setup {
     /// What drafts, and where experts are if not with their layers, in words.
     pub drafts: Option<String>,
     pub experts: Option<String>,
-    /// The prefix cache's folder and its cap.
-    disk: Option<(PathBuf, u64)>,
+    disk: Option<minke_disk::Config>,
+    /// The cache on disk, and the model's key in it if prefixes are cached, once [`open_cache`](Self::open_cache) has run.
+    pub folder: Option<Arc<Folder>>,
+    pub key: Option<WeightsKey>,
 }
 
 /// What plans are made for.
@@ -89,14 +89,26 @@ impl Setup {
         self.refusal.clone().map_or(Ok(()), |refusal| Err(Error(refusal.into())))
     }
 
-    /// `progress` hears of each batch of the weights' bytes, and `complain` of the first failure to cache on disk.
-    pub fn load(
-        mut self,
-        model: Model,
-        resources: Resources,
+    /// Opens the cache on disk, if there is one and it is not open yet. `progress` hears of each batch of the weights' bytes that
+    /// must be hashed for that.
+    pub fn open_cache(
+        &mut self,
+        model: &Model,
+        resources: &Resources,
         progress: &dyn Fn(u64),
-        complain: fn(io::Error),
-    ) -> Result<Engine> {
+        notify: impl Fn(Notice) + Send + Sync + 'static,
+    ) -> Result<()> {
+        self.check()?;
+        let Some(config) = self.disk.take() else { return Ok(()) };
+        let folder = self.folder.insert(Folder::open(config, notify));
+        if self.settings.reuse != Reuse::Off {
+            self.key = Some(folder.weights_key(model.identity(resources), model.files(), progress)?);
+        }
+        Ok(())
+    }
+
+    /// `progress` hears of each batch of the weights' bytes.
+    pub fn load(mut self, model: Model, resources: Resources, progress: &dyn Fn(u64)) -> Result<Engine> {
         self.check()?;
         let identity =
             self.devices.iter().any(|own| own.models.is_some()).then(|| model.identity(&resources));
@@ -108,21 +120,19 @@ impl Setup {
                 format!("{name} has another model or drafter; give every rank the same files").into(),
             ));
         }
-        self.settings.placement.supplier = Some(streamer(self.disk.clone()));
+        self.settings.placement.supplier = Some(streamer(self.folder.clone()));
         let backends = self.devices.into_iter().map(|own| own.backend).collect();
         let mut engine =
             pollster::block_on(Engine::new(model, resources, backends, &self.settings, progress))?;
-        if let Some((folder, cap)) = self.disk {
-            engine.attach(Box::new(Folder::new(&folder, cap, complain)));
+        if let Some((folder, key)) = self.folder.zip(self.key) {
+            engine.attach(folder, key);
         }
         Ok(engine)
     }
 }
 
-pub(crate) fn streamer(disk: Option<(PathBuf, u64)>) -> Arc<Streamer> {
-    let remembering =
-        |(folder, cap): (PathBuf, u64)| Streamer::remembering(Box::new(Folder::new(&folder, cap, drop)));
-    Arc::new(disk.map(remembering).unwrap_or_default())
+pub(crate) fn streamer(folder: Option<Arc<Folder>>) -> Arc<Streamer> {
+    Arc::new(folder.map(|folder| Streamer::remembering(folder)).unwrap_or_default())
 }
 
 impl<'a> Site<'a> {
@@ -225,6 +235,8 @@ impl<'a> Site<'a> {
             drafts: None,
             experts,
             disk: self.options.disk(),
+            folder: None,
+            key: None,
         })
     }
 }

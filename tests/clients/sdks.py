@@ -77,7 +77,7 @@ def messages(history, functions, stream):
         {"name": f["name"], "description": f["description"], "input_schema": f["parameters"]}
         for f in functions
     ]
-    request = {"model": "any", "messages": history, "tools": tools}
+    request = {"model": "any", "messages": history, "tools": tools, "thinking": {"type": "adaptive"}}
     count = ANTHROPIC.messages.count_tokens(**request).input_tokens
     if stream:
         with ANTHROPIC.messages.stream(**request, max_tokens=500) as events:

@@ -19,12 +19,15 @@ const ALLOWED: [(&str, &str); 16] = [
     ("crates/gpu", "minke-formats minke-graph minke-wgsl ash naga objc2-metal wgpu"),
     ("crates/models", "minke-formats minke-graph minke-image rayon"),
     ("crates/engine", "minke-formats minke-graph minke-image minke-models"),
-    ("crates/disk", "minke-engine"),
+    ("crates/disk", "minke-formats minke-engine"),
     ("crates/stream", "minke-formats minke-graph minke-engine rayon"),
     ("crates/ranks", "minke-graph mpi"),
     ("crates/tokenizer", "minke-formats tokenizers"),
     ("crates/chat", "minke-formats minke-engine minke-image minke-tokenizer llguidance"),
-    ("crates/server", "minke-chat minke-engine minke-image minke-tokenizer axum deepseek-recipe tokio"),
+    (
+        "crates/server",
+        "minke-chat minke-engine minke-formats minke-image minke-tokenizer axum deepseek-recipe tokio",
+    ),
     ("crates/lab", "minke-formats minke-graph minke-cpu minke-gpu minke-wgsl naga"),
     ("crates/msl", "minke-gpu minke-lab wgpu"),
 ];

@@ -205,7 +205,11 @@ fn bad_prompts_and_options() {
     run("").fails("the prompt is empty", "pass some text");
     run("--raw").arg("").fails("the prompt is empty", "pass some text");
     run("").stdin(b"caf\xe9").fails("not valid UTF-8 at byte 3", "save it as UTF-8");
-    run("--raw").stdin(" ".repeat(5 << 20)).fails("white space in a row", "split up");
+    run("--raw").stdin(" ".repeat(5 << 20)).fails("but the context holds 2048", "shorten it");
+    minke("tokenize")
+        .model(&fixture("llama"))
+        .stdin(" ".repeat(5 << 20))
+        .fails("white space in a row", "split up");
     run("Hi -c 4").fails("but the context holds 4", "raise --ctx-size");
     run("").stdin("?".repeat(3000)).fails("but the context holds 2048", "shorten it");
     run("Hi -c 9999").fails("--ctx-size is 9999", "1 to 2048");

@@ -4,6 +4,7 @@ mod architecture;
 mod bad_input;
 mod batching;
 mod browser;
+mod changed_files;
 mod codebooks;
 mod commands;
 mod compilers;
@@ -27,12 +28,15 @@ mod large;
 mod library;
 mod listings;
 mod memory;
+mod model_files;
 mod msl;
+mod piped;
 mod prefixes;
 mod references;
 mod reload;
 mod rewind;
 mod sampling;
+mod schemas;
 mod server;
 mod shaders;
 mod steps;
@@ -118,6 +122,7 @@ fn main() -> std::process::ExitCode {
         bad_input::register,
         batching::register,
         browser::register,
+        changed_files::register,
         codebooks::register,
         commands::register,
         compilers::register,
@@ -139,7 +144,9 @@ fn main() -> std::process::ExitCode {
         library::register,
         listings::register,
         memory::register,
+        model_files::register,
         msl::register,
+        piped::register,
         prefixes::register,
         download::register,
         kernels::register,
@@ -147,6 +154,7 @@ fn main() -> std::process::ExitCode {
         reload::register,
         rewind::register,
         sampling::register,
+        schemas::register,
         server::register,
         shaders::register,
         steps::register,

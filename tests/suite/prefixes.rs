@@ -10,14 +10,14 @@ use minke_graph::CacheType;
 use minke_models::Model;
 
 use crate::support::{
-    Device, Driver, Minke, Need, Outcome, bits, copy_fixture, engine, files_under, fixture, greedy, hex,
-    minke, on_disk, random_tokens, scoring, scratch, settings, synth,
+    Device, Disk, Driver, Minke, Need, Outcome, bits, copy_fixture, engine, files_under, fixture, greedy,
+    hex, minke, on_disk, random_tokens, scoring, scratch, settings, synth,
 };
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.on_both([]): a_repeated_prompt_costs_one_token_and_a_changed_message_only_itself);
-    tests!(suite.add([Need::Adapter]): another_devices_entries_count_unless_reuse_is_strict);
+    tests!(suite.add([Need::Adapter]): another_devices_entries_count_only_with_reuse_all);
     tests!(suite.add([]):
         generated_tokens_count_unless_reuse_is_strict,
         entries_follow_the_models_content_and_the_cache_type,
@@ -28,6 +28,10 @@ pub fn register(suite: &mut Suite) {
         a_model_that_is_only_sampled_keeps_its_key,
         a_hit_on_disk_holds_up_nobody,
         a_checkpoint_that_keeps_being_hit_stays_on_disk,
+        by_default_nothing_of_another_precision_or_build_counts,
+        work_on_the_disk_grows_with_the_context_and_no_faster,
+        the_first_write_is_announced_and_the_cache_can_be_cleared,
+        entries_expire,
     );
     #[cfg(unix)]
     tests!(suite.add([]): an_interrupted_run_keeps_its_prefill);
@@ -73,7 +77,7 @@ fn a_repeated_prompt_costs_one_token_and_a_changed_message_only_itself(device: &
 }
 
 fn generated_tokens_count_unless_reuse_is_strict() {
-    for (reuse, expected) in [(Reuse::All, 49), (Reuse::Strict, 39), (Reuse::Off, 0)] {
+    for (reuse, expected) in [(Reuse::All, 49), (Reuse::Matching, 49), (Reuse::Strict, 39), (Reuse::Off, 0)] {
         let (folder, prompt) = (scratch(), random_tokens(0, 40));
         let start = || load(&fixture("v4"), &Device::Cpu, folder.path(), reuse);
         let next = [prompt.clone(), start().continuation(&prompt, 10).tokens, vec![1, 2]].concat();
@@ -81,7 +85,7 @@ fn generated_tokens_count_unless_reuse_is_strict() {
     }
 }
 
-fn another_devices_entries_count_unless_reuse_is_strict() {
+fn another_devices_entries_count_only_with_reuse_all() {
     let (folder, ids, wgpu) = (scratch(), random_tokens(0, 300), Device::Wgpu(Kernels::Auto));
     let start = |device, reuse| load(&fixture("v4"), device, folder.path(), reuse);
     let on_cpu = start(&Device::Cpu, Reuse::All).serve(scoring(&ids, 300, 299));
@@ -90,10 +94,10 @@ fn another_devices_entries_count_unless_reuse_is_strict() {
 
     // Nor may what the adapter added to the CPU's entries pass for its own.
     let longer = [&ids[..], &[7]].concat();
-    let strict = start(&wgpu, Reuse::Strict).serve(scoring(&longer, 301, 300));
+    let matching = start(&wgpu, Reuse::default()).serve(scoring(&longer, 301, 300));
     assert!(
-        strict.cached == 0
-            && bits(&strict.logits) == bits(&start(&wgpu, Reuse::Off).logits(&longer, 301)[300..])
+        matching.cached == 0
+            && bits(&matching.logits) == bits(&start(&wgpu, Reuse::Off).logits(&longer, 301)[300..])
     );
 }
 
@@ -192,11 +196,13 @@ fn two_processes_share_a_folder() {
 fn a_folder_of_version_1_opens() {
     let folder = scratch();
     copy_fixture("cache-v1", folder.path());
-    let (answer, log) = run("", folder.path()).both();
+    let (answer, log) = run("--cache-reuse all", folder.path()).both();
     assert!(
         log.contains("267 tokens (266 cached)") && answer == run("--cache-disk 0", folder.path()).stdout(),
         "{log}"
     );
+    // Neither it nor what has grown from it says which weights and kernels computed it.
+    assert!(!run("", folder.path()).both().1.contains("cached)"));
 }
 
 /// Another key would orphan the folders of every real model.
@@ -224,13 +230,89 @@ fn a_hit_on_disk_holds_up_nobody() {
 fn a_checkpoint_that_keeps_being_hit_stays_on_disk() {
     let folder = scratch();
     let cached = |number: u64| {
-        let mut engine = engine(&fixture("v4"), [Device::Cpu.open()], &settings(|_| {}));
-        engine.attach(Box::new(minke_disk::Folder::new(folder.path(), 2_000_000, drop)));
+        let engine = engine(&fixture("v4"), [Device::Cpu.open()], &settings(|_| {}));
+        let mut engine = Disk::open(folder.path(), 2_000_000).attach(engine);
         let ids = [random_tokens(0, 300), random_tokens(1 + number, 5)].concat();
         engine.serve(Request { boundaries: vec![300], ..Request::answer(&ids, greedy(2)) }).cached
     };
     assert_eq!(Vec::from_iter((0..12).map(cached))[1..], [300; 11]);
-    assert!(files_under(folder.path()).len() < 20);
+    assert!(files_under(&folder.path().join("prefixes-v1")).len() < 20);
+}
+
+fn by_default_nothing_of_another_precision_or_build_counts() {
+    let folder = scratch();
+    let is_hit = |options: &str| run(options, folder.path()).both().1.contains("(266 cached)");
+    let options =
+        ["--precision int8", "--precision int8", "", "--precision exact --cache-type f16 --cache-reuse all"];
+    assert_eq!(options.map(is_hit), [false, true, false, true]);
+
+    let cached = |build: &str| {
+        let engine = engine(&fixture("v4"), [Device::Cpu.open()], &settings(|s| s.build = build.to_owned()));
+        on_disk(engine, folder.path()).continuation(&random_tokens(0, 9), 1).cached
+    };
+    assert_eq!(["one", "two", "one"].map(cached), [0, 0, 8]);
+}
+
+fn work_on_the_disk_grows_with_the_context_and_no_faster() {
+    let folder = scratch();
+    let model = synth(folder.path(), "--layers 0");
+    let operations = |tokens: usize| {
+        let settings = settings(|s| {
+            s.context = Some(16_384);
+            s.checkpoint_interval = 256;
+        });
+        let disk = Disk::open(&folder.path().join(tokens.to_string()), 1 << 30);
+        disk.attach(engine(&model, [Device::Cpu.open()], &settings))
+            .continuation(&random_tokens(0, tokens), 1);
+        disk.operations.load(std::sync::atomic::Ordering::Relaxed)
+    };
+    let [short, long] = [1024, 10_240].map(operations);
+    assert!(short > 8 && long <= 12 * short, "{short} and {long}");
+}
+
+fn the_first_write_is_announced_and_the_cache_can_be_cleared() {
+    let folder = scratch();
+    fs::write(folder.path().join("notes.txt"), "mine").unwrap();
+    let cache = |words: &str| minke(words).arg("--cache-dir").arg(folder.path());
+    let notice = format!(
+        "prompts are cached in {} until unused for 7 days; --cache-disk 0",
+        folder.path().join("prefixes-v1").display()
+    );
+    assert_eq!([(); 2].map(|()| run("", folder.path()).both().1.contains(&notice)), [true, false]);
+
+    let contents = cache("cache").json();
+    assert!(contents["prefixes"]["files"] == 2 && contents["pages"]["files"] == 1, "{contents}");
+    assert!(cache("cache").stdout().contains("cached prefixes"));
+    assert_eq!(cache("cache clear").json()["removed_bytes"], contents["bytes"]);
+    assert_eq!(files_under(folder.path()), [folder.path().join("notes.txt")]);
+    assert!(!run("", folder.path()).both().1.contains("cached)"));
+}
+
+fn entries_expire() {
+    let folder = scratch();
+    let prefixes = || {
+        Vec::from_iter(
+            files_under(folder.path()).into_iter().filter(|file| file.to_string_lossy().contains("v2-")),
+        )
+    };
+    let age = |days: u64| {
+        let time = std::time::SystemTime::now() - std::time::Duration::from_secs(days * 24 * 3600);
+        for file in prefixes() {
+            fs::File::options().write(true).open(file).unwrap().set_modified(time).unwrap();
+        }
+    };
+    run("", folder.path()).stdout();
+    for (days, options, is_hit) in
+        [(6, "", true), (8, "", false), (99, "--cache-ttl never", true), (2, "--cache-ttl 1d", false)]
+    {
+        age(days);
+        assert_eq!(run(options, folder.path()).both().1.contains("(266 cached)"), is_hit, "{days} {options}");
+    }
+
+    // They go though nothing asks for them, and nothing is written.
+    age(8);
+    run("--cache-reuse off", folder.path()).stdout();
+    assert!(prefixes().is_empty());
 }
 
 #[cfg(unix)]

@@ -29,7 +29,7 @@ fn strict_hits_equal_cold_runs(device: &Device) {
 }
 
 fn any_hit_equals_the_uninterrupted_conversation(device: &Device) {
-    seeds(device).for_each(|seed| check(&fixture("v4"), device, Reuse::All, Drafts::None, 2 * seed + 1));
+    seeds(device).for_each(|seed| check(&fixture("v4"), device, Reuse::Matching, Drafts::None, 2 * seed + 1));
 }
 
 fn so_it_is_in_the_other_families() {
@@ -40,16 +40,16 @@ fn so_it_is_in_the_other_families() {
     longer["max_position_embeddings"] = 1024.into();
     std::fs::write(llama.join(config), longer.to_string()).unwrap();
     for model in [synth(folder.path(), "--preset v41-tiny"), fixture("v2"), llama] {
-        check(&model, &Device::Cpu, Reuse::All, Drafts::None, 1);
+        check(&model, &Device::Cpu, Reuse::Matching, Drafts::None, 1);
     }
 }
 
 fn so_it_is_with_each_drafter() {
     for options in ["--drafter mtp", "--drafter dspark --preset v41-tiny"] {
         let folder = scratch();
-        check(&synth(folder.path(), options), &Device::Cpu, Reuse::All, Drafts::Learned, 1);
+        check(&synth(folder.path(), options), &Device::Cpu, Reuse::Matching, Drafts::Learned, 1);
     }
-    check(&fixture("v4"), &Device::Cpu, Reuse::All, Drafts::Lookup, 1);
+    check(&fixture("v4"), &Device::Cpu, Reuse::Matching, Drafts::Lookup, 1);
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -235,8 +235,9 @@ fn compare_with_solo_runs(
     for (index, Record { ids, prompt, cached, witness }) in records.iter().enumerate() {
         let own: Vec<_> =
             (0..ids.len()).map(|at| if at < *prompt { Class::Prompt } else { Class::Output }).collect();
-        let sources =
-            histories.iter().filter(|(other, _)| reuse == Reuse::All && other.starts_with(&ids[..*cached]));
+        let sources = histories
+            .iter()
+            .filter(|(other, _)| reuse == Reuse::Matching && other.starts_with(&ids[..*cached]));
         let mut candidates: Vec<_> =
             sources.map(|(_, classes)| [&classes[..*cached], &own[*cached..]].concat()).collect();
         candidates.extend((candidates.is_empty()).then_some(own));

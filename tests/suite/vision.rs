@@ -136,7 +136,7 @@ fn the_cache_keys_on_pixels() {
     *retrained.last_mut().unwrap() ^= 0x80;
     fs::write(&path, retrained).unwrap();
     let engine = seeing(&model, Some(&path), [Device::Cpu.open()], &settings(|_| {}));
-    assert_eq!(on_disk(engine, cache.path()).serve(showing(grey)).cached, 9);
+    assert_eq!(on_disk(engine, cache.path()).serve(showing(grey)).cached, 0);
 }
 
 fn a_picture_holds_up_nobody_and_changes_with_nobody() {

@@ -102,7 +102,12 @@ pub enum Format {
     /// A JSON object.
     Object,
     /// JSON that a schema admits.
-    Schema(Value),
+    Schema {
+        /// A JSON schema.
+        schema: Value,
+        /// Whether it is an error if that cannot be enforced whole.
+        strict: bool,
+    },
     /// What a regular expression matches whole.
     Regex(String),
 }

@@ -12,6 +12,7 @@ use deepseek_recipe_encoding::dsv4::DeepseekV4Encoding;
 use deepseek_recipe_encoding::dsv41::DeepseekV41Encoding;
 use minke_image::Picture;
 
+use crate::numbers::Placeholders;
 use crate::prompt::IMAGE;
 use crate::tokens::INLINE;
 use crate::{
@@ -119,6 +120,15 @@ fn encode(
         };
         *prefix = is_prefix;
     }
+    // The crate parses arguments, and prints them again.
+    let mut placeholders = Placeholders::new();
+    for message in &mut messages {
+        if let InputMessage::Assistant { tool_calls: Some(calls), .. } = message {
+            for call in calls {
+                call.arguments = placeholders.hide(&call.arguments);
+            }
+        }
+    }
     let rendered = encoding.render_conversation(&recipe::Conversation {
         messages,
         thinking_mode: reasoning != Reasoning::Off,
@@ -132,10 +142,18 @@ fn encode(
         response_format: match &conversation.format {
             Format::Text | Format::Regex(_) => ResponseFormat::Text,
             Format::Object => ResponseFormat::JsonObject,
-            Format::Schema(schema) => ResponseFormat::JsonSchema(schema.clone()),
+            Format::Schema { schema, .. } => ResponseFormat::JsonSchema(schema.clone()),
         },
     });
-    (Prompt { text: rendered.prompt, controls: rendered.special_ranges, ..Prompt::default() }, is_prefix)
+    let mut prompt = Prompt::default();
+    let mut done = 0;
+    for control in rendered.special_ranges {
+        placeholders.restore(&rendered.prompt[done..control.start], &mut prompt.text);
+        done = control.end;
+        prompt.push_control(&rendered.prompt[control]);
+    }
+    placeholders.restore(&rendered.prompt[done..], &mut prompt.text);
+    (prompt, is_prefix)
 }
 
 /// Ends the prompt as asked, and finds its answers.

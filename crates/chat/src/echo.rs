@@ -5,13 +5,14 @@
 //! answer is kept under the prompt that led to it and its meaning, and takes the place of a rendering that has both.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use blake3::{Hash, Hasher};
-use minke_engine::Store;
+use blake3::Hash;
+use minke_engine::{CacheSalt, Store, WeightsKey};
 use minke_tokenizer::Tokenizer;
 use serde_json::{Value, json};
 
+use crate::numbers::{fits_a_float, map_numbers};
 use crate::{Conversation, Encoded, Prompt, Result, Turn};
 
 /// The most tokens in each of the two generations that are held in memory.
@@ -24,9 +25,9 @@ const ENTRY_TOKENS: usize = 32;
 pub struct Opening(Hash);
 
 impl Opening {
-    /// Of the answer to a prompt.
-    pub fn of(prompt: &Prompt) -> Self {
-        Self(blake3::hash(prompt.text.as_bytes()))
+    /// Of the answer to a prompt. Only a request with the same salt finds it again.
+    pub fn of(prompt: &Prompt, salt: CacheSalt) -> Self {
+        Self(salt.hasher().update(prompt.text.as_bytes()).finalize())
     }
 }
 
@@ -34,6 +35,29 @@ impl Opening {
 pub struct Echoes {
     vocabulary: usize,
     held: Mutex<Held>,
+    disk: Option<Disk>,
+}
+
+/// Where answers outlive the process, as the cached states do.
+pub struct EchoStore {
+    /// Has the prefix cache too.
+    pub store: Arc<dyn Store>,
+    /// The model's key there.
+    pub key: WeightsKey,
+    /// Describes the build, backend, precision and kernels.
+    pub origin: String,
+    /// Whether answers of another origin count too.
+    pub takes_any_origin: bool,
+}
+
+/// A record is the hash of its origin, then the ids, 4 bytes each and little-endian. Version 1 has only the ids, on a shelf
+/// for the vocabulary.
+struct Disk {
+    store: Arc<dyn Store>,
+    shelf: String,
+    origin: Hash,
+    takes_any_origin: bool,
+    version_1_shelf: Option<String>,
 }
 
 #[derive(Default)]
@@ -42,48 +66,50 @@ struct Held {
     young: HashMap<Hash, Vec<u32>>,
     old: HashMap<Hash, Vec<u32>>,
     young_tokens: usize,
-    /// With the shelf for this vocabulary. A record is the ids, 4 bytes each and little-endian.
-    store: Option<(Box<dyn Store>, String)>,
 }
 
 impl Echoes {
-    /// With a store, they outlive the process as the cached states do.
-    pub fn new(tokenizer: &Tokenizer, vocabulary: usize, store: Option<Box<dyn Store>>) -> Self {
-        let store = store.map(|store| {
+    /// Without a store, they are only in memory.
+    pub fn new(tokenizer: &Tokenizer, vocabulary: usize, store: Option<EchoStore>) -> Self {
+        let disk = store.map(|EchoStore { store, key, origin, takes_any_origin }| {
+            // `--tokenizer` can give the same weights another vocabulary.
             let words: Vec<_> = (0..vocabulary as u32).map(|id| tokenizer.bytes(id)).collect();
-            (store, format!("{}-answers", &blake3::hash(&words.join(&0xff)).to_hex()[..32]))
+            let words = words.join(&0xff);
+            let shelf = |hash: Hash| format!("{}-answers", &hash.to_hex()[..32]);
+            let version_1_shelf =
+                (takes_any_origin && key.sampled.is_some()).then(|| shelf(blake3::hash(&words)));
+            let shelf = format!("v2-{}", shelf(blake3::keyed_hash(&key.content, &words)));
+            Disk { store, shelf, origin: blake3::hash(origin.as_bytes()), takes_any_origin, version_1_shelf }
         });
-        Self { vocabulary, held: Mutex::new(Held { store, ..Held::default() }) }
+        Self { vocabulary, held: Mutex::default(), disk }
     }
 
     /// Keeps the tokens of an answer that has been parsed as `turn`.
     pub fn remember(&self, opening: Opening, turn: &Turn, tokens: Vec<u32>) {
-        let (key, mut held) = (key(opening, turn), self.held());
-        if let Some((store, shelf)) = &mut held.store {
-            store.write(
-                shelf,
-                &key.to_hex(),
-                &[&Vec::from_iter(tokens.iter().flat_map(|id| id.to_le_bytes()))],
-            );
+        let key = key(opening, turn);
+        if let Some(Disk { store, shelf, origin, .. }) = &self.disk {
+            let ids = tokens.iter().flat_map(|id| id.to_le_bytes());
+            store.write(shelf, &key.to_hex(), origin.as_bytes().iter().copied().chain(ids).collect());
         }
-        held.insert(key, tokens);
+        self.held().insert(key, tokens);
     }
 
-    /// The ids of a conversation's prompt, with each answer that is known in its own tokens.
+    /// The ids of a conversation's prompt, with each answer that is known under this salt in its own tokens.
     pub fn encode(
         &self,
         conversation: &Conversation,
         prompt: &Prompt,
+        salt: CacheSalt,
         tokenizer: &Tokenizer,
     ) -> Result<Encoded> {
-        let (mut ids, mut encoded, mut hasher) = (Vec::new(), 0, Hasher::new());
+        let (mut ids, mut encoded, mut hasher) = (Vec::new(), 0, salt.hasher());
         for (turn, place) in conversation.turns().zip(&prompt.turns) {
             let hashed = hasher.count() as usize;
             let Some(place) = place.as_ref().filter(|place| place.start >= hashed.max(encoded)) else {
                 continue;
             };
             let opening = Opening(hasher.update(&prompt.text.as_bytes()[hashed..place.start]).finalize());
-            let known = self.held().recall(key(opening, turn));
+            let known = self.recall(key(opening, turn));
             if let Some(tokens) =
                 known.filter(|tokens| tokens.iter().all(|&id| (id as usize) < self.vocabulary))
             {
@@ -93,6 +119,19 @@ impl Echoes {
         }
         ids.extend(prompt.encode_part(encoded..prompt.text.len(), tokenizer)?);
         Ok(prompt.with_pictures(ids, tokenizer))
+    }
+
+    fn recall(&self, key: Hash) -> Option<Vec<u32>> {
+        let name = key.to_hex();
+        let in_memory = self.held().get(key);
+        let tokens = in_memory.or_else(|| self.disk.as_ref()?.read(&name))?;
+        if let Some(disk) = &self.disk {
+            for shelf in disk.version_1_shelf.iter().chain([&disk.shelf]) {
+                disk.store.renew(shelf, vec![name.to_string()]);
+            }
+        }
+        self.held().insert(key, tokens.clone());
+        Some(tokens)
     }
 
     fn held(&self) -> MutexGuard<'_, Held> {
@@ -111,19 +150,20 @@ impl Held {
         }
     }
 
-    fn recall(&mut self, key: Hash) -> Option<Vec<u32>> {
-        let name = key.to_hex();
-        let stored = self
-            .store
-            .as_mut()
-            .and_then(|(store, shelf)| store.renew(shelf, &name).then_some((store, shelf)));
-        let tokens = self.young.get(&key).cloned().or_else(|| self.old.remove(&key)).or_else(|| {
-            let (store, shelf) = stored?;
-            let bytes = store.read(shelf, &name, 4 * GENERATION_TOKENS)?;
-            Some(bytes.as_chunks().0.iter().map(|&id| u32::from_le_bytes(id)).collect())
-        })?;
-        self.insert(key, tokens.clone());
-        Some(tokens)
+    fn get(&self, key: Hash) -> Option<Vec<u32>> {
+        self.young.get(&key).or(self.old.get(&key)).cloned()
+    }
+}
+
+impl Disk {
+    fn read(&self, name: &str) -> Option<Vec<u32>> {
+        let read = |shelf| self.store.read(shelf, name, blake3::OUT_LEN + 4 * GENERATION_TOKENS);
+        let current = read(&self.shelf).and_then(|record| {
+            let (origin, ids) = record.split_first_chunk::<{ blake3::OUT_LEN }>()?;
+            (self.takes_any_origin || self.origin == *origin).then(|| ids.to_vec())
+        });
+        let bytes = current.or_else(|| read(self.version_1_shelf.as_ref()?))?;
+        Some(bytes.as_chunks().0.iter().map(|&id| u32::from_le_bytes(id)).collect())
     }
 }
 
@@ -136,7 +176,13 @@ fn key(Opening(prompt): Opening, turn: &Turn) -> Hash {
 fn meaning_of(arguments: &str) -> Value {
     match arguments.trim() {
         "" => json!({}),
-        text => serde_json::from_str(text).map_or_else(|_| text.into(), canonical),
+        text => {
+            // Two long ids that round to the same float are not the same.
+            let exact = map_numbers(text, |number| {
+                (!fits_a_float(number)).then(|| format!("[\"\\u0000\", \"{number}\"]"))
+            });
+            serde_json::from_str(&exact).map_or_else(|_| text.into(), canonical)
+        }
     }
 }
 

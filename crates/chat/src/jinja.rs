@@ -14,6 +14,9 @@ const FIRST_MARK: char = '\u{f0000}';
 /// Instructions that a template may run. It comes with a downloaded file, and must not hang the program.
 const FUEL: u64 = 20_000_000;
 
+/// Stands for a message's text, around its number, to see what a template does with it.
+const PROBE: &str = "qzprobeqz";
+
 /// The source of a checkpoint's chat template, if it has one.
 pub fn own_template(checkpoint: &Checkpoint) -> Result<Option<String>> {
     let settings = checkpoint.sidecar_keys("tokenizer_config.json")?;
@@ -24,6 +27,16 @@ pub fn own_template(checkpoint: &Checkpoint) -> Result<Option<String>> {
     });
     let in_gguf = checkpoint.config().optional("tokenizer.chat_template")?;
     Ok(checkpoint.sidecar("chat_template.jinja").or(listed).or(in_gguf).map(str::to_owned))
+}
+
+/// The tokens that end an answer to judge by a checkpoint's tokenizer and chat template, which its config may not list.
+/// `source` replaces its own template.
+pub fn end_of_turn_tokens(source: Option<&str>, checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Vec<u32> {
+    // What is wrong with either is reported when a prompt needs it.
+    let settings = checkpoint.sidecar_keys("tokenizer_config.json").unwrap_or_default();
+    let by_template =
+        Jinja::new(source, checkpoint, tokenizer).ok().and_then(|jinja| jinja.end_of_turn(tokenizer));
+    by_template.into_iter().chain(tokenizer.control_for(&settings, "eos_token")).collect()
 }
 
 /// A compiled chat template.
@@ -73,15 +86,19 @@ impl Jinja {
         let mark = (FIRST_MARK..=char::MAX).find(|mark| !private.contains(mark));
         let mark =
             mark.ok_or_else(|| Error::Template("the messages use every private character".to_owned()))?;
-        let message =
-            |&(role, text): &(&str, &str)| context! { role, content => broken(text, mark, tokenizer) };
-        let variables = context! {
-            messages => messages.iter().map(message).collect::<Value>(),
-            add_generation_prompt => conversation.ending != Ending::Closed,
-            enable_thinking => conversation.reasoning != Reasoning::Off,
-        };
-        let marked =
-            self.environment.get_template("chat").and_then(|chat| chat.render(variables)).map_err(failure)?;
+        let is_open = conversation.ending != Ending::Closed;
+        let thinks = conversation.reasoning != Reasoning::Off;
+        // Many templates have a place for only one system message.
+        let instructions =
+            Vec::from_iter(messages.iter().filter(|(role, _)| *role == "system").map(|(_, text)| *text));
+        let merged = instructions.join("\n\n");
+        if instructions.len() > 1 && self.check_kept(&messages, is_open, thinks).is_err() {
+            messages.retain(|(role, _)| *role != "system");
+            messages.insert(0, ("system", &merged));
+        }
+        let marked = messages.iter().map(|&(role, text)| (role, broken(text, mark, tokenizer)));
+        let marked = self.run(marked, is_open, thinks)?;
+        self.check_kept(&messages, is_open, thinks)?;
 
         let (mut prompt, mut done) = (Prompt::default(), 0);
         for control in tokenizer.find_controls(&marked) {
@@ -104,6 +121,49 @@ impl Jinja {
         };
         let turns = conversation.turns().map(find).collect();
         Ok(Prompt { turns, ..prompt })
+    }
+
+    /// The control token that the template puts after an answer. A model is trained to end with it, whatever its config says.
+    fn end_of_turn(&self, tokenizer: &Tokenizer) -> Option<u32> {
+        let exchange = [("user", "Hi".to_owned()), ("assistant", PROBE.to_owned())];
+        let text = self.run(exchange.into_iter(), false, false).ok()?;
+        let after = text.rsplit_once(PROBE)?.1.trim_start();
+        let first = tokenizer.find_controls(after).into_iter().next().filter(|control| control.start == 0)?;
+        tokenizer.control(&after[first])
+    }
+
+    fn run<'a>(
+        &self,
+        messages: impl Iterator<Item = (&'a str, String)>,
+        is_open: bool,
+        thinks: bool,
+    ) -> Result<String> {
+        let variables = context! {
+            messages => messages.map(|(role, content)| context! { role, content }).collect::<Value>(),
+            add_generation_prompt => is_open,
+            enable_thinking => thinks,
+        };
+        self.environment.get_template("chat").and_then(|chat| chat.render(variables)).map_err(failure)
+    }
+
+    /// Fails if the template leaves out a message that has text. It may well change the text, so it is given probes.
+    fn check_kept(&self, messages: &[(&str, &str)], is_open: bool, thinks: bool) -> Result<()> {
+        let probes =
+            messages.iter().enumerate().map(|(index, &(role, _))| (role, format!("{PROBE}{index}{PROBE}")));
+        // A template that insists on some form of text cannot be probed.
+        let Ok(rendered) = self.run(probes, is_open, thinks) else { return Ok(()) };
+        let rendered = rendered.to_lowercase();
+        let kept: HashSet<usize> = rendered.split(PROBE).filter_map(|between| between.parse().ok()).collect();
+        let is_dropped =
+            |(index, (_, text)): &(usize, &(&str, &str))| !text.is_empty() && !kept.contains(index);
+        match messages.iter().enumerate().find(is_dropped) {
+            Some((index, (role, _))) => Err(Error::Template(format!(
+                "it leaves out message {} of {}, whose role is {role}",
+                index + 1,
+                messages.len()
+            ))),
+            None => Ok(()),
+        }
     }
 }
 

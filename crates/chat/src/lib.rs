@@ -12,6 +12,7 @@ mod dsml;
 mod echo;
 mod grammar;
 mod jinja;
+mod numbers;
 mod parser;
 mod prompt;
 mod reasoning;
@@ -24,14 +25,14 @@ use minke_tokenizer::Tokenizer;
 pub use content::{Content, Part};
 pub use conversation::{Call, Calling, Conversation, Ending, Format, Message, Tool, Turn};
 pub use dsml::Spelling;
-pub use echo::{Echoes, Opening};
-pub use grammar::{Grammar, Grammars};
-pub use jinja::{Jinja, own_template};
+pub use echo::{EchoStore, Echoes, Opening};
+pub use grammar::{COMPILER_STACK_BYTES, Constraints, Grammar, Grammars, MAX_RULES};
+pub use jinja::{Jinja, end_of_turn_tokens, own_template};
 pub use parser::{AnswerParser, Piece};
 pub use prompt::{Encoded, Prompt};
 pub use reasoning::Reasoning;
 pub use steering::Steering;
-pub use tokens::{boundaries, breakers};
+pub use tokens::{DRY_BREAKERS, boundaries, breakers};
 
 /// A result whose error is about a prompt.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -56,6 +57,8 @@ pub enum Error {
     NoTasks,
     #[error("{what} cannot be enforced ({cause}); simplify it")]
     Grammar { what: String, cause: String },
+    #[error("the request's schemas take more than {} s to compile; send fewer, or simplify their patterns", .0.as_secs())]
+    SlowGrammar(std::time::Duration),
     #[error(transparent)]
     Tokenizer(#[from] minke_tokenizer::Error),
     #[error(transparent)]

@@ -22,10 +22,14 @@ pub fn boundaries(ids: &[u32], tokenizer: &Tokenizer) -> Vec<usize> {
     .collect()
 }
 
-/// The tokens at which DRY's repeats end: control tokens, and those with llama.cpp's default breakers in them.
-pub fn breakers(tokenizer: &Tokenizer, vocabulary: usize) -> HashSet<u32> {
+/// llama.cpp's default for the strings at which DRY's repeats end.
+pub const DRY_BREAKERS: [&str; 4] = ["\n", ":", "\"", "*"];
+
+/// The tokens at which DRY's repeats end: control tokens, and those that have one of `strings` in them.
+pub fn breakers(tokenizer: &Tokenizer, vocabulary: usize, strings: &[impl AsRef<str>]) -> HashSet<u32> {
     let breaks = |&id: &u32| {
-        tokenizer.is_control(id) || tokenizer.bytes(id).iter().any(|byte| b"\n:\"*".contains(byte))
+        let text = tokenizer.text(&[id]);
+        tokenizer.is_control(id) || strings.iter().any(|string| text.contains(string.as_ref()))
     };
     (0..vocabulary as u32).filter(breaks).collect()
 }

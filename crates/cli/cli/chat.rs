@@ -26,7 +26,7 @@ impl Chat {
     pub fn run(self) -> Result<()> {
         let mut model = self.args.open()?;
         load::name_tower(self.args.vision.apply(&mut model)?);
-        let generation = self.args.sampling.generation(&model)?;
+        let mut generation = self.args.sampling.generation(&model)?;
         // A template that cannot work should not wait for the weights to say so.
         model
             .prompts
@@ -79,6 +79,7 @@ impl Chat {
                 offer = Some((question, oldest));
                 continue;
             }
+            generation.seed = self.args.sampling.seed_or_random();
             interrupted.store(false, Ordering::Relaxed);
             let answer = asked.and_then(|prompt| Ok(session.answer(prompt, generation.clone())?));
             match answer.and_then(|mut answer| stream::show(&mut answer, &generation, interrupted)) {

@@ -1,39 +1,17 @@
-//! Reading users' text, and writing results so that a failure leaves nothing half-written.
+//! minke's own folders, and writing results so that a failure leaves nothing half-written.
 
 use std::fs::File;
-use std::io::{self, BufWriter, IsTerminal, Read, Seek, Write};
+use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 
-use super::{interrupt, terminal};
+use super::interrupt;
 use crate::budget::size;
-
-/// About sixteen bytes for each of a million tokens.
-const MAX_TEXT_BYTES: u64 = 16 << 20;
 
 const DRAFT_PREFIX: &str = "minke-";
 const DRAFT_RANDOM: usize = 6;
 const DRAFT_SUFFIX: &str = ".partial";
-
-/// The argument, or without one, standard input.
-pub fn text_or_stdin(argument: Option<String>) -> Result<String> {
-    if let Some(text) = argument {
-        return Ok(text);
-    }
-    if io::stdin().is_terminal() {
-        let end = if cfg!(windows) { "Ctrl-Z and Enter" } else { "Ctrl-D" };
-        terminal::note(format!("reading the text from standard input; end it with {end}"));
-    }
-    let mut bytes = Vec::new();
-    let read = io::stdin().take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes);
-    read.map_err(|cause| anyhow!("cannot read standard input: {cause}; pass the text as an argument"))?;
-    ensure!(
-        bytes.len() as u64 <= MAX_TEXT_BYTES,
-        "standard input is over the limit of {MAX_TEXT_BYTES} bytes; shorten it"
-    );
-    Ok(minke_formats::decode_text("standard input", &bytes)?)
-}
 
 /// minke's folder under the one that an XDG variable names, or else under its `default` in the home folder.
 pub fn own_folder(variable: &str, default: &str) -> Option<PathBuf> {
@@ -65,7 +43,7 @@ pub fn spare<'a>(out: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> R
     let is_input = inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == target));
     ensure!(!is_input, "{} is one of the files that are read; write to another name", out.display());
     ensure!(
-        !target.parent().is_some_and(|folder| folder.ends_with("blobs")),
+        !minke_formats::is_downloaded_blob(&target),
         "{} is a downloaded file; write to another name",
         out.display()
     );

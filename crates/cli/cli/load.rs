@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 
 use anyhow::Result;
+use minke_disk::Notice;
 use minke_engine::Engine;
 use minke_graph::{DeviceKind, Resources};
 
@@ -31,9 +32,9 @@ pub fn engine(
     model: minke_models::Model,
     resources: Resources,
     options: &Options,
-    setup: Setup,
+    mut setup: Setup,
 ) -> Result<Engine> {
-    setup.check()?;
+    open_cache(&mut setup, &model, &resources, options)?;
     let (placement, mut bytes) = (&setup.settings.placement, 0);
     let placed = resources.clone().placed(placement.clone());
     for (index, (own, plan)) in setup.devices.iter().zip(&setup.plan.0).enumerate() {
@@ -67,18 +68,43 @@ pub fn engine(
         Reloader { adapter, options: own, device: options.device.clone(), workloads, patience }.start(folder);
     }
     let bar = terminal::bytes_bar("loading", bytes);
-    let engine = setup.load(model, resources, &|bytes| bar.inc(bytes), |error| {
-        terminal::note(format!(
-            "warning: cannot cache prefixes on disk ({}); pass another --cache-dir, or --cache-disk 0",
-            error.kind()
-        ));
-    })?;
+    let engine = setup.load(model, resources, &|bytes| bar.inc(bytes))?;
     bar.finish_and_clear();
     engine
         .devices()
         .filter_map(|device| device.notice.as_ref())
         .for_each(|notice| terminal::note(format!("warning: {notice}")));
     Ok(engine)
+}
+
+/// Does nothing the second time.
+pub fn open_cache(
+    setup: &mut Setup,
+    model: &minke_models::Model,
+    resources: &Resources,
+    options: &Options,
+) -> Result<()> {
+    let bar = OnceCell::new();
+    let total = model.files().iter().map(|file| file.size()).sum();
+    let progress = |bytes| {
+        bar.get_or_init(|| terminal::bytes_bar("hashing the weights for the cache", total)).inc(bytes)
+    };
+    let lifetime = options.cache_ttl.map(|ttl| {
+        format!(" until unused for {}", humantime::format_duration(ttl).to_string().replace("day", " day"))
+    });
+    Ok(setup.open_cache(model, resources, &progress, move |notice| {
+        terminal::note(match notice {
+            Notice::FirstWrite(folder) => format!(
+                "note: prompts are cached in {}{}; --cache-disk 0 turns that off, and `minke cache clear` removes them",
+                folder.display(),
+                lifetime.as_deref().unwrap_or_default()
+            ),
+            Notice::CannotWrite(error) => format!(
+                "warning: cannot cache prefixes on disk ({}); pass another --cache-dir, or --cache-disk 0",
+                error.kind()
+            ),
+        });
+    })?)
 }
 
 /// Compiles every pipeline that requests can need.

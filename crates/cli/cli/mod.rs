@@ -2,6 +2,7 @@
 
 mod args;
 mod bench;
+mod cache;
 mod chat;
 mod convert;
 mod devices;
@@ -23,6 +24,7 @@ mod run;
 mod scores;
 mod serve;
 mod soak;
+mod stdin;
 mod stream;
 mod synth;
 mod terminal;
@@ -46,6 +48,8 @@ enum Command {
     Serve(serve::Serve),
     /// Download a model into the Hugging Face cache
     Pull(pull::Pull),
+    /// Show or clear the prompts that are cached on disk
+    Cache(cache::Cache),
     /// Show a model's formats, whether it fits, and how fast it can be
     Inspect(inspect::Inspect),
     /// Write a model as a GGUF
@@ -87,6 +91,7 @@ impl Command {
             Self::Chat(command) => command.run(),
             Self::Serve(command) => command.run(),
             Self::Pull(command) => command.run(),
+            Self::Cache(command) => command.run(),
             Self::Inspect(command) => command.run(),
             Self::Convert(command) => command.run(),
             Self::Eval(command) => command.run(),

@@ -108,7 +108,12 @@ fn lend(mut link: Link, arguments: Arguments, device: &DeviceArgs) {
                 &Ok::<_, String>(Offer { info: backend.info().clone(), warnings, budget, memory, models }),
                 &[],
             );
-            minke_ranks::serve(link, backend, &resources, setup::streamer(options.disk()));
+            minke_ranks::serve(
+                link,
+                backend,
+                &resources,
+                setup::streamer(options.disk().map(|config| minke_disk::Folder::open(config, |_| {}))),
+            );
         }
         Err(error) => link.send(&Err::<Offer, _>(error.to_string()), &[]),
     }

@@ -1,10 +1,12 @@
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::args::{AnsweringArgs, read_image};
-use super::{files, interrupt, load, stream, terminal};
+use super::stdin::{self, Piped};
+use super::{interrupt, load, stream, terminal};
 use crate::Message;
 
 /// An answer that is limited to this gets just the context that it needs, which starts sooner.
@@ -12,9 +14,12 @@ const SHORT_ANSWER: usize = 32_768;
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// The prompt; standard input if absent
+    /// The prompt. Text on standard input comes before it, or takes its place
     #[arg(value_name = "PROMPT")]
     text: Option<String>,
+    /// With a PROMPT, how long to wait for text to begin on standard input; 0 leaves it unread
+    #[arg(long, value_name = "SECONDS", default_value_t = 5)]
+    stdin_timeout: u32,
     /// Continue the text as it is, with no chat template; spellings of control tokens then count
     #[arg(long, conflicts_with_all = ["system", "chat_template", "image"])]
     raw: bool,
@@ -30,7 +35,9 @@ pub struct Run {
 
 impl Run {
     pub fn run(self) -> Result<()> {
-        let text = files::text_or_stdin(self.text)?;
+        let piped =
+            self.text.as_ref().and_then(|_| Piped::watch(Duration::from_secs(self.stdin_timeout.into())));
+        let text = self.text(piped.as_ref())?;
         let empty = if self.raw { text.is_empty() } else { text.trim().is_empty() };
         ensure!(
             !empty || !self.image.is_empty(),
@@ -46,6 +53,10 @@ impl Run {
         let mut generation = self.args.sampling.generation(&model)?;
         generation.logprobs = self.logprobs;
         generation.check(info.vocabulary)?;
+        if let Some(tokens) = model.prompts.tokenizer.estimate_if_beyond(&text, info.max_context)? {
+            let most = info.max_context;
+            return Err(minke_engine::Error::PromptTooLong { tokens, context: most, most }.into());
+        }
         let prompt = if self.raw {
             model.prompts.raw(&text)?
         } else {
@@ -58,11 +69,14 @@ impl Run {
 
         load::name_tower(tower);
         let mut session = load::session(model, &options, Some(prompt.tokens()))?;
+        piped.as_ref().map_or(Ok(()), Piped::check_unused)?;
         let mut answer = session.answer(self.args.sampling.bound(prompt), generation.clone())?;
         // Dropping the answer keeps what is computed of the prompt.
         stream::show(&mut answer, &generation, interrupt::catch_next(1))?;
         if answer.finish().is_none() {
             drop(answer);
+            // This waits until that is on disk.
+            drop(session);
             std::process::exit(interrupt::STATUS);
         }
         let entry = |&(id, logprob): &(u32, f32)| json!({ "id": id, "token": String::from_utf8_lossy(&answer.session.prompts.tokenizer.bytes(id)), "logprob": logprob });
@@ -71,6 +85,17 @@ impl Run {
             line["top"] = logprobs.top.iter().map(entry).collect();
             terminal::note(line.to_string());
         }
-        Ok(())
+        piped.as_ref().map_or(Ok(()), Piped::check_unused)
+    }
+
+    /// The piped text and then the argument, as `llm` and Ollama join them.
+    fn text(&self, piped: Option<&Piped>) -> Result<String> {
+        let Some(argument) = &self.text else { return stdin::read() };
+        let before = piped.map(Piped::read).transpose()?.unwrap_or_default();
+        Ok(match before.trim_end() {
+            _ if self.raw => before + argument,
+            "" => argument.clone(),
+            before => format!("{before}\n\n{argument}"),
+        })
     }
 }

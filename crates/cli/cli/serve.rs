@@ -1,15 +1,16 @@
 use std::net::TcpListener;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use minke_chat::{Echoes, Template};
-use minke_disk::Folder;
+use minke_chat::{EchoStore, Echoes, Template};
 use minke_engine::{MAX_SEQUENCES, Store};
 use minke_server::{Access, Config, Defaults, Served, Server};
 
 use super::args::AnsweringArgs;
 use super::{interrupt, load, terminal};
+use crate::setup::Setup;
 use crate::{Model, Options, Reasoning, Reuse};
 
 /// Prompt tokens that are scored in a step. Their logits take 1 MB each with DeepSeek's vocabulary.
@@ -23,10 +24,10 @@ pub struct Serve {
     /// The port; 0 takes a free one
     #[arg(long, default_value_t = 8080)]
     port: u16,
-    /// A key that requests must have; may be given several times
+    /// A key that requests must have; may be given several times, and each key has a prefix cache of its own
     #[arg(long, value_name = "KEY")]
     api_key: Vec<String>,
-    /// A file of such keys, one on each line, which other users cannot see as they can arguments
+    /// A file of API keys, one on each line, with comments after #; other users can see arguments, but not this
     #[arg(long, value_name = "FILE")]
     api_key_file: Option<PathBuf>,
     /// A name by which the server is reached, beside localhost and its addresses; * for any
@@ -50,6 +51,9 @@ pub struct Serve {
     /// The longest silence in a stream
     #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = parse_interval)]
     keep_alive: Duration,
+    /// How long a connection may go without a request, or without taking any of its reply
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = parse_interval)]
+    idle_timeout: Duration,
     /// How long answers may go on after SIGTERM, Ctrl-C or Ctrl-Break
     #[arg(long, value_name = "SECONDS", default_value_t = 30)]
     drain: u32,
@@ -76,7 +80,7 @@ impl Serve {
         let mut model = self.args.open()?;
         let tower = self.args.vision.apply(&mut model)?;
         let (defaults, options) = (self.defaults(&model)?, self.args.options(&model, None, None)?);
-        let setup = model.setup(&options, |settings| {
+        let mut setup = model.setup(&options, |settings| {
             (settings.sequences, settings.prompt_logits) = (self.parallel.into(), SCORED_ROWS);
             // The server bounds the queue itself, to refuse at once in the middle of a step.
             settings.queue = usize::MAX / 2;
@@ -98,6 +102,8 @@ impl Serve {
         if keys.is_empty() && !address.ip().is_loopback() {
             terminal::note("warning: anyone who can reach this address can use the model; pass --api-key");
         }
+        load::open_cache(&mut setup, &model.model, &model.resources, &options)?;
+        let store = setup.folder.clone().map(|folder| folder as Arc<dyn Store>);
         let hosts = [self.allow_host, vec![self.host]].concat();
         let config = Config {
             access: Access { keys, loopback: address.ip().is_loopback(), hosts, origins: self.allow_origin },
@@ -105,11 +111,13 @@ impl Serve {
             parallel: self.parallel.into(),
             queue: self.queue.into(),
             keep_alive: self.keep_alive,
+            idle_timeout: self.idle_timeout,
             drain: Duration::from_secs(self.drain.into()),
+            store: store.clone(),
             log: terminal::note,
             log_prompts: self.log_prompts,
         };
-        let echoes = echoes(&served, &options);
+        let echoes = echoes(&served, &options, &setup);
         // A download may have left a handler that ends the program.
         interrupt::catch();
         let server = Server::start(socket, config, served, echoes)?;
@@ -118,8 +126,12 @@ impl Serve {
         let mut engine = load::engine(model.model, model.resources, &options, setup)?;
         load::precompile(&mut engine)?;
         terminal::note("ready");
-        server.run(engine);
-        Ok(())
+        let outcome = server.run(engine);
+        // A thread that is still reading a request may keep the folder open.
+        if let Some(store) = store {
+            store.flush(Duration::MAX);
+        }
+        Ok(outcome?)
     }
 
     fn keys(&self) -> Result<Vec<String>> {
@@ -130,8 +142,9 @@ impl Serve {
         );
         if let Some(path) = &self.api_key_file {
             let text = minke_formats::read_text(path)?;
-            ensure!(!text.trim().is_empty(), "{} has no key; write one on each line", path.display());
-            keys.extend(text.lines().map(|line| line.trim().to_owned()).filter(|key| !key.is_empty()));
+            let listed = Vec::from_iter(text.lines().filter_map(key_in).map(str::to_owned));
+            ensure!(!listed.is_empty(), "{} has no key; write one on each line", path.display());
+            keys.extend(listed);
         }
         Ok(keys)
     }
@@ -140,6 +153,8 @@ impl Serve {
         Ok(Defaults {
             generation: self.args.sampling.generation(model)?,
             seed: self.args.sampling.seed,
+            is_temperature_set: self.args.sampling.temp.is_some(),
+            is_thinking_set: self.args.prompt.states_reasoning(),
             thinking: self.args.prompt.reasoning(&model.prompts) != Reasoning::Off,
             effort: self.args.prompt.effort(&model.prompts),
             reasoning_budget: self.args.sampling.reasoning_budget(),
@@ -169,11 +184,23 @@ impl Serve {
     }
 }
 
+/// The key on a line of `--api-key-file`. A comment starts at a `#` that starts the line or follows white space.
+fn key_in(line: &str) -> Option<&str> {
+    let starts_comment = |&(at, _): &(usize, &str)| at == 0 || line[..at].ends_with(char::is_whitespace);
+    let end = line.match_indices('#').find(starts_comment).map_or(line.len(), |(at, _)| at);
+    Some(line[..end].trim()).filter(|key| !key.is_empty())
+}
+
 /// Where results must equal a cold run's, a prompt depends on its request alone.
-fn echoes(served: &Served, options: &Options) -> Option<Echoes> {
-    let store =
-        options.disk().map(|(folder, cap)| Box::new(Folder::new(&folder, cap, drop)) as Box<dyn Store>);
-    let is_cached = options.cache_reuse == Reuse::All && (store.is_some() || options.cache_ram > 0);
+fn echoes(served: &Served, options: &Options, setup: &Setup) -> Option<Echoes> {
+    let store = setup.folder.clone().zip(setup.key).map(|(store, key)| {
+        let arithmetic = Vec::from_iter(setup.devices.iter().map(|device| &device.backend.info().arithmetic));
+        let minke_engine::Settings { build, precision, cache_type, .. } = &setup.settings;
+        let origin = format!("{build} {arithmetic:?} {precision:?} {cache_type:?}");
+        EchoStore { store, key, origin, takes_any_origin: options.cache_reuse == Reuse::All }
+    });
+    let takes_answers = matches!(options.cache_reuse, Reuse::All | Reuse::Matching);
+    let is_cached = takes_answers && (store.is_some() || options.cache_ram > 0);
     is_cached.then(|| Echoes::new(&served.tokenizer, served.vocabulary, store))
 }
 

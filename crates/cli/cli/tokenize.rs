@@ -1,7 +1,7 @@
 use anyhow::Result;
 
 use super::args::{ModelArgs, PromptArgs};
-use super::{files, terminal};
+use super::{stdin, terminal};
 use crate::Message;
 
 #[derive(clap::Args)]
@@ -23,7 +23,7 @@ pub struct Tokenize {
 
 impl Tokenize {
     pub fn run(self) -> Result<()> {
-        let input = files::text_or_stdin(self.input)?;
+        let input = self.input.map_or_else(stdin::read, Ok)?;
         let prompts = self.prompt.open(&self.model)?.prompts;
         let json = |ids: &[u32]| serde_json::Value::from(ids).to_string() + "\n";
         let output = match (self.chat, self.text) {

@@ -1,183 +1,239 @@
-//! A folder of checksummed records under a size cap: cached prefixes, the server's answers, and how often experts are used.
+//! The cache on disk: checksummed records of prefixes, of the server's answers, and of how often experts are used.
 //!
-//! Start at [`Folder`]. Invariant: nothing that happens to the folder is an error, and no lock is taken. A record appears
-//! by renaming and is checked when it is read, so a crash, a full disk or a second process costs only hits.
+//! Start at [`Folder`]. Invariant: nothing that happens to the folder is an error, no lock is taken on it, and handing over a
+//! record never waits for the disk. A record appears by renaming and is checked when it is read, so a crash, a full disk or a second process costs
+//! only hits.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read, Write};
+mod contents;
+mod records;
+mod weights;
+
+use std::collections::HashMap;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+use std::time::{Duration, Instant};
 
 use minke_engine::Store;
 
-/// Each version of the format has a folder of its own.
-const VERSION: &str = "prefixes-v1";
-/// A record is this, the BLAKE3 hash of its shelf, name and contents, and the contents.
-const MAGIC: &[u8; 8] = b"minkekv1";
-const HEADER_BYTES: usize = MAGIC.len() + blake3::OUT_LEN;
-/// The folder is measured again, and trimmed with this much to spare, each time that this share of the cap is written.
-/// That is also how far a second process can take it over the cap.
-const TRIM_SHARE: u64 = 16;
+pub use crate::contents::{Contents, Tally, clear};
+use crate::records::{Records, holds_text};
 
-/// Records that are evicted in the order of their files' times of change.
+/// The folders that minke makes in the cache's own. Each version of the records' format has another.
+const PREFIXES: &str = "prefixes-v1";
+const WEIGHTS: &str = "weights-v1";
+/// Bytes that may wait for the disk: 75,000 tokens of V4-Flash. Further records are turned away.
+const BACKLOG_BYTES: usize = 512 << 20;
+/// The longest time between two searches for expired records.
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
+
+/// Where the cache is, and what it may hold.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// minke makes its own folders in this one.
+    pub parent: PathBuf,
+    /// The most bytes.
+    pub cap: u64,
+    /// How long a prefix or an answer stays after its last use.
+    pub ttl: Option<Duration>,
+}
+
+/// What a user should hear of.
+#[derive(Debug)]
+pub enum Notice<'a> {
+    /// Prompts are about to be stored in this folder for the first time.
+    FirstWrite(&'a Path),
+    /// The first failure to write.
+    CannotWrite(io::Error),
+}
+
+/// A [`Store`] whose writes happen on a thread of its own. Dropping it waits for them.
 pub struct Folder {
-    root: PathBuf,
-    cap: u64,
-    /// Bytes that can be written before the folder is measured again.
-    allowance: u64,
-    /// Hears of the first failure to write.
-    complain: Option<Box<dyn FnOnce(io::Error) + Send>>,
+    config: Config,
+    /// The thread has a copy.
+    records: Records,
+    backlog: Arc<Mutex<Backlog>>,
+    jobs: Sender<Job>,
+    notify: Notify,
+    tagging: Once,
+}
+
+type Notify = Arc<dyn Fn(Notice) + Send + Sync>;
+/// A shelf and a name.
+type Place = (String, String);
+
+/// What the thread has yet to do. Reads see these records too, so no hit depends on how fast the disk is.
+#[derive(Default)]
+struct Backlog {
+    records: HashMap<Place, Arc<Vec<u8>>>,
+    bytes: usize,
+}
+
+enum Job {
+    Write(Place, Arc<Vec<u8>>),
+    Renew(String, Vec<String>),
+    /// Dropped once all earlier jobs are done.
+    Flush(Sender<()>),
+}
+
+impl Job {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Write(_, record) => record.len(),
+            Self::Renew(_, names) => names.iter().map(String::len).sum(),
+            Self::Flush(_) => 0,
+        }
+    }
 }
 
 impl Folder {
-    /// Keeps up to `cap` bytes in a folder of its own under `parent`. Nothing is created until something is written.
-    pub fn new(parent: &Path, cap: u64, complain: impl FnOnce(io::Error) + Send + 'static) -> Self {
-        Self { root: parent.join(VERSION), cap, allowance: 0, complain: Some(Box::new(complain)) }
+    /// Starts to remove what has expired. Nothing is created until something is written.
+    pub fn open(config: Config, notify: impl Fn(Notice) + Send + Sync + 'static) -> Arc<Self> {
+        let records = Records::new(config.parent.join(PREFIXES), config.cap, config.ttl);
+        let (jobs, queue) = mpsc::channel();
+        let folder = Self {
+            config,
+            records,
+            backlog: Arc::default(),
+            jobs,
+            notify: Arc::new(notify),
+            tagging: Once::new(),
+        };
+        let writer = Writer {
+            records: folder.records.clone(),
+            backlog: folder.backlog.clone(),
+            notify: Some(folder.notify.clone()),
+            expiry_interval: folder
+                .config
+                .ttl
+                .unwrap_or(Duration::MAX)
+                .clamp(Duration::from_secs(1), EXPIRY_INTERVAL),
+        };
+        std::thread::spawn(move || writer.run(&queue));
+        Arc::new(folder)
     }
 
-    fn path(&self, shelf: &str, name: &str) -> PathBuf {
-        self.root.join(shelf).join(name)
-    }
-
-    /// Evicts until `bytes` fit. Unfinished files that were left behind count, and grow old like any other.
-    fn make_room(&mut self, bytes: u64) {
-        let files = children(&self.root).flat_map(|shelf| children(&shelf));
-        let mut files: Vec<_> = files
-            .filter_map(|path| {
-                path.symlink_metadata()
-                    .ok()
-                    .and_then(|found| Some((found.modified().ok()?, found.len(), path)))
-            })
-            .collect();
-        files.sort_unstable();
-        self.allowance = bytes.max(self.cap / TRIM_SHARE);
-        let mut total: u64 = files.iter().map(|(_, len, _)| len).sum();
-        for (_, len, path) in files {
-            if total + self.allowance <= self.cap {
-                break;
-            }
-            let _ = fs::remove_file(path);
-            total -= len;
+    /// False if the backlog is full.
+    fn enqueue(&self, job: Job) -> bool {
+        let mut backlog = lock(&self.backlog);
+        if backlog.bytes > BACKLOG_BYTES {
+            return false;
         }
-        // This takes only the empty ones.
-        children(&self.root).for_each(|shelf| drop(fs::remove_dir(shelf)));
+        backlog.bytes += job.bytes();
+        if let Job::Write(place, record) = &job {
+            backlog.records.insert(place.clone(), record.clone());
+        }
+        self.jobs.send(job).is_ok()
     }
 
-    fn try_write(&self, shelf: &str, name: &str, parts: &[&[u8]]) -> io::Result<()> {
-        let (folder, mut private) = (self.root.join(shelf), DirBuilder::new());
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut private, 0o700);
-        private.recursive(true).create(&folder)?;
-        // Only its owner can read a temporary file.
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        [&[&MAGIC[..], checksum(shelf, name, parts).as_bytes()], parts]
-            .concat()
-            .into_iter()
-            .try_for_each(|part| draft.write_all(part))?;
-        // The system's own clock for files is too coarse to order them.
-        draft.as_file().set_modified(SystemTime::now())?;
-        draft.persist(self.path(shelf, name)).map(drop).map_err(|failure| failure.error)
+    fn waiting(&self, shelf: &str, name: &str) -> Option<Arc<Vec<u8>>> {
+        lock(&self.backlog).records.get(&(shelf.to_owned(), name.to_owned())).cloned()
     }
 }
 
-fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-/// It covers the place, so that a record that was copied from another model's shelf does not pass.
-fn checksum(shelf: &str, name: &str, parts: &[&[u8]]) -> blake3::Hash {
-    let mut hasher = blake3::Hasher::new();
-    hasher.update(format!("{shelf}/{name}/").as_bytes());
-    parts.iter().fold(&mut hasher, |hasher, part| hasher.update(part)).finalize()
+impl Drop for Folder {
+    fn drop(&mut self) {
+        self.flush(Duration::MAX);
+    }
 }
 
 impl Store for Folder {
     fn capacity(&self) -> u64 {
-        self.cap - self.cap / TRIM_SHARE
+        self.records.capacity()
     }
 
-    fn list(&mut self, shelf: &str) -> Vec<String> {
-        children(&self.root.join(shelf))
-            .filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()))
-            .collect()
+    fn list(&self, shelf: &str) -> Vec<String> {
+        // A record leaves the backlog only after it has reached the disk.
+        let waiting = |(on, name): &Place| (on == shelf).then(|| name.clone());
+        let mut names = Vec::from_iter(lock(&self.backlog).records.keys().filter_map(waiting));
+        names.extend(self.records.list(shelf));
+        names
     }
 
-    fn read(&mut self, shelf: &str, name: &str, max_bytes: usize) -> Option<Vec<u8>> {
-        let (path, mut bytes) = (self.path(shelf, name), Vec::new());
-        // Opening a pipe would wait for a writer.
-        let file = path.is_file().then(|| File::open(&path).ok())??;
-        file.take((HEADER_BYTES + max_bytes + 1) as u64).read_to_end(&mut bytes).ok()?;
-        let stated = bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk::<{ blake3::OUT_LEN }>);
-        if stated.is_some_and(|(hash, contents)| {
-            contents.len() <= max_bytes && checksum(shelf, name, &[contents]) == *hash
-        }) {
-            return Some(bytes.split_off(HEADER_BYTES));
+    fn has(&self, shelf: &str, name: &str) -> bool {
+        self.waiting(shelf, name).is_some() || self.records.has(shelf, name)
+    }
+
+    fn read(&self, shelf: &str, name: &str, max_bytes: usize) -> Option<Vec<u8>> {
+        self.waiting(shelf, name)
+            .map(|record| record.to_vec())
+            .or_else(|| self.records.read(shelf, name, max_bytes))
+    }
+
+    fn write(&self, shelf: &str, name: &str, record: Vec<u8>) -> bool {
+        if holds_text(shelf) {
+            self.tagging.call_once(|| {
+                if self.records.tag() {
+                    (self.notify)(Notice::FirstWrite(&self.records.root));
+                }
+            });
         }
-        self.remove(shelf, name);
-        None
+        self.enqueue(Job::Write((shelf.to_owned(), name.to_owned()), record.into()))
     }
 
-    fn write(&mut self, shelf: &str, name: &str, parts: &[&[u8]]) -> bool {
-        let bytes = (HEADER_BYTES + parts.iter().map(|part| part.len()).sum::<usize>()) as u64;
-        if bytes > self.cap {
-            return false;
-        }
-        if bytes > self.allowance {
-            self.make_room(bytes);
-        }
-        self.allowance -= bytes;
-        self.try_write(shelf, name, parts)
-            .map_err(|error| self.complain.take().map(|complain| complain(error)))
-            .is_ok()
+    fn renew(&self, shelf: &str, names: Vec<String>) {
+        self.enqueue(Job::Renew(shelf.to_owned(), names));
     }
 
-    fn renew(&mut self, shelf: &str, name: &str) -> bool {
-        let path = self.path(shelf, name);
-        path.is_file()
-            && File::options()
-                .write(true)
-                .open(path)
-                .and_then(|file| file.set_modified(SystemTime::now()))
-                .is_ok()
+    fn remove(&self, shelf: &str, name: &str) {
+        self.records.remove(shelf, name);
     }
 
-    fn remove(&mut self, shelf: &str, name: &str) {
-        let _ = fs::remove_file(self.path(shelf, name));
+    fn flush(&self, timeout: Duration) {
+        let (sender, receiver) = mpsc::channel();
+        let _ = self.jobs.send(Job::Flush(sender));
+        let _ = receiver.recv_timeout(timeout);
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The thread that changes the folder.
+struct Writer {
+    records: Records,
+    backlog: Arc<Mutex<Backlog>>,
+    /// Until the first failure.
+    notify: Option<Notify>,
+    expiry_interval: Duration,
+}
 
-    #[test]
-    fn the_cap_holds_and_what_was_used_last_stays() {
-        let parent = tempfile::tempdir().unwrap();
-        let mut folder = Folder::new(parent.path(), 10_000, |error| panic!("{error}"));
-        for number in 0..100 {
-            assert!(folder.write("s", &number.to_string(), &[&[1; 460]]) && folder.renew("s", "0"));
-            assert!(folder.list("s").len() <= 20);
-        }
-        assert!(
-            folder.read("s", "0", 460).is_some()
-                && folder.read("s", "85", 460).is_some()
-                && folder.read("s", "1", 460).is_none()
-        );
-    }
-
-    #[test]
-    fn any_change_to_a_record_is_found() {
-        let parent = tempfile::tempdir().unwrap();
-        let mut folder = Folder::new(parent.path(), 10_000, |error| panic!("{error}"));
-        assert!(folder.write("s", "a", &[b"con", b"tents"]));
-        assert_eq!(folder.read("s", "a", 8).unwrap(), b"contents");
-        let whole = fs::read(folder.path("s", "a")).unwrap();
-        let flipped =
-            (0..whole.len()).map(|at| ("a", [&whole[..at], &[whole[at] ^ 1], &whole[at + 1..]].concat()));
-        let cut = (0..whole.len()).map(|len| ("a", whole[..len].to_vec()));
-        for (name, bytes) in flipped.chain(cut).chain([("b", whole.clone())]) {
-            fs::write(folder.path("s", name), bytes).unwrap();
-            assert!(folder.read("s", name, 8).is_none() && !folder.path("s", name).exists());
+impl Writer {
+    fn run(mut self, queue: &Receiver<Job>) {
+        let mut next_expiry = Instant::now();
+        loop {
+            if Instant::now() >= next_expiry {
+                self.records.expire();
+                next_expiry = Instant::now() + self.expiry_interval;
+            }
+            match queue.recv_timeout(next_expiry.saturating_duration_since(Instant::now())) {
+                Ok(job) => self.perform(job),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
         }
     }
+
+    fn perform(&mut self, job: Job) {
+        let bytes = job.bytes();
+        match job {
+            Job::Write(place, record) => {
+                if let Err(error) = self.records.write(&place.0, &place.1, &record)
+                    && let Some(notify) = self.notify.take()
+                {
+                    notify(Notice::CannotWrite(error));
+                }
+                lock(&self.backlog).records.remove(&place);
+            }
+            Job::Renew(shelf, names) => {
+                for name in names {
+                    self.records.renew(&shelf, &name);
+                }
+            }
+            Job::Flush(sender) => drop(sender),
+        }
+        lock(&self.backlog).bytes -= bytes;
+    }
+}
+
+fn lock(backlog: &Mutex<Backlog>) -> MutexGuard<'_, Backlog> {
+    backlog.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -33,6 +33,7 @@ impl Engine {
                     computed: 0,
                     sound_from: 0,
                     saved: None,
+                    hashes: None,
                     fetch: None,
                 },
             );
@@ -106,7 +107,7 @@ impl Engine {
     /// Its state becomes a cached prefix. What of that is gone by its next turn is computed again, to the same bits.
     async fn park_youngest(&mut self) -> Result<()> {
         let [_, .., youngest] = &mut self.running[..] else { unreachable!("the pool holds a context") };
-        self.prefixes.save(youngest, youngest.computed, &mut self.executor).await?;
+        self.prefixes.save(youngest, youngest.computed, true, &mut self.executor).await?;
         let sequence = self.running.remove(self.running.len() - 1).sequence;
         self.waiting.insert(self.waiting.partition_point(|own| own.id < sequence.id), sequence);
         self.parkings += 1;

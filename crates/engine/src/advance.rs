@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use minke_graph::{Bucket, Class, Row, Step};
 
-use crate::answer::Answer;
+use crate::answer::{Answer, Next};
 use crate::prefix::Origin;
 use crate::scheduler::Pick;
 use crate::wanted::Wanted;
@@ -25,6 +25,9 @@ impl Engine {
             self.finish(index, Finish::Cancelled).await?;
         }
         self.admit().await?;
+        if !self.running.is_empty() {
+            self.model.files().iter().try_for_each(|file| file.revalidate())?;
+        }
         self.look().await;
         let mut picks = self.plan_step().await?;
         if picks.is_empty() {
@@ -54,7 +57,10 @@ impl Engine {
                 .take(positions.len())
                 .map(|at| sequence.recent(at, std::iter::empty()))
         }));
-        let results = self.executor.run(program, &step, inputs).await?;
+        let results = self.executor.run(program, &step, inputs).await;
+        // What came from a file that has changed meanwhile is neither reported nor cached.
+        self.model.files().iter().try_for_each(|file| file.check().and_then(|()| file.revalidate()))?;
+        let results = results?;
         let named = program.graph().results.clone();
         if bucket.prompt_rows == 0 {
             self.costs.note_step(start, step.rows.len());
@@ -183,7 +189,7 @@ impl Engine {
         pictured.for_each(|token| token.embedding = None);
         for len in positions.start + 1..=positions.end {
             if running.sequence.saves_at(len, interval) {
-                self.prefixes.save(running, len, &mut self.executor).await?;
+                self.prefixes.save(running, len, false, &mut self.executor).await?;
             }
         }
 
@@ -212,12 +218,16 @@ impl Engine {
         if let Some(reason) = answer.exhausted(self.limits.context) {
             return Ok(Some(Ok(reason)));
         }
-        let (token, event) = match answer.extend(last, stop_tokens) {
-            Ok(Some(next)) => next,
-            end => return Ok(Some(end.map(|_| Finish::Stop))),
+        let (token, logprobs) = match answer.extend(last, stop_tokens) {
+            Ok(Next::Token(token, logprobs)) => (token, logprobs),
+            Ok(Next::Stop(logprobs)) => {
+                events.extend(logprobs.map(|logprobs| (sequence.id, Event::StopToken { logprobs })));
+                return Ok(Some(Ok(Finish::Stop)));
+            }
+            Err(error) => return Ok(Some(Err(error))),
         };
         sequence.tokens.push(Token::new(token, Class::Output, Want::Nothing));
-        events.push((sequence.id, event));
+        events.push((sequence.id, Event::Token { token, logprobs }));
         Ok(answer.exhausted(self.limits.context).map(Ok))
     }
 
@@ -226,7 +236,7 @@ impl Engine {
         self.events.push((running.sequence.id, Event::Finished(reason)));
         let len = running.computed;
         if self.prefixes.is_on() {
-            self.prefixes.save(&mut running, len, &mut self.executor).await?;
+            self.prefixes.save(&mut running, len, true, &mut self.executor).await?;
         }
         Ok(())
     }

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 
 use crate::loop_guard::LoopGuard;
 use crate::wanted::Wanted;
-use crate::{Choice, Dry, Error, Event, Finish, Generation, Logprobs, Penalties, Result, sampler};
+use crate::{Choice, Dry, Error, Finish, Generation, Logprobs, Penalties, Result, sampler};
 
 /// A generation in progress.
 pub(crate) struct Answer {
@@ -13,6 +13,13 @@ pub(crate) struct Answer {
     counts: HashMap<u32, u32>,
     guard: Option<LoopGuard>,
     looping: bool,
+}
+
+/// The token that has been picked, with its logprobs if they are wanted.
+pub(crate) enum Next {
+    Token(u32, Option<Logprobs>),
+    /// It ends the answer, and is no part of it.
+    Stop(Option<Logprobs>),
 }
 
 impl Answer {
@@ -84,13 +91,15 @@ impl Answer {
         Ok(sampler::draw(&logits, generation, self.ids.len()))
     }
 
-    /// Picks the next token from the last one's results, which are finite. `None` for a stop token.
-    pub fn extend(&mut self, last: &Wanted, stop_tokens: &[u32]) -> Result<Option<(u32, Event)>> {
+    /// Picks the next token from the last one's results, which are finite.
+    pub fn extend(&mut self, last: &Wanted, stop_tokens: &[u32]) -> Result<Next> {
         let token =
             last.logits().map_or_else(|| Ok(last.likeliest()), |logits| self.draw(logits.to_vec()))?;
         let Choice { generation, guide, .. } = &mut self.choice;
+        let logprobs =
+            last.logits().zip(generation.logprobs).map(|(logits, count)| Logprobs::of(logits, token, count));
         if !generation.ignore_eos && stop_tokens.contains(&token) {
-            return Ok(None);
+            return Ok(Next::Stop(logprobs));
         }
 
         guide.iter_mut().for_each(|guide| guide.accept(token));
@@ -98,8 +107,6 @@ impl Answer {
         *self.counts.entry(token).or_default() += 1;
         let (prompt, answer) = self.ids.split_at(self.prompt_len);
         self.looping = self.guard.as_mut().is_some_and(|guard| guard.trips(prompt, answer));
-        let logprobs =
-            last.logits().zip(generation.logprobs).map(|(logits, count)| Logprobs::of(logits, token, count));
-        Ok(Some((token, Event::Token { token, logprobs })))
+        Ok(Next::Token(token, logprobs))
     }
 }

@@ -9,13 +9,16 @@ use crate::draft::{Costs, Record};
 use crate::limits::Limits;
 use crate::prefix::Prefixes;
 use crate::programs::{self, Programs};
-use crate::request::check_tokens;
+use crate::request::{check_length, check_tokens};
 use crate::sequence::{Running, Sequence, marks};
 use crate::vision::{self, Vision};
 use crate::{
     Drafter, Error, Event, Finish, Learned, Lookup, Request, Result, SequenceId, Settings, Store, Token,
-    WakeLock, Want,
+    WakeLock, Want, WeightsKey,
 };
+
+/// The files of a model up to this size are hashed while it loads, which takes about a second.
+pub const QUICKLY_HASHED_BYTES: u64 = 4 << 30;
 
 /// A loaded model and its sequences. [`submit`](Self::submit) requests at any time, and call [`step`](Self::step) until
 /// [`is_idle`](Self::is_idle).
@@ -81,6 +84,13 @@ impl Engine {
             // Later, nothing may touch a mapping.
             tower.identity();
         }
+        let file_bytes: u64 = model.files().iter().map(|file| file.size()).sum();
+        if (settings.placement.streams() || model.reads_tables()) && file_bytes <= QUICKLY_HASHED_BYTES {
+            // These files are read while the model runs. With their digests, one that is damaged and repaired passes again.
+            for file in model.files() {
+                while file.hash_more(true)? > 0 {}
+            }
+        }
         let block_bytes =
             backends.iter().map(|backend| backend.info().max_block_bytes).fold(u64::MAX, u64::min);
         let limits = Limits::new(settings, &model, &resources, block_bytes)?;
@@ -120,8 +130,14 @@ impl Engine {
     }
 
     /// Keeps checkpoints in a store too, and looks for them there.
-    pub fn attach(&mut self, store: Box<dyn Store>) {
-        self.prefixes.attach(store, self.model.identity(self.executor.resources()), &self.executor);
+    pub fn attach(&mut self, store: Arc<dyn Store>, key: WeightsKey) {
+        self.prefixes.attach(store, key, self.model.files(), &self.executor);
+    }
+
+    /// Whether it is worth waiting for a model file that has been changed to get its bytes back. Weights that are mapped
+    /// could end the process meanwhile, and without a digest nothing shows that the bytes are the same.
+    pub fn outlives_changed_files(&self) -> bool {
+        self.settings.placement.streams() && self.model.files().iter().all(|file| file.digest().is_some())
     }
 
     /// Compiles the pipelines of every bucket now, in parallel, so that no request waits for a shader compiler. `progress`
@@ -184,6 +200,11 @@ impl Engine {
         Ok(self.prefixes.seed(&tokens, seed, &mut self.executor).await?)
     }
 
+    /// The model and its weights, as they were loaded.
+    pub fn weights(&self) -> (&Model, &Resources) {
+        (&self.model, self.executor.resources())
+    }
+
     /// The model's sizes and defaults.
     pub fn model(&self) -> &ModelInfo {
         self.model.info()
@@ -218,10 +239,15 @@ impl Engine {
         }
     }
 
+    /// Fails unless the context holds a prompt of so many tokens.
+    pub fn check_length(&self, tokens: usize) -> Result<()> {
+        check_length(self.model.info(), self.limits.context, tokens)
+    }
+
     /// Queues a request, and returns a sequence for each of its choices.
     pub fn submit(
         &mut self,
-        Request { mut tokens, pictures, boundaries, choices, singly }: Request,
+        Request { mut tokens, pictures, boundaries, choices, singly, salt, skips_cache }: Request,
     ) -> Result<Vec<SequenceId>> {
         check_tokens(self.model.info(), self.limits.context, &tokens)?;
         vision::place(&mut tokens, pictures, self.model.tower())?;
@@ -256,6 +282,8 @@ impl Engine {
                 marks,
                 forked,
                 singly,
+                salt,
+                skips_cache,
                 answer,
                 record: Record::new(),
                 reached: 0,

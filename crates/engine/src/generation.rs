@@ -11,6 +11,8 @@ const MAX_LOGPROBS: f32 = 20.0;
 pub struct Generation {
     /// Temperature and filters.
     pub sampling: Sampling,
+    /// Applies the filters at temperature 1, and the temperature to what they leave, as llama.cpp does.
+    pub temperature_last: bool,
     /// With the position, this decides every draw.
     pub seed: u64,
     /// Without a limit, the answer may fill the context.
@@ -74,6 +76,7 @@ impl Generation {
     pub fn new(sampling: Sampling) -> Self {
         Self {
             sampling,
+            temperature_last: false,
             seed: 0,
             max_tokens: None,
             ignore_eos: false,

@@ -24,12 +24,12 @@ mod vision;
 mod wanted;
 
 pub use draft::{Draft, Drafter, Guess, Learned, Lookup, Passes};
-pub use engine::{Engine, Stats};
+pub use engine::{Engine, QUICKLY_HASHED_BYTES, Stats};
 pub use error::{Error, Result};
 pub use generation::{Dry, Generation, Penalties, Xtc};
 pub use limits::PAGE_TOKENS;
 pub use memory::{Keep, MemoryPlan, Plan, Planner, Room, Wishes};
-pub use prefix::Store;
+pub use prefix::{CacheSalt, Store, WeightsKey};
 pub use request::{Choice, Event, Finish, Guide, Logprobs, Request, SequenceId, Token, Want};
 pub use settings::{MAX_CHUNK, MAX_SEQUENCES, Reuse, Settings, WakeLock};
 pub use vision::Pictured;

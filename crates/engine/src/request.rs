@@ -7,7 +7,7 @@ use minke_graph::Class;
 use minke_image::Picture;
 use minke_models::ModelInfo;
 
-use crate::{Error, Generation, Pictured, Result};
+use crate::{CacheSalt, Error, Generation, Pictured, Result};
 
 /// Tokens to compute, and how to go on from them.
 #[derive(Default)]
@@ -22,6 +22,10 @@ pub struct Request {
     pub choices: Vec<Choice>,
     /// Gives each output token a step of its own, as generating without drafts does.
     pub singly: bool,
+    /// It shares cached prefixes only with requests that have the same.
+    pub salt: CacheSalt,
+    /// Computes the whole prompt, whatever is cached.
+    pub skips_cache: bool,
 }
 
 impl Request {
@@ -109,15 +113,18 @@ impl Token {
     }
 }
 
+pub(crate) fn check_length(model: &ModelInfo, context: usize, tokens: usize) -> Result<()> {
+    match tokens {
+        0 => Err(Error::EmptyPrompt),
+        _ if tokens > context => Err(Error::PromptTooLong { tokens, context, most: model.max_context }),
+        _ => Ok(()),
+    }
+}
+
 /// Kernels use ids as indices, unchecked.
 pub(crate) fn check_tokens(model: &ModelInfo, context: usize, tokens: &[Token]) -> Result<()> {
-    let ModelInfo { vocabulary, hidden, max_context, .. } = *model;
-    if tokens.is_empty() {
-        return Err(Error::EmptyPrompt);
-    }
-    if tokens.len() > context {
-        return Err(Error::PromptTooLong { tokens: tokens.len(), context, most: max_context });
-    }
+    let ModelInfo { vocabulary, hidden, .. } = *model;
+    check_length(model, context, tokens.len())?;
     for (position, token) in tokens.iter().enumerate() {
         if token.id as usize >= vocabulary {
             return Err(Error::UnknownToken { token: token.id, position, vocabulary });
@@ -144,7 +151,7 @@ pub enum Want {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Finish {
-    /// The model picked a stop token, which is not reported; or there was nothing to generate.
+    /// The model picked a stop token, which is no part of the answer; or there was nothing to generate.
     Stop,
     /// It has as many tokens as were asked for.
     MaxTokens,
@@ -188,6 +195,8 @@ pub enum Event {
     Drafted { checked: usize, accepted: usize },
     /// The next token of its answer.
     Token { token: u32, logprobs: Option<Logprobs> },
+    /// The logprobs of the stop token that ends its answer, if logprobs are wanted. `Finished` follows.
+    StopToken { logprobs: Logprobs },
     /// Its end.
     Finished(Finish),
     /// Its end, where others may go on.

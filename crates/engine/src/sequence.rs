@@ -3,7 +3,7 @@ use minke_models::Recent;
 
 use crate::answer::Answer;
 use crate::draft::Record;
-use crate::prefix::{Fetch, Name, Origin, Page, Query};
+use crate::prefix::{Agreement, CacheSalt, Fetch, Name, Origin, Page, PrefixHashes, Query};
 use crate::{MAX_CHUNK, Reuse, SequenceId, Token, Want};
 
 /// Of a prompt's message boundaries, so many at its end always get a checkpoint.
@@ -22,6 +22,9 @@ pub(crate) struct Sequence {
     /// Whether its request has other sequences, which may wait for its prompt.
     pub forked: bool,
     pub singly: bool,
+    pub salt: CacheSalt,
+    /// Whether it may start only from the checkpoints of its own request.
+    pub skips_cache: bool,
     pub answer: Option<Answer>,
     pub record: Record,
     /// The most tokens that it has had computed. After parking, those are computed again in silence.
@@ -42,6 +45,8 @@ pub(crate) struct Running {
     pub sound_from: usize,
     /// Its latest checkpoint.
     pub saved: Option<Name>,
+    /// The hashes of its tokens and pages so far, which its next checkpoint goes on from.
+    pub hashes: Option<PrefixHashes>,
     /// While its prefix is being read from disk, it gets no rows.
     pub fetch: Option<Fetch>,
 }
@@ -78,18 +83,20 @@ impl Sequence {
         })
     }
 
-    /// What it could take from the prefix cache. `own` is what this engine computes.
-    pub fn query(&self, reuse: Reuse, own: Origin) -> Query<'_> {
+    /// What it could take from the prefix cache. `engine` is what would compute the rest.
+    pub fn query(&self, reuse: Reuse, engine: Origin) -> Query<'_> {
         // The last token is always computed.
         let needed = |&position: &usize| self.reports(position) || self.tokens[position].is_nameless();
         let tokens = &self.tokens[..(0..self.tokens.len()).find(needed).unwrap_or(self.tokens.len() - 1)];
         let untouched = self.origin.is_none() && tokens.iter().all(|token| token.class == Class::Prompt);
-        Query {
-            tokens,
-            origin: self.origin.unwrap_or(own),
-            lenient: reuse == Reuse::All && untouched,
-            family: (reuse == Reuse::Off).then_some(self.family),
-        }
+        let reuse = if self.skips_cache { Reuse::Off } else { reuse };
+        let least = match reuse {
+            Reuse::All if untouched => Agreement::Ids,
+            Reuse::Matching if untouched => Agreement::Origin,
+            _ => Agreement::Exact,
+        };
+        let family = (reuse == Reuse::Off).then_some(self.family);
+        Query { tokens, salt: self.salt, origin: self.origin.unwrap_or(engine), least, family }
     }
 }
 

@@ -4,7 +4,7 @@ use minke_graph::{CacheType, Placement, Precision};
 use minke_models::ModelInfo;
 
 use crate::error::within;
-use crate::request::check_tokens;
+use crate::request::{check_length, check_tokens};
 use crate::{Result, Token};
 
 /// The most prompt rows in a step.
@@ -19,10 +19,13 @@ pub type WakeLock = Box<dyn Send>;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reuse {
-    /// Any. After a hit on generated tokens, results are those of the uninterrupted conversation.
-    #[default]
+    /// Any, also from another backend, precision, kernel set or build of minke, whose arithmetic differs slightly.
     All,
-    /// Only those computed as a prompt, on this device and with these kernels and this precision. Results are those of a cold run.
+    /// Those computed by this build, backend, precision and kernel set. After a hit on generated tokens, results are those of
+    /// the uninterrupted conversation.
+    #[default]
+    Matching,
+    /// Of those, only the ones computed as a prompt. Results are those of a cold run.
     Strict,
     /// None.
     Off,
@@ -48,6 +51,8 @@ pub struct Settings {
     pub cache_type: CacheType,
     /// Which cached prefixes count.
     pub reuse: Reuse,
+    /// Tells this build of the engine from others, whose cached prefixes may differ in their bits.
+    pub build: String,
     /// Host memory for the checkpoints of cached prefixes. The newest is kept whatever its size.
     pub checkpoint_bytes: u64,
     /// Tokens between the checkpoints within a long message or answer.
@@ -78,7 +83,8 @@ impl Default for Settings {
             queue: 256,
             precision: Precision::Fast,
             cache_type: CacheType::F16,
-            reuse: Reuse::All,
+            reuse: Reuse::default(),
+            build: env!("CARGO_PKG_VERSION").to_owned(),
             checkpoint_bytes: 1_000_000_000,
             // A V4's tail is as large as the pages of 2,600 tokens.
             checkpoint_interval: 8192,
@@ -103,6 +109,9 @@ impl Settings {
 
     /// Checks a prompt as the engine will, without waiting for the weights.
     pub fn check_prompt(&self, model: &ModelInfo, prompt: &[u32]) -> Result<()> {
-        check_tokens(model, self.context_for(model)?, &Token::prompt(prompt))
+        let context = self.context_for(model)?;
+        // A token takes many times the memory of its id.
+        check_length(model, context, prompt.len())?;
+        check_tokens(model, context, &Token::prompt(prompt))
     }
 }

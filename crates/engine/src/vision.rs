@@ -94,7 +94,7 @@ impl Vision {
         let (backends, graphs) = (vec![beside.another_backend().await?], graphs(tower, settings));
         let mut resources = tower.resources().clone();
         if settings.placement.streams() {
-            resources.detach()?;
+            resources.detach();
         }
         let mut executor = Executor::load(backends, resources, capacity(tower, settings), &|_| {}).await?;
         executor.reserve(&graphs)?;

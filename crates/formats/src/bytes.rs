@@ -1,7 +1,7 @@
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use crate::Result;
+use crate::{ModelFile, Result};
 
 /// What [`Bytes`] point into: a mapped file or a vector.
 pub(crate) trait Storage: Send + Sync {
@@ -12,8 +12,8 @@ pub(crate) trait Storage: Send + Sync {
     }
     fn read_ahead(&self, _range: Range<usize>) {}
     fn release(&self, _range: Range<usize>) {}
-    fn is_mapped(&self) -> bool {
-        false
+    fn file(&self) -> Option<&Arc<ModelFile>> {
+        None
     }
 }
 
@@ -60,15 +60,18 @@ impl Bytes {
     /// last page is readable.
     pub fn mapping(&self) -> Option<(Self, Range<usize>)> {
         let file = Self { range: 0..self.storage.bytes().len(), ..self.clone() };
-        (self.storage.is_mapped() && !self.is_detached).then(|| (file, self.range.clone()))
+        (self.file().is_some() && !self.is_detached).then(|| (file, self.range.clone()))
     }
 
     /// The same, for a reader that must outlive damage to their file: touching a mapping that has shrunk ends the process.
     /// They show no [`mapping`](Self::mapping), and are to be [`load`](Self::load)ed before they are looked at.
-    pub fn detach(&self) -> Result<Self> {
-        // This opens the file, which may then be replaced or removed.
-        self.read_into(&mut [])?;
-        Ok(Self { is_detached: self.storage.is_mapped(), ..self.clone() })
+    pub fn detach(&self) -> Self {
+        Self { is_detached: self.file().is_some(), ..self.clone() }
+    }
+
+    /// The file that they are mapped from, if they are.
+    pub fn file(&self) -> Option<&Arc<ModelFile>> {
+        self.storage.file()
     }
 
     /// A copy if they are detached, and else themselves.

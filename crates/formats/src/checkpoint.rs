@@ -1,7 +1,8 @@
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::codebooks::forked::{grid_file, read_grid};
-use crate::{Bytes, Error, Format, Metadata, Result, Table, Tensor, gguf, safetensors};
+use crate::{Bytes, Error, Format, Metadata, ModelFile, Result, Table, Tensor, gguf, safetensors};
 
 /// The text files that are read from beside safetensors weights, if they are there.
 pub const SIDECARS: [&str; 5] = [
@@ -52,6 +53,7 @@ pub struct Checkpoint {
     name: String,
     pub(crate) title: String,
     pub(crate) files: Vec<std::path::PathBuf>,
+    weight_files: Vec<Arc<ModelFile>>,
     container: Container,
     config: Metadata,
     tensors: BTreeMap<String, Listed>,
@@ -69,16 +71,22 @@ impl Checkpoint {
         for (name, part) in rest {
             tensors.extend(gguf::read(name, part)?.1);
         }
-        Self::new(name, Container::Gguf, config, tensors)
+        Self::new(name, Container::Gguf, config, tensors, parts)
     }
 
     /// Reads safetensors shards, each with the name that errors give it.
     pub fn from_safetensors(name: &str, config: Metadata, shards: &[(String, Bytes)]) -> Result<Self> {
         let tensors = safetensors::read(&config, shards)?;
-        Self::new(name, Container::Safetensors, config, tensors)
+        Self::new(name, Container::Safetensors, config, tensors, shards)
     }
 
-    fn new(name: &str, container: Container, config: Metadata, list: Vec<Listed>) -> Result<Self> {
+    fn new(
+        name: &str,
+        container: Container,
+        config: Metadata,
+        list: Vec<Listed>,
+        parts: &[(String, Bytes)],
+    ) -> Result<Self> {
         let mut tensors = BTreeMap::new();
         for listed in list {
             let tensor = match &listed {
@@ -94,6 +102,7 @@ impl Checkpoint {
             name: name.to_owned(),
             title: name.to_owned(),
             files: Vec::new(),
+            weight_files: parts.iter().filter_map(|(_, bytes)| bytes.file().cloned()).collect(),
             container,
             config,
             tensors,
@@ -140,6 +149,11 @@ impl Checkpoint {
     /// The paths that it was read from.
     pub fn files(&self) -> &[std::path::PathBuf] {
         &self.files
+    }
+
+    /// The open files that hold its tensors. There are none if it is in memory.
+    pub fn weight_files(&self) -> &[Arc<ModelFile>] {
+        &self.weight_files
     }
 
     /// The kind of file.

@@ -9,6 +9,8 @@ pub enum Error {
     Io { file: String, cause: std::io::Error },
     #[error("cannot read {file} any more: {what}; check that it is whole and its disk connected")]
     Lost { file: String, what: String },
+    #[error("cannot read {file} any more: {what}; check what has changed it, and start minke again")]
+    Changed { file: String, what: &'static str },
     #[error("{file} is {found}; pass a GGUF file, or a folder with config.json and safetensors files")]
     Foreign { file: String, found: &'static str },
     #[error("{file} is truncated: it has {has} bytes and needs at least {needs}; download it again")]

@@ -10,6 +10,7 @@ mod codebooks;
 mod decode;
 mod encode;
 mod error;
+mod file;
 mod format;
 #[cfg(feature = "fs")]
 mod fs;
@@ -27,9 +28,10 @@ pub use bytes::Bytes;
 pub use checkpoint::{Checkpoint, Container, SIDECARS, holds_header};
 pub use decode::{Codes, Decoder, TILE};
 pub use error::{Error, Result};
+pub use file::ModelFile;
 pub use format::{Format, Scale, Scaling};
 #[cfg(feature = "fs")]
-pub use fs::{drafters_in, names_a_drafter, names_an_imatrix, read_text, split_name};
+pub use fs::{drafters_in, is_downloaded_blob, names_a_drafter, names_an_imatrix, read_text, split_name};
 pub use metadata::{FromMetadata, Metadata};
 pub use random::Rng;
 pub use table::Table;

@@ -68,7 +68,7 @@ impl Executor {
         progress: &dyn Fn(u64),
     ) -> Result<Self> {
         assert_eq!(backends.len(), resources.placement().devices());
-        let resources = resources.for_loading()?;
+        let resources = resources.for_loading();
         // Other machines come last, and are set going first.
         let all = backends.iter_mut().enumerate().rev();
         let loads =

@@ -1,5 +1,5 @@
-//! What tells one model from another, whatever its files are called. Caches on disk are filed under it, so it must
-//! come out the same in every release.
+//! A quick fingerprint of a model, whatever its files are called. It only samples the weights, so the disk cache adds a hash
+//! of the whole files. Entries of version 1 are filed under it alone, so it must come out the same in every release.
 
 use blake3::Hasher;
 use minke_formats::Metadata;

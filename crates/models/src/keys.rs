@@ -108,9 +108,16 @@ impl<'a> Keys<'a> {
         if self.has(key) { self.positive(key) } else { Ok(default) }
     }
 
-    /// A setting that minke supports in one value only. It may be absent.
+    /// A setting that minke supports in one value only. It may be absent. Another value is no damage, but another model.
     pub fn fixed<T: FromMetadata<'a> + PartialEq + std::fmt::Debug>(&self, key: Key, only: T) -> Result<()> {
-        self.require(key, self.optional::<T>(key)?.is_none_or(|value| value == only), &format!("{only:?}"))
+        let Some(found) = self.optional::<T>(key)?.filter(|found| *found != only) else { return Ok(()) };
+        let what = format!("{:?} set to {:.60} in place of {only:?}", self.name(key), format!("{found:?}"));
+        Err(self.checkpoint.unsupported(what, "use another model"))
+    }
+
+    /// The start of the keys of its RoPE scaling, if it has one. Any type but the `supported` one is refused.
+    pub fn rope_scaling(&self, supported: &str) -> Result<Option<String>> {
+        crate::rope::scaling(self.checkpoint, self.architecture, supported)
     }
 
     /// Most GGUFs leave this to the embedding's shape.

@@ -15,6 +15,7 @@ mod inventory;
 mod keys;
 mod llama;
 mod residual;
+mod rope;
 mod sampling;
 mod spec;
 pub mod synth;
@@ -24,7 +25,7 @@ mod yarn;
 
 use std::sync::Arc;
 
-use minke_formats::{Checkpoint, Container, Result};
+use minke_formats::{Checkpoint, Container, ModelFile, Result};
 use minke_graph::ops::{ArgMax, Gather};
 use minke_graph::{Bucket, Builder, Graph, Resources, Results, Value};
 
@@ -122,6 +123,7 @@ pub struct Model {
     info: ModelInfo,
     inventory: Inventory,
     header: blake3::Hash,
+    files: Vec<Arc<ModelFile>>,
     blocks: Arc<dyn Forward>,
     lookup: Option<Arc<engram::Lookup>>,
     tower: Option<Arc<Tower>>,
@@ -136,7 +138,17 @@ impl Model {
         blocks: impl Forward + 'static,
     ) -> Self {
         let header = identity::of_header(checkpoint.config());
-        Self { info, inventory, header, blocks: Arc::new(blocks), lookup: None, tower: None, drafter: None }
+        let files = checkpoint.weight_files().to_vec();
+        Self {
+            info,
+            inventory,
+            header,
+            files,
+            blocks: Arc::new(blocks),
+            lookup: None,
+            tower: None,
+            drafter: None,
+        }
     }
 
     /// Checks a checkpoint's config and tensors, and declares them as resources. No large matrix is read.
@@ -166,6 +178,7 @@ impl Model {
         let (tower, others) = Tower::load(checkpoint, self.info.hidden)?;
         self.inventory.note_use(checkpoint, &others);
         self.tower = Some(tower.into());
+        self.add_files(checkpoint);
         Ok(())
     }
 
@@ -182,6 +195,7 @@ impl Model {
         let mut model = Self { drafter: Some(drafter.into()), ..self.clone() };
         // A draft starts one position before the logits that it goes with.
         model.info.reach = self.info.reach.map(|reach| reach + 1);
+        model.add_files(checkpoint);
         model.inventory.note_use(checkpoint, &own.unused);
         model.inventory.drafter_bytes = own.roles.values().map(Share::bytes).sum();
         Ok((model, resources))
@@ -190,6 +204,31 @@ impl Model {
     /// Its drafter, if it has been given one.
     pub fn drafter(&self) -> Option<&Drafter> {
         self.drafter.as_deref()
+    }
+
+    /// The files that its weights are in, with those of its drafter and its vision tower.
+    pub fn files(&self) -> &[Arc<ModelFile>] {
+        &self.files
+    }
+
+    fn add_files(&mut self, checkpoint: &Checkpoint) {
+        for file in checkpoint.weight_files() {
+            if !self.files.iter().any(|known| Arc::ptr_eq(known, file)) {
+                self.files.push(file.clone());
+            }
+        }
+    }
+
+    /// Whether its steps read rows of Engram tables from its files.
+    pub fn reads_tables(&self) -> bool {
+        self.lookup.is_some()
+    }
+
+    /// Makes a further token end an answer.
+    pub fn add_stop_token(&mut self, token: u32) {
+        if (token as usize) < self.info.vocabulary && !self.info.stop_tokens.contains(&token) {
+            self.info.stop_tokens.push(token);
+        }
     }
 
     /// What its files hold.

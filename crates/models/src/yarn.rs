@@ -32,12 +32,9 @@ pub(crate) struct Yarn {
 
 impl Yarn {
     pub fn read(keys: &Keys) -> Result<Option<Self>> {
-        if !keys.has(FACTOR) {
+        if keys.rope_scaling("yarn")?.is_none() {
             return Ok(None);
         }
-        keys.fixed(TYPE, "yarn")?;
-        keys.fixed(yarn_key!("rope_type", "type"), "yarn")?;
-        keys.fixed(yarn_key!("attention_factor", "attn_factor"), 1.0f32)?;
         Ok(Some(Self {
             factor: keys.positive(FACTOR)?,
             context: keys.count(CONTEXT, 1..=keys::MAX_CONTEXT)?,

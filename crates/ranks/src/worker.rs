@@ -40,7 +40,7 @@ impl Worker<'_> {
                 let model = self.models.iter().find(|own| own.all_tensors().count() == tensors);
                 let placement = Placement { supplier: Some(self.supplier.clone()), ..placement };
                 let resources =
-                    model.expect("rank 0 has compared the models").clone().placed(placement).for_loading()?;
+                    model.expect("rank 0 has compared the models").clone().placed(placement).for_loading();
                 let progress = |bytes| self.link.borrow_mut().send(&Reply::Progress(bytes), &[]);
                 self.backend.load(&resources, device, capacity, &progress).await?;
             }

@@ -65,16 +65,30 @@ impl Answer {
         }
         let stop = self.parser.stopped_at().map(|stop| End::StopString(stop.to_owned()));
         self.end = stop.or(self.parser.is_broken().then_some(End::BROKEN));
+        if self.end.is_some() {
+            updates.extend(self.last_scores());
+        }
         updates
+    }
+
+    /// The token that ends the answer has a logprob, and no text.
+    pub fn push_stop_token(&mut self, scores: Logprobs) -> Vec<Update> {
+        let updates = self.prompt();
+        self.scores.push(scores);
+        updates
+    }
+
+    /// The logprobs of the tokens that made no text. A call has no place for any.
+    fn last_scores(&mut self) -> Option<Update> {
+        let piece = if self.parser.is_reasoning() { Piece::Reasoning } else { Piece::Text };
+        (!self.scores.is_empty() && self.turn.calls.is_empty()).then(|| self.update(piece(String::new())))
     }
 
     pub fn finish(&mut self, finish: Finish, usage: &mut Usage, shared: &Shared) -> Vec<Update> {
         usage.decoded += usize::from(finish == Finish::Stop && !self.tokens.is_empty());
         let (mut updates, pieces) = (self.prompt(), self.parser.finish());
         updates.extend(pieces.into_iter().map(|piece| self.update(piece)));
-        if !self.scores.is_empty() && self.turn.calls.is_empty() && !self.parser.is_reasoning() {
-            updates.push(self.update(Piece::Text(String::new())));
-        }
+        updates.extend(self.last_scores());
         let is_whole = !self.parser.is_broken() && !self.parser.is_reasoning();
         if let Some((echoes, opening)) =
             shared.echoes.as_ref().zip(self.opening).filter(|_| is_whole && finish != Finish::Cancelled)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use minke_chat::{Reasoning, Spelling, Template};
-use minke_engine::Generation;
+use minke_engine::{Generation, Store};
 use minke_image::Geometry;
 use minke_tokenizer::Tokenizer;
 
@@ -20,8 +20,12 @@ pub struct Config {
     pub queue: usize,
     /// The longest silence in a stream.
     pub keep_alive: Duration,
+    /// How long a connection may go without a request, or without taking any of its reply.
+    pub idle_timeout: Duration,
     /// How long answers may go on after a signal.
     pub drain: Duration,
+    /// The cache on disk. A reply waits briefly for it before it ends, so that a restart right after it finds its prefix.
+    pub store: Option<Arc<dyn Store>>,
     /// Takes each line of the log.
     pub log: fn(String),
     /// Whether prompts and answers go there too.
@@ -30,7 +34,7 @@ pub struct Config {
 
 /// Who may ask.
 pub struct Access {
-    /// If there are any, a request needs one.
+    /// If there are any, a request needs one. Each has a prefix cache of its own.
     pub keys: Vec<String>,
     /// Whether only this machine can reach the socket. Otherwise, any IP address is a name of the server.
     pub loopback: bool,
@@ -46,8 +50,12 @@ pub struct Defaults {
     pub generation: Generation,
     /// Without one, each request draws its own.
     pub seed: Option<u64>,
+    /// Whether the operator has chosen the temperature. If not, a request's filter makes a greedy model sample.
+    pub is_temperature_set: bool,
     /// Whether the model reasons.
     pub thinking: bool,
+    /// Whether the operator has chosen that. If not, a Messages request gets reasoning only by asking for it.
+    pub is_thinking_set: bool,
     /// How much, if it does.
     pub effort: Reasoning,
     /// And for how many tokens at most.

@@ -59,6 +59,27 @@ impl Error {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping; try again when it is back")
     }
 
+    pub fn bug() -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "minke has a bug; report it, with this request")
+    }
+
+    pub fn too_many_scores() -> Self {
+        Self::bad(format!(
+            "the reply would hold more than {} logprobs; ask for fewer, or stream Chat Completions or Completions",
+            crate::limits::SCORES
+        ))
+    }
+
+    /// Names a setting as the request has spelt it.
+    pub fn respelled(self, spellings: &[(&str, &str)]) -> Self {
+        let Some((name, spelling)) = spellings.iter().find(|(name, _)| self.field.as_deref() == Some(name))
+        else {
+            return self;
+        };
+        let message = self.message.replacen(&format!("`{name}`"), &format!("`{spelling}`"), 1);
+        Self { message, field: Some((*spelling).to_owned()), ..self }
+    }
+
     pub fn code(&self) -> &'static str {
         match self.status.as_u16() {
             _ if self.overflow.is_some() => "context_length_exceeded",

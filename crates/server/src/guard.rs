@@ -11,11 +11,12 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use minke_engine::CacheSalt;
 
 use crate::error::{Error, Maker, Result};
 use crate::{Access, Shared, routes};
 
-pub(crate) async fn guard(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
+pub(crate) async fn guard(State(shared): State<Arc<Shared>>, mut request: Request, next: Next) -> Response {
     let (access, headers) = (&shared.config.access, request.headers());
     let (method, path) = (request.method().clone(), request.uri().path().to_owned());
     let (origin, asked) =
@@ -24,10 +25,14 @@ pub(crate) async fn guard(State(shared): State<Arc<Shared>>, request: Request, n
     let origin = origin.filter(|_| place.is_ok());
     let is_preflight = method == Method::OPTIONS && origin.is_some();
     let mut response = match place.and_then(|()| {
-        if is_preflight || routes::is_public(&path) { Ok(()) } else { check_key(access, headers) }
+        if is_preflight || routes::is_public(&path) {
+            Ok(CacheSalt::default())
+        } else {
+            check_key(access, headers)
+        }
     }) {
         Err(error) => error.response(Maker::of(&path)),
-        Ok(()) if is_preflight => {
+        Ok(_) if is_preflight => {
             let methods = (header::ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static("GET, POST"));
             (
                 StatusCode::NO_CONTENT,
@@ -37,7 +42,10 @@ pub(crate) async fn guard(State(shared): State<Arc<Shared>>, request: Request, n
             )
                 .into_response()
         }
-        Ok(()) => next.run(request).await,
+        Ok(key) => {
+            request.extensions_mut().insert(key);
+            next.run(request).await
+        }
     };
 
     let headers = response.headers_mut();
@@ -84,18 +92,24 @@ fn check_place(access: &Access, headers: &HeaderMap) -> Result<()> {
     }
 }
 
-/// Hashes are compared, and BLAKE3's compare in constant time.
-fn check_key(access: &Access, headers: &HeaderMap) -> Result<()> {
+/// The salt of the request's API key. Hashes are compared, and BLAKE3's compare in constant time.
+fn check_key(access: &Access, headers: &HeaderMap) -> Result<CacheSalt> {
+    if access.keys.is_empty() {
+        return Ok(CacheSalt::default());
+    }
     let authorization =
         headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
     let bearer =
         authorization.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer ")).map(|(_, key)| key);
     let given = bearer.into_iter().chain(headers.get("x-api-key").map(HeaderValue::as_bytes));
-    let matches = given.map(|key| blake3::hash(key.trim_ascii())).fold(false, |found, given| {
-        access.keys.iter().fold(found, |found, key| found | (blake3::hash(key.as_bytes()) == given))
-    });
-    if matches || access.keys.is_empty() {
-        return Ok(());
+    let is_known = |given: &&[u8]| {
+        access
+            .keys
+            .iter()
+            .fold(false, |found, key| found | (blake3::hash(key.as_bytes()) == blake3::hash(given)))
+    };
+    if let Some(key) = given.map(<[u8]>::trim_ascii).find(is_known) {
+        return Ok(CacheSalt::default().with("API key", key));
     }
     let message = "the API key is missing or wrong; send that of --api-key as `Authorization: Bearer KEY` or `x-api-key: KEY`";
     Err(Error::new(StatusCode::UNAUTHORIZED, message))

@@ -1,5 +1,7 @@
 //! What passes between a request and the thread that has the engine.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use minke_chat::Piece;
@@ -10,6 +12,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use crate::answer::Answer;
 use crate::error::Error;
+use crate::limits;
 
 pub(crate) struct Job {
     /// For the log.
@@ -19,9 +22,30 @@ pub(crate) struct Job {
     pub answers: Vec<Answer>,
     /// It has no bound, so that a slow reader stalls nobody. The context bounds what goes in.
     pub updates: UnboundedSender<Update>,
+    pub held_scores: HeldScores,
     pub places: Option<OwnedSemaphorePermit>,
     pub usage: Usage,
     pub arrival: Instant,
+}
+
+/// Counts the logprobs of a job's answers that are in memory. With 20 for each token, they take far more than its text.
+#[derive(Clone, Default)]
+pub(crate) struct HeldScores(Arc<AtomicUsize>);
+
+impl HeldScores {
+    /// Returns whether they are still within the limit.
+    pub fn add(&self, scores: &Logprobs) -> bool {
+        self.0.fetch_add(scores.top.len() + 1, Ordering::Relaxed) + scores.top.len() < limits::SCORES
+    }
+
+    /// For those of an update that has been sent, and will not be needed again.
+    pub fn release(&self, update: &Update) {
+        if let Update::Piece { scores, .. } = update {
+            let count = scores.iter().map(|scores| scores.top.len() + 1).sum();
+            // Stop tokens are not counted.
+            self.0.update(Ordering::Relaxed, Ordering::Relaxed, |held| held.saturating_sub(count));
+        }
+    }
 }
 
 /// News of a job. The last is `Failed`, or `Ended` for every choice.

@@ -6,8 +6,11 @@
 
 mod answer;
 mod config;
+mod connections;
 mod error;
+mod grammar;
 mod guard;
+mod items;
 mod job;
 mod limits;
 mod prepare;
@@ -24,7 +27,6 @@ use std::net::TcpListener;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use std::time::Duration;
 
-use axum::serve::ListenerExt;
 use minke_chat::{Echoes, Grammars};
 use minke_engine::Engine;
 use tokio::runtime::Runtime;
@@ -32,6 +34,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinHandle;
 
 pub use crate::config::{Access, Config, Defaults, Served};
+use crate::items::Items;
 pub use crate::read::{SETTINGS, setting};
 use crate::shutdown::{Signals, drain};
 use crate::status::Status;
@@ -47,7 +50,7 @@ pub struct Server {
     shared: Arc<Shared>,
     orders: mpsc::Receiver<Order>,
     runtime: Runtime,
-    serving: JoinHandle<io::Result<()>>,
+    serving: JoinHandle<()>,
 }
 
 /// What all requests have in common.
@@ -57,11 +60,14 @@ struct Shared {
     grammars: Grammars,
     echoes: Option<Echoes>,
     pictures: read::Seen,
+    items: Arc<Items>,
     breakers: OnceLock<Arc<HashSet<u32>>>,
     /// One for each sequence that may run or wait.
     places: Arc<Semaphore>,
     /// One for each body that may be parsed and tokenized at a time.
     readers: Arc<Semaphore>,
+    /// One for each grammar that may be compiled at a time.
+    compilers: Arc<Semaphore>,
     orders: mpsc::Sender<Order>,
     log: mpsc::SyncSender<String>,
     status: Mutex<Status>,
@@ -76,6 +82,13 @@ impl Shared {
 
     fn log(&self, line: String) {
         let _ = self.log.try_send(line);
+    }
+
+    /// An agent sends the same with every request, so each warning is logged only the first time.
+    fn warn_once(&self, warning: &str) {
+        if self.status().is_new_warning(warning) {
+            self.log(format!("warning: {warning}"));
+        }
     }
 }
 
@@ -99,9 +112,11 @@ impl Server {
             ),
             echoes,
             pictures: Default::default(),
+            items: Default::default(),
             breakers: Default::default(),
             places: Arc::new(Semaphore::new(config.parallel + config.queue)),
             readers: Arc::new(Semaphore::new(limits::READERS)),
+            compilers: Arc::new(Semaphore::new(limits::COMPILERS)),
             orders: sender,
             log,
             status: Mutex::default(),
@@ -113,11 +128,8 @@ impl Server {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
         let _inside = runtime.enter();
         socket.set_nonblocking(true)?;
-        let listener =
-            tokio::net::TcpListener::from_std(socket)?.tap_io(|stream| drop(stream.set_nodelay(true)));
-        let (serving, own) = (axum::serve(listener, routes::router(shared.clone())), shared.clone());
-        let serving = runtime
-            .spawn(serving.with_graceful_shutdown(async move { own.closing.notified().await }).into_future());
+        let serving =
+            runtime.spawn(connections::serve(tokio::net::TcpListener::from_std(socket)?, shared.clone()));
         Ok(Self { shared, orders, runtime, serving })
     }
 
@@ -129,10 +141,12 @@ impl Server {
         Ok(())
     }
 
-    /// Drives the engine on this thread, until the server has been drained.
-    pub fn run(self, engine: Engine) {
-        worker::run(engine, &self.shared, self.orders);
+    /// Drives the engine on this thread, until the server has been drained. It fails if a model file is changed for good.
+    pub fn run(self, engine: Engine) -> Result<(), Arc<minke_engine::Error>> {
+        let outcome = worker::run(engine, &self.shared, self.orders);
+        self.shared.closing.notify_one();
         let _ = self.runtime.block_on(async { tokio::time::timeout(FAREWELL, self.serving).await });
         self.runtime.shutdown_background();
+        outcome
     }
 }

@@ -19,7 +19,15 @@ pub const PIXELS: u64 = 1 << 32;
 pub const CHOICES: usize = 128;
 /// In the prompts of all choices together.
 pub const TOKENS: usize = 1 << 23;
-/// Prompt tokens times the candidates that are reported for each.
+/// Tokens times the logprobs that are reported for each: in a request's prompts, and again in what is held of its answers.
 pub const SCORES: usize = 1 << 20;
 /// Bodies that are parsed and tokenized at a time.
 pub const READERS: usize = 4;
+/// Grammars that are compiled at a time, each on a thread of its own.
+pub const COMPILERS: usize = 16;
+/// For compiling a request's grammar, and as long again for waiting to start.
+pub const COMPILE_TIME: Duration = Duration::from_secs(10);
+/// Of the output items that `item_reference` can name, for each API key.
+pub const ITEM_BYTES: usize = 64 << 20;
+/// Strings at which DRY's repeats end.
+pub const BREAKERS: usize = 64;

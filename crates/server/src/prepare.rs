@@ -1,28 +1,29 @@
 //! From what a request asks for to a job. All that can be wrong with it is found here, before it waits.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
 use axum::http::StatusCode;
-use minke_chat::{AnswerParser, Conversation, Encoded, Ending, Format, Grammar, Opening, Prompt, Steering};
+use minke_chat::{
+    AnswerParser, Constraints, Conversation, DRY_BREAKERS, Encoded, Ending, Format, Grammar, Opening, Prompt,
+    Steering,
+};
 use minke_engine::{Choice, Request, Token, Want};
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use crate::answer::Answer;
 use crate::error::{Error, Result};
-use crate::job::{Job, Update, Usage};
+use crate::job::{HeldScores, Job, Update, Usage};
 use crate::read::{Ask, Input, Raw, Sampled};
 use crate::reply::Form;
 use crate::worker::Order;
-use crate::{Shared, limits};
-
-/// Tokenizing takes memory in proportion to the text, so a longer one is measured first, in slices.
-const MEASURED_BYTES: usize = 1 << 20;
-const SLICE_BYTES: usize = 1 << 16;
+use crate::{Shared, grammar, limits};
 
 /// A job that has been queued. Dropping this cancels it.
 pub(crate) struct Ticket {
     pub updates: mpsc::UnboundedReceiver<Update>,
+    pub held_scores: HeldScores,
     pub usage: Usage,
     pub choices: usize,
     pub opens_reasoning: bool,
@@ -41,52 +42,60 @@ pub(crate) fn render(conversation: &Conversation, shared: &Shared) -> Result<Pro
 }
 
 /// A prompt that is far longer than the context gives an overflow, with an estimate of its length.
-pub(crate) fn encode(conversation: &Conversation, prompt: &Prompt, shared: &Shared) -> Result<Encoded> {
+pub(crate) fn encode(ask: &Ask, prompt: &Prompt, shared: &Shared) -> Result<Encoded> {
     measure(prompt.text(), shared.model.context, shared)?;
     if prompt.picture_tokens() > shared.model.context {
         return Err(Error::overflow(prompt.picture_tokens(), shared.model.context));
     }
-    Ok(match &shared.echoes {
-        Some(echoes) => echoes.encode(conversation, prompt, &shared.model.tokenizer)?,
-        None => prompt.encode(&shared.model.tokenizer)?,
+    Ok(match (&shared.echoes, &ask.input) {
+        (Some(echoes), Input::Chat(conversation)) if !ask.skips_cache => {
+            echoes.encode(conversation, prompt, ask.salt, &shared.model.tokenizer)?
+        }
+        _ => prompt.encode(&shared.model.tokenizer)?,
     })
 }
 
 /// Fails as soon as a long text turns out to have many more tokens than `most`.
 pub(crate) fn measure(text: &str, most: usize, shared: &Shared) -> Result<()> {
-    let (tokenizer, mut tokens, mut done) = (&shared.model.tokenizer, 0, 0);
-    while text.len() > MEASURED_BYTES.max(most) && done < text.len() {
-        let slice = &text[done..text.floor_char_boundary(done + SLICE_BYTES)];
-        (tokens, done) = (tokens + tokenizer.encode(slice)?.len(), done + slice.len());
-        if tokens > most + most / 8 {
-            return Err(Error::overflow((tokens as f64 * text.len() as f64 / done as f64) as usize, most));
-        }
-    }
-    Ok(())
+    let estimate = shared.model.tokenizer.estimate_if_beyond(text, most)?;
+    estimate.map_or(Ok(()), |tokens| Err(Error::overflow(tokens, most)))
 }
 
-pub(crate) fn submit(ask: &Ask, route: &'static str, arrival: Instant, shared: &Shared) -> Result<Ticket> {
-    let Sampled { generation, stops, choices } = &ask.sampled;
-    generation.check(shared.model.vocabulary).map_err(|error| Error::from(&error))?;
+/// `permit` lets the request be parsed and tokenized. It is given up before a grammar is compiled.
+pub(crate) fn submit(
+    ask: &Ask,
+    route: &'static str,
+    arrival: Instant,
+    permit: OwnedSemaphorePermit,
+    shared: &Arc<Shared>,
+) -> Result<Ticket> {
+    let Sampled { generation, stops, choices, spellings, .. } = &ask.sampled;
+    generation.check(shared.model.vocabulary).map_err(|error| Error::from(&error).respelled(spellings))?;
     let (rules, repeats, count) = match &ask.input {
         Input::Chat(conversation) => (conversation, false, *choices),
-        Input::Raw { prompts, rules, echo } => (rules, *echo, prompts.len() * choices),
+        Input::Raw { prompts, rules, echo, .. } => (rules, *echo, prompts.len() * choices),
     };
-    check_choices(ask, rules, count, shared)?;
-    let Prompts { encoded, mut parser, opening } = prompts(&ask.input, shared)?;
+    check_choices(ask, rules, count, shared).map_err(|error| error.respelled(spellings))?;
+    let Prompts { encoded, mut parser, opening } = prompts(ask, shared)?;
     let scored = generation.logprobs.filter(|_| repeats);
     check_lengths(&encoded, &ask.sampled, scored, shared)?;
     stops.iter().for_each(|stop| parser.stop_at(stop.clone()));
-    let grammar = shared.grammars.compile(rules)?;
+    let breakers = breakers(&ask.sampled, shared);
+    let places = shared.places.clone().try_acquire_many_owned(count as u32).map_err(|_| busy(shared))?;
+    drop(permit);
+    let grammar = Constraints::of(rules, ask.salt)
+        .map(|constraints| grammar::compile(constraints, shared))
+        .transpose()?;
 
     let (sender, updates) = mpsc::unbounded_channel();
     let usage = Usage { prompt: encoded.iter().map(|prompt| prompt.ids.len()).sum(), ..Usage::default() };
-    let places = shared.places.clone().try_acquire_many_owned(count as u32).map_err(|_| busy(shared))?;
+    let held_scores = HeldScores::default();
     let mut job = Job {
         route,
         requests: Vec::new(),
         answers: Vec::new(),
         updates: sender,
+        held_scores: held_scores.clone(),
         places: Some(places),
         usage,
         arrival,
@@ -99,11 +108,14 @@ pub(crate) fn submit(ask: &Ask, route: &'static str, arrival: Instant, shared: &
             tokens: Token::prompt(&ids),
             pictures,
             boundaries: minke_chat::boundaries(&ids, &shared.model.tokenizer),
+            salt: ask.salt,
+            skips_cache: ask.skips_cache,
             ..Request::default()
         };
         request.tokens.iter_mut().filter(|_| scored.is_some()).for_each(|token| token.want = Want::Logits);
         for number in 0..*choices {
-            request.choices.push(choice(ask, number, &parser, grammar.clone(), rules, shared));
+            let choice = choice(ask, number, &parser, grammar.clone(), rules, shared);
+            request.choices.push(Choice { breakers: breakers.clone(), ..choice });
             let mut answer = Answer::new(job.answers.len(), parser.clone());
             (answer.leads, answer.repeats) = (number == 0, repeats.then(|| ids.clone()));
             (answer.top, answer.opening) = (generation.logprobs, opening);
@@ -112,7 +124,7 @@ pub(crate) fn submit(ask: &Ask, route: &'static str, arrival: Instant, shared: &
         job.requests.push(request);
     }
     shared.orders.send(Order::Run(Box::new(job))).map_err(|_| Error::stopping())?;
-    Ok(Ticket { updates, usage, choices: count, opens_reasoning: parser.is_reasoning() })
+    Ok(Ticket { updates, held_scores, usage, choices: count, opens_reasoning: parser.is_reasoning() })
 }
 
 pub(crate) fn busy(shared: &Shared) -> Error {
@@ -126,22 +138,26 @@ pub(crate) fn busy(shared: &Shared) -> Error {
     Error::new(StatusCode::TOO_MANY_REQUESTS, message)
 }
 
-fn prompts(input: &Input, shared: &Shared) -> Result<Prompts> {
-    match input {
+fn prompts(ask: &Ask, shared: &Shared) -> Result<Prompts> {
+    match &ask.input {
         Input::Chat(conversation) => {
             let prompt = render(conversation, shared)?;
             let mut parser = AnswerParser::after(&prompt);
             parser.expect_calls(conversation.callable().map(|tool| tool.name.clone()).collect());
-            let opening = (conversation.ending == Ending::Open).then(|| Opening::of(&prompt));
-            Ok(Prompts { encoded: vec![encode(conversation, &prompt, shared)?], parser, opening })
+            let opening = (conversation.ending == Ending::Open).then(|| Opening::of(&prompt, ask.salt));
+            Ok(Prompts { encoded: vec![encode(ask, &prompt, shared)?], parser, opening })
         }
-        Input::Raw { prompts, .. } => {
+        Input::Raw { prompts, adds_bos, .. } => {
+            let tokenizer = &shared.model.tokenizer;
             let ids = |prompt: &Raw| match prompt {
                 Raw::Ids(ids) => Ok(ids.clone()),
                 Raw::Text(text) if text.is_empty() => Ok(Vec::new()),
                 Raw::Text(text) => {
                     measure(text, shared.model.context, shared)?;
-                    Ok(shared.model.tokenizer.encode(text)?)
+                    Ok(match adds_bos {
+                        true => tokenizer.encode(text)?,
+                        false => tokenizer.encode_marked(text, &tokenizer.find_controls(text))?,
+                    })
                 }
             };
             Ok(Prompts {
@@ -166,15 +182,24 @@ fn choice(
 ) -> Choice {
     let (mut choice, tokenizer) = (Choice::from(ask.sampled.generation.clone()), &shared.model.tokenizer);
     choice.generation.seed = choice.generation.seed.wrapping_add(number as u64);
-    if choice.generation.dry.multiplier > 0.0 {
-        choice.breakers = shared
-            .breakers
-            .get_or_init(|| minke_chat::breakers(tokenizer, shared.model.vocabulary).into())
-            .clone();
-    }
     let steering =
         Steering::new(parser, tokenizer.clone(), ask.reasoning_budget).with(grammar, rules.mentions_tools());
     Choice { guide: Some(Box::new(steering)), ..choice }
+}
+
+/// The tokens at which DRY's repeats end.
+fn breakers(sampled: &Sampled, shared: &Shared) -> Arc<HashSet<u32>> {
+    let (tokenizer, vocabulary) = (&shared.model.tokenizer, shared.model.vocabulary);
+    match &sampled.breakers {
+        _ if sampled.generation.dry.multiplier == 0.0 => Arc::default(),
+        Some(strings) if *strings != DRY_BREAKERS => {
+            minke_chat::breakers(tokenizer, vocabulary, strings).into()
+        }
+        _ => shared
+            .breakers
+            .get_or_init(|| minke_chat::breakers(tokenizer, vocabulary, &DRY_BREAKERS).into())
+            .clone(),
+    }
 }
 
 fn check_choices(ask: &Ask, rules: &Conversation, count: usize, shared: &Shared) -> Result<()> {

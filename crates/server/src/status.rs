@@ -7,8 +7,8 @@ use minke_engine::{Engine, PAGE_TOKENS, Stats};
 
 use crate::job::Usage;
 
-/// Names of unknown fields that are remembered, so that each is logged once.
-const MAX_UNKNOWN_FIELDS: usize = 256;
+/// Warnings that are remembered, so that each is logged once. Further ones are not logged.
+const MAX_WARNINGS: usize = 4096;
 
 #[derive(Default)]
 pub(crate) struct Status {
@@ -22,7 +22,7 @@ pub(crate) struct Status {
     pub replies: BTreeMap<u16, u64>,
     outcomes: BTreeMap<&'static str, u64>,
     total: Usage,
-    unknown_fields: HashSet<blake3::Hash>,
+    warnings: HashSet<blake3::Hash>,
 }
 
 impl Status {
@@ -42,9 +42,8 @@ impl Status {
         total.decode_time += usage.decode_time;
     }
 
-    pub fn is_new_field(&mut self, name: &str) -> bool {
-        self.unknown_fields.len() < MAX_UNKNOWN_FIELDS
-            && self.unknown_fields.insert(blake3::hash(name.as_bytes()))
+    pub fn is_new_warning(&mut self, warning: &str) -> bool {
+        self.warnings.len() < MAX_WARNINGS && self.warnings.insert(blake3::hash(warning.as_bytes()))
     }
 
     /// In Prometheus's text format.

@@ -1,6 +1,7 @@
 //! The thread that has the engine: it takes jobs, steps, and passes each event to its answer.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -28,8 +29,13 @@ struct Active {
     first_token: Option<Instant>,
 }
 
-pub(crate) fn run(mut engine: Engine, shared: &Shared, orders: Receiver<Order>) {
+pub(crate) fn run(
+    mut engine: Engine,
+    shared: &Shared,
+    orders: Receiver<Order>,
+) -> Result<(), Arc<minke_engine::Error>> {
     let (mut actives, mut stopping) = (Vec::<Active>::new(), false);
+    let mut outcome = Ok(());
     loop {
         shared.status().note_engine(&engine);
         let waited = (engine.is_idle() && !stopping).then(|| next_order(&mut engine, shared, &orders));
@@ -43,16 +49,22 @@ pub(crate) fn run(mut engine: Engine, shared: &Shared, orders: Receiver<Order>) 
             active.abandon(stopping.then(Error::stopping), &mut engine, shared);
         }
         if stopping && engine.is_idle() {
-            return;
+            return outcome;
         }
 
         let start = Instant::now();
         let events = pollster::block_on(engine.step());
         for (_, event) in &events {
-            if let Event::Failed(error) = event
-                && let minke_engine::Error::Device(_) = **error
-            {
-                shared.status().last_failure = Some(error.to_string());
+            let Event::Failed(error) = event else { continue };
+            match **error {
+                minke_engine::Error::Device(_) => shared.status().last_failure = Some(error.to_string()),
+                minke_engine::Error::File(minke_formats::Error::Changed { .. })
+                    if !engine.outlives_changed_files() =>
+                {
+                    outcome = Err(error.clone());
+                    stopping = true;
+                }
+                _ => {}
             }
         }
         // Before a client hears of the step.
@@ -119,6 +131,11 @@ impl Active {
         shared: &Shared,
     ) {
         let (choice, now) = (self.open[&id], Instant::now());
+        if let Event::Token { logprobs: Some(logprobs), .. } = &event
+            && !self.job.held_scores.add(logprobs)
+        {
+            return self.abandon(Some(Error::too_many_scores()), engine, shared);
+        }
         let Job { answers, usage, arrival, .. } = &mut *self.job;
         let (answer, started) = (&mut answers[choice], *self.started.get_or_insert(step_start));
         usage.queue_time = started.saturating_duration_since(*arrival);
@@ -140,6 +157,7 @@ impl Active {
                 self.first_token.get_or_insert(now);
                 answer.push(token, logprobs, usage, shared)
             }
+            Event::StopToken { logprobs } => answer.push_stop_token(logprobs),
             Event::Finished(finish) => answer.finish(finish, usage, shared),
             Event::Failed(error) => return self.abandon(Some((&*error).into()), engine, shared),
         };

@@ -7,7 +7,7 @@ mod seating;
 mod supply;
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use minke_engine::Store;
 use minke_graph::{Resources, Result, Supplier, Supply};
@@ -15,13 +15,13 @@ use minke_graph::{Resources, Result, Supplier, Supply};
 /// Supplies each backend that has slots.
 #[derive(Clone, Default)]
 pub struct Streamer {
-    store: Option<Arc<Mutex<Box<dyn Store>>>>,
+    store: Option<Arc<dyn Store>>,
 }
 
 impl Streamer {
     /// Keeps in a store how often each expert is used, and starts with those that were used most.
-    pub fn remembering(store: Box<dyn Store>) -> Self {
-        Self { store: Some(Arc::new(Mutex::new(store))) }
+    pub fn remembering(store: Arc<dyn Store>) -> Self {
+        Self { store: Some(store) }
     }
 }
 

@@ -1,7 +1,6 @@
 //! What is read when: first what an op waits for, then what later ones are likely to.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::PoisonError;
 
 use minke_formats::Tensor;
 use minke_graph::{Counters, Resources, Result, Seat, Stage, Step, Supply, WAVE};
@@ -60,7 +59,6 @@ impl Stream {
             let name = blake3::hash(&plane.slice(0..plane.len().min(4096)).load()?).to_hex()[..32].to_owned();
             let mut seating = Seating::new(experts.gate.count, slots);
             if let Some(store) = &streamer.store {
-                let mut store = store.lock().unwrap_or_else(PoisonError::into_inner);
                 seating.recall(&store.read(SHELF, &name, 4 * experts.gate.count).unwrap_or_default());
             }
             let table = table.map_or(Ok(Vec::new()), |table| resources.words(table.id))?;
@@ -111,11 +109,7 @@ impl Stream {
         let Some(store) = self.streamer.store.clone() else { return };
         let own = self.own(pool);
         if std::mem::take(&mut own.unsaved_rows) > 0 {
-            store.lock().unwrap_or_else(PoisonError::into_inner).write(
-                SHELF,
-                &own.name,
-                &[&own.seating.habits()],
-            );
+            store.write(SHELF, &own.name, own.seating.habits());
         }
     }
 }

@@ -1,14 +1,13 @@
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use minke_formats::Checkpoint;
+use tokenizers::AddedToken;
 use tokenizers::models::bpe::{BPE, Vocab};
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 
 use crate::splitting::Rules;
+use crate::to_gguf::{CONTROL, USER_DEFINED};
 use crate::{Error, Result, Tokenizer, unusable};
-
-/// The `token_type`s of control and user-defined tokens.
-const CONTROL_TYPES: [u32; 2] = [3, 4];
 
 pub(crate) fn read(checkpoint: &Checkpoint) -> Result<Tokenizer> {
     let (file, keys) = (checkpoint.name(), checkpoint.config());
@@ -18,7 +17,13 @@ pub(crate) fn read(checkpoint: &Checkpoint) -> Result<Tokenizer> {
         None | Some("none" | "no_vocab") => return lacks("no tokenizer".to_owned()),
         Some(other) => return lacks(format!("a tokenizer of the unsupported kind {other:?}")),
     }
-    let name = keys.optional("tokenizer.ggml.pre")?.unwrap_or("gpt-2");
+    // A wrong pre-tokenizer gives valid ids and worse answers, so it is never guessed. Each DeepSeek family has only one.
+    let name = match (keys.optional("tokenizer.ggml.pre")?, keys.optional("general.architecture")?) {
+        (Some(name), _) => name,
+        (None, Some("deepseek4" | "deepseek41")) => "deepseek-v3",
+        (None, Some("deepseek2")) => "deepseek-llm",
+        (None, _) => return lacks("no tokenizer.ggml.pre, which says how its text is split".to_owned()),
+    };
     let Some(rules) = Rules::named(name) else { return lacks(format!("the unknown pre-tokenizer {name:?}")) };
 
     let types: Vec<u32> = keys.optional("tokenizer.ggml.token_type")?.unwrap_or_default();
@@ -26,16 +31,18 @@ pub(crate) fn read(checkpoint: &Checkpoint) -> Result<Tokenizer> {
     let unmarked = keys.raw("deepseek41.engram.encoding").is_some();
     let is_unmarked =
         |token: &str| unmarked && (token.contains('｜') || ["<think>", "</think>"].contains(&token));
-    let (mut vocabulary, mut controls) = (Vocab::default(), HashMap::new());
+    let mut vocabulary = Vocab::default();
+    let mut added = BTreeMap::new();
     for (id, token) in (0..).zip(keys.get::<Vec<&str>>("tokenizer.ggml.tokens")?) {
-        if types.get(id as usize).is_some_and(|kind| CONTROL_TYPES.contains(kind)) || is_unmarked(token) {
-            controls.insert(id, token.to_owned());
+        let kind = types.get(id as usize).map(|&kind| kind as i32);
+        if matches!(kind, Some(CONTROL | USER_DEFINED)) || is_unmarked(token) {
+            added.insert(id, AddedToken::from(token, kind != Some(USER_DEFINED)).normalized(false));
         } else {
             vocabulary.entry(token.to_owned()).or_insert(id);
         }
     }
     let merges = keys.optional::<Vec<&str>>("tokenizer.ggml.merges")?.unwrap_or_default().into_iter();
-    // A merge that involves a control token would let text spell one.
+    // A merge that involves an added token would let text spell one.
     let merges = merges.filter_map(|merge| merge.split_once(' ')).filter(|&(left, right)| {
         [left, right, &[left, right].concat()].iter().all(|&token| vocabulary.contains_key(token))
     });
@@ -47,5 +54,5 @@ pub(crate) fn read(checkpoint: &Checkpoint) -> Result<Tokenizer> {
 
     let add_bos = keys.optional("tokenizer.ggml.add_bos_token")?.unwrap_or(rules.llama3);
     let bos = keys.optional::<u32>("tokenizer.ggml.bos_token_id")?.filter(|_| add_bos);
-    Tokenizer::new(file, plain, controls, Vec::from_iter(bos))
+    Tokenizer::new(file, plain, added, Vec::from_iter(bos))
 }

@@ -3,23 +3,24 @@
 //! Start at [`Tokenizer`]. Invariant: pure Rust, and a control token comes only from a place that the caller names,
 //! so that text stays text.
 
+mod added;
+mod encode;
 mod from_gguf;
 mod splitting;
 mod stream;
 mod to_gguf;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use minke_formats::{Checkpoint, Container, Metadata, byte_level_alphabet};
-use tokenizers::{AddedVocabulary, DecoderWrapper};
+use tokenizers::{AddedToken, AddedVocabulary, DecoderWrapper};
 
+use crate::added::{Finder, is_control};
 pub use stream::TextStream;
 pub use to_gguf::gguf_keys;
-
-/// The patterns go back over a whole run of white space, and their engine panics after ten million steps.
-const MAX_BLANK_BYTES: usize = 1 << 22;
 
 /// A result whose error is about a tokenizer.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -51,11 +52,16 @@ fn unusable(file: &str, cause: impl ToString) -> Error {
 
 /// A vocabulary and its rules.
 pub struct Tokenizer {
-    /// Knows no control tokens.
+    /// Knows no added tokens.
     plain: tokenizers::Tokenizer,
+    added: BTreeMap<u32, AddedToken>,
+    /// For the added tokens that are looked for before the text is normalised, and for those that are looked for after.
+    raw_finder: Finder,
+    normalized_finder: Finder,
     control_ids: HashMap<String, u32>,
-    control_spellings: HashMap<u32, String>,
     control_finder: AhoCorasick,
+    /// Whether its pre-tokenizer is one of those that GGUFs name.
+    has_known_rules: OnceLock<bool>,
     /// What the model expects before a raw prompt.
     prefix: Vec<u32>,
     /// For a byte-level vocabulary; others are SentencePiece's.
@@ -93,29 +99,44 @@ impl Tokenizer {
         let added =
             probe.get_ids().iter().zip(probe.get_special_tokens_mask()).take_while(|(_, added)| **added == 1);
         let prefix = added.map(|(id, _)| *id).collect();
-        let controls =
-            plain.get_added_tokens_decoder().into_iter().map(|(id, token)| (id, token.content)).collect();
+        let added = plain.get_added_tokens_decoder().into_iter().collect();
         plain.with_added_vocabulary(AddedVocabulary::new());
-        Self::new(file, plain, controls, prefix)
+        Self::new(file, plain, added, prefix)
     }
 
     fn new(
         file: &str,
         plain: tokenizers::Tokenizer,
-        mut controls: HashMap<u32, String>,
+        mut added: BTreeMap<u32, AddedToken>,
         prefix: Vec<u32>,
     ) -> Result<Self> {
-        controls.retain(|_, spelling| !spelling.is_empty());
-        let mut by_id: Vec<_> = controls.iter().map(|(id, spelling)| (spelling.clone(), *id)).collect();
+        added.retain(|_, token| !token.content.is_empty());
+        let mut raw = Vec::new();
+        let mut normalized = Vec::new();
+        for (&id, token) in &added {
+            if token.normalized {
+                let pattern =
+                    encode::normalize(&plain, &token.content).map_err(|cause| unusable(file, cause))?;
+                let pattern =
+                    pattern.map_or_else(|| token.content.clone(), |pattern| pattern.get().to_owned());
+                normalized.push((pattern, id, token.clone()));
+            } else {
+                raw.push((token.content.clone(), id, token.clone()));
+            }
+        }
         // Of two tokens with one spelling, the lower id wins.
-        by_id.sort_by_key(|&(_, id)| std::cmp::Reverse(id));
-        let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(controls.values());
+        let controls = added.iter().rev().filter(|(_, token)| is_control(token));
+        let control_ids = HashMap::from_iter(controls.map(|(&id, token)| (token.content.clone(), id)));
+        let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(control_ids.keys());
         let byte_level = matches!(plain.get_decoder(), Some(DecoderWrapper::ByteLevel(_)));
         Ok(Self {
             plain,
-            control_ids: by_id.into_iter().collect(),
+            added,
+            raw_finder: Finder::new(raw).map_err(|cause| unusable(file, cause))?,
+            normalized_finder: Finder::new(normalized).map_err(|cause| unusable(file, cause))?,
+            control_ids,
             control_finder: finder.map_err(|cause| unusable(file, cause))?,
-            control_spellings: controls,
+            has_known_rules: OnceLock::new(),
             prefix,
             byte_of: byte_level.then(|| byte_level_alphabet().into_iter().zip(0..=255).collect()),
         })
@@ -127,46 +148,19 @@ impl Tokenizer {
     }
 
     /// The one that a `tokenizer_config.json` gives a role, as a string or as an object.
-    fn control_for(&self, settings: &Metadata, role: &str) -> Option<u32> {
+    pub fn control_for(&self, settings: &Metadata, role: &str) -> Option<u32> {
         let token = settings.raw(role)?;
         self.control(token.get("content").unwrap_or(token).as_str()?)
     }
 
     /// Whether an id is a control token's.
     pub fn is_control(&self, id: u32) -> bool {
-        self.control_spellings.contains_key(&id)
+        self.added.get(&id).is_some_and(is_control)
     }
 
     /// Where `text` spells control tokens.
     pub fn find_controls(&self, text: &str) -> Vec<Range<usize>> {
         self.control_finder.find_iter(text).map(|found| found.range()).collect()
-    }
-
-    /// Encodes a raw prompt: every spelling of a control token counts, and a BOS is added if the model expects one.
-    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        let ids = self.encode_marked(text, &self.find_controls(text))?;
-        Ok(if ids.starts_with(&self.prefix) { ids } else { [&self.prefix[..], &ids].concat() })
-    }
-
-    /// Encodes the ascending ranges in `controls` as control tokens, and all the rest as ordinary text.
-    pub fn encode_marked(&self, text: &str, controls: &[Range<usize>]) -> Result<Vec<u32>> {
-        if text.split(|c: char| !c.is_whitespace()).any(|run| run.len() > MAX_BLANK_BYTES) {
-            return Err(Error::Encode(format!(
-                "it has more than {MAX_BLANK_BYTES} bytes of white space in a row"
-            )));
-        }
-        let plain = |text: &str| {
-            self.plain.encode_fast(text, false).map_err(|cause| Error::Encode(cause.to_string()))
-        };
-        let (mut ids, mut done) = (Vec::new(), 0);
-        for range in controls {
-            let spelling = &text[range.clone()];
-            ids.extend(plain(&text[done..range.start])?.get_ids());
-            ids.push(self.control(spelling).ok_or_else(|| Error::MissingToken(spelling.to_owned()))?);
-            done = range.end;
-        }
-        ids.extend(plain(&text[done..])?.get_ids());
-        Ok(ids)
     }
 
     /// What some tokens spell, with U+FFFD for bytes that are no character.
@@ -176,8 +170,8 @@ impl Tokenizer {
 
     /// What a token stands for, which may be part of a character. Empty for an id that pads the vocabulary.
     pub fn bytes(&self, id: u32) -> Vec<u8> {
-        if let Some(spelling) = self.control_spellings.get(&id) {
-            return spelling.clone().into_bytes();
+        if let Some(token) = self.added.get(&id) {
+            return token.content.clone().into_bytes();
         }
         let token = self.plain.id_to_token(id).unwrap_or_default();
         let decoded = match &self.byte_of {

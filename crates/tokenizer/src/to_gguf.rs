@@ -6,8 +6,8 @@ use crate::{Error, Result, Tokenizer};
 
 // GGUF's `token_type`s.
 const NORMAL: i32 = 1;
-const CONTROL: i32 = 3;
-const USER_DEFINED: i32 = 4;
+pub(crate) const CONTROL: i32 = 3;
+pub(crate) const USER_DEFINED: i32 = 4;
 const UNUSED: i32 = 5;
 
 /// A checkpoint's tokenizer as the keys of a GGUF, padded to the model's `vocabulary`.
@@ -33,17 +33,13 @@ pub fn gguf_keys(checkpoint: &Checkpoint, vocabulary: usize) -> Result<Vec<(Stri
             .collect::<Result<_, _>>()?,
         Container::Safetensors => special_ids(checkpoint, &tokenizer)?,
     };
-    // llama.cpp hides control tokens from what it prints, and `<think>` must show.
-    let added = json.raw("added_tokens").and_then(|added| added.as_array()).into_iter().flatten();
-    let mut shown: Vec<_> =
-        added.filter(|token| token["special"] == false).filter_map(|token| token["id"].as_u64()).collect();
-    let types = config.optional::<Vec<u32>>("tokenizer.ggml.token_type")?.unwrap_or_default();
-    shown.extend((0..).zip(types).filter(|&(_, kind)| kind == USER_DEFINED as u32).map(|(id, _)| id));
+    if tokenizer.added.values().any(|token| token.single_word || token.lstrip || token.rstrip) {
+        return Err(unfit("added tokens with rules that a GGUF cannot hold"));
+    }
 
-    let token = |id: u32| match (tokenizer.control_spellings.get(&id), tokenizer.plain.id_to_token(id)) {
-        (Some(spelling), _) => {
-            (spelling.clone(), if shown.contains(&id.into()) { USER_DEFINED } else { CONTROL })
-        }
+    // llama.cpp hides control tokens from what it prints, and `<think>` must show.
+    let token = |id: u32| match (tokenizer.added.get(&id), tokenizer.plain.id_to_token(id)) {
+        (Some(added), _) => (added.content.clone(), if added.special { CONTROL } else { USER_DEFINED }),
         (None, Some(token)) => (token, NORMAL),
         (None, None) => (format!("[PAD{id}]"), UNUSED),
     };

@@ -63,7 +63,11 @@ impl Chat {
     pub async fn load(files: Files, exact: bool) -> Result<Self, JsError> {
         console_error_panic_hook::set_once();
         let checkpoint = files.into_checkpoint()?;
-        let ((model, resources), tokenizer) = (Model::load(&checkpoint)?, Tokenizer::of(&checkpoint)?);
+        let (mut model, resources) = Model::load(&checkpoint)?;
+        let tokenizer = Tokenizer::of(&checkpoint)?;
+        for token in minke_chat::end_of_turn_tokens(None, &checkpoint, &tokenizer) {
+            model.add_stop_token(token);
+        }
 
         let mut settings = Settings::default();
         settings.context = Some(CONTEXT.min(model.info().documented_context));

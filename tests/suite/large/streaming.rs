@@ -59,8 +59,9 @@ fn a_second_run_starts_with_its_favourites() {
     let (subject, cache) = (Subject::new("--experts 64"), scratch());
     let misses = || {
         let mut placement = subject.homes(|_| Home::Slots(20));
-        let folder = minke_disk::Folder::new(cache.path(), 1 << 20, |error| panic!("{error}"));
-        placement.supplier = Some(std::sync::Arc::new(minke_stream::Streamer::remembering(Box::new(folder))));
+        placement.supplier = Some(std::sync::Arc::new(minke_stream::Streamer::remembering(
+            crate::support::Disk::open(cache.path(), 1 << 20),
+        )));
         let mut engine = subject.engine(vec![Device::Cpu.open()], placement, |_| {});
         (bits(&engine.logits(&random_tokens(0, 10), 5)), engine.counters().expert_misses)
     };

@@ -180,7 +180,8 @@ fn a_call_that_is_cut_off_is_never_finished() {
     let functions = || chat["tools"].as_array().unwrap().iter().map(|tool| tool["function"].clone());
     let question = chat["messages"][0]["content"].as_str().unwrap();
     let anthropic = functions().map(|own| with(json!({ "input_schema": own["parameters"] }), own));
-    let anthropic = asking(MESSAGES, question, json!({ "tools": Vec::from_iter(anthropic) }));
+    let anthropic =
+        asking(MESSAGES, question, json!({ "tools": Vec::from_iter(anthropic), "thinking": true }));
     let responses = asking(RESPONSES, question, json!({ "tools": Vec::from_iter(functions()) }));
     let (scripted, mut seen) =
         ([json!({ "city": "Oslo", "days": 2 }), json!({ "city": "Lima" })], Vec::new());

@@ -67,7 +67,8 @@ fn a_stream_adds_up_to_the_whole() {
     }
     assert_eq!(
         chunks.last().unwrap()["usage"]["total_tokens"],
-        whole["logprobs"]["tokens"].as_array().unwrap().len()
+        whole["logprobs"]["tokens"].as_array().unwrap().len() - 1,
+        "the stop token has a logprob, and is not counted"
     );
 }
 

@@ -97,12 +97,15 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         (json!({ "logit_bias": { "-1": 1 } }), "`logit_bias`"),
         (json!({ "logit_bias": { "1": 101 } }), "`logit_bias`"),
         (json!({ "stop": [1] }), "`stop`"),
-        (json!({ "stop": vec!["a"; 65] }), "`stop`"),
+        (json!({ "stop": Vec::from_iter((0..65).map(|number| number.to_string())) }), "`stop`"),
         (json!({ "mirostat": 2 }), "`mirostat`"),
         (json!({ "grammar": "root ::= x" }), "`grammar`"),
         (json!({ "response_format": { "type": "yaml" } }), "`response_format.type`"),
         (json!({ "regex": "(" }), "response format cannot be enforced"),
-        (json!({ "json_schema": { "type": "array", "uniqueItems": true } }), "uniqueItems"),
+        (
+            json!({ "response_format": { "type": "json_schema", "strict": true, "schema": { "uniqueItems": true } } }),
+            "uniqueItems",
+        ),
         (json!({ "regex": "a", "ignore_eos": true }), "`ignore_eos`"),
     ];
     for route in [CHAT, COMPLETIONS, MESSAGES, RESPONSES] {
@@ -140,7 +143,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         (MESSAGES, json!({ "tools": [{ "type": "bash_20250124", "name": "bash" }] }), "bash_20250124"),
         (MESSAGES, json!({ "n": 2 }), "`n`"),
         (RESPONSES, json!({ "previous_response_id": "resp_1" }), "`previous_response_id`"),
-        (RESPONSES, json!({ "input": [{ "type": "item_reference" }] }), "`input[0].type`"),
+        (RESPONSES, json!({ "input": [{ "type": "item_reference" }] }), "`input[0].id`"),
     ];
     own.into_iter()
         .for_each(|(route, fields, cause)| server.refuses(route, &asking(route, "Hi", fields), cause));
@@ -164,7 +167,7 @@ fn choices_share_their_prompt_and_have_their_own_seeds() {
 }
 
 fn stop_strings_end_the_text() {
-    let server = serve_trained("");
+    let server = serve_trained("--reasoning on");
     let message =
         server.ask(MESSAGES, &with(dialogue("greeting", 1), json!({ "stop_sequences": ["greet", "ry sm"] })));
     assert_eq!(

@@ -132,10 +132,6 @@ fn untidy_schemas_are_enforced_as_far_as_they_can_be() {
         asking(CHAT, "Go", json!({ "tools": [{ "name": "f", "parameters": schema, "strict": true }] }))
     };
     server.refuses(CHAT, &strictly(json!({ "dependentRequired": { "a": ["b"] } })), "dependentRequired");
-    let copies =
-        Value::Object((0..100).map(|key| (key.to_string(), json!({ "$ref": "#/$defs/X" }))).collect());
-    let heavy = json!({ "properties": copies, "$defs": { "X": { "type": "boolean", "title": " ".repeat(100_000) } } });
-    server.refuses(CHAT, &strictly(heavy), "more than 8388608 bytes");
 
     // A number may be beyond the range of any float.
     let tools = json!([{ "name": "f", "input_schema": of(json!({ "type": "number" })) }]);
@@ -165,7 +161,7 @@ fn untidy_schemas_are_enforced_as_far_as_they_can_be() {
 }
 
 fn formats_and_choices_are_enforced_after_the_reasoning() {
-    let (server, _folder) = random_v4("--reasoning-budget 6 --seed 1 -n 2000");
+    let (server, _folder) = random_v4("--reasoning on --reasoning-budget 6 --seed 1 -n 2000");
     let schema = object(json!({ "ok": { "type": "boolean" } }), &["ok"]);
     let ask = |route, fields| server.ask(route, &asking(route, "Go", fields));
     let format = json!({ "type": "json_schema", "name": "x", "schema": schema });

@@ -49,7 +49,7 @@ fn result(id: &str, part: Value) -> Value {
 
 fn the_three_apis_show_one_picture() {
     let folder = scratch();
-    let server = serve(&with_tower(folder.path()), "-n 1");
+    let server = serve(&with_tower(folder.path()), "-n 1 --reasoning on");
     let chat = json!({ "messages": [user(json!([image(&data_url("grey.png")), "What?"]))] });
     let tokens = server.ask(CHAT, &chat)["usage"]["prompt_tokens"].as_u64().unwrap();
     let text = server.prompt(&chat);

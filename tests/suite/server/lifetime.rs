@@ -81,7 +81,8 @@ fn a_waiting_stream_gets_events_and_a_full_queue_a_429() {
         (RESPONSES, "/response/status"),
     ];
     let waiting = idle.map(|(route, place)| {
-        let mut stream = server.stream(route, &asking(route, "Hi", json!({ "max_tokens": 3 })));
+        let mut stream =
+            server.stream(route, &asking(route, "Hi", json!({ "max_tokens": 3, "thinking": true })));
         let event = stream.nth(10).unwrap();
         assert!(
             [json!({}), json!(""), json!("in_progress")].contains(event.pointer(place).unwrap()),
@@ -167,7 +168,9 @@ fn health_shows_loading_and_a_lost_device() {
     let defaults = Defaults {
         generation: greedy(5),
         seed: None,
+        is_temperature_set: true,
         thinking: false,
+        is_thinking_set: true,
         effort: Reasoning::Low,
         reasoning_budget: None,
         stops: Vec::new(),
@@ -183,6 +186,8 @@ fn health_shows_loading_and_a_lost_device() {
         queue: 1,
         keep_alive: second,
         drain: second,
+        idle_timeout: Duration::from_secs(30),
+        store: None,
         log: drop,
         log_prompts: false,
     };

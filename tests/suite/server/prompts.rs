@@ -95,6 +95,7 @@ fn the_three_apis_give_one_prompt() {
     });
     let messages = json!({
         "system": "S",
+        "thinking": { "type": "enabled" },
         "tools": [{ "type": "custom", "name": "f", "description": "D", "input_schema": schema }, { "type": "web_search_20250305", "name": "web_search" }],
         "messages": [
             { "role": "user", "content": [{ "type": "text", "text": "U", "cache_control": {} }, { "type": "text", "text": "V" }] },
@@ -192,7 +193,10 @@ fn effort_follows_the_release_in_every_spelling() {
     let count = |fields: Value| {
         july.ask("/v1/messages/count_tokens", &asking(MESSAGES, "Hi", fields))["input_tokens"].as_u64()
     };
-    assert!(count(json!({ "output_config": { "effort": "high" } })) > count(json!({})));
+    assert!(
+        count(json!({ "thinking": true, "output_config": { "effort": "high" } }))
+            > count(json!({ "thinking": true }))
+    );
     let forced = serve(&fixture("v4"), "--revision 0731 --reasoning-effort max --force reasoning-effort");
     let effort = |fields| kind(forced.prompt(&asking(CHAT, "Hi", fields)));
     assert_eq!(

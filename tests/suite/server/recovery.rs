@@ -104,7 +104,9 @@ fn serve(backend: Flaky) -> Client {
     let defaults = Defaults {
         generation: greedy(2),
         seed: None,
+        is_temperature_set: true,
         thinking: false,
+        is_thinking_set: true,
         effort: Reasoning::Off,
         reasoning_budget: None,
         stops: Vec::new(),
@@ -118,6 +120,8 @@ fn serve(backend: Flaky) -> Client {
         queue: 1,
         keep_alive: Duration::from_secs(5),
         drain: Duration::ZERO,
+        idle_timeout: Duration::from_secs(30),
+        store: None,
         log: drop,
         log_prompts: false,
     };

@@ -127,7 +127,7 @@ impl Outcome {
             assert!(outcome.end.is_none(), "{event:?} after the end");
             match event {
                 Event::Started { cached } => outcome.cached = *cached,
-                Event::Prefilled { .. } => {}
+                Event::Prefilled { .. } | Event::StopToken { .. } => {}
                 Event::Drafted { checked, accepted } => outcome.drafts.push([*checked, *accepted]),
                 Event::Logits { logits, .. } => outcome.logits.push(logits.clone()),
                 Event::Token { token, .. } => outcome.tokens.push(*token),
@@ -179,10 +179,4 @@ impl Driver for Engine {
     fn drain(&mut self) -> Vec<(SequenceId, Event)> {
         std::iter::from_fn(|| (!self.is_idle()).then(|| self.steps(1))).flatten().collect()
     }
-}
-
-/// Gives an engine a folder for its prefix cache.
-pub fn on_disk(mut engine: Engine, folder: &Path) -> Engine {
-    engine.attach(Box::new(minke_disk::Folder::new(folder, 1 << 30, |error| panic!("{error}"))));
-    engine
 }

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+mod disk;
 mod engine;
 pub mod hub;
 mod program;
@@ -14,9 +15,9 @@ use minke_formats::{Bytes, Checkpoint, Metadata};
 use minke_gpu::Adapter;
 use minke_graph::DeviceKind;
 
+pub use self::disk::{Disk, on_disk};
 pub use self::engine::{
-    Device, Driver, Outcome, bits, drafting, engine, greedy, on_disk, random_tokens, scoring, seeing,
-    settings,
+    Device, Driver, Outcome, bits, drafting, engine, greedy, random_tokens, scoring, seeing, settings,
 };
 pub use self::program::{Minke, client, minke, mpirun, program};
 

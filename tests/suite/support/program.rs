@@ -73,6 +73,10 @@ impl Minke {
         Self { input: input.into(), ..self }
     }
 
+    pub fn spawn_with_open_input(mut self) -> Child {
+        self.command.spawn().unwrap()
+    }
+
     pub fn spawn(mut self) -> Child {
         let mut child = self.command.spawn().unwrap();
         // It may fail before it reads.

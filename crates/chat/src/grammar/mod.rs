@@ -1,23 +1,38 @@
 //! Formats and calls as grammars for llguidance, in its dialect of Lark.
 
+mod branch;
 mod calls;
+mod compiler;
+mod escapes;
+mod exponents;
+mod members;
+mod pattern;
+mod rules;
+mod scalars;
 mod schema;
-mod strings;
+mod source;
 
 use std::collections::VecDeque;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use llguidance::api::TopLevelGrammar;
+use llguidance::api::ParserLimits;
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
-use llguidance::{Matcher, ParserFactory, regex_to_lark};
+use llguidance::{Matcher, ParserFactory};
+use minke_engine::CacheSalt;
 use minke_tokenizer::Tokenizer;
-use serde_json::{Value, json};
 
+use self::source::{Checker, FORMAT, Source};
 use crate::tokens::INLINE;
-use crate::{Conversation, Error, Format, Result, Spelling};
+use crate::{Conversation, Error, Format, Result, Spelling, Tool};
 
 /// An agent sends the same tools with every request.
 const KEPT_GRAMMARS: usize = 8;
+/// Distinct rules in a grammar. A distinct property name takes one, and a distinct object about four. llguidance holds 65,535
+/// symbols, and adds some of its own to each rule.
+pub const MAX_RULES: usize = 30_000;
+/// The stack that [`Grammars::compile`] needs at most. llguidance recurses along each chain of rules.
+pub const COMPILER_STACK_BYTES: usize = 256 << 20;
 
 type Factory =
     LazyLock<Result<ParserFactory, String>, Box<dyn FnOnce() -> Result<ParserFactory, String> + Send>>;
@@ -27,8 +42,17 @@ pub struct Grammars {
     factory: Factory,
     spelling: Spelling,
     stop_tokens: Vec<u32>,
-    /// By their sources, the latest first.
-    kept: Mutex<VecDeque<(String, Arc<Grammar>)>>,
+    /// By the hashes of their constraints, the latest first.
+    kept: Mutex<VecDeque<(blake3::Hash, Arc<Grammar>)>>,
+}
+
+/// What a grammar is made from: the tools that an answer may call, and the format of its text.
+pub struct Constraints {
+    tools: Vec<Tool>,
+    format: Format,
+    requires_call: bool,
+    is_single: bool,
+    hash: blake3::Hash,
 }
 
 /// What an answer may be.
@@ -37,6 +61,29 @@ pub struct Grammar {
     /// Whether it allows no free text.
     pub(crate) binds_all: bool,
     pub(crate) stop_tokens: Vec<u32>,
+    /// For each schema that is not strict and not enforced whole, a line that says what is left out.
+    pub unenforced: Vec<String>,
+}
+
+impl Constraints {
+    /// Those on the answer to a conversation, unless that may be anything. Grammars are shared only within one salt, since
+    /// the time of a request would show whether another has sent the same tools.
+    pub fn of(conversation: &Conversation, salt: CacheSalt) -> Option<Self> {
+        let tools = Vec::from_iter(conversation.callable().cloned());
+        let (requires_call, is_single) = (conversation.calling.required, conversation.calling.single);
+        let format = if requires_call { Format::Text } else { conversation.format.clone() };
+        if tools.is_empty() && format == Format::Text {
+            return None;
+        }
+        let hash =
+            blake3::hash(format!("{:?}", (salt, &tools, &format, requires_call, is_single)).as_bytes());
+        Some(Self { tools, format, requires_call, is_single, hash })
+    }
+
+    /// What an error about the whole grammar blames.
+    fn subject(&self) -> &'static str {
+        if self.tools.is_empty() { FORMAT } else { "the set of `tools`" }
+    }
 }
 
 impl Grammars {
@@ -54,52 +101,50 @@ impl Grammars {
         Self { factory, spelling, stop_tokens, kept: Mutex::default() }
     }
 
-    /// The grammar for the answer to a conversation, unless that may be anything.
-    pub fn compile(&self, conversation: &Conversation) -> Result<Option<Arc<Grammar>>> {
-        let (tools, calling) = (Vec::from_iter(conversation.callable()), &conversation.calling);
-        let format = text_rule(&conversation.format).filter(|_| !calling.required);
-        if tools.is_empty() && format.is_none() {
-            return Ok(None);
-        }
-        let binds_all = calling.required || format.is_some();
-        let source = |calls: &str| {
-            let starts = [format.as_ref().map(|_| "text"), (!calls.is_empty()).then_some("calls")];
-            let starts = Vec::from_iter(starts.into_iter().flatten()).join(" | ");
-            format!("// {binds_all}\nstart: {starts}\n{}{calls}", format.as_deref().unwrap_or(""))
-        };
-        let whole = source(&calls::rules(&tools, calling.single, self.spelling, &|_| Ok(()))?);
-        let kept = || self.kept.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = kept().iter().find(|(own, _)| *own == whole).map(|(_, grammar)| grammar.clone());
-        let grammar = match known {
-            Some(grammar) => grammar,
-            None => {
-                // Only if the whole fails is each part compiled by itself, to find those that are to blame.
-                let matcher = self.matcher(&whole).or_else(|_| {
-                    let refused = |what: &str, cause| Error::Grammar { what: what.to_owned(), cause };
-                    if format.is_some() {
-                        self.matcher(&source("")).map_err(|cause| refused("the response format", cause))?;
-                    }
-                    let calls = calls::rules(&tools, calling.single, self.spelling, &|part| {
-                        self.matcher(part).map(drop)
-                    })?;
-                    self.matcher(&source(&calls)).map_err(|cause| refused("the set of `tools`", cause))
-                })?;
-                Arc::new(Grammar { unused: matcher.into(), binds_all, stop_tokens: self.stop_tokens.clone() })
-            }
-        };
-        let mut kept = kept();
-        kept.retain(|(own, _)| *own != whole);
-        kept.push_front((whole, grammar.clone()));
-        kept.truncate(KEPT_GRAMMARS);
-        Ok(Some(grammar))
+    /// The grammar for some constraints, if it has been compiled lately.
+    pub fn cached(&self, constraints: &Constraints) -> Option<Arc<Grammar>> {
+        let mut kept = self.kept();
+        let index = kept.iter().position(|(hash, _)| *hash == constraints.hash)?;
+        let entry = kept.remove(index)?;
+        kept.push_front(entry.clone());
+        Some(entry.1)
     }
 
-    fn matcher(&self, source: &str) -> Result<Matcher, String> {
-        let factory = self.factory.as_ref().map_err(String::clone)?;
-        let parser = factory.create_parser(TopLevelGrammar::from_lark(source.to_owned())).map_err(cause)?;
-        let mut matcher = Matcher::new(Ok(parser));
-        matcher.compute_mask_or_eos().map_err(cause)?;
-        Ok(matcher)
+    /// Compiles and caches a grammar. It gives up soon after `time_limit`, and needs [`COMPILER_STACK_BYTES`] of stack.
+    pub fn compile(&self, constraints: &Constraints, time_limit: Duration) -> Result<Arc<Grammar>> {
+        let whole = |cause: String| Error::Grammar { what: constraints.subject().to_owned(), cause };
+        let factory = self.factory.as_ref().map_err(|cause| whole(cause.clone()))?;
+        let checker = Checker::new(factory, time_limit);
+        let mut source = Source::new(&checker);
+        let start = source.start(constraints, self.spelling);
+        // What has been decided after the deadline says nothing of the schemas.
+        if checker.is_late() {
+            return Err(Error::SlowGrammar(time_limit));
+        }
+        let (text, count) =
+            source.rules.print(start?, checker.deadline).ok_or(Error::SlowGrammar(time_limit))?;
+        if count > MAX_RULES {
+            return Err(whole(format!("its grammar would have more than {MAX_RULES} distinct rules")));
+        }
+        // llguidance reports a grammar of too many symbols by a panic, which it catches.
+        let explained = |cause: String| {
+            if cause.starts_with("panic") { "its grammar is too large".to_owned() } else { cause }
+        };
+        let matcher = checker.matcher(&text).map_err(explained).map_err(whole)?;
+        let grammar = Arc::new(Grammar {
+            unused: matcher.into(),
+            binds_all: constraints.requires_call || constraints.format != Format::Text,
+            stop_tokens: self.stop_tokens.clone(),
+            unenforced: source.unenforced,
+        });
+        let mut kept = self.kept();
+        kept.push_front((constraints.hash, grammar.clone()));
+        kept.truncate(KEPT_GRAMMARS);
+        Ok(grammar)
+    }
+
+    fn kept(&self) -> MutexGuard<'_, VecDeque<(blake3::Hash, Arc<Grammar>)>> {
+        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -128,35 +173,18 @@ fn factory(tokenizer: &Tokenizer, vocabulary: u32, stop_tokens: &[u32]) -> Resul
     let trie = TokTrie::from(&TokRxInfo::new(vocabulary, end), &Vec::from_iter((0..vocabulary).map(word)));
     let tokens: TokEnv = Arc::new(ApproximateTokEnv::new(trie.with_eos_tokens(stop_tokens)));
     let mut factory = ParserFactory::new_simple(&tokens).map_err(cause)?;
-    factory.quiet().limits_mut().verbose_errors = false;
+    // The defaults are too low for a thousand tools, and for long strings of a bounded length.
+    *factory.quiet().limits_mut() = ParserLimits {
+        max_items_in_row: 20_000,
+        initial_lexer_fuel: 10_000_000,
+        step_lexer_fuel: 2_000_000,
+        step_max_items: 500_000,
+        max_lexer_states: 1_000_000,
+        max_grammar_size: 4_000_000,
+        verbose_errors: false,
+        ..ParserLimits::default()
+    };
     Ok(factory)
-}
-
-fn text_rule(format: &Format) -> Option<String> {
-    let rule = match format {
-        Format::Text => return None,
-        Format::Object => json_rule(json!({ "type": "object" }), true),
-        Format::Schema(schema) => json_rule(schema.clone(), true),
-        Format::Regex(regex) => format!("/{}/", regex_to_lark(strings::unanchored(regex).1, "")),
-    };
-    Some(format!("text: {rule}\n"))
-}
-
-/// Unless it is `exact`, keywords that llguidance lacks are passed over.
-fn json_rule(schema: Value, exact: bool) -> String {
-    let mut schema = if schema.is_object() {
-        schema::without_unknown_formats(schema)
-    } else {
-        json!({ "allOf": [schema] })
-    };
-    // White space is bounded, since a weak model would write it for ever.
-    let blank = r"[ \t]|\n[ \t]{0,40}";
-    schema["x-guidance"] = json!({ "whitespace_pattern": blank, "lenient": !exact, "coerce_one_of": !exact });
-    format!("%json {schema}")
-}
-
-fn literal(text: impl Into<String>) -> String {
-    Value::String(text.into()).to_string()
 }
 
 /// An error of llguidance in one line, without its place in a source that the user has never seen.

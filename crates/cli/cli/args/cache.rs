@@ -1,4 +1,5 @@
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 
@@ -10,26 +11,43 @@ use crate::{Options, Reuse};
 #[command(next_help_heading = "Prefix cache")]
 pub struct CacheArgs {
     /// Which cached prefixes a prompt may start from
-    #[arg(long, value_name = "WHICH", default_value = "all")]
+    #[arg(long, value_name = "WHICH", default_value = "matching")]
     cache_reuse: Which,
     /// The most memory for checkpoints; with --cache-disk 0 too, 0 turns the cache off [default: 1GB]
     #[arg(long, value_name = "SIZE", value_parser = parse_cache_size)]
     cache_ram: Option<u64>,
-    /// Where prefixes outlive the process [default: $XDG_CACHE_HOME/minke, or ~/.cache/minke]
-    #[arg(long, alias = "kv-disk-dir", value_name = "FOLDER")]
-    cache_dir: Option<PathBuf>,
-    /// The most disk for them; 0 writes nothing [default: 20GB]
+    #[command(flatten)]
+    folder: CacheFolderArgs,
+    /// The most disk space for cached prefixes; 0 writes nothing [default: 20GB]
     #[arg(long, alias = "kv-disk-space-mb", value_name = "SIZE", value_parser = parse_cache_size)]
     cache_disk: Option<u64>,
+    /// How long a prefix stays on disk after its last use, such as 12h or 30d, or never to keep it until the cap is reached [default: 7d]
+    #[arg(long, value_name = "TIME", value_parser = parse_ttl)]
+    cache_ttl: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct CacheFolderArgs {
+    /// The folder in which cached prefixes outlive the process [default: $XDG_CACHE_HOME/minke, or ~/.cache/minke]
+    #[arg(long, alias = "kv-disk-dir", value_name = "FOLDER", global = true)]
+    cache_dir: Option<PathBuf>,
+}
+
+impl CacheFolderArgs {
+    pub fn path(&self) -> Option<PathBuf> {
+        self.cache_dir.clone().or_else(|| files::own_folder("XDG_CACHE_HOME", ".cache"))
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Which {
-    /// Any
+    /// Those computed by this build of minke, with this backend, precision and kernel set
+    Matching,
+    /// Also those of any other build, backend, precision or kernel set, which can change an answer
     All,
-    /// Only those computed as a prompt, on this device and with these kernels, so that results equal a cold run's
+    /// Only matching ones that were computed as a prompt, so that results equal a cold run's in every bit
     Strict,
-    /// None
+    /// No cached prefix
     Off,
 }
 
@@ -39,17 +57,25 @@ fn parse_cache_size(text: &str) -> Result<u64, &'static str> {
         .map_or_else(|_| parse_size(text), |number| Ok(if number < 1 << 20 { number << 20 } else { number }))
 }
 
+fn parse_ttl(text: &str) -> Result<Duration, &'static str> {
+    let ttl = if text == "never" { Some(Duration::MAX) } else { humantime::parse_duration(text).ok() };
+    ttl.filter(|ttl| !ttl.is_zero())
+        .ok_or("write a time such as 90m, 12h or 30d, or never; --cache-disk 0 stores nothing")
+}
+
 impl CacheArgs {
     pub fn apply(&self, options: Options) -> Options {
         let defaults = Options::default();
         Options {
             cache_reuse: match self.cache_reuse {
+                Which::Matching => Reuse::Matching,
                 Which::All => Reuse::All,
                 Which::Strict => Reuse::Strict,
                 Which::Off => Reuse::Off,
             },
             cache_ram: self.cache_ram.unwrap_or(defaults.cache_ram),
-            cache_dir: self.cache_dir.clone().or_else(|| files::own_folder("XDG_CACHE_HOME", ".cache")),
+            cache_dir: self.folder.path(),
+            cache_ttl: self.cache_ttl.or(defaults.cache_ttl).filter(|&ttl| ttl != Duration::MAX),
             // What edited kernels compute stays in this process.
             cache_disk: if options.lab.shaders.is_some() {
                 0

@@ -15,7 +15,7 @@ use std::ffi::OsString;
 
 pub use self::adapter::{AdapterArgs, kernels_named};
 pub use self::answering::AnsweringArgs;
-pub use self::cache::CacheArgs;
+pub use self::cache::{CacheArgs, CacheFolderArgs};
 pub use self::device::DeviceArgs;
 pub use self::draft::DraftArgs;
 pub use self::model::ModelArgs;

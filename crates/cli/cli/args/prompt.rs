@@ -14,9 +14,9 @@ pub struct PromptArgs {
     /// A system message
     #[arg(long, value_name = "TEXT")]
     pub system: Option<String>,
-    /// Whether a model that can reason does so first
-    #[arg(long, value_name = "on|off", default_value = "on", hide_possible_values = true)]
-    reasoning: Switch,
+    /// Whether a model that can reason does so first [default: on, but in the Messages API only for a request that asks]
+    #[arg(long, value_name = "on|off", hide_possible_values = true)]
+    reasoning: Option<Switch>,
     /// The same as --reasoning off
     #[arg(long, conflicts_with = "reasoning")]
     nothink: bool,
@@ -56,10 +56,15 @@ impl PromptArgs {
 
     pub fn reasoning(&self, prompts: &Prompts) -> Reasoning {
         match (self.reasoning, self.reasoning_effort) {
-            (Switch::Off, _) | (_, Some(Reasoning::Off)) => Reasoning::Off,
+            (Some(Switch::Off), _) | (_, Some(Reasoning::Off)) => Reasoning::Off,
             _ if self.nothink => Reasoning::Off,
             _ => self.effort(prompts),
         }
+    }
+
+    /// Whether an option says anything of reasoning.
+    pub fn states_reasoning(&self) -> bool {
+        self.reasoning.is_some() || self.reasoning_effort.is_some() || self.nothink
     }
 
     /// For when reasoning is on.

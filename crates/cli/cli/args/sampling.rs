@@ -13,7 +13,7 @@ pub struct SamplingArgs {
     max_tokens: Option<i64>,
     /// Temperature; 0 always picks the likeliest token
     #[arg(long, alias = "temperature", value_name = "T", allow_negative_numbers = true)]
-    temp: Option<f32>,
+    pub temp: Option<f32>,
     /// Keep the K likeliest tokens; 0 keeps all
     #[arg(long, value_name = "K")]
     top_k: Option<usize>,
@@ -96,7 +96,7 @@ impl SamplingArgs {
         sampling.top_k = self.top_k.unwrap_or(sampling.top_k);
         sampling.top_p = self.top_p.unwrap_or(sampling.top_p);
         sampling.min_p = self.min_p.unwrap_or(sampling.min_p);
-        generation.seed = self.seed.unwrap_or_else(|| RandomState::new().hash_one(()) >> 32);
+        generation.seed = self.seed_or_random();
         generation.max_tokens = self.max_tokens.and_then(limit);
         (generation.ignore_eos, generation.loop_guard) = (self.ignore_eos, !self.no_loop_guard);
         generation.logit_bias = self.logit_bias.clone();
@@ -121,6 +121,10 @@ impl SamplingArgs {
         dry.allowed = self.dry_allowed_length.unwrap_or(dry.allowed);
         generation.check(model.model.info().vocabulary)?;
         Ok(generation)
+    }
+
+    pub fn seed_or_random(&self) -> u64 {
+        self.seed.unwrap_or_else(|| RandomState::new().hash_one(()) >> 32)
     }
 
     pub fn reasoning_budget(&self) -> Option<usize> {

@@ -13,19 +13,12 @@ use crate::Token;
 #[derive(Clone, Debug)]
 pub(crate) struct Checkpoint {
     pub name: Name,
+    /// The one in its name, unless that is unknown.
     pub origin: Origin,
     /// The positions whose class is output.
     pub outputs: Vec<Range<usize>>,
     pub pages: Vec<Page>,
     pub tail: Arc<Vec<u8>>,
-}
-
-pub(super) fn outputs(tokens: &[Token]) -> Vec<Range<usize>> {
-    let runs = tokens.chunk_by(|a, b| a.class == b.class).scan(0, |end, run| {
-        *end += run.len();
-        Some((run[0].class, *end - run.len()..*end))
-    });
-    runs.filter_map(|(class, positions)| (class == Class::Output).then_some(positions)).collect()
 }
 
 /// Gives prompt tokens the classes that they were computed in, so that computing them again repeats the bits.

@@ -4,7 +4,7 @@ use minke_graph::{Executor, Result};
 
 use super::archive::{State, page_names};
 use super::checkpoint::{adopt, page_ranges};
-use super::{Checkpoint, Name, Prefixes, Query};
+use super::{Agreement, Checkpoint, Name, Prefixes, Query};
 use crate::sequence::Running;
 
 /// The pages so far are the sequence's own, so that the pool counts them.
@@ -25,15 +25,15 @@ impl Prefixes {
         loop {
             let Some((name, state, pages)) = fetch.current.take() else {
                 running.pages.clear();
-                let (Some(name), Some(archive)) = (fetch.candidates.pop(), &mut self.archive) else {
+                let (Some(name), Some(archive)) = (fetch.candidates.pop(), &self.archive) else {
                     return Ok(());
                 };
                 let Some(state) = archive.state(name, executor) else { continue };
                 let mut tokens = query.tokens[..name.len].to_vec();
                 adopt(&mut tokens, &state.outputs);
-                let same = Query { tokens: &tokens, origin: state.origin, lenient: false, family: None };
+                let same = Query { tokens: &tokens, origin: state.origin, least: Agreement::Exact, ..query };
                 running.pages = self.shelf.best(&same).map_or(Vec::new(), |start| start.pages.clone());
-                let pages = page_names(&tokens, state.origin, executor.capacity().page_tokens);
+                let pages = page_names(name, &tokens, query.salt, state.origin);
                 fetch.current = Some((name, state, pages));
                 continue;
             };
@@ -48,7 +48,7 @@ impl Prefixes {
                 running.fetch = Some(Fetch { current: Some((name, state, pages)), ..fetch });
                 return Ok(());
             }
-            let (Some(page), Some(archive)) = (self.take_page(), &mut self.archive) else { continue };
+            let (Some(page), Some(archive)) = (self.take_page(), &self.archive) else { continue };
             let Some(bytes) = archive.page(next, executor) else {
                 archive.remove(name);
                 continue;
@@ -59,9 +59,10 @@ impl Prefixes {
         }
     }
 
-    fn candidates(&mut self, query: &Query) -> Fetch {
+    fn candidates(&self, query: &Query) -> Fetch {
         let in_memory = self.shelf.best(query).map(|checkpoint| checkpoint.name);
-        let mut candidates = self.archive.as_mut().map_or(Vec::new(), |archive| query.rank(archive.names()));
+        let archive = self.archive.as_ref().filter(|_| query.family.is_none());
+        let mut candidates = archive.map_or(Vec::new(), |archive| query.rank(archive.names()));
         candidates.retain(|name| in_memory.is_none_or(|known| name.len > known.len));
         Fetch { candidates, in_memory, current: None }
     }

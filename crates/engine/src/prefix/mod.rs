@@ -3,24 +3,30 @@
 mod archive;
 mod checkpoint;
 mod fetch;
+mod hashes;
 mod name;
 mod pages;
 mod seeded;
 mod shelf;
 
+use std::sync::Arc;
+
+use minke_formats::ModelFile;
 use minke_graph::{Executor, Home, Result};
 
-use self::archive::Archive;
-pub use self::archive::Store;
+use self::archive::{Archive, page_names};
+pub use self::archive::{Store, WeightsKey};
 pub(crate) use self::checkpoint::Checkpoint;
-use self::checkpoint::{adopt, outputs, tail_ranges};
+use self::checkpoint::{adopt, tail_ranges};
 pub(crate) use self::fetch::Fetch;
-pub(crate) use self::name::{Name, Namer, Origin, Query};
+pub(crate) use self::hashes::PrefixHashes;
+pub use self::name::CacheSalt;
+pub(crate) use self::name::{Agreement, Name, Namer, Origin, Query};
 pub(crate) use self::pages::Page;
 use self::pages::PagePool;
 use self::shelf::Shelf;
-use crate::sequence::Running;
-use crate::{Reuse, Settings, Token};
+use crate::sequence::{Running, Sequence};
+use crate::{Reuse, Settings};
 
 pub(crate) struct Prefixes {
     pool: PagePool,
@@ -42,7 +48,7 @@ fn origin(settings: &Settings, executor: &Executor) -> Origin {
     layers.dedup_by_key(|(_, arithmetic)| *arithmetic);
     let hosted = (0..placement.homes.len()).filter(|&pool| placement.home(pool) == Home::Host);
     let hosted = Vec::from_iter(hosted.map(|pool| (pool, devices[placement.host()])));
-    Origin::of(&format!("{} {layers:?} {hosted:?} {:?}", env!("CARGO_PKG_VERSION"), settings.precision))
+    Origin::of(&format!("{} {layers:?} {hosted:?} {:?}", settings.build, settings.precision))
 }
 
 impl Prefixes {
@@ -59,8 +65,14 @@ impl Prefixes {
         }
     }
 
-    pub fn attach(&mut self, store: Box<dyn Store>, model: [u8; 32], executor: &Executor) {
-        self.archive = (self.reuse != Reuse::Off).then(|| Archive::new(store, model, executor));
+    pub fn attach(
+        &mut self,
+        store: Arc<dyn Store>,
+        key: WeightsKey,
+        files: &[Arc<ModelFile>],
+        executor: &Executor,
+    ) {
+        self.archive = (self.reuse != Reuse::Off).then(|| Archive::new(store, key, files, executor));
     }
 
     /// Whether checkpoints are worth taking for the sake of later requests.
@@ -80,8 +92,11 @@ impl Prefixes {
     /// For when the kernels have been edited. Nothing of other kernels is used again, and nothing of these goes to disk.
     pub fn start_over(&mut self, settings: &Settings, executor: &Executor) {
         self.shelf.clear();
-        (self.origin, self.archive, self.shelf.keeps_origins_apart) =
-            (origin(settings, executor), None, true);
+        self.origin = origin(settings, executor);
+        self.archive = None;
+        if self.reuse == Reuse::All {
+            self.reuse = Reuse::Matching;
+        }
     }
 
     /// Names later checkpoints after the kernels that the backends run now. Returns whether those have changed.
@@ -101,7 +116,7 @@ impl Prefixes {
     }
 
     /// The pages that a sequence would start with, from what is in memory.
-    pub fn pages_for(&self, sequence: &crate::sequence::Sequence) -> &[Page] {
+    pub fn pages_for(&self, sequence: &Sequence) -> &[Page] {
         self.shelf.best(&sequence.query(self.reuse, self.origin)).map_or(&[], |checkpoint| &checkpoint.pages)
     }
 
@@ -123,30 +138,43 @@ impl Prefixes {
             pages.push(unfinished);
         }
         adopt(&mut running.sequence.tokens, outputs);
-        running.sequence.origin = Some(if *origin == self.origin { *origin } else { Origin::MIXED });
+        running.sequence.origin = Some(if name.origin == self.origin { self.origin } else { Origin::MIXED });
         (running.pages, running.computed, running.saved) = (pages, name.len, Some(*name));
         executor.write_caches(&tail_ranges(&running.map(), name.len, executor), tail).await?;
         // A hit counts as a use on disk too.
-        match &mut self.archive {
-            Some(archive) => archive.save(&found, &running.sequence.tokens[..name.len], executor).await,
-            None => Ok(()),
+        if let Some(archive) = &self.archive {
+            archive
+                .renew(*name, &page_names(*name, &running.sequence.tokens, running.sequence.salt, *origin));
         }
+        Ok(())
     }
 
-    /// Keeps a sequence's state after `len` tokens. They are computed, and reach into its last step.
-    pub async fn save(&mut self, running: &mut Running, len: usize, executor: &mut Executor) -> Result<()> {
-        let (tokens, family) = (&running.sequence.tokens[..len], running.sequence.family);
-        if len < running.sound_from.max(1) || tokens.iter().any(Token::is_nameless) {
+    /// Keeps a sequence's state after `len` tokens. They are computed, and reach into its last step. `is_last` says that it
+    /// is about to leave its slot.
+    pub async fn save(
+        &mut self,
+        running: &mut Running,
+        len: usize,
+        is_last: bool,
+        executor: &mut Executor,
+    ) -> Result<()> {
+        if len < running.sound_from.max(1) {
             return Ok(());
         }
-        let origin = running.sequence.origin.expect("it has been resumed");
-        let name = Namer::new(tokens, origin).at(len);
+        let Sequence { family, salt, origin, .. } = running.sequence;
+        let origin = origin.expect("it has been resumed");
+        let hashes = running.hashes.take().filter(|hashes| hashes.leads_to(len, origin));
+        let mut hashes = hashes.unwrap_or_else(|| PrefixHashes::new(salt, origin));
+        let name = hashes.extend(&running.sequence.tokens[..len]);
+        if hashes.is_nameless {
+            return Ok(());
+        }
         let checkpoint = match self.shelf.renew(name, family) {
             Some(known) => known.clone(),
             None => {
                 let tail = executor.read_caches(&tail_ranges(&running.map(), len, executor)).await?.into();
                 let pages = running.pages[..len / executor.capacity().page_tokens].to_vec();
-                let checkpoint = Checkpoint { name, origin, outputs: outputs(tokens), pages, tail };
+                let checkpoint = Checkpoint { name, origin, outputs: hashes.outputs.clone(), pages, tail };
                 self.shelf.insert(
                     checkpoint.clone(),
                     family,
@@ -156,9 +184,10 @@ impl Prefixes {
             }
         };
         running.saved = Some(name);
-        match &mut self.archive {
-            Some(archive) => archive.save(&checkpoint, tokens, executor).await,
-            None => Ok(()),
+        if let Some(archive) = &self.archive {
+            archive.save(&checkpoint, &mut hashes, is_last, executor).await?;
         }
+        running.hashes = Some(hashes);
+        Ok(())
     }
 }

@@ -2,7 +2,7 @@ use minke_formats::Rng;
 use minke_graph::{CacheRange, Executor, Result};
 
 use super::checkpoint::{bytes_in, page_ranges, tail_layout};
-use super::{Checkpoint, Namer, Prefixes};
+use super::{CacheSalt, Checkpoint, Namer, Prefixes};
 use crate::{SequenceId, Token};
 
 impl Prefixes {
@@ -17,7 +17,7 @@ impl Prefixes {
             executor.write_caches(&ranges, &values(&ranges, &mut rng, executor)).await?;
         }
         let tail = values(&tail_layout(tokens.len(), executor), &mut rng, executor).into();
-        let name = Namer::new(tokens, self.origin).at(tokens.len());
+        let name = Namer::new(CacheSalt::default(), self.origin).name(tokens);
         self.shelf.insert(
             Checkpoint { name, origin: self.origin, outputs: Vec::new(), pages, tail },
             SequenceId(0),

@@ -22,13 +22,11 @@ pub(super) struct Shelf {
     /// Counts uses.
     clock: u64,
     pub evictions: u64,
-    /// Whether a query gets only what has its own origin, however lenient it is.
-    pub keeps_origins_apart: bool,
 }
 
 impl Shelf {
     pub fn new(max_bytes: u64) -> Self {
-        Self { entries: Vec::new(), max_bytes, clock: 0, evictions: 0, keeps_origins_apart: false }
+        Self { entries: Vec::new(), max_bytes, clock: 0, evictions: 0 }
     }
 
     pub fn clear(&mut self) {
@@ -36,10 +34,9 @@ impl Shelf {
     }
 
     pub fn best(&self, query: &Query) -> Option<&Checkpoint> {
-        let own =
+        let eligible =
             self.entries.iter().filter(|entry| query.family.is_none_or(|family| family == entry.family));
-        let own = own.filter(|entry| !self.keeps_origins_apart || entry.checkpoint.origin == query.origin);
-        let name = query.rank(own.map(|entry| entry.checkpoint.name)).pop()?;
+        let name = query.rank(eligible.map(|entry| entry.checkpoint.name)).pop()?;
         self.entries.iter().map(|entry| &entry.checkpoint).find(|checkpoint| checkpoint.name == name)
     }
 
@@ -111,8 +108,8 @@ mod tests {
     #[test]
     fn a_long_conversation_keeps_checkpoints_all_along_and_most_near_its_end() {
         let (tokens, mut shelf, mut parent) = (Token::prompt(&[0; 100_000]), Shelf::new(12), None);
-        let mut namer = Namer::new(&tokens, Origin::MIXED);
-        for name in (1..=100).map(|turn| namer.at(1000 * turn)) {
+        let mut namer = Namer::new(Default::default(), Origin::MIXED);
+        for name in (1..=100).map(|turn| namer.name(&tokens[..1000 * turn])) {
             let checkpoint = Checkpoint {
                 name,
                 origin: Origin::MIXED,

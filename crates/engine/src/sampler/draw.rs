@@ -36,10 +36,21 @@ fn race(logits: &[f32], generation: &Generation, position: usize, reach: f32) ->
     }
     let noise = Rng::new(Rng::new(generation.seed).at(position as u64));
     let uniform = |index: u64| ((noise.at(index) >> 11) as f64 + 0.5) / (1u64 << 53) as f64;
-    let mut kept = candidates(logits, logits[likeliest], reach, &generation.sampling);
+    let mut filters = generation.sampling;
+    if generation.temperature_last {
+        filters.temperature = 1.0;
+    }
+    let mut kept = candidates(logits, logits[likeliest], reach, &filters);
     // No token has this number.
     if uniform(1 << 32) < generation.xtc.probability.into() {
         exclude_top(&mut kept, &generation.xtc);
+    }
+    if generation.temperature_last {
+        let peak =
+            kept.iter().map(|candidate| logits[candidate.id as usize]).fold(f32::NEG_INFINITY, f32::max);
+        for Candidate { id, weight } in &mut kept {
+            *weight = ((logits[*id as usize] - peak) / generation.sampling.temperature).exp();
+        }
     }
     let (mut winner, mut earliest) = (likeliest as u32, f64::INFINITY);
     for Candidate { id, weight } in kept {

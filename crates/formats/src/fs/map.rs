@@ -1,41 +1,77 @@
 //! Mapping files into memory.
 #![allow(unsafe_code)]
 
-use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::path::Path;
+use std::sync::Arc;
 
 use memmap2::Mmap;
-use positioned_io::ReadAt;
 
 use crate::bytes::Storage;
-use crate::{Bytes, Error, Result};
-
-/// On Windows a plain file maps a view for each positioned read. On Linux the other turns off reading ahead.
-#[cfg(windows)]
-type Reader = positioned_io::RandomAccessFile;
-#[cfg(not(windows))]
-type Reader = File;
+use crate::{Bytes, ModelFile, Result};
 
 struct Mapped {
+    /// Windows lets no program truncate a mapped file.
+    #[cfg(unix)]
+    _handler: BusErrorHandler,
     map: Mmap,
-    path: PathBuf,
-    /// Opened by the first read. Few files get one, and macOS by default allows a process only 256.
-    file: OnceLock<Reader>,
+    file: Arc<ModelFile>,
+}
+
+/// Touching a page that the file no longer has, or that its disk cannot give, raises SIGBUS. While this lives, that ends the
+/// process with an error that names the file.
+#[cfg(unix)]
+struct BusErrorHandler(signal_hook_registry::SigId);
+
+#[cfg(unix)]
+impl BusErrorHandler {
+    fn new(map: &Mmap, file: &str) -> io::Result<Self> {
+        use std::sync::atomic::{AtomicBool, Ordering};
+        /// Many threads fault at once.
+        static IS_ENDING: AtomicBool = AtomicBool::new(false);
+
+        let addresses = map.as_ptr().addr()..map.as_ptr().addr() + map.len();
+        let error =
+            crate::Error::Changed { file: file.to_owned(), what: "it has shrunk, or its disk has gone" };
+        let message = format!("\nerror: {}\n", error.to_string().replace(char::is_control, "?"));
+        let on_fault = move |info: &libc::siginfo_t| {
+            // SAFETY: every SIGBUS has an address. `write`, `_exit` and `pause` are async-signal-safe.
+            unsafe {
+                if !addresses.contains(&info.si_addr().addr()) {
+                    return;
+                }
+                while IS_ENDING.swap(true, Ordering::Relaxed) {
+                    libc::pause();
+                }
+                libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
+                libc::_exit(1);
+            }
+        };
+        // SAFETY: the action neither allocates nor locks. Other faults go to the handler that was there before.
+        unsafe { signal_hook_registry::register_unchecked(libc::SIGBUS, on_fault) }.map(Self)
+    }
+}
+
+#[cfg(unix)]
+impl Drop for BusErrorHandler {
+    fn drop(&mut self) {
+        signal_hook_registry::unregister(self.0);
+    }
 }
 
 impl Bytes {
     /// Maps a whole file.
     pub fn map(path: &Path) -> io::Result<Self> {
-        // Opening a pipe would wait for a writer.
-        if !path.metadata()?.is_file() {
-            return Err(io::Error::other("it is not a regular file"));
-        }
-        // SAFETY: the mapping is read-only. As with every engine that maps weights, the file must not be
-        // changed in place while it is in use; minke's own writers replace files by renaming.
-        let map = unsafe { Mmap::map(&File::open(path)?) }?;
-        Ok(Self::new(Mapped { map, path: path.to_owned(), file: OnceLock::new() }))
+        let file = Arc::new(ModelFile::open(path)?);
+        // SAFETY: the mapping is read-only. Another program can still change the file in place, so the engine checks it
+        // around each step, and uses nothing that was computed since. minke's own writers replace files by renaming.
+        let map = unsafe { Mmap::map(&file.file) }?;
+        Ok(Self::new(Mapped {
+            #[cfg(unix)]
+            _handler: BusErrorHandler::new(&map, file.name())?,
+            map,
+            file,
+        }))
     }
 
     /// A file of which only the start is at hand. The rest reads as zeros, and takes no memory.
@@ -80,7 +116,7 @@ fn map_padded(head: &[u8], len: u64) -> io::Result<Mmap> {
     }
 
     let name = format!("minke-{:016x}", RandomState::new().hash_one(std::process::id()));
-    let mut file = File::options()
+    let mut file = std::fs::File::options()
         .read(true)
         .write(true)
         .create_new(true)
@@ -102,8 +138,8 @@ fn map_padded(head: &[u8], len: u64) -> io::Result<Mmap> {
 }
 
 impl Storage for Mapped {
-    fn is_mapped(&self) -> bool {
-        true
+    fn file(&self) -> Option<&Arc<ModelFile>> {
+        Some(&self.file)
     }
 
     fn bytes(&self) -> &[u8] {
@@ -111,16 +147,7 @@ impl Storage for Mapped {
     }
 
     fn read(&self, start: usize, out: &mut [u8]) -> Result<()> {
-        let open = || Reader::open(&self.path).map(|file| self.file.get_or_init(|| file));
-        let read =
-            self.file.get().map_or_else(open, Ok).and_then(|file| file.read_exact_at(start as u64, out));
-        read.map_err(|cause| Error::Lost {
-            file: self.path.display().to_string(),
-            what: match cause.kind() {
-                io::ErrorKind::UnexpectedEof => "it has shrunk".to_owned(),
-                _ => cause.to_string(),
-            },
-        })
+        self.file.read_at(start as u64, out)
     }
 
     #[cfg(unix)]

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::companions::{drafters_in, names_a_drafter, names_an_imatrix};
 use self::companions::{is_drafter, is_tower};
+pub use self::links::is_downloaded_blob;
 use crate::{Bytes, Checkpoint, Error, Metadata, Result, SIDECARS, decode_text, gguf, safetensors};
 
 const INDEX: &str = "model.safetensors.index.json";

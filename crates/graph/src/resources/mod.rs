@@ -171,15 +171,16 @@ impl Resources {
         bytes
     }
 
-    /// [Detaches](Bytes::detach) every weight from its mapping.
-    pub fn detach(&mut self) -> Result<()> {
+    /// [Detaches](minke_formats::Bytes::detach) every weight from its mapping.
+    pub fn detach(&mut self) {
+        let detached =
+            |tensor: &Tensor| tensor.map_planes(|plane| Ok(plane.detach())).expect("it cannot fail");
         for Entry { item, .. } in &mut self.matrices {
-            *item = item.iter().map(|tensor| tensor.map_planes(Bytes::detach)).collect::<Result<_, _>>()?;
+            *item = item.iter().map(detached).collect();
         }
         for Entry { item, .. } in &mut self.constants {
-            *item = item.map_planes(Bytes::detach)?;
+            *item = detached(item);
         }
-        Ok(())
     }
 
     /// Takes other tensors for the matrix with this id.

@@ -17,11 +17,11 @@ impl Resources {
     }
 
     /// As backends take them. While any are streamed, none is read through a mapping.
-    pub fn for_loading(mut self) -> Result<Arc<Self>> {
+    pub fn for_loading(mut self) -> Arc<Self> {
         if self.placement.streams() {
-            self.detach()?;
+            self.detach();
         }
-        Ok(Arc::new(self))
+        Arc::new(self)
     }
 
     /// How they are placed.

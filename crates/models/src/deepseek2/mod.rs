@@ -68,10 +68,12 @@ fn feed_forward(w: &mut Weights, config: &Config, index: usize) -> Box<dyn Subla
 /// Both models declare 163,840 positions, and only a name tells them apart.
 fn documented_context(checkpoint: &Checkpoint) -> usize {
     let names = ["general.name", "general.basename"].map(|key| checkpoint.config().raw(key)?.as_str());
-    let is_coder = names
-        .into_iter()
-        .flatten()
-        .chain([checkpoint.title()])
-        .any(|name| name.to_lowercase().contains("coder"));
+    let says_coder = |name: &str| {
+        let words = Vec::from_iter(name.split(|c: char| !c.is_ascii_alphanumeric()).map(str::to_lowercase));
+        // The model's own name, and not any that has the word in it.
+        ["deepseekcoder", "coderv2"].iter().any(|part| words.concat().contains(part))
+            && words.iter().any(|word| word.starts_with("coder") || word.starts_with("deepseekcoder"))
+    };
+    let is_coder = names.into_iter().flatten().chain([checkpoint.title()]).any(says_coder);
     if is_coder { 128 << 10 } else { 32 << 10 }
 }

@@ -58,7 +58,7 @@ impl Config {
             frequencies: if keys.is_gguf() {
                 gguf_rope(checkpoint, &keys, plain)
             } else {
-                json_rope(checkpoint, plain)
+                json_rope(checkpoint, &keys, plain)
             }?,
             // llama.cpp's converter permutes the rows of the query and key matrices.
             pairing: if keys.is_gguf() { Pairing::Adjacent } else { Pairing::Halves },
@@ -96,7 +96,8 @@ impl Config {
 const DEFAULT_BASE: f32 = 10_000.0;
 
 fn gguf_rope(checkpoint: &Checkpoint, keys: &Keys, plain: Vec<f64>) -> Result<Vec<f64>> {
-    keys.fixed(Key("", "rope.scaling.type"), "none")?;
+    // A GGUF has Llama 3's scaling as a tensor, and as no type.
+    keys.rope_scaling("none")?;
     keys.fixed(Key("", "rope.dimension_count"), 2 * plain.len())?;
     if !checkpoint.has(DIVISORS) {
         return Ok(plain);
@@ -112,22 +113,20 @@ fn gguf_rope(checkpoint: &Checkpoint, keys: &Keys, plain: Vec<f64>) -> Result<Ve
     Ok(plain.iter().zip(divisors.to_f32()).map(|(plain, divisor)| plain / f64::from(divisor)).collect())
 }
 
-fn json_rope(checkpoint: &Checkpoint, plain: Vec<f64>) -> Result<Vec<f64>> {
-    let config = checkpoint.config();
-    // transformers 5 moved all of this into one object.
-    let object = if config.raw("rope_parameters").is_some() { "rope_parameters" } else { "rope_scaling" };
-    let key = |name: &str| format!("{object}.{name}");
-    let kind = if config.raw(&key("type")).is_some() { key("type") } else { key("rope_type") };
-    match config.optional(&kind)? {
-        None | Some("default") => Ok(plain),
-        Some("llama3") => {
-            let number = |name| config.get::<f32>(&key(name)).map(f64::from);
-            let (factor, context) = (number("factor")?, number("original_max_position_embeddings")?);
-            let (low, high) = (number("low_freq_factor")?, number("high_freq_factor")?);
-            // Pairs that make many turns over the original context stay as they are.
-            let kept = |frequency: f64| ((context * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
-            Ok(plain.iter().map(|&plain| plain * (kept(plain) + (1.0 - kept(plain)) / factor)).collect())
-        }
-        Some(_) => Err(config.bad(&kind, "\"default\" or \"llama3\"")),
+fn json_rope(checkpoint: &Checkpoint, keys: &Keys, plain: Vec<f64>) -> Result<Vec<f64>> {
+    let scaling = keys.rope_scaling("llama3")?;
+    for name in [
+        "partial_rotary_factor",
+        "rope_parameters.partial_rotary_factor",
+        "rope_scaling.partial_rotary_factor",
+    ] {
+        keys.fixed(Key(name, ""), 1.0f32)?;
     }
+    let Some(object) = scaling else { return Ok(plain) };
+    let number = |name| checkpoint.config().get::<f32>(&format!("{object}.{name}")).map(f64::from);
+    let (factor, context) = (number("factor")?, number("original_max_position_embeddings")?);
+    let (low, high) = (number("low_freq_factor")?, number("high_freq_factor")?);
+    // Pairs that make many turns over the original context stay as they are.
+    let kept = |frequency: f64| ((context * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
+    Ok(plain.iter().map(|&plain| plain * (kept(plain) + (1.0 - kept(plain)) / factor)).collect())
 }

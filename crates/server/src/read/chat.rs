@@ -1,29 +1,29 @@
 //! OpenAI's Chat Completions.
 
-use minke_chat::{Conversation, Ending, Message, Tool, Turn};
-use serde_json::Value;
+use minke_chat::{Conversation, Ending, Message, Tool};
+use serde_json::{Value, json};
 
-use super::images::Images;
-use super::{Ask, Fields, content, conversing, tools};
-use crate::Shared;
+use super::history::History;
+use super::{Ask, Context, Fields, content, conversing, tools};
 use crate::error::Result;
 use crate::reply::Form;
 
-pub(crate) fn read(fields: &mut Fields, shared: &Shared) -> Result<Ask> {
+pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
+    let spelling = context.shared.model.spelling();
     let mut conversation =
-        Conversation { calling: tools::calling(fields, shared.model.spelling())?, ..Conversation::default() };
-    let (mut is_begun, mut images) = (false, Images::new(shared));
+        Conversation { calling: tools::calling(fields, spelling)?, ..Conversation::default() };
+    let mut is_begun = false;
+    let mut history = History::new(context);
     for mut message in fields.objects("messages")? {
         is_begun = message.take("prefix")? == Some(true);
         if message.peek("role") == "user" && message.peek("task") == "action" {
             message.take::<Value>("task")?;
-            let answers =
-                conversation.messages.iter().filter(|earlier| matches!(earlier, Message::Assistant(_)));
+            let answers = history.messages.iter().filter(|earlier| matches!(earlier, Message::Assistant(_)));
             conversation.actions.push(answers.count());
         }
-        add(&mut conversation.messages, &mut message, &mut images)?;
+        add(&mut history, &mut message)?;
     }
-    images.finish()?;
+    conversation.messages = history.finish()?;
     conversation.actions.dedup();
     if conversation.messages.is_empty() {
         return Err(fields.bad("messages", "is missing or empty; send at least one message"));
@@ -46,7 +46,7 @@ pub(crate) fn read(fields: &mut Fields, shared: &Shared) -> Result<Ask> {
         usage: wants_usage(fields)?,
         progress: fields.take("return_progress")?.unwrap_or(false),
     };
-    let mut ask = conversing(conversation, None, form, fields, shared)?;
+    let mut ask = conversing(conversation, None, form, fields, context)?;
     ask.sampled.generation.logprobs = top.filter(|&top| top > 0).or((wanted == Some(true)).then_some(0));
     Ok(ask)
 }
@@ -62,64 +62,82 @@ fn functions(fields: &mut Fields) -> Result<Vec<Tool>> {
 fn function(tool: &mut Fields) -> Result<Option<Tool>> {
     match tool.take::<String>("type")?.as_deref() {
         None | Some("function") if tool.peek("function").is_object() => {
-            tools::function(None, &mut tool.object("function")?, "parameters")
+            let function = tools::function(None, &mut tool.object("function")?, "parameters")?;
+            let parameters = function.as_ref().map(|function| &function.parameters);
+            tools::refuse_stray_schema(tool, "function.parameters", parameters).map(|()| function)
         }
         kind => tools::function(kind, tool, "parameters"),
     }
 }
 
-fn add(messages: &mut Vec<Message>, message: &mut Fields, images: &mut Images) -> Result<()> {
+fn add(history: &mut History, message: &mut Fields) -> Result<()> {
     let offered = if message.peek("role") == "system" { functions(message)? } else { Vec::new() };
-    if let Some(key) = message.left().find(|key| matches!(*key, "tools" | "task" | "function_call")) {
-        return Err(
-            message.bad(key, "is not supported on this message; use the request's `tools`, and `tool_calls`")
-        );
+    if let Some(key) = message.left().find(|key| matches!(*key, "tools" | "task")) {
+        return Err(message.bad(key, "is not supported on this message; use the request's `tools`"));
     }
     match message.need::<String>("role")?.as_str() {
         "system" if !offered.is_empty() => {
-            messages.push(Message::Offer(content::text(message, "content")?, offered))
+            let text = history.instructions(message, "content", &mut content::part_text)?;
+            history.messages.push(Message::Offer(text, offered));
         }
-        "system" | "developer" => messages.extend(content::system(content::text(message, "content")?)),
-        "user" => messages.push(content::question(message, images)?),
-        "assistant" => answer(content::last_turn(messages), message)?,
-        "tool" => messages.push(content::result(
-            message,
-            ["tool_call_id", "content"],
-            images,
-            &mut content::part_text,
-        )?),
-        "latest_reminder" => messages.push(Message::Reminder(content::text(message, "content")?)),
+        "system" | "developer" => history.system(message, "content", &mut content::part_text)?,
+        "user" => history.question(message)?,
+        "assistant" => answer(history, message)?,
+        "tool" | "function" => {
+            history.result(message, ["tool_call_id", "content"], &mut content::part_text)?
+        }
+        "latest_reminder" => {
+            let text = history.text(message, "content", &mut content::part_text)?;
+            history.messages.push(Message::Reminder(text));
+        }
         other => return Err(message.unknown("role", other, "system, developer, user, assistant or tool")),
     }
     Ok(())
 }
 
 /// Clients keep reasoning under several names, as a part of the content, or in its text.
-fn answer(turn: &mut Turn, message: &mut Fields) -> Result<()> {
-    let names = ["reasoning_content", "reasoning", "reasoning_text", "thinking"];
-    let details =
-        message.peek("reasoning_details").as_array().into_iter().flatten().map(|detail| &detail["text"]);
-    let named =
-        names.into_iter().filter_map(|name| message.peek(name).as_str()).find(|text| !text.is_empty());
-    let mut reasoning = named.map_or_else(|| details.filter_map(Value::as_str).collect(), str::to_owned);
+fn answer(history: &mut History, message: &mut Fields) -> Result<()> {
+    let details = message.take::<Value>("reasoning_details")?.unwrap_or_default();
+    let mut reasoning = String::from_iter(
+        details.as_array().into_iter().flatten().filter_map(|detail| detail["text"].as_str()),
+    );
+    // The last that has text wins.
+    for name in ["thinking", "reasoning_text", "reasoning", "reasoning_content"] {
+        let text = message.take::<Value>(name)?.unwrap_or_default();
+        reasoning = text.as_str().filter(|text| !text.is_empty()).map_or(reasoning, str::to_owned);
+    }
     for (kind, mut part) in message.parts("content")? {
         if matches!(kind.as_str(), "thinking" | "reasoning") {
             reasoning = part.any(&["thinking", "text"])?.unwrap_or(reasoning);
             continue;
         }
-        let mut text = content::part_text(&kind, &mut part)?;
+        let mut text = history.answer_text(&kind, &mut part);
         if let Some((thought, said)) =
             text.strip_prefix("<think>").and_then(|rest| rest.split_once("</think>"))
         {
-            (reasoning, text) = (thought.trim().to_owned(), said.trim_start().to_owned());
+            reasoning = thought.trim().to_owned();
+            text = said.trim_start().to_owned();
         }
-        content::append(&mut turn.text, text);
+        content::append(&mut history.last_turn().text, text);
     }
+    let turn = history.last_turn();
     content::append(&mut turn.text, message.take("refusal")?.unwrap_or_default());
     content::append(&mut turn.reasoning, reasoning);
     for mut call in message.objects("tool_calls")? {
+        if call.peek("type") == "custom" {
+            let mut custom = call.object("custom")?;
+            let arguments = json!({ "input": custom.need::<String>("input")? });
+            turn.calls.push(content::call(call.take("id")?, custom.need("name")?, Some(arguments)));
+            continue;
+        }
         let mut function = call.object("function")?;
         turn.calls.push(content::call(call.take("id")?, function.need("name")?, function.take("arguments")?));
     }
+    // The form from before `tool_calls`.
+    if message.peek("function_call").is_object() {
+        let mut function = message.object("function_call")?;
+        turn.calls.push(content::call(None, function.need("name")?, function.take("arguments")?));
+    }
+    history.stray_content(message);
     Ok(())
 }

@@ -3,12 +3,11 @@
 use minke_chat::Conversation;
 use serde_json::Value;
 
-use super::{Ask, Fields, Input, Raw, chat, sampling, tools};
-use crate::Shared;
+use super::{Ask, Context, Fields, Input, Raw, chat, sampling, tools};
 use crate::error::Result;
 use crate::reply::Form;
 
-pub(crate) fn read(fields: &mut Fields, shared: &Shared) -> Result<Ask> {
+pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
     let prompts = match fields.take("prompt")? {
         Some(Value::Array(items)) if !items.iter().all(Value::is_number) => {
             items.into_iter().map(raw).collect()
@@ -23,17 +22,24 @@ pub(crate) fn read(fields: &mut Fields, shared: &Shared) -> Result<Ask> {
     tools::format_elsewhere(fields, &mut rules)?;
     tools::check(&rules)?;
 
-    let mut sampled = sampling::read(fields, &shared.config.defaults)?;
+    let mut sampled = sampling::read(fields, context.shared)?;
+    sampled
+        .spellings
+        .push(("top_logprobs", if fields.peek("logprobs").is_null() { "n_probs" } else { "logprobs" }));
+    let candidates = fields.take("n_probs")?.filter(|&count| count > 0);
     sampled.generation.logprobs = match fields.peek("logprobs").as_bool() {
         Some(_) => fields.need::<bool>("logprobs")?.then_some(0),
-        None => fields.take("logprobs")?,
+        None => fields.take("logprobs")?.or(candidates),
     };
+    let adds_bos = fields.any(&["add_special_tokens", "add_bos_token"])?.unwrap_or(true);
     Ok(Ask {
-        input: Input::Raw { prompts, rules, echo: fields.take("echo")?.unwrap_or(false) },
+        input: Input::Raw { prompts, rules, echo: fields.take("echo")?.unwrap_or(false), adds_bos },
         sampled,
         reasoning_budget: None,
         stream: fields.take("stream")?.unwrap_or(false),
         form: Form::Completions { usage: chat::wants_usage(fields)? },
+        salt: context.salt,
+        skips_cache: context.skips_cache,
     })
 }
 

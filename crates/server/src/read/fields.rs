@@ -1,16 +1,37 @@
 //! A JSON object from which fields are taken one by one, so that an error can name its place.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
 
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::error::{Error, Result};
 use crate::limits;
 
+/// Where the three APIs have the arguments of an earlier call as an object. `*` is each item of an array.
+const ARGUMENTS: [&[&str]; 3] = [
+    &["messages", "*", "content", "*", "input"],
+    &["messages", "*", "tool_calls", "*", "function", "arguments"],
+    &["input", "*", "arguments"],
+];
+
 pub(crate) struct Fields {
     /// Of the object, as in `messages[2].`.
     path: String,
     map: Map<String, Value>,
+    /// Shared by all objects of a request: what was left in each when it was dropped, as in `messages[].name`.
+    unread: Rc<RefCell<BTreeSet<String>>>,
+}
+
+impl Drop for Fields {
+    fn drop(&mut self) {
+        let place = self.path.split(['[', ']']).step_by(2);
+        let names = self.left().map(|key| format!("{}{key}", Vec::from_iter(place.clone()).join("[]")));
+        self.unread.borrow_mut().extend(names);
+    }
 }
 
 /// What a field can be read as.
@@ -64,7 +85,15 @@ impl Fields {
         })?;
         let body = mended(text.strip_prefix('\u{feff}').unwrap_or(text).as_bytes());
         match serde_json::from_slice(&body) {
-            Ok(Value::Object(map)) => Ok(Self { path: String::new(), map }),
+            Ok(mut request @ Value::Object(_)) => {
+                for path in ARGUMENTS {
+                    if has_object(&request, path) {
+                        keep_as_text(&mut request, serde_json::from_slice(&body).expect("it is JSON"), path);
+                    }
+                }
+                let Value::Object(map) = request else { unreachable!("it has been matched") };
+                Ok(Self { path: String::new(), map, unread: Rc::default() })
+            }
             Ok(_) => Err(Error::bad("the body is not a JSON object; send one")),
             Err(error) if error.to_string().starts_with("recursion limit") => Err(Error::bad(format!(
                 "the body is nested more than {} levels deep; flatten it",
@@ -145,8 +174,33 @@ impl Fields {
     }
 
     /// Takes in what is left of an inner object, under its whole path.
-    pub fn put_back(&mut self, Self { path, map }: Self) {
-        self.map.extend(map.into_iter().map(|(key, value)| (format!("{path}{key}"), value)));
+    pub fn put_back(&mut self, mut inner: Self) {
+        for (key, value) in std::mem::take(&mut inner.map) {
+            self.map.insert(inner.path_of(&key), value);
+        }
+    }
+
+    /// Moves the fields of an inner object up, as for Ollama's `options`. Those that are there already stay.
+    pub fn hoist(&mut self, key: &str) -> Result<()> {
+        for (key, value) in std::mem::take(&mut self.object(key)?.map) {
+            self.map.entry(key).or_insert(value);
+        }
+        Ok(())
+    }
+
+    /// The same place with another object in it.
+    pub fn replace(&mut self, object: Value) {
+        self.map = if let Value::Object(map) = object { map } else { Map::new() };
+    }
+
+    /// Drops what is left, which is known to be of no use to the model.
+    pub fn discard(&mut self) {
+        self.map.clear();
+    }
+
+    /// The fields that were left in the inner objects so far, each once.
+    pub fn unread_within(&self) -> BTreeSet<String> {
+        self.unread.take()
     }
 
     /// The names of the fields that have not been taken.
@@ -158,7 +212,38 @@ impl Fields {
         let Value::Object(map) = value else {
             return Err(self.bad(key, "has the wrong type; send an object"));
         };
-        Ok(Self { path: format!("{}{key}.", self.path), map })
+        Ok(Self { path: format!("{}{key}.", self.path), map, unread: self.unread.clone() })
+    }
+}
+
+fn has_object(value: &Value, path: &[&str]) -> bool {
+    match path.split_first() {
+        None => value.is_object(),
+        Some((&"*", rest)) => {
+            value.as_array().is_some_and(|items| items.iter().any(|item| has_object(item, rest)))
+        }
+        Some((key, rest)) => has_object(&value[key], rest),
+    }
+}
+
+/// Replaces each object at a path by its text in `raw`, since a `Value` has rounded its long numbers.
+fn keep_as_text(value: &mut Value, raw: &RawValue, path: &[&str]) {
+    match (path.split_first(), value) {
+        (None, object @ Value::Object(_)) => *object = raw.get().into(),
+        (Some((&"*", rest)), Value::Array(items)) => {
+            for (item, raw) in
+                items.iter_mut().zip(serde_json::from_str::<Vec<_>>(raw.get()).unwrap_or_default())
+            {
+                keep_as_text(item, raw, rest);
+            }
+        }
+        (Some((key, rest)), Value::Object(map)) => {
+            let raws: HashMap<String, &RawValue> = serde_json::from_str(raw.get()).unwrap_or_default();
+            if let Some((inner, raw)) = map.get_mut(*key).zip(raws.get(*key)) {
+                keep_as_text(inner, raw, rest);
+            }
+        }
+        _ => {}
     }
 }
 

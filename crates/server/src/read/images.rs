@@ -1,20 +1,17 @@
 //! Images in messages. They come in the request itself: the server fetches nothing.
-//!
-//! A client cannot take back an earlier turn or a tool's result, so refusing an image there would end its conversation. The
-//! model is told that one is missing instead. Only in the newest message is an unusable image an error.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
-use minke_chat::Part;
+use minke_engine::CacheSalt;
 use minke_image::{Geometry, Picture};
 use serde_json::Value;
 
-use super::Fields;
+use super::Context;
 use crate::error::{Error, Result};
-use crate::{Shared, limits};
+use crate::limits;
 
 /// Each API's type for such a part.
 pub(super) const KINDS: [&str; 3] = ["image_url", "input_image", "image"];
@@ -30,9 +27,14 @@ const ENTRY_BYTES: usize = 256;
 pub(crate) struct Seen(Mutex<(HashMap<blake3::Hash, Picture>, usize)>);
 
 impl Seen {
-    /// A server has only one geometry.
-    fn picture(&self, file: Vec<u8>, geometry: Geometry) -> Result<Picture, minke_image::Error> {
-        let (key, cost) = (blake3::hash(&file), file.len() + ENTRY_BYTES);
+    /// A server has only one geometry. With the salt, the time of a request does not show what others have sent.
+    fn picture(
+        &self,
+        file: Vec<u8>,
+        geometry: Geometry,
+        salt: CacheSalt,
+    ) -> Result<Picture, minke_image::Error> {
+        let (key, cost) = (salt.hasher().update(&file).finalize(), file.len() + ENTRY_BYTES);
         let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = lock().0.get(&key) {
             return Ok(known.clone());
@@ -50,22 +52,19 @@ impl Seen {
 
 /// Those of one request.
 pub(super) struct Images<'a> {
-    sight: Result<Geometry, &'static str>,
-    seen: &'a Seen,
+    context: &'a Context<'a>,
     pixels: u64,
-    /// For the first unusable image since the last call of `forgive`.
-    refusal: Option<Error>,
 }
 
 impl<'a> Images<'a> {
-    pub fn new(shared: &'a Shared) -> Self {
-        Self { sight: shared.model.sight, seen: &shared.pictures, pixels: 0, refusal: None }
+    pub fn new(context: &'a Context) -> Self {
+        Self { context, pixels: 0 }
     }
 
-    /// The picture in a part, or a note on why there is none.
-    pub fn read(&mut self, kind: &str, part: &mut Fields) -> Result<Part> {
-        let key = if part.peek("source").is_null() { "image_url" } else { "source" };
-        let file = self.sight.and_then(|geometry| Ok((file(part.peek(key))?, geometry)));
+    /// The picture in a part's `image_url` or `source`, or why there is none and the way out.
+    pub fn read(&mut self, source: &Value) -> Result<Result<Picture, String>> {
+        let Context { shared, salt, .. } = self.context;
+        let file = shared.model.sight.and_then(|geometry| Ok((file(source)?, geometry)));
         self.pixels += file.as_ref().map_or(0, |(file, _)| minke_image::pixels_in(file));
         if self.pixels > limits::PIXELS {
             return Err(Error::bad(format!(
@@ -73,20 +72,10 @@ impl<'a> Images<'a> {
                 limits::PIXELS
             )));
         }
-        let read = |(file, geometry)| self.seen.picture(file, geometry).map_err(|error| error.to_string());
-        Ok(file.map_err(str::to_owned).and_then(read).map(Part::Picture).unwrap_or_else(|why| {
-            self.refusal.get_or_insert_with(|| part.bad(key, format!("cannot be used: {why}")));
-            Part::Text(format!("[{kind}: left out, since {}]", why.split("; ").next().unwrap_or_default()))
-        }))
-    }
-
-    /// What has been read so far is not the newest message.
-    pub fn forgive(&mut self) {
-        self.refusal = None;
-    }
-
-    pub fn finish(self) -> Result<()> {
-        self.refusal.map_or(Ok(()), Err)
+        let decode = |(file, geometry)| {
+            shared.pictures.picture(file, geometry, *salt).map_err(|error| error.to_string())
+        };
+        Ok(file.map_err(str::to_owned).and_then(decode))
     }
 }
 

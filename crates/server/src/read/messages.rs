@@ -1,35 +1,32 @@
 //! Anthropic's Messages.
 
-use minke_chat::{Content, Conversation, Ending, Format, Message, Turn};
+use minke_chat::{Content, Conversation, Ending, Format, Message, Part, Turn};
 
-use super::images::Images;
+use super::history::History;
 use super::reasoning::Effort;
 use super::toolbox::Toolbox;
-use super::{Ask, Fields, content, conversing, tools};
-use crate::Shared;
+use super::{Ask, Context, Fields, content, conversing, tools};
 use crate::error::Result;
 use crate::reply::Form;
 
-pub(crate) fn read(fields: &mut Fields, shared: &Shared) -> Result<Ask> {
+pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
     let (mut toolbox, given) = (Toolbox::read(fields)?, fields.objects("messages")?);
-    let mut messages = Vec::from_iter(content::system(content::text(fields, "system")?));
+    let mut history = History::new(context);
+    history.messages.extend(content::system(content::text(fields, "system")?));
     if given.is_empty() {
         return Err(fields.bad("messages", "is missing or empty; send at least one message"));
     }
-    let mut images = Images::new(shared);
     for mut message in given {
         match message.need::<String>("role")?.as_str() {
             "system" => {
-                let text =
-                    content::text_by(&mut message, "content", &mut |kind, block| toolbox.text(kind, block))?;
-                messages.extend(content::system(text));
+                history.system(&mut message, "content", &mut |kind, block| toolbox.text(kind, block))?
             }
-            "user" => question(&mut messages, &mut message, &mut toolbox, &mut images)?,
-            "assistant" => answer(content::last_turn(&mut messages), &mut message)?,
+            "user" => question(&mut history, &mut message, &mut toolbox)?,
+            "assistant" => answer(&mut history, &mut message, &mut toolbox)?,
             other => return Err(message.unknown("role", other, "user, assistant or system")),
         }
     }
-    images.finish()?;
+    let mut messages = history.finish()?;
     // A last message of the assistant's is the start of the answer.
     messages.pop_if(|last| *last == Message::Assistant(Turn::default()));
     let is_begun = matches!(messages.last(), Some(Message::Assistant(turn)) if turn.calls.is_empty());
@@ -37,7 +34,7 @@ pub(crate) fn read(fields: &mut Fields, shared: &Shared) -> Result<Ask> {
     let mut output = fields.object("output_config")?;
     let mut conversation = Conversation {
         messages,
-        calling: tools::calling(fields, shared.model.spelling())?,
+        calling: tools::calling(fields, context.shared.model.spelling())?,
         format: match tools::format(fields, "output_format")? {
             Format::Text => tools::format(&mut output, "format")?,
             format => format,
@@ -46,43 +43,92 @@ pub(crate) fn read(fields: &mut Fields, shared: &Shared) -> Result<Ask> {
         ..Conversation::default()
     };
     toolbox.put_into(&mut conversation);
-    conversing(conversation, Effort::within(&mut output)?, Form::Messages, fields, shared)
+    conversing(conversation, Effort::within(&mut output)?, Form::Messages, fields, context)
 }
 
-fn question(
-    messages: &mut Vec<Message>,
-    message: &mut Fields,
-    toolbox: &mut Toolbox,
-    images: &mut Images,
-) -> Result<()> {
+fn question(history: &mut History, message: &mut Fields, toolbox: &mut Toolbox) -> Result<()> {
     let (results, blocks): (Vec<_>, Vec<_>) =
         message.parts("content")?.into_iter().partition(|(kind, _)| kind == "tool_result");
-    let (has_results, mut said) = (!results.is_empty(), Content::default());
+    let count = history.messages.len();
     for (_, mut block) in results {
-        let keys = ["tool_use_id", "content"];
-        messages
-            .push(content::result(&mut block, keys, images, &mut |kind, block| toolbox.text(kind, block))?);
+        history
+            .result(&mut block, ["tool_use_id", "content"], &mut |kind, block| toolbox.text(kind, block))?;
     }
-    images.forgive();
+    history.clear_refusal();
+    let mut said = Content::default();
     for (kind, mut block) in blocks {
-        said.push(content::part(&kind, &mut block, images, &mut content::part_text)?);
+        if STRUCTURAL.contains(&kind.as_str()) {
+            history
+                .messages
+                .extend((!said.parts().is_empty()).then(|| Message::User(std::mem::take(&mut said))));
+            restructure(history, &kind, &mut block, toolbox)?;
+        } else {
+            said.push(history.part(&kind, &mut block, &mut content::part_text)?);
+        }
     }
-    messages.extend((!said.parts().is_empty() || !has_results).then_some(Message::User(said)));
+    let notes = history.stray_content(message);
+    if !notes.is_empty() {
+        said.push(Part::Text(notes));
+    }
+    if !said.parts().is_empty() || history.messages.len() == count {
+        history.messages.push(Message::User(said));
+    }
     Ok(())
 }
 
-fn answer(turn: &mut Turn, message: &mut Fields) -> Result<()> {
-    for (kind, mut block) in message.parts("content")? {
+fn answer(history: &mut History, message: &mut Fields, toolbox: &mut Toolbox) -> Result<()> {
+    let blocks = message.parts("content")?;
+    if blocks.is_empty() {
+        history.last_turn();
+    }
+    for (kind, mut block) in blocks {
         match kind.as_str() {
-            "thinking" => content::append(&mut turn.reasoning, block.take("thinking")?.unwrap_or_default()),
+            "thinking" => content::append(
+                &mut history.last_turn().reasoning,
+                block.take("thinking")?.unwrap_or_default(),
+            ),
             "tool_use" => {
-                turn.calls.push(content::call(block.take("id")?, block.need("name")?, block.take("input")?))
+                let call = content::call(block.take("id")?, block.need("name")?, block.take("input")?);
+                history.last_turn().calls.push(call);
+            }
+            structural if STRUCTURAL.contains(&structural) => {
+                restructure(history, &kind, &mut block, toolbox)?
             }
             // What a hosted model left in the history, and only it can read.
-            "redacted_thinking" | "server_tool_use" => {}
-            hosted if hosted.ends_with("_tool_result") => {}
-            _ => content::append(&mut turn.text, content::part_text(&kind, &mut block)?),
+            hosted
+                if hosted.ends_with("_tool_result")
+                    || ["redacted_thinking", "server_tool_use"].contains(&hosted) =>
+            {
+                block.discard();
+                history.last_turn();
+            }
+            _ => {
+                let text = history.answer_text(&kind, &mut block);
+                content::append(&mut history.last_turn().text, text);
+            }
         }
+    }
+    history.stray_content(message);
+    Ok(())
+}
+
+/// Blocks that become messages of their own, whichever role has them.
+const STRUCTURAL: [&str; 2] = ["mid_conv_system", "compaction"];
+
+fn restructure(history: &mut History, kind: &str, block: &mut Fields, toolbox: &mut Toolbox) -> Result<()> {
+    if kind == "mid_conv_system" {
+        return history.system(block, "content", &mut |kind, block| toolbox.text(kind, block));
+    }
+    // A summary takes the place of all before it but the system prompt. One without content is that of a failed attempt.
+    if let Some(summary) = block.take::<String>("content")? {
+        let opening =
+            history.messages.iter().take_while(|message| matches!(message, Message::System(_))).count();
+        history.messages.truncate(opening);
+        history
+            .messages
+            .push(Message::User(format!("Summary of the conversation so far:\n\n{summary}").into()));
+        history.clear_refusal();
+        toolbox.forget_descriptions();
     }
     Ok(())
 }

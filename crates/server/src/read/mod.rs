@@ -7,17 +7,20 @@ pub mod chat;
 pub mod completions;
 mod content;
 mod fields;
+mod history;
 mod images;
 pub mod messages;
 mod offered;
 mod reasoning;
 pub mod responses;
+mod sampler_order;
 mod sampling;
 mod toolbox;
 mod tools;
+mod unsupported;
 
 use minke_chat::{Conversation, Message, Reasoning};
-use serde_json::Value;
+use minke_engine::CacheSalt;
 
 pub(crate) use self::fields::Fields;
 pub(crate) use self::images::Seen;
@@ -35,6 +38,18 @@ pub(crate) struct Ask {
     pub reasoning_budget: Option<usize>,
     pub stream: bool,
     pub form: Form,
+    /// Of its API key and its `cache_salt`.
+    pub salt: CacheSalt,
+    pub skips_cache: bool,
+}
+
+/// What a reader needs beside the request's fields.
+pub(crate) struct Context<'a> {
+    pub shared: &'a Shared,
+    /// The salt of the API key alone.
+    pub key: CacheSalt,
+    pub salt: CacheSalt,
+    pub skips_cache: bool,
 }
 
 pub(crate) enum Input {
@@ -44,6 +59,8 @@ pub(crate) enum Input {
         /// Without messages: only its format counts.
         rules: Conversation,
         echo: bool,
+        /// Whether a text gets the BOS that the model expects.
+        adds_bos: bool,
     },
 }
 
@@ -53,73 +70,29 @@ pub(crate) enum Raw {
 }
 
 /// Reads one API's request.
-pub(crate) type Reader = fn(&mut Fields, &Shared) -> Result<Ask>;
+pub(crate) type Reader = fn(&mut Fields, &Context) -> Result<Ask>;
 
-/// Fields that would change the answer and are not supported, each with the JSON of a value that changes nothing.
-const REFUSED: [(&str, &str); 35] = [
-    ("audio", ""),
-    ("background", "false"),
-    ("bad_words", "[]"),
-    ("best_of", "1"),
-    ("chat_template", ""),
-    ("chat_template_kwargs.drop_thinking", "true"),
-    ("container", ""),
-    ("conversation", ""),
-    ("documents", "[]"),
-    ("dry_sequence_breakers", r#"["\n", ":", "\"", "*"]"#),
-    ("dynatemp_range", "0"),
-    ("function_call", r#""none""#),
-    ("functions", "[]"),
-    ("grammar", r#""""#),
-    ("guided_choice", ""),
-    ("guided_grammar", ""),
-    ("include_stop_str_in_output", "false"),
-    ("length_penalty", "1"),
-    ("lora", "[]"),
-    ("mcp_servers", "[]"),
-    ("min_tokens", "0"),
-    ("mirostat", "0"),
-    ("modalities", r#"["text"]"#),
-    ("previous_response_id", r#""""#),
-    ("prompt", ""),
-    ("samplers", ""),
-    ("stop_token_ids", "[]"),
-    ("suffix", r#""""#),
-    ("tfs_z", "1"),
-    ("top_a", "0"),
-    ("top_n_sigma", "-1"),
-    ("truncate_prompt_tokens", ""),
-    ("typical_p", "1"),
-    ("use_beam_search", "false"),
-    ("web_search_options", ""),
-];
-
-/// Fields that are known to leave the answer as it is.
-const HARMLESS: &str = "cache_control cache_prompt client_metadata context_management include max_tool_calls metadata model \
-    prediction prompt_cache_key prompt_cache_retention safety_identifier service_tier store stream_options truncation user \
-    verbosity";
-
-/// Clients add fields all the time, so one that is unknown is only named in the log.
-pub(crate) fn request(body: &[u8], reader: Reader, shared: &Shared) -> Result<Ask> {
+/// `key` is the salt of the request's API key.
+pub(crate) fn request(body: &[u8], reader: Reader, shared: &Shared, key: CacheSalt) -> Result<Ask> {
     let mut fields = Fields::parse(body)?;
-    let ask = reader(&mut fields, shared)?;
-    for key in fields.left().filter(|key| !HARMLESS.split(' ').any(|harmless| harmless == *key)) {
-        let Some((_, neutral)) = REFUSED.iter().find(|(refused, _)| *refused == key) else {
-            if shared.status().is_new_field(key) {
-                shared.log(format!(
-                    "warning: the field {:.60} is unknown, and has no effect",
-                    key.escape_debug().to_string()
-                ));
-            }
-            continue;
-        };
-        let (found, neutral) = (fields.peek(key), serde_json::from_str(neutral).unwrap_or(Value::Null));
-        if *found != neutral && found.as_f64().is_none_or(|number| Some(number) != neutral.as_f64()) {
-            let stateless = matches!(key, "previous_response_id" | "conversation");
-            let advice = if stateless { "send the whole conversation in `input`" } else { "leave it out" };
-            return Err(fields.bad(key, format!("is not supported; {advice}")));
-        }
+    let cache_salt = fields.take::<String>("cache_salt")?.filter(|salt| !salt.is_empty());
+    let salt = cache_salt.map_or(key, |salt| key.with("cache_salt", salt.as_bytes()));
+    let skips_cache = fields.take("cache_prompt")? == Some(false);
+    fields.hoist("options")?;
+    let may_call = fields.peek("tool_choice") != "none" && fields.peek("tool_choice")["type"] != "none";
+    let has_only_hosted_tools = may_call && tools::are_all_hosted(fields.peek("tools"));
+    let ask = reader(&mut fields, &Context { shared, key, salt, skips_cache })?;
+    // The client would take an answer from memory for the results of a search.
+    if let Input::Chat(Conversation { tools, .. }) = &ask.input
+        && has_only_hosted_tools
+        && tools.is_empty()
+    {
+        return Err(fields.bad(
+            "tools",
+            "has only tools that a hosted service runs, and this server runs none; leave them out",
+        ));
     }
+    unsupported::check(&fields, &ask, shared)?;
     Ok(ask)
 }
 
@@ -129,10 +102,10 @@ fn conversing(
     effort: Option<Effort>,
     form: Form,
     fields: &mut Fields,
-    shared: &Shared,
+    context: &Context,
 ) -> Result<Ask> {
-    let defaults = &shared.config.defaults;
-    let thinking = reasoning::read(fields, effort, defaults)?;
+    let defaults = &context.shared.config.defaults;
+    let thinking = reasoning::read(fields, effort, matches!(form, Form::Messages), defaults)?;
     conversation.reasoning = if thinking.on { thinking.effort } else { Reasoning::Off };
     if let Some(system) = defaults
         .system
@@ -147,10 +120,12 @@ fn conversing(
     tools::format_elsewhere(fields, &mut conversation)?;
     tools::check(&conversation)?;
     Ok(Ask {
-        sampled: sampling::read(fields, defaults)?,
+        sampled: sampling::read(fields, context.shared)?,
         input: Input::Chat(conversation),
         reasoning_budget: thinking.budget,
         stream: fields.take("stream")?.unwrap_or(false),
         form,
+        salt: context.salt,
+        skips_cache: context.skips_cache,
     })
 }

@@ -8,11 +8,16 @@ use crate::error::{Error, Result};
 use crate::limits;
 use crate::reply::{Offer, apply_patch};
 
+/// The function as which the model knows a search for tools that the client runs.
+pub(super) const TOOL_SEARCH: &str = "tool_search";
+
 pub(super) struct Offered {
     spelling: Spelling,
     entries: Vec<Entry>,
     /// Of namespaces' names and descriptions, of which each member has a copy.
     copied_bytes: usize,
+    /// Whether the client searches for tools when the model asks it to.
+    has_search: bool,
 }
 
 struct Entry {
@@ -36,7 +41,7 @@ enum Twice {
 
 impl Offered {
     pub fn read(fields: &mut Fields, spelling: Spelling) -> Result<Self> {
-        let mut offered = Self { spelling, entries: Vec::new(), copied_bytes: 0 };
+        let mut offered = Self { spelling, entries: Vec::new(), copied_bytes: 0, has_search: false };
         fields.objects("tools")?.iter_mut().try_for_each(|tool| offered.define(tool, Twice::Both))?;
         Ok(offered)
     }
@@ -44,6 +49,31 @@ impl Offered {
     /// An `additional_tools` item, which may offer again what the request has.
     pub fn add(&mut self, item: &mut Fields) -> Result<()> {
         item.objects("tools")?.iter_mut().try_for_each(|tool| self.define(tool, Twice::Earlier))
+    }
+
+    /// A `tool_search_output` item. Returns what the model reads of it.
+    ///
+    /// Beside other tools, new ones are described there, so that the start of the prompt stays as it is.
+    pub fn add_found(&mut self, item: &mut Fields) -> Result<String> {
+        let is_deferred =
+            item.peek("execution") == "client" && self.entries.iter().any(|entry| entry.is_active);
+        let mut found = Self { entries: Vec::new(), ..*self };
+        for mut definition in item.objects("tools")? {
+            // The client cannot take it back, and the model can do without a tool of a kind that minke lacks.
+            if found.define(&mut definition, Twice::Earlier).is_err() {
+                definition.discard();
+            }
+        }
+        self.copied_bytes = found.copied_bytes;
+        let mut text = String::new();
+        for mut entry in found.entries {
+            entry.tool.deferred = is_deferred;
+            // Its schema must not get every later request refused.
+            entry.tool.strict = false;
+            content::append(&mut text, tools::describe(&entry.tool));
+            self.insert(entry, Twice::Earlier)?;
+        }
+        Ok(if text.is_empty() { "No tool was found.".to_owned() } else { text })
     }
 
     /// The `tools` of a `configuration_update` item.
@@ -66,6 +96,7 @@ impl Offered {
 
     /// The tools that are left. `offer` learns how a reply spells their calls.
     pub fn finish(self, offer: &mut Offer) -> Vec<Tool> {
+        offer.has_tool_search = self.has_search;
         let note = |Entry { tool, is_custom, place, .. }| {
             offer.custom.extend(is_custom.then(|| tool.name.clone()));
             offer.namespaced.extend(place.map(|place| (tool.name.clone(), place)));
@@ -80,7 +111,10 @@ impl Offered {
             "namespace" => (reference.need("name")?, true),
             "function" | "custom" => (tools::named(reference, self.spelling)?, false),
             // No hosted tool is in the prompt.
-            _ => return Ok(()),
+            _ => {
+                reference.discard();
+                return Ok(());
+            }
         };
         let is_meant = |entry: &Entry| match is_namespace {
             true => entry.place.as_ref().is_some_and(|(namespace, _)| *namespace == name),
@@ -95,6 +129,14 @@ impl Offered {
 
     /// A tool, or a namespace of them.
     fn define(&mut self, definition: &mut Fields, twice: Twice) -> Result<()> {
+        if definition.peek("type") == TOOL_SEARCH && definition.peek("execution") == "client" {
+            self.has_search = true;
+            let mut function = json!({ "name": TOOL_SEARCH });
+            for key in ["description", "parameters"] {
+                function[key] = definition.take(key)?.unwrap_or_default();
+            }
+            definition.replace(function);
+        }
         if definition.peek("type") != "namespace" {
             let Some((tool, is_custom)) = single(definition)? else { return Ok(()) };
             return self.insert(Entry { tool, is_custom, place: None, is_active: true }, twice);
@@ -134,7 +176,9 @@ impl Offered {
 fn single(tool: &mut Fields) -> Result<Option<(Tool, bool)>> {
     match tool.take::<String>("type")?.as_deref() {
         Some("custom") => {
-            let grammar = tool.peek("format")["definition"].as_str().map(str::to_owned);
+            let grammar = tool
+                .take::<Value>("format")?
+                .and_then(|format| Some(format["definition"].as_str()?.to_owned()));
             Ok(tools::function(None, tool, "parameters")?.map(|named| (as_function(named, grammar), true)))
         }
         kind => Ok(tools::function(kind, tool, "parameters")?.map(|own| (own, false))),

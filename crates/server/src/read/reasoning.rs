@@ -42,12 +42,23 @@ impl Effort {
     }
 }
 
-pub(super) fn read(fields: &mut Fields, effort: Option<Effort>, defaults: &Defaults) -> Result<Thinking> {
+/// `is_opt_in` is for an API in which a request without a switch does not reason, whatever its own `effort` is.
+pub(super) fn read(
+    fields: &mut Fields,
+    effort: Option<Effort>,
+    is_opt_in: bool,
+    defaults: &Defaults,
+) -> Result<Thinking> {
     let mut wishes = Wishes::default();
     let mut template = fields.object("chat_template_kwargs")?;
     wishes.among(&mut template)?;
     fields.put_back(template);
     wishes.among(fields)?;
+    let is_chosen =
+        defaults.is_thinking_set || defaults.forced.iter().any(|name| name.starts_with("reasoning"));
+    if is_opt_in && !is_chosen && wishes.effort.is_none() && wishes.budget.is_none() {
+        wishes.on.get_or_insert(false);
+    }
     effort.map_or(Ok(()), |Effort { value, field }| wishes.word(&value, &field))?;
 
     let free = |name| !defaults.forced.contains(&name);
@@ -72,12 +83,12 @@ impl Wishes {
         {
             if fields.peek(key).is_object() {
                 let mut inner = fields.object(key)?;
-                for own in ["type", "enabled", "effort"] {
-                    inner.take(own)?.map_or(Ok(()), |value| self.word(&value, &format!("{key}.{own}")))?;
+                for name in ["type", "enabled", "effort"] {
+                    inner.take(name)?.map_or(Ok(()), |value| self.word(&value, &inner.path_of(name)))?;
                 }
                 self.budget = inner.any(&["budget_tokens", "max_tokens"])?.or(self.budget.take());
             } else if let Some(value) = fields.take(key)? {
-                self.word(&value, key)?;
+                self.word(&value, &fields.path_of(key))?;
             }
         }
         self.budget = fields.any(&BUDGETS)?.or(self.budget.take());

@@ -1,36 +1,61 @@
-//! OpenAI's Responses, without stored state.
+//! OpenAI's Responses. `input` holds the whole conversation, though it may refer to items that this server gave.
 
-use minke_chat::{Conversation, Message, Spelling};
-use serde_json::{Map, json};
+use std::collections::HashSet;
 
-use super::images::Images;
-use super::offered::Offered;
+use minke_chat::{Conversation, Message};
+use serde_json::{Map, Value, json};
+
+use super::history::History;
+use super::offered::{Offered, TOOL_SEARCH};
 use super::reasoning::Effort;
-use super::{Ask, Fields, content, conversing, tools};
-use crate::Shared;
+use super::{Ask, Context, Fields, content, conversing, tools};
 use crate::error::Result;
 use crate::reply::{Form, Offer};
 
 /// The fields that a response repeats.
 const REPEATED: &str = "instructions max_output_tokens metadata parallel_tool_calls reasoning text tool_choice tools top_logprobs";
 
-pub(crate) fn read(fields: &mut Fields, shared: &Shared) -> Result<Ask> {
+pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
     let repeated = REPEATED.split(' ').map(|key| (key.to_owned(), fields.peek(key).clone()));
     let mut offer = Offer {
         repeated: Map::from_iter(repeated.filter(|(_, value)| !value.is_null())),
+        store: (fields.take("store")? != Some(false)).then(|| (context.shared.items.clone(), context.key)),
         ..Offer::default()
     };
 
-    let mut messages = Vec::from_iter(content::system(content::text(fields, "instructions")?));
+    let mut history = History::new(context);
+    history.messages.extend(content::system(content::text(fields, "instructions")?));
     if fields.peek("input").is_string() {
-        messages.push(Message::User(fields.need::<String>("input")?.into()));
+        history.messages.push(Message::User(fields.need::<String>("input")?.into()));
     }
-    let (mut images, spelling) = (Images::new(shared), shared.model.spelling());
+    let spelling = context.shared.model.spelling();
     let (mut offered, mut effort) = (Offered::read(fields, spelling)?, None);
     let mut format = tools::format(&mut fields.object("text")?, "format")?;
+    let mut referred = HashSet::new();
     for mut item in fields.objects("input")? {
+        // A reference need not state its type.
+        if item.peek("type") == "item_reference" || item.left().eq(["id"]) {
+            let id: String = item.need("id")?;
+            let unknown = "is that of no item that this server still has; send `store: false`, and whole items in `input`";
+            let stored = context.shared.items.get(context.key, &id).ok_or_else(|| item.bad("id", unknown))?;
+            item.replace(stored);
+            // Some releases of Vercel's SDK refer to an item once for each of its parts.
+            if !referred.insert(id) {
+                item.discard();
+                continue;
+            }
+        }
         match item.peek("type").as_str() {
             Some("additional_tools") => offered.add(&mut item)?,
+            Some("tool_search_output") => {
+                let found = offered.add_found(&mut item)?;
+                if item.peek("execution") == "client" {
+                    history
+                        .messages
+                        .push(Message::Result { call: item.take("call_id")?, content: found.into() });
+                    history.clear_refusal();
+                }
+            }
             Some("configuration_update") => {
                 effort = Effort::within(&mut item.object("reasoning")?)?.or(effort);
                 if !item.peek("text")["format"].is_null() {
@@ -38,10 +63,10 @@ pub(crate) fn read(fields: &mut Fields, shared: &Shared) -> Result<Ask> {
                 }
                 offered.update(&mut item.object("tools")?)?;
             }
-            _ => add(&mut messages, &mut item, &mut images, spelling)?,
+            _ => add(&mut history, &mut item, context)?,
         }
     }
-    images.finish()?;
+    let messages = history.finish()?;
     if messages.is_empty() {
         return Err(fields.bad("input", "is missing or empty; send a string, or at least one item"));
     }
@@ -58,54 +83,94 @@ pub(crate) fn read(fields: &mut Fields, shared: &Shared) -> Result<Ask> {
         .as_array()
         .is_some_and(|all| all.contains(&json!("message.output_text.logprobs")));
     let top = fields.take("top_logprobs")?.filter(|&top| top > 0);
-    let mut ask = conversing(conversation, effort, Form::Responses(offer), fields, shared)?;
+    let mut ask = conversing(conversation, effort, Form::Responses(offer.into()), fields, context)?;
     ask.sampled.generation.logprobs = top.or(included.then_some(0));
     Ok(ask)
 }
 
-fn add(
-    messages: &mut Vec<Message>,
-    item: &mut Fields,
-    images: &mut Images,
-    spelling: Spelling,
-) -> Result<()> {
+fn add(history: &mut History, item: &mut Fields, context: &Context) -> Result<()> {
     match item.take::<String>("type")?.as_deref().unwrap_or("message") {
         "message" => match item.need::<String>("role")?.as_str() {
-            "system" | "developer" => messages.extend(content::system(content::text(item, "content")?)),
-            "user" => messages.push(content::question(item, images)?),
+            "system" | "developer" => history.system(item, "content", &mut content::part_text)?,
+            "user" => history.question(item)?,
             "assistant" => {
-                content::append(&mut content::last_turn(messages).text, content::text(item, "content")?)
+                history.last_turn();
+                for (kind, mut part) in item.parts("content")? {
+                    let text = history.answer_text(&kind, &mut part);
+                    content::append(&mut history.last_turn().text, text);
+                }
+                history.stray_content(item);
             }
             other => return Err(item.unknown("role", other, "system, developer, user or assistant")),
         },
+        "agent_message" => agent_message(history, item)?,
         "reasoning" => {
-            let (whole, summary) = (content::text(item, "content")?, content::text(item, "summary")?);
-            content::append(
-                &mut content::last_turn(messages).reasoning,
-                if whole.is_empty() { summary } else { whole },
-            );
+            let mut texts = [String::new(), String::new()];
+            for (key, text) in ["content", "summary"].into_iter().zip(&mut texts) {
+                for (kind, mut part) in item.parts(key)? {
+                    content::append(text, history.answer_text(&kind, &mut part));
+                }
+            }
+            let text = texts.into_iter().find(|text| !text.is_empty()).unwrap_or_default();
+            content::append(&mut history.last_turn().reasoning, text);
         }
         kind @ ("function_call" | "custom_tool_call") => {
-            let name = spelling
-                .qualified(item.take::<String>("namespace")?.as_deref(), &item.need::<String>("name")?);
+            let namespace: Option<String> = item.take("namespace")?;
+            let name = context
+                .shared
+                .model
+                .spelling()
+                .qualified(namespace.as_deref(), &item.need::<String>("name")?);
             let arguments = match kind {
                 "function_call" => item.take("arguments")?,
                 _ => Some(json!({ "input": item.need::<String>("input")? })),
             };
-            let call = content::call(item.take("call_id")?, name, arguments);
-            content::last_turn(messages).calls.push(call);
+            history.last_turn().calls.push(content::call(item.take("call_id")?, name, arguments));
         }
-        "function_call_output" | "custom_tool_call_output" => {
-            messages.push(content::result(item, ["call_id", "output"], images, &mut content::part_text)?)
+        "tool_search_call" if item.peek("execution") == "client" => {
+            let call = content::call(item.take("call_id")?, TOOL_SEARCH.to_owned(), item.take("arguments")?);
+            history.last_turn().calls.push(call);
         }
-        "web_search_call" => {}
+        // What a hosted service has run.
+        "web_search_call" | "tool_search_call" => item.discard(),
+        // A built-in tool that the client has run, such as `shell` or `apply_patch`.
+        kind if let Some(name) = kind.strip_suffix("_call").filter(|_| item.peek("call_id").is_string()) => {
+            let arguments = item.any(&["action", "operation", "arguments"])?;
+            history.last_turn().calls.push(content::call(item.take("call_id")?, name.to_owned(), arguments));
+        }
+        kind if kind.ends_with("_call_output") => {
+            history.result(item, ["call_id", "output"], &mut content::part_text)?
+        }
+        // Only OpenAI can read its summaries, and a turn may go on right after one.
+        kind @ ("compaction" | "compaction_summary" | "context_compaction") => {
+            item.discard();
+            let note = format!("[{kind}: left out, since this model does not read it]");
+            history.messages.push(Message::User(note.into()));
+        }
         other => {
-            return Err(item.unknown(
-                "type",
-                other,
-                "whole messages, reasoning, calls and outputs, since nothing is stored",
-            ));
+            let refusal =
+                item.unknown("type", other, "message, reasoning, function_call or function_call_output");
+            history.pass_over(other, item, refusal);
         }
     }
+    Ok(())
+}
+
+/// What one of Codex's agents says to another, which reads it as a user's message.
+fn agent_message(history: &mut History, item: &mut Fields) -> Result<()> {
+    let author: Option<String> = item.take("author")?;
+    item.take::<Value>("recipient")?;
+    // Only OpenAI's models encrypt, and their text starts so. Codex passes on what any other wrote under the same name.
+    let mut read = |kind: &str, part: &mut Fields| match part.peek("encrypted_content").as_str() {
+        Some(text) if !text.starts_with("gAAAA") => part.need("encrypted_content"),
+        _ => content::part_text(kind, part),
+    };
+    let mut text = history.text(item, "content", &mut read)?;
+    if let Some(author) = author.filter(|author| !text.contains(author)) {
+        text.insert_str(0, &format!("Message from the agent {author}:\n\n"));
+    }
+    history.messages.push(Message::User(text.into()));
+    // The agent that reads it cannot take it back.
+    history.clear_refusal();
     Ok(())
 }

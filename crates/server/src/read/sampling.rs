@@ -6,8 +6,9 @@ use minke_engine::Generation;
 use serde_json::Value;
 
 use super::fields::{Field, Fields, Limit};
-use crate::error::Result;
-use crate::{Defaults, limits};
+use super::{sampler_order, unsupported};
+use crate::error::{Error, Result};
+use crate::{Shared, limits};
 
 /// What a request can set, and the server can force: each by its name, then by its other spellings.
 pub const SETTINGS: [&[&str]; 24] = [
@@ -15,26 +16,40 @@ pub const SETTINGS: [&[&str]; 24] = [
     &["top_k"],
     &["top_p"],
     &["min_p"],
-    &["seed"],
-    &["max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "n_predict"],
-    &["stop", "stop_sequences"],
-    &["ignore_eos"],
+    &["seed", "sampler_seed"],
+    &[
+        "max_tokens",
+        "max_completion_tokens",
+        "max_output_tokens",
+        "max_new_tokens",
+        "n_predict",
+        "num_predict",
+        "max_length",
+    ],
+    &["stop", "stop_sequences", "stop_sequence", "stopping_strings"],
+    &["ignore_eos", "ban_eos_token", "bypass_eos", "use_default_badwordsids"],
     &["loop_guard"],
     &["logit_bias"],
-    &["repeat_penalty", "repetition_penalty"],
-    &["repeat_last_n", "repetition_context_size"],
+    &["repeat_penalty", "repetition_penalty", "rep_pen"],
+    &[
+        "repeat_last_n",
+        "repetition_context_size",
+        "rep_pen_range",
+        "repetition_penalty_range",
+        "penalty_range",
+    ],
     &["presence_penalty"],
     &["frequency_penalty"],
     &["dry_multiplier"],
     &["dry_base"],
     &["dry_allowed_length"],
-    &["dry_penalty_last_n"],
+    &["dry_penalty_last_n", "dry_range"],
     &["xtc_probability"],
     &["xtc_threshold"],
     &["reasoning"],
     &["reasoning_effort"],
     &["reasoning_budget"],
-    &["n"],
+    &["n", "n_cmpl"],
 ];
 
 /// The name of a setting, from any of its spellings or that of its option.
@@ -53,28 +68,60 @@ pub(crate) struct Sampled {
     pub stops: Vec<String>,
     /// For each prompt.
     pub choices: usize,
+    /// The strings at which DRY's repeats end, if the request names any.
+    pub breakers: Option<Vec<String>>,
+    /// The settings that the request has, each by its name and as it is spelt there.
+    pub spellings: Vec<(&'static str, &'static str)>,
 }
 
 struct Settings<'a> {
     fields: &'a mut Fields,
     forced: &'a [&'static str],
+    spellings: Vec<(&'static str, &'static str)>,
 }
 
 impl Settings<'_> {
-    fn get<T: Field>(&mut self, name: &str) -> Result<Option<T>> {
-        let given = self.fields.any(spellings(name).expect("it is a setting"))?;
-        Ok(given.filter(|_| !self.forced.contains(&name)))
+    /// A setting's values under all of its spellings. Front ends send those of several servers.
+    fn all<T: Field>(&mut self, name: &'static str) -> Result<Vec<T>> {
+        let mut values = Vec::new();
+        for &spelling in spellings(name).expect("it is a setting") {
+            // A form's empty box is no value.
+            if self.fields.peek(spelling) == "" {
+                self.fields.take::<Value>(spelling)?;
+            }
+            if let Some(value) = self.fields.take(spelling)?.filter(|_| !self.forced.contains(&name)) {
+                self.spellings.push((name, spelling));
+                values.push(value);
+            }
+        }
+        Ok(values)
     }
 
-    fn set<T: Field>(&mut self, name: &str, setting: &mut T) -> Result<()> {
-        self.get(name)?.into_iter().for_each(|value| *setting = value);
+    fn get<T: Field>(&mut self, name: &'static str) -> Result<Option<T>> {
+        Ok(self.all(name)?.into_iter().next())
+    }
+
+    fn set<T: Field>(&mut self, name: &'static str, setting: &mut T) -> Result<()> {
+        if let Some(value) = self.get(name)? {
+            *setting = value;
+        }
         Ok(())
+    }
+
+    /// How the request spells a setting that has been read, if it has it.
+    fn spelling(&self, name: &str) -> Option<&'static str> {
+        self.spellings.iter().find(|(known, _)| *known == name).map(|&(_, spelling)| spelling)
+    }
+
+    fn bad(&self, name: &str, complaint: impl AsRef<str>) -> Error {
+        self.fields.bad(self.spelling(name).unwrap_or(name), complaint)
     }
 }
 
-pub(super) fn read(fields: &mut Fields, defaults: &Defaults) -> Result<Sampled> {
-    let (mut given, mut generation) =
-        (Settings { fields, forced: &defaults.forced }, defaults.generation.clone());
+pub(super) fn read(fields: &mut Fields, shared: &Shared) -> Result<Sampled> {
+    let defaults = &shared.config.defaults;
+    let mut given = Settings { fields, forced: &defaults.forced, spellings: Vec::new() };
+    let mut generation = defaults.generation.clone();
     let Generation { sampling, penalties, dry, xtc, .. } = &mut generation;
     for (name, setting) in [
         ("temperature", &mut sampling.temperature),
@@ -97,46 +144,116 @@ pub(super) fn read(fields: &mut Fields, defaults: &Defaults) -> Result<Sampled> 
     ] {
         *setting = given.get(name)?.map_or(*setting, |Limit(count)| count.unwrap_or(unlimited));
     }
+    // A window of 0 turns a penalty off in llama.cpp, and is the whole context under other servers' names. SillyTavern sends all
+    // the names, and says which server it takes this one for.
+    let api_type = given.fields.peek("api_type").as_str();
+    for (name, window) in
+        [("repeat_last_n", &mut penalties.repeat_window), ("dry_penalty_last_n", &mut dry.window)]
+    {
+        let Some(spelling) = given.spelling(name).filter(|_| *window == 0) else { continue };
+        if api_type.map_or(spelling.ends_with("range"), |api_type| api_type != "llamacpp") {
+            *window = usize::MAX;
+        }
+    }
     given.set("dry_allowed_length", &mut dry.allowed)?;
-    given.set("ignore_eos", &mut generation.ignore_eos)?;
-    given.set("loop_guard", &mut generation.loop_guard)?;
-    generation.max_tokens = given.get("max_tokens")?.map_or(generation.max_tokens, |Limit(count)| count);
+    // The sliders of a sampler that is off may stand anywhere.
+    if dry.multiplier == 0.0 {
+        *dry = defaults.generation.dry;
+        dry.multiplier = 0.0;
+    }
+    if xtc.probability == 0.0 {
+        xtc.threshold = defaults.generation.xtc.threshold;
+    }
+    // A filter asks for sampling, and would do nothing at a greedy checkpoint's temperature.
+    let is_free = !defaults.forced.contains(&"temperature");
+    let is_filtered =
+        ["top_k", "top_p", "min_p", "xtc_probability"].iter().any(|name| given.spelling(name).is_some());
+    let has_temperature = defaults.is_temperature_set || given.spelling("temperature").is_some();
+    if is_free && is_filtered && !has_temperature && sampling.temperature == 0.0 {
+        sampling.temperature = 1.0;
+    }
+    if given.fields.take("do_sample")? == Some(false) && is_free {
+        sampling.temperature = 0.0;
+    }
+    sampler_order::read(given.fields, &mut generation, &defaults.forced)?;
 
+    generation.ignore_eos =
+        given.all("ignore_eos")?.into_iter().reduce(bool::max).unwrap_or(generation.ignore_eos);
+    given.set("loop_guard", &mut generation.loop_guard)?;
+    let token_limits = given.all("max_tokens")?;
+    if !token_limits.is_empty() {
+        generation.max_tokens = token_limits.into_iter().filter_map(|Limit(count)| count).min();
+    }
     let seed = given.get::<Value>("seed")?.filter(|seed| *seed != -1).map(|seed| {
         let bits = seed.as_u64().or(seed.as_i64().map(i64::cast_unsigned));
-        bits.ok_or_else(|| given.fields.bad("seed", "has the wrong type; send a whole number"))
+        bits.ok_or_else(|| given.bad("seed", "has the wrong type; send a whole number"))
     });
     generation.seed =
         seed.transpose()?.or(defaults.seed).unwrap_or_else(|| RandomState::new().hash_one(()) >> 32);
     if let Some(biases) = given.get("logit_bias")? {
         let wrong = || {
-            given
-                .fields
-                .bad("logit_bias", "has the wrong form; map token ids to numbers, as in {\"15043\": 2.5}")
+            given.bad("logit_bias", "has the wrong form; map token ids to numbers, as in {\"15043\": 2.5}")
         };
         generation.logit_bias = logit_bias(biases).ok_or_else(wrong)?;
     }
 
-    let stops = match given.get("stop")? {
-        None => Some(defaults.stops.clone()),
-        Some(Value::Array(strings)) => strings.into_iter().map(String::read).collect(),
-        Some(string) => String::read(string).map(|string| vec![string]),
-    };
-    let fit = |stops: &Vec<String>| {
-        stops.len() <= limits::STOPS && stops.iter().all(|stop| stop.len() <= limits::STOP_BYTES)
-    };
-    let stops = stops.filter(fit).ok_or_else(|| {
-        let (count, bytes) = (limits::STOPS, limits::STOP_BYTES);
-        given.fields.bad(
-            "stop",
-            format!("has the wrong type or size; send up to {count} strings of up to {bytes} bytes"),
-        )
-    })?;
+    let stops = stops(&mut given)?.unwrap_or_else(|| defaults.stops.clone());
     let choices = given.get("n")?.unwrap_or(1);
     if !(1..=limits::CHOICES).contains(&choices) {
-        return Err(fields.bad("n", format!("is {choices}; set it from 1 to {}", limits::CHOICES)));
+        return Err(given.bad("n", format!("is {choices}; set it from 1 to {}", limits::CHOICES)));
     }
-    Ok(Sampled { generation, stops, choices })
+    let breakers = breakers(given.fields, generation.dry.multiplier > 0.0, shared)?;
+    Ok(Sampled { generation, stops, choices, breakers, spellings: given.spellings })
+}
+
+/// All that the request has, under any spelling.
+fn stops(given: &mut Settings) -> Result<Option<Vec<String>>> {
+    let lists = given.all::<Value>("stop")?;
+    let mut stops = Vec::new();
+    for stop in
+        lists.iter().flat_map(|list| list.as_array().map_or(std::slice::from_ref(list), Vec::as_slice))
+    {
+        let stop = stop.as_str().filter(|stop| stop.len() <= limits::STOP_BYTES).map(str::to_owned);
+        match stop {
+            Some(stop) if stops.contains(&stop) => {}
+            Some(stop) if stops.len() < limits::STOPS => stops.push(stop),
+            _ => {
+                let (count, bytes) = (limits::STOPS, limits::STOP_BYTES);
+                let complaint =
+                    format!("has the wrong type or size; send up to {count} strings of up to {bytes} bytes");
+                return Err(given.bad("stop", complaint));
+            }
+        }
+    }
+    Ok((!lists.is_empty()).then_some(stops))
+}
+
+/// An array of strings, or the JSON of one. It counts only if DRY `is_on`.
+fn breakers(fields: &mut Fields, is_on: bool, shared: &Shared) -> Result<Option<Vec<String>>> {
+    const KEY: &str = "dry_sequence_breakers";
+    let Some(given) = fields.take(KEY)?.filter(|given| is_on && !unsupported::is_empty(given)) else {
+        return Ok(None);
+    };
+    let strings = match given {
+        Value::String(json) => serde_json::from_str::<Vec<String>>(&json),
+        array => serde_json::from_value(array),
+    };
+    let is_one_token = |string: &String| {
+        string.chars().count() == 1
+            || shared.model.tokenizer.encode_marked(string, &[]).is_ok_and(|ids| ids.len() == 1)
+    };
+    match strings {
+        Ok(strings) if strings.len() <= limits::BREAKERS && strings.iter().all(is_one_token) => {
+            Ok(Some(strings))
+        }
+        _ => Err(fields.bad(
+            KEY,
+            format!(
+                "is not supported as it is; send up to {} strings, each of one character or one token",
+                limits::BREAKERS
+            ),
+        )),
+    }
 }
 
 /// OpenAI's map, or llama.cpp's pairs, in which `false` bans a token.

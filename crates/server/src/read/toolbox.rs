@@ -6,7 +6,6 @@
 use std::collections::{HashMap, HashSet};
 
 use minke_chat::{Conversation, Tool};
-use serde_json::json;
 
 use super::{Fields, content, tools};
 use crate::error::Result;
@@ -52,8 +51,16 @@ impl Toolbox {
                 self.removed.insert(name.clone());
                 Ok(format!("The tool {name} is no longer available."))
             }
+            "mid_conv_system" => {
+                content::text_by(block, "content", &mut |kind, block| self.text(kind, block))
+            }
             _ => content::part_text(kind, block),
         }
+    }
+
+    /// For when the messages so far are dropped.
+    pub fn forget_descriptions(&mut self) {
+        self.described.clear();
     }
 
     pub fn put_into(self, conversation: &mut Conversation) {
@@ -81,14 +88,7 @@ impl Toolbox {
     fn describe(&mut self, name: &str) -> String {
         self.removed.remove(name);
         match self.places.get(name).map(|&place| &self.tools[place]) {
-            Some(Tool { description, parameters, deferred: true, .. })
-                if self.described.insert(name.to_owned()) =>
-            {
-                format!(
-                    "<function>{}</function>",
-                    json!({ "name": name, "description": description, "parameters": parameters })
-                )
-            }
+            Some(tool) if tool.deferred && self.described.insert(name.to_owned()) => tools::describe(tool),
             Some(_) => format!("The tool {name} is available."),
             None => format!("The tool {name} is not available."),
         }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use minke_chat::{Calling, Conversation, Ending, Format, Spelling, Tool};
 use serde_json::{Value, json};
 
-use super::Fields;
+use super::{Fields, content, unsupported};
 use crate::error::{Error, Result};
 use crate::limits;
 
@@ -16,10 +16,36 @@ fn is_hosted(kind: &str) -> bool {
     HOSTED.iter().any(|hosted| kind.starts_with(hosted))
 }
 
+/// Whether a request's `tools` are some, and none that the client runs.
+pub(super) fn are_all_hosted(tools: &Value) -> bool {
+    let is_hosted =
+        |tool: &Value| tool["type"].as_str().is_some_and(is_hosted) && tool["execution"] != "client";
+    tools.as_array().is_some_and(|tools| !tools.is_empty() && tools.iter().all(is_hosted))
+}
+
+/// For a tool that is loaded in the middle of a conversation.
+pub(super) fn describe(Tool { name, description, parameters, .. }: &Tool) -> String {
+    format!(
+        "<function>{}</function>",
+        json!({ "name": name, "description": description, "parameters": parameters })
+    )
+}
+
+/// A schema under another API's name would be lost, unless it is a copy of the `parameters` that are `expected` in this one.
+pub(super) fn refuse_stray_schema(tool: &Fields, expected: &str, parameters: Option<&Value>) -> Result<()> {
+    let stray = unsupported::carriers(tool).into_iter().find(|key| Some(tool.peek(key)) != parameters);
+    stray.map_or(Ok(()), |key| {
+        Err(tool.bad(&key, format!("is no field of a tool in this API; put the schema in `{expected}`")))
+    })
+}
+
 /// A function, or nothing for a hosted tool. `schema` is the key of its parameters.
 pub(super) fn function(kind: Option<&str>, tool: &mut Fields, schema: &str) -> Result<Option<Tool>> {
     match kind {
-        Some(kind) if is_hosted(kind) => return Ok(None),
+        Some(kind) if is_hosted(kind) => {
+            tool.discard();
+            return Ok(None);
+        }
         Some(kind) if kind != "function" && tool.peek(schema).is_null() => {
             return Err(tool.unknown("type", kind, "a function with a schema of its own"));
         }
@@ -41,8 +67,12 @@ pub(super) fn function(kind: Option<&str>, tool: &mut Fields, schema: &str) -> R
         Some(object @ Value::Object(_)) => object,
         Some(_) => return Err(tool.bad(schema, "has the wrong type; send a JSON schema")),
     };
-    let (description, strict) =
-        (tool.take("description")?.unwrap_or_default(), tool.take("strict")?.unwrap_or(false));
+    let mut description = tool.take("description")?.unwrap_or_default();
+    for example in tool.take::<Vec<Value>>("input_examples")?.unwrap_or_default() {
+        content::append(&mut description, format!("Example input: {example}"));
+    }
+    let strict = tool.take("strict")?.unwrap_or(false);
+    refuse_stray_schema(tool, schema, Some(&parameters))?;
     Ok(Some(Tool { name, description, parameters, strict, deferred: false }))
 }
 
@@ -99,10 +129,18 @@ pub(super) fn format(fields: &mut Fields, key: &str) -> Result<Format> {
     let kind: Option<String> = if format.left().next().is_some() { Some(format.need("type")?) } else { None };
     match kind.as_deref().unwrap_or("text") {
         "text" => Ok(Format::Text),
-        "json_object" => Ok(format.take("schema")?.map_or(Format::Object, Format::Schema)),
+        "json_object" => {
+            format.take("schema")?.map_or(Ok(Format::Object), |schema| described(schema, &mut format))
+        }
         "json_schema" if format.peek("json_schema").is_object() => {
             let mut inner = format.object("json_schema")?;
-            inner.take("schema")?.map_or(Ok(Format::Object), |schema| described(schema, &mut inner))
+            match inner.take("schema")? {
+                Some(schema) => described(schema, &mut inner),
+                None if inner.peek("type").is_null() && unsupported::carriers(&inner).is_empty() => {
+                    Ok(Format::Object)
+                }
+                None => Err(inner.bad("schema", "is missing; put the schema there")),
+            }
         }
         "json_schema" => described(format.need("schema")?, &mut format),
         "regex" if format.peek("regex").is_null() => format.need("pattern").map(Format::Regex),
@@ -116,22 +154,43 @@ fn described(mut schema: Value, format: &mut Fields) -> Result<Format> {
     if let Some((schema, description)) = schema.as_object_mut().zip(format.take::<String>("description")?) {
         schema.entry("description").or_insert(description.into());
     }
-    Ok(Format::Schema(schema))
+    // A name is only for a hosted service's records.
+    format.take::<Value>("name")?;
+    Ok(Format::Schema { schema, strict: format.take("strict")?.unwrap_or(false) })
 }
 
-/// Looks for a format in Chat's field, and in those of llama.cpp and vLLM.
+/// Looks for a format in Chat's field, and in those of llama.cpp, vLLM and Ollama. Front ends send those empty when they are off.
 pub(super) fn format_elsewhere(fields: &mut Fields, conversation: &mut Conversation) -> Result<()> {
     let mut structured = fields.object("structured_outputs")?;
-    let schema = fields.any(&["json_schema", "guided_json"])?.or(structured.take::<Value>("json")?);
-    let schema = schema
-        .map(|schema| schema.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(schema));
-    let regex = fields.any(&["regex", "guided_regex"])?.or(structured.take("regex")?);
+    let mut formats = vec![format(fields, "response_format")?];
+    for (holder, schema_keys, regex_keys) in [
+        (
+            fields,
+            &["json_schema", "guided_json", "format"][..],
+            &["regex", "guided_regex", "regex_pattern"][..],
+        ),
+        (&mut structured, &["json"], &["regex"]),
+    ] {
+        for key in schema_keys {
+            let Some(given) = holder.take(key)?.filter(|given| !unsupported::is_empty(given)) else {
+                continue;
+            };
+            formats.push(match given.as_str().map_or(Ok(given.clone()), serde_json::from_str) {
+                _ if given == "json" => Format::Object,
+                Ok(schema @ (Value::Object(_) | Value::Bool(_))) => Format::Schema { schema, strict: false },
+                _ => return Err(holder.bad(key, "has the wrong type; send a JSON schema")),
+            });
+        }
+        for key in regex_keys {
+            formats.extend(holder.take::<String>(key)?.filter(|regex| !regex.is_empty()).map(Format::Regex));
+        }
+    }
     if let Some(key) = structured.left().next() {
         return Err(structured.bad(key, "is not supported; use `json` or `regex`"));
     }
-    let formats =
-        [Some(format(fields, "response_format")?), schema.map(Format::Schema), regex.map(Format::Regex)];
-    for format in formats.into_iter().flatten().filter(|format| *format != Format::Text) {
+    // Front ends send one schema under the names of several servers.
+    formats.dedup();
+    for format in formats.into_iter().filter(|format| *format != Format::Text) {
         if std::mem::replace(&mut conversation.format, format) != Format::Text {
             return Err(Error::bad("the request has two response formats; send one"));
         }
@@ -143,7 +202,7 @@ pub(super) fn format_elsewhere(fields: &mut Fields, conversation: &mut Conversat
 pub(super) fn check(conversation: &Conversation) -> Result<()> {
     let Conversation { tools, calling, format, ending, .. } = conversation;
     let format_bytes = match format {
-        Format::Schema(schema) => schema.to_string().len(),
+        Format::Schema { schema, .. } => schema.to_string().len(),
         Format::Regex(regex) => regex.len(),
         Format::Text | Format::Object => 0,
     };

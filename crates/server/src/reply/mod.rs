@@ -1,6 +1,7 @@
 //! From a job's updates to a reply, streamed or whole.
 
 mod completions;
+mod inserts;
 mod recipe;
 
 use std::convert::Infallible;
@@ -12,7 +13,7 @@ use axum::http::header;
 use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
 use minke_chat::Piece;
-use minke_engine::Generation;
+use minke_engine::{Generation, Store};
 use minke_tokenizer::Tokenizer;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -26,11 +27,14 @@ use crate::prepare::Ticket;
 /// A stream's first event has the cache hits if they are known as soon as this.
 const FIRST_EVENT: Duration = Duration::from_millis(100);
 
+/// The longest that the end of a reply waits for the disk cache.
+const FLUSH_TIME: Duration = Duration::from_millis(250);
+
 /// Which API a reply is in, and what its request wants of it.
 pub(crate) enum Form {
     Chat { usage: bool, progress: bool },
     Completions { usage: bool },
-    Responses(Offer),
+    Responses(Box<Offer>),
     Messages,
 }
 
@@ -64,6 +68,11 @@ trait Writer: Send {
     /// An event that says nothing. Agents' idle timers do not count comments, and Anthropic's SDK hides pings.
     fn idle(&mut self) -> Vec<Value>;
 
+    /// The text of an event, before any further one is written.
+    fn print(&mut self, event: &Value) -> String {
+        event.to_string()
+    }
+
     /// For a reply that is not streamed: all that has been written.
     fn whole(&mut self) -> String;
 }
@@ -74,6 +83,7 @@ pub(crate) struct Reply {
     named: bool,
     ticket: Ticket,
     keep_alive: Duration,
+    store: Option<Arc<dyn Store>>,
 }
 
 impl Reply {
@@ -91,17 +101,29 @@ impl Reply {
         let (writer, named): (Box<dyn Writer>, _) = match form {
             Form::Chat { usage, progress } => (Box::new(recipe::Chat::new(head, usage, progress)), false),
             Form::Completions { usage } => (Box::new(completions::Completions::new(head, usage)), false),
-            Form::Responses(offer) => (Box::new(recipe::Responses::new(head, offer)), true),
+            Form::Responses(offer) => (Box::new(recipe::Responses::new(head, *offer)), true),
             Form::Messages => (Box::new(recipe::Messages::new(head)), true),
         };
-        Self { writer, named, ticket, keep_alive: shared.config.keep_alive }
+        Self {
+            writer,
+            named,
+            ticket,
+            keep_alive: shared.config.keep_alive,
+            store: shared.config.store.clone(),
+        }
     }
 
     pub fn stream(self) -> Response {
-        let Self { mut writer, named, ticket: Ticket { mut updates, usage, .. }, keep_alive } = self;
-        let event = move |value: Value| {
+        let Self {
+            mut writer,
+            named,
+            ticket: Ticket { mut updates, held_scores, usage, .. },
+            keep_alive,
+            store,
+        } = self;
+        let event = move |value: &Value, text: String| {
             let name = value["type"].as_str().filter(|_| named);
-            Ok::<_, Infallible>(name.into_iter().fold(Event::default(), Event::event).data(value.to_string()))
+            Ok::<_, Infallible>(name.into_iter().fold(Event::default(), Event::event).data(text))
         };
         let events = async_stream::stream! {
             let mut early = timeout(FIRST_EVENT, updates.recv()).await.ok();
@@ -112,7 +134,7 @@ impl Reply {
             let (mut due, mut is_over) = (Instant::now() + keep_alive, false);
             loop {
                 for value in values {
-                    yield event(value);
+                    yield event(&value, writer.print(&value));
                     due = Instant::now() + keep_alive;
                 }
                 if is_over {
@@ -122,6 +144,13 @@ impl Reply {
                 values = match next.map(|update| update.unwrap_or(Update::Failed(Error::stopping()))) {
                     Ok(update) => {
                         is_over = matches!(update, Update::Failed(_) | Update::Ended { is_last: true, .. });
+                        if is_over {
+                            flush(store.clone()).await;
+                        }
+                        // The last event of a Responses stream repeats them all.
+                        if !named {
+                            held_scores.release(&update);
+                        }
                         writer.write(update)
                     }
                     Err(_) => writer.idle(),
@@ -137,7 +166,7 @@ impl Reply {
 
     /// A call is written only once it is known to be whole.
     pub async fn whole(self) -> Result<Response> {
-        let Self { mut writer, mut ticket, .. } = self;
+        let Self { mut writer, mut ticket, store, .. } = self;
         let mut calls = Vec::from_iter((0..ticket.choices).map(|_| Vec::new()));
         writer.start(&ticket.usage);
         loop {
@@ -151,11 +180,18 @@ impl Reply {
                 }
                 last @ Update::Ended { is_last: true, .. } => {
                     writer.write(last);
+                    flush(store).await;
                     return Ok(([(header::CONTENT_TYPE, "application/json")], writer.whole()).into_response());
                 }
                 update => drop(writer.write(update)),
             }
         }
+    }
+}
+
+async fn flush(store: Option<Arc<dyn Store>>) {
+    if let Some(store) = store {
+        let _ = tokio::task::spawn_blocking(move || store.flush(FLUSH_TIME)).await;
     }
 }
 

@@ -89,6 +89,8 @@ pub(super) async fn props(State(shared): State<Arc<Shared>>) -> Json<Value> {
             "body_bytes": limits::BODY_BYTES,
             "nesting": limits::NESTING,
             "schema_bytes": limits::SCHEMA_BYTES,
+            "grammar_rules": minke_chat::MAX_RULES,
+            "grammar_seconds": limits::COMPILE_TIME.as_secs(),
             "tools": limits::TOOLS,
             "stops": limits::STOPS,
             "image_pixels": minke_image::MAX_PIXELS,

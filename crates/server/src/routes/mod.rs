@@ -5,7 +5,7 @@ mod page;
 mod text;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
@@ -14,12 +14,13 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router, middleware};
 use futures_util::StreamExt;
+use minke_engine::CacheSalt;
 use serde_json::Value;
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 pub(crate) use self::about::short;
 use crate::error::{Error, Maker, Result};
-use crate::job::{Update, Usage};
+use crate::job::{HeldScores, Update, Usage};
 use crate::prepare::{self, Ticket};
 use crate::read::{self, Reader};
 use crate::reply::{Form, Reply};
@@ -80,12 +81,12 @@ async fn answer(
     reader: Reader,
 ) -> Result<Response> {
     let arrival = Instant::now();
-    let (reply, stream) = with_body(shared, request, move |body, shared| {
+    let (reply, stream) = with_body(shared, request, move |body, shared, key, permit| {
         if shared.places.available_permits() == 0 {
             return Err(prepare::busy(shared));
         }
-        let ask = read::request(body, reader, shared)?;
-        let ticket = match prepare::submit(&ask, route, arrival, shared) {
+        let ask = read::request(body, reader, shared, key)?;
+        let ticket = match prepare::submit(&ask, route, arrival, permit, shared) {
             // Codex knows an overflow only as an event.
             Err(error)
                 if error.overflow.is_some() && ask.stream && matches!(ask.form, Form::Responses(_)) =>
@@ -103,24 +104,31 @@ async fn answer(
 fn failed(error: Error) -> Ticket {
     let (sender, updates) = mpsc::unbounded_channel();
     let _ = sender.send(Update::Failed(error));
-    Ticket { updates, usage: Usage::default(), choices: 1, opens_reasoning: false }
+    Ticket {
+        updates,
+        held_scores: HeldScores::default(),
+        usage: Usage::default(),
+        choices: 1,
+        opens_reasoning: false,
+    }
 }
 
 /// A route that needs no engine.
-fn computed(work: fn(&[u8], &Shared) -> Result<Value>) -> MethodRouter<Arc<Shared>> {
+fn computed(work: fn(&[u8], &Shared, CacheSalt) -> Result<Value>) -> MethodRouter<Arc<Shared>> {
     post(move |State(shared), request: Request| async move {
         let maker = Maker::of(request.uri().path());
-        with_body(shared, request, work)
+        with_body(shared, request, move |body, shared, key, _permit| work(body, shared, key))
             .await
             .map_or_else(|error| error.response(maker), |value| Json(value).into_response())
     })
 }
 
-/// Reads a body, and works on it away from the threads that serve the sockets.
+/// Reads a body, and works on it away from the threads that serve the sockets. `work` also gets the salt of the API key, and
+/// the permit that bounds how many requests are parsed at once.
 async fn with_body<T: Send + 'static>(
     shared: Arc<Shared>,
     request: Request,
-    work: impl FnOnce(&[u8], &Shared) -> Result<T> + Send + 'static,
+    work: impl FnOnce(&[u8], &Arc<Shared>, CacheSalt, OwnedSemaphorePermit) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     if request.headers().get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
         return Err(Error::new(
@@ -128,26 +136,27 @@ async fn with_body<T: Send + 'static>(
             "the body is compressed; send it as it is",
         ));
     }
+    let key = *request.extensions().get::<CacheSalt>().expect("the guard has checked it");
     let late = |_| {
         let message =
             format!("the body took more than {} s to arrive; send it again", limits::BODY_TIME.as_secs());
         Error::new(StatusCode::REQUEST_TIMEOUT, message)
     };
     let body =
-        tokio::time::timeout(limits::BODY_TIME, collect(request.into_body())).await.map_err(late)??;
-    let turn = shared.readers.clone().acquire_owned().await;
-    let done = tokio::task::spawn_blocking(move || (work(&body, &shared), turn).0).await;
-    done.map_err(|_| {
-        Error::new(StatusCode::INTERNAL_SERVER_ERROR, "minke has a bug; report it, with this request")
-    })?
+        tokio::time::timeout(limits::BODY_TIME, collect(request.into_body(), shared.config.idle_timeout))
+            .await
+            .map_err(late)??;
+    let permit = shared.readers.clone().acquire_owned().await.expect("it is never closed");
+    tokio::task::spawn_blocking(move || work(&body, &shared, key, permit)).await.map_err(|_| Error::bug())?
 }
 
 /// Most clients read no reply until they have sent all, so a body that is somewhat too large is read to its end.
-async fn collect(body: Body) -> Result<Bytes> {
+async fn collect(body: Body, idle_timeout: Duration) -> Result<Bytes> {
+    let stalled = |_| Error::new(StatusCode::REQUEST_TIMEOUT, "the body has stopped coming; send it again");
     let stated = axum::body::HttpBody::size_hint(&body).lower() as usize;
     let (mut chunks, mut bytes, mut size) = (body.into_data_stream(), Vec::new(), 0);
     while stated.max(size) <= 4 * limits::BODY_BYTES
-        && let Some(chunk) = chunks.next().await
+        && let Some(chunk) = tokio::time::timeout(idle_timeout, chunks.next()).await.map_err(stalled)?
     {
         let chunk = chunk.map_err(|_| Error::bad("the body was cut off; send it again"))?;
         size += chunk.len();

@@ -1,46 +1,47 @@
 //! Routes that render, count and tokenize.
 
-use minke_chat::Conversation;
+use minke_chat::{Encoded, Prompt};
+use minke_engine::CacheSalt;
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
-use crate::read::{self, Fields, Input, Reader};
+use crate::read::{self, Ask, Fields, Input, Reader};
 use crate::{Shared, prepare};
 
 /// What `/tokenize` takes, if the context is less.
 const MAX_TOKENIZED: usize = 1 << 20;
 
-fn conversation(body: &[u8], reader: Reader, shared: &Shared) -> Result<Conversation> {
-    match read::request(body, reader, shared)?.input {
-        Input::Chat(conversation) => Ok(conversation),
-        Input::Raw { .. } => unreachable!("only Completions has raw prompts"),
-    }
+fn render(ask: &Ask, shared: &Shared) -> Result<Prompt> {
+    let Input::Chat(conversation) = &ask.input else { unreachable!("only Completions has raw prompts") };
+    prepare::render(conversation, shared)
 }
 
-fn count(body: &[u8], reader: Reader, shared: &Shared) -> Result<usize> {
-    let conversation = conversation(body, reader, shared)?;
-    let prompt = prepare::encode(&conversation, &prepare::render(&conversation, shared)?, shared);
-    prompt
+fn encode(body: &[u8], reader: Reader, shared: &Shared, key: CacheSalt) -> Result<Encoded> {
+    let ask = read::request(body, reader, shared, key)?;
+    prepare::encode(&ask, &render(&ask, shared)?, shared)
+}
+
+fn count(body: &[u8], reader: Reader, shared: &Shared, key: CacheSalt) -> Result<usize> {
+    encode(body, reader, shared, key)
         .map(|prompt| prompt.ids.len())
         .or_else(|error| error.overflow.map(|(estimate, _)| estimate).ok_or(error))
 }
 
-pub(super) fn count_responses(body: &[u8], shared: &Shared) -> Result<Value> {
-    Ok(
-        json!({ "object": "response.input_tokens", "input_tokens": count(body, read::responses::read, shared)? }),
-    )
+pub(super) fn count_responses(body: &[u8], shared: &Shared, key: CacheSalt) -> Result<Value> {
+    let tokens = count(body, read::responses::read, shared, key)?;
+    Ok(json!({ "object": "response.input_tokens", "input_tokens": tokens }))
 }
 
-pub(super) fn count_messages(body: &[u8], shared: &Shared) -> Result<Value> {
-    Ok(json!({ "input_tokens": count(body, read::messages::read, shared)? }))
+pub(super) fn count_messages(body: &[u8], shared: &Shared, key: CacheSalt) -> Result<Value> {
+    Ok(json!({ "input_tokens": count(body, read::messages::read, shared, key)? }))
 }
 
-pub(super) fn apply_template(body: &[u8], shared: &Shared) -> Result<Value> {
-    Ok(json!({ "prompt": prepare::render(&conversation(body, read::chat::read, shared)?, shared)?.text() }))
+pub(super) fn apply_template(body: &[u8], shared: &Shared, key: CacheSalt) -> Result<Value> {
+    Ok(json!({ "prompt": render(&read::request(body, read::chat::read, shared, key)?, shared)?.text() }))
 }
 
 /// Takes llama.cpp's fields and vLLM's. By default, text gets the ids that it would as a raw prompt.
-pub(super) fn tokenize(body: &[u8], shared: &Shared) -> Result<Value> {
+pub(super) fn tokenize(body: &[u8], shared: &Shared, key: CacheSalt) -> Result<Value> {
     let (mut fields, tokenizer) = (Fields::parse(body)?, &shared.model.tokenizer);
     let ids = if fields.peek("messages").is_null() {
         let text: Option<String> = fields.any(&["content", "prompt", "text"])?;
@@ -54,8 +55,7 @@ pub(super) fn tokenize(body: &[u8], shared: &Shared) -> Result<Value> {
             _ => tokenizer.encode(&text)?,
         }
     } else {
-        let conversation = conversation(body, read::chat::read, shared)?;
-        prepare::encode(&conversation, &prepare::render(&conversation, shared)?, shared)?.ids
+        encode(body, read::chat::read, shared, key)?.ids
     };
     let with_piece = |&id: &u32| {
         let piece = String::from_utf8(tokenizer.bytes(id))
@@ -70,7 +70,7 @@ pub(super) fn tokenize(body: &[u8], shared: &Shared) -> Result<Value> {
     Ok(json!({ "tokens": tokens, "count": ids.len() }))
 }
 
-pub(super) fn detokenize(body: &[u8], shared: &Shared) -> Result<Value> {
+pub(super) fn detokenize(body: &[u8], shared: &Shared, _: CacheSalt) -> Result<Value> {
     let ids = serde_json::from_value::<Vec<u32>>(Fields::parse(body)?.need("tokens")?);
     let ids = ids.map_err(|_| Error::field("tokens", "has the wrong type; send an array of token ids"))?;
     prepare::check_ids(&ids, "tokens", shared)?;

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::{chunk, generate, json, request, start};
 use crate::error::Maker;
 use crate::job::{End, Update, Usage};
+use crate::reply::inserts::{Insert, Inserts};
 use crate::reply::{Head, Writer, closing, usage_json};
 
 pub(in crate::reply) struct Chat {
@@ -17,7 +18,11 @@ pub(in crate::reply) struct Chat {
     /// One for each choice.
     generators: Vec<ChatCompletionChunkGenerator>,
     whole: ChatCompletionResponse,
-    last: Option<(End, Usage)>,
+    /// Of a reply that is not streamed: each choice's logprobs, for its content and for its reasoning.
+    logprobs: Vec<[Option<Insert>; 2]>,
+    inserts: Inserts,
+    ends: Vec<Option<End>>,
+    usage: Usage,
     wants_usage: bool,
     wants_progress: bool,
 }
@@ -29,7 +34,17 @@ impl Chat {
             |_| ChatCompletionRequest::chunk_generator(&request(&head), id.clone(), head.model.clone());
         let generators = (0..head.choices).map(generator).collect();
         let whole = ChatCompletionResponse::new(id, head.model.clone(), head.created, 0, 0);
-        Self { head, generators, whole, last: None, wants_usage, wants_progress }
+        Self {
+            generators,
+            whole,
+            logprobs: vec![[None; 2]; head.choices],
+            inserts: Inserts::new(&head.id),
+            ends: vec![None; head.choices],
+            usage: Usage::default(),
+            wants_usage,
+            wants_progress,
+            head,
+        }
     }
 
     fn emit(&mut self, choice: usize, chunk: OutputChunk) -> Vec<Value> {
@@ -37,7 +52,21 @@ impl Chat {
         for mut chunk in generate(&mut self.generators[choice], chunk) {
             chunk.choices.iter_mut().for_each(|own| own.index = choice as u32);
             (chunk.created, chunk.usage) = (self.head.created, None);
-            if self.head.stream { events.push(completed(json(&chunk))) } else { self.whole.accumulate(chunk) }
+            if self.head.stream {
+                events.push(completed(json(&chunk)));
+                continue;
+            }
+            for logprobs in chunk.choices.iter_mut().filter_map(|choice| choice.logprobs.take()) {
+                for (array, tokens) in
+                    self.logprobs[choice].iter_mut().zip([logprobs.content, logprobs.reasoning_content])
+                {
+                    for token in tokens.into_iter().flatten() {
+                        let array = *array.get_or_insert_with(|| self.inserts.add_array());
+                        self.inserts.push(array, &json(&token));
+                    }
+                }
+            }
+            self.whole.accumulate(chunk);
         }
         events
     }
@@ -56,15 +85,19 @@ impl Writer for Chat {
 
     fn write(&mut self, update: Update) -> Vec<Value> {
         match (chunk(&update, &self.head), update) {
-            (Some(chunk), Update::Ended { choice, end, usage, is_last: true }) => {
-                let mut last = self.emit(choice, chunk).pop().unwrap_or_default();
-                self.head.sign(&mut last, &end, &usage);
-                self.last = Some((end, usage));
-                closing(last, &usage, self.wants_usage)
+            (Some(chunk), Update::Ended { choice, end, usage, is_last }) => {
+                let mut last = self.emit(choice, chunk).pop();
+                if let Some(last) = &mut last {
+                    last["choices"][0]["stop_detail"] = end.name().into();
+                    if is_last {
+                        self.head.sign(last, &end, &usage);
+                    }
+                }
+                self.ends[choice] = Some(end);
+                self.usage = usage;
+                last.map_or(Vec::new(), |last| closing(last, &usage, is_last && self.wants_usage))
             }
-            (Some(chunk), Update::Piece { choice, .. } | Update::Ended { choice, .. }) => {
-                self.emit(choice, chunk)
-            }
+            (Some(chunk), Update::Piece { choice, .. }) => self.emit(choice, chunk),
             (_, Update::Progress { done, usage }) if self.wants_progress => {
                 let (mut event, time) = (self.empty(), usage.prefill_time.as_millis() as u64);
                 event["prompt_progress"] = json!({ "total": usage.prompt, "cache": usage.cached, "processed": done, "time_ms": time });
@@ -80,12 +113,21 @@ impl Writer for Chat {
     }
 
     fn whole(&mut self) -> String {
-        let mut whole = completed(json(&self.whole));
-        if let Some((end, usage)) = &self.last {
-            whole["usage"] = usage_json(usage);
-            self.head.sign(&mut whole, end, usage);
+        let mut whole = json(&self.whole);
+        for choice in whole["choices"].as_array_mut().into_iter().flatten() {
+            let index = choice["index"].as_u64().unwrap_or_default() as usize;
+            choice["stop_detail"] = self.ends[index].as_ref().map(End::name).into();
+            for (key, array) in ["content", "reasoning_content"].into_iter().zip(self.logprobs[index]) {
+                if let Some(array) = array {
+                    choice["logprobs"][key] = self.inserts.stand_in(array);
+                }
+            }
         }
-        whole.to_string()
+        whole["usage"] = usage_json(&self.usage);
+        if let Some(first) = &self.ends[0] {
+            self.head.sign(&mut whole, first, &self.usage);
+        }
+        self.inserts.print(&completed(whole))
     }
 }
 

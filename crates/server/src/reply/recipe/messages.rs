@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::{chunk, counts, generate, json, start};
 use crate::error::Maker;
 use crate::job::{End, Update, Usage};
+use crate::reply::inserts::Inserts;
 use crate::reply::{Head, Writer};
 
 pub(in crate::reply) struct Messages {
@@ -96,11 +97,14 @@ impl Writer for Messages {
 
     /// Inputs go in as the model wrote them, since a `Value` cannot hold every number.
     fn whole(&mut self) -> String {
-        let (mut whole, stand_in) = (json(&self.whole), Value::from(format!("input of {}", self.head.id)));
+        let mut whole = json(&self.whole);
         self.sign(&mut whole);
+        let mut inserts = Inserts::new(&self.head.id);
         let blocks = whole["content"].as_array_mut().into_iter().flatten();
-        blocks.filter_map(|block| block.get_mut("input")).for_each(|input| *input = stand_in.clone());
-        let inputs = self.inputs.iter().map(String::as_str).chain([""]);
-        whole.to_string().split(&stand_in.to_string()).zip(inputs).flat_map(<[_; 2]>::from).collect()
+        for (input, text) in blocks.filter_map(|block| block.get_mut("input")).zip(self.inputs.drain(..)) {
+            let insert = inserts.add(text);
+            *input = inserts.stand_in(insert);
+        }
+        inserts.print(&whole)
     }
 }

@@ -1,13 +1,20 @@
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use deepseek_recipe::openai::responses::request::ResponsesRequest;
-use deepseek_recipe::openai::responses::response::{ResponsesChunkGenerator, ResponsesUsage};
+use deepseek_recipe::openai::responses::response::{
+    ResponsesChunkGenerator, ResponsesTokenLogprob, ResponsesUsage,
+};
 use deepseek_recipe::request::{ConversionOptions, ModelVersion, ProtocolRequest};
+use deepseek_recipe::stream::OutputChunk;
 use minke_chat::{Piece, Tool};
+use minke_engine::CacheSalt;
 use serde_json::{Map, Value, json};
 
 use super::{chunk, counts, generate, json, request, start};
+use crate::items::Items;
 use crate::job::{Update, Usage};
+use crate::reply::inserts::{Insert, Inserts};
 use crate::reply::{Head, Writer};
 
 /// What a reply needs to know of its request.
@@ -19,6 +26,10 @@ pub(crate) struct Offer {
     pub namespaced: HashMap<String, (String, String)>,
     /// Fields that go back as they came.
     pub repeated: Map<String, Value>,
+    /// Whether a call of `tool_search` is the client's search for tools.
+    pub has_tool_search: bool,
+    /// Where output items are kept, and the salt of the API key, unless the request has `store: false`.
+    pub store: Option<(Arc<Items>, CacheSalt)>,
 }
 
 /// Codex's tool for editing files, as DeepSeek's own service describes it to the model.
@@ -53,12 +64,20 @@ pub(in crate::reply) struct Responses {
     response: Value,
     events: usize,
     is_within_call: bool,
+    store: Option<(Arc<Items>, CacheSalt)>,
+    /// Those of each message, by its id. The generator would copy them into every event that has the message.
+    logprobs: HashMap<String, Insert>,
+    inserts: Inserts,
 }
 
 impl Responses {
-    pub fn new(head: Head, Offer { custom, namespaced, mut repeated }: Offer) -> Self {
+    pub fn new(
+        head: Head,
+        Offer { custom, namespaced, mut repeated, has_tool_search, store }: Offer,
+    ) -> Self {
         let mut request = request(&head);
         request.response_options.custom_tool_names = custom;
+        request.response_options.client_tool_search = has_tool_search;
         request.response_options.namespace_tool_map = Some(namespaced.clone());
         let generator =
             ResponsesRequest::chunk_generator(&request, format!("resp_{}", head.id), head.model.clone());
@@ -68,6 +87,9 @@ impl Responses {
                 .map(|(key, value)| (key.to_owned(), crate::routes::short(value))),
         );
         Self {
+            store,
+            logprobs: HashMap::new(),
+            inserts: Inserts::new(&head.id),
             head,
             generator,
             repeated,
@@ -87,18 +109,44 @@ impl Responses {
         }
     }
 
+    /// Gives the text of a message, in an item or in an event about its part, the logprobs that it has had.
+    fn score(&self, id: &Value, text: Option<&mut Value>) {
+        if let Some((array, text)) = id.as_str().and_then(|id| self.logprobs.get(id)).zip(text) {
+            text["logprobs"] = self.inserts.stand_in(*array);
+        }
+    }
+
+    fn complete(&self, item: &mut Value) {
+        self.qualify(item);
+        self.score(&item["id"].clone(), item.pointer_mut("/content/0"));
+    }
+
     fn send(&mut self, mut events: Vec<Value>) -> Vec<Value> {
         for event in &mut events {
             (event["sequence_number"], self.events) = (self.events.into(), self.events + 1);
-            event.get_mut("item").into_iter().for_each(|item| self.qualify(item));
+            let id = event["item_id"].clone();
             match event["type"].as_str() {
-                Some("response.output_item.added") => self.name = event["item"]["name"].clone(),
+                Some("response.output_item.added") => {
+                    self.name = event["item"]["name"].clone();
+                    self.qualify(&mut event["item"]);
+                }
+                Some("response.output_item.done") => {
+                    self.qualify(&mut event["item"]);
+                    if let Some((items, key)) = &self.store {
+                        items.insert(*key, &event["item"]);
+                    }
+                    self.score(&event["item"]["id"].clone(), event.pointer_mut("/item/content/0"));
+                }
+                Some("response.output_text.done") => self.score(&id, Some(event)),
+                Some("response.content_part.done") => self.score(&id, event.get_mut("part")),
                 Some("response.function_call_arguments.done") => event["name"] = self.name.clone(),
                 _ => {}
             }
             if let Some(Value::Object(response)) = event.get_mut("response") {
                 let output = response.get_mut("output").and_then(Value::as_array_mut);
-                output.into_iter().flatten().for_each(|item| self.qualify(item));
+                for item in output.into_iter().flatten() {
+                    self.complete(item);
+                }
                 response.extend(self.repeated.clone());
                 self.response = response.clone().into();
             }
@@ -114,9 +162,22 @@ impl Writer for Responses {
     }
 
     fn write(&mut self, update: Update) -> Vec<Value> {
-        let events =
-            chunk(&update, &self.head).map_or(Vec::new(), |chunk| generate(&mut self.generator, chunk));
+        let mut chunk = chunk(&update, &self.head);
+        let scores = match &mut chunk {
+            Some(OutputChunk::Content { logprobs, .. }) => logprobs.take(),
+            _ => None,
+        };
+        let events = chunk.map_or(Vec::new(), |chunk| generate(&mut self.generator, chunk));
         let mut events: Vec<_> = events.iter().map(json).collect();
+        if let Some((scores, delta)) = scores.zip(events.last_mut()) {
+            let id = delta["item_id"].as_str().unwrap_or_default().to_owned();
+            let array = *self.logprobs.entry(id).or_insert_with(|| self.inserts.add_array());
+            delta["logprobs"] =
+                scores.iter().map(|score| json(&ResponsesTokenLogprob::from(score))).collect();
+            for score in delta["logprobs"].as_array().into_iter().flatten() {
+                self.inserts.push(array, score);
+            }
+        }
         match update {
             Update::Piece { piece, .. } => {
                 self.is_within_call = matches!(piece, Piece::Call(_) | Piece::Arguments(_))
@@ -147,7 +208,11 @@ impl Writer for Responses {
         self.send(vec![json!({ "type": "response.in_progress", "response": self.response })])
     }
 
+    fn print(&mut self, event: &Value) -> String {
+        self.inserts.print(event)
+    }
+
     fn whole(&mut self) -> String {
-        self.response.to_string()
+        self.inserts.print(&self.response)
     }
 }

@@ -1,0 +1,81 @@
+//! Showing and clearing the cache.
+
+use std::io;
+use std::path::Path;
+use std::time::SystemTime;
+
+use crate::records::{Records, holds_text};
+use crate::{PREFIXES, WEIGHTS};
+
+/// Some of the cache's files.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    /// How many there are.
+    pub files: usize,
+    /// Their sizes together.
+    pub bytes: u64,
+}
+
+/// What the cache holds.
+#[derive(Debug, Default)]
+pub struct Contents {
+    /// The states at which cached prefixes end, one for each.
+    pub prefixes: Tally,
+    /// The KV cache pages that they share.
+    pub pages: Tally,
+    /// The server's answers.
+    pub answers: Tally,
+    /// What holds nothing of any prompt: statistics of experts, and hashes of model files.
+    pub other: Tally,
+    /// The last use of the prefix, page or answer that has gone unused longest.
+    pub oldest: Option<SystemTime>,
+}
+
+impl Contents {
+    /// Of the cache in a folder, which need not exist.
+    pub fn of(parent: &Path) -> Self {
+        let mut contents = Self::default();
+        for folder in [PREFIXES, WEIGHTS] {
+            for entry in Records::new(parent.join(folder), 0, None).entries() {
+                let has_text = folder == PREFIXES && holds_text(&entry.shelf);
+                let tally = match entry.shelf.rsplit('-').next() {
+                    _ if !has_text => &mut contents.other,
+                    Some("states") => &mut contents.prefixes,
+                    Some("answers") => &mut contents.answers,
+                    _ => &mut contents.pages,
+                };
+                tally.files += 1;
+                tally.bytes += entry.bytes;
+                if has_text && contents.oldest.is_none_or(|oldest| entry.used < oldest) {
+                    contents.oldest = Some(entry.used);
+                }
+            }
+        }
+        contents
+    }
+
+    /// All of it, in bytes.
+    pub fn bytes(&self) -> u64 {
+        self.prefixes.bytes + self.pages.bytes + self.answers.bytes + self.other.bytes
+    }
+}
+
+/// Removes the cache from a folder, and nothing else that is in it.
+pub fn clear(parent: &Path) -> io::Result<()> {
+    for folder in [PREFIXES, WEIGHTS].map(|name| parent.join(name)) {
+        // The folder itself stays, since it may be a link to another disk.
+        let children = match folder.read_dir() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            children => children?,
+        };
+        for child in children {
+            let child = child?;
+            if child.file_type()?.is_dir() {
+                std::fs::remove_dir_all(child.path())?;
+            } else {
+                std::fs::remove_file(child.path())?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,154 @@
+//! From text to ids, in the stages of the `tokenizers` library: added tokens, normalising, splitting into words, and merging.
+
+use std::ops::Range;
+
+use tokenizers::normalizer::Range as Offsets;
+use tokenizers::{
+    Model, NormalizedString, Normalizer, NormalizerWrapper, OffsetReferential, OffsetType,
+    PreTokenizedString, PreTokenizer,
+};
+
+use crate::added::Piece;
+use crate::splitting::Rules;
+use crate::{Error, Result, Tokenizer};
+
+/// The longest word. Merging takes about 100 times its bytes, and the patterns go back over a whole run of white space, where
+/// their engine panics after ten million steps.
+const MAX_WORD_BYTES: usize = 1 << 22;
+/// Splitting takes over 100 times the text's memory too, so a long text is split a window at a time.
+const WINDOW_BYTES: usize = 1 << 18;
+/// The last words of a window may depend on the text after it, and are left for the next.
+const UNSETTLED_WORDS: usize = 4;
+/// A text of up to this is not worth estimating.
+const ESTIMATED_BYTES: usize = 1 << 20;
+const SAMPLE_BYTES: usize = 1 << 16;
+
+impl Tokenizer {
+    /// Encodes a raw prompt: every spelling of a control token counts, and a BOS is added if the model expects one.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        let ids = self.encode_with(text, &|_, _| true)?;
+        Ok(if ids.starts_with(&self.prefix) { ids } else { [&self.prefix[..], &ids].concat() })
+    }
+
+    /// Encodes the ascending ranges in `controls` as control tokens, and all the rest as ordinary text.
+    pub fn encode_marked(&self, text: &str, controls: &[Range<usize>]) -> Result<Vec<u32>> {
+        let mut marked = Vec::new();
+        for range in controls {
+            let spelling = &text[range.clone()];
+            marked.push((
+                range.end,
+                self.control(spelling).ok_or_else(|| Error::MissingToken(spelling.to_owned()))?,
+            ));
+        }
+        self.encode_with(text, &|id, end| marked.binary_search(&(end, id)).is_ok())
+    }
+
+    /// An estimate of a long text's tokens, if they are many more than `most`. It reads only enough to know that.
+    pub fn estimate_if_beyond(&self, text: &str, most: usize) -> Result<Option<usize>> {
+        let mut tokens = 0;
+        let mut done = 0;
+        while text.len() > ESTIMATED_BYTES.max(most) && done < text.len() {
+            let sample = &text[done..text.floor_char_boundary(done + SAMPLE_BYTES)];
+            tokens += self.encode(sample)?.len();
+            done += sample.len();
+            if tokens > most + most / 8 {
+                return Ok(Some((tokens as f64 * text.len() as f64 / done as f64) as usize));
+            }
+        }
+        Ok(None)
+    }
+
+    /// `allows` says whether the control token with an id may end at an offset.
+    fn encode_with(&self, text: &str, allows: &dyn Fn(u32, usize) -> bool) -> Result<Vec<u32>> {
+        if text.split(|c: char| !c.is_whitespace()).any(|run| run.len() > MAX_WORD_BYTES) {
+            return Err(Error::Encode(format!(
+                "it has more than {MAX_WORD_BYTES} bytes of white space in a row"
+            )));
+        }
+        let mut ids = Vec::new();
+        for piece in self.raw_finder.split(text, allows) {
+            let range = match piece {
+                Piece::Token(id) => {
+                    ids.push(id);
+                    continue;
+                }
+                Piece::Text(range) => range,
+            };
+            let original = &text[range.clone()];
+            let normalized = normalize(&self.plain, original).map_err(failure)?;
+            let segment = normalized.as_ref().map_or(original, NormalizedString::get);
+            // Where a part of the segment lies in `text`.
+            let place = |part: Range<usize>| {
+                let converted = normalized
+                    .as_ref()
+                    .and_then(|text| text.convert_offsets(Offsets::Normalized(part.clone())));
+                let part = converted.unwrap_or(part);
+                range.start + part.start..range.start + part.end
+            };
+            for piece in self.normalized_finder.split(segment, &|id, end| allows(id, place(end - 1..end).end))
+            {
+                match piece {
+                    Piece::Token(id) => ids.push(id),
+                    Piece::Text(part) => {
+                        let is_first = place(part.start..part.start + 1).start == 0;
+                        self.encode_words(&segment[part], is_first, &mut ids)?;
+                    }
+                }
+            }
+        }
+        Ok(ids)
+    }
+
+    /// Encodes normalised text that has no added token. `is_first` says that it starts the whole text.
+    fn encode_words(&self, mut text: &str, is_first: bool, ids: &mut Vec<u32>) -> Result<()> {
+        // Other rules may treat the start of a text in a way of their own.
+        let is_windowed = text.len() > WINDOW_BYTES
+            && *self
+                .has_known_rules
+                .get_or_init(|| self.plain.get_pre_tokenizer().and_then(Rules::like).is_some());
+        let mut window = if is_windowed { WINDOW_BYTES } else { usize::MAX };
+        // Metaspace tells the start of the whole text by its offset being 0.
+        let shift = usize::from(!is_first);
+        while !text.is_empty() {
+            let part = &text[..text.floor_char_boundary(window)];
+            let shifted =
+                NormalizedString::from([&" "[..shift], part].concat()).slice(Offsets::Original(shift..));
+            let mut words = PreTokenizedString::from(shifted.expect("the range is within the text"));
+            if let Some(rules) = self.plain.get_pre_tokenizer() {
+                rules.pre_tokenize(&mut words).map_err(failure)?;
+            }
+            let words = words.get_splits(OffsetReferential::Original, OffsetType::Byte);
+            if is_windowed && words.iter().any(|(_, (start, end), _)| end - start > MAX_WORD_BYTES) {
+                return Err(Error::Encode(format!("it has a word of more than {MAX_WORD_BYTES} bytes")));
+            }
+            let settled =
+                words.len().saturating_sub(if part.len() < text.len() { UNSETTLED_WORDS } else { 0 });
+            for (word, ..) in &words[..settled] {
+                ids.extend(
+                    self.plain.get_model().tokenize(word).map_err(failure)?.iter().map(|token| token.id),
+                );
+            }
+            text = words.get(settled).map_or("", |(_, (start, _), _)| &text[start - shift..]);
+            window = if settled == 0 { window.saturating_mul(2) } else { WINDOW_BYTES };
+        }
+        Ok(())
+    }
+}
+
+/// `None` if the tokenizer leaves all text as it is.
+pub(crate) fn normalize(
+    plain: &tokenizers::Tokenizer,
+    text: &str,
+) -> tokenizers::Result<Option<NormalizedString>> {
+    let is_empty = |normalizer: &&NormalizerWrapper| matches!(normalizer, NormalizerWrapper::Sequence(steps) if steps.as_ref().is_empty());
+    let Some(normalizer) = plain.get_normalizer().filter(|normalizer| !is_empty(normalizer)) else {
+        return Ok(None);
+    };
+    let mut normalized = NormalizedString::from(text);
+    normalizer.normalize(&mut normalized)?;
+    Ok(Some(normalized))
+}
+
+fn failure(cause: tokenizers::Error) -> Error {
+    Error::Encode(cause.to_string())
+}
