@@ -39,32 +39,32 @@ impl Store for Timed {
         self.folder.capacity()
     }
 
-    fn list(&self, shelf: &str) -> Vec<String> {
-        self.time(|folder| folder.list(shelf))
+    fn list(&self, namespace: &str) -> Vec<String> {
+        self.time(|folder| folder.list(namespace))
     }
 
-    fn has(&self, shelf: &str, name: &str) -> bool {
-        self.time(|folder| folder.has(shelf, name))
+    fn has(&self, namespace: &str, name: &str) -> bool {
+        self.time(|folder| folder.has(namespace, name))
     }
 
-    fn read(&self, shelf: &str, name: &str, max_bytes: usize) -> Option<Vec<u8>> {
-        self.time(|folder| folder.read(shelf, name, max_bytes))
+    fn read(&self, namespace: &str, name: &str, max_bytes: usize) -> Option<Vec<u8>> {
+        self.time(|folder| folder.read(namespace, name, max_bytes))
     }
 
-    fn write(&self, shelf: &str, name: &str, record: Vec<u8>) -> bool {
-        self.time(|folder| folder.write(shelf, name, record))
+    fn write(&self, namespace: &str, name: &str, record: Vec<u8>) -> bool {
+        self.time(|folder| folder.write(namespace, name, record))
     }
 
-    fn renew(&self, shelf: &str, names: Vec<String>) {
-        self.time(|folder| folder.renew(shelf, names));
+    fn renew(&self, namespace: &str, names: Vec<String>) {
+        self.time(|folder| folder.renew(namespace, names));
     }
 
     fn flush(&self, timeout: Duration) {
         self.folder.flush(timeout);
     }
 
-    fn remove(&self, shelf: &str, name: &str) {
-        self.time(|folder| folder.remove(shelf, name));
+    fn remove(&self, namespace: &str, name: &str) {
+        self.time(|folder| folder.remove(namespace, name));
     }
 }
 

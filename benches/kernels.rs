@@ -5,7 +5,7 @@
 use minke_cpu::Cpu;
 use minke_formats::{Bytes, Checkpoint};
 use minke_gpu::{Adapter, Gpu, Options};
-use minke_graph::{Backend, Bucket, Class, Precision};
+use minke_graph::{Backend, Bucket, Phase, Precision};
 use minke_lab::Workload;
 use minke_models::Model;
 use minke_models::synth::{Preset, Recipe, Settings, Synth};
@@ -33,17 +33,17 @@ fn main() -> Result<()> {
         if !name.contains(&filter) || !seen.insert(name.clone()) {
             continue;
         }
-        for class in [Class::Output, Class::Prompt] {
+        for phase in [Phase::Decode, Phase::Prefill] {
             let mut backends: Vec<(Box<dyn Backend>, _)> =
                 vec![(Box::new(Cpu::new()), Precision::Int8), (Box::new(Cpu::new()), Precision::Fast)];
             if let Some(gpu) = &gpu {
                 backends.push((Box::new(gpu.sibling(Options::default())?), Precision::Fast));
             }
-            print!("| {name} | {class:?} |");
+            print!("| {name} | {phase:?} |");
             for (backend, precision) in backends {
-                let speed = workload.time_on(backend, class, precision)?;
+                let speed = workload.time_on(backend, phase, precision)?;
                 let (work, unit) =
-                    if class == Class::Output { (speed.bytes, "GB/s") } else { (speed.flops, "GFLOP/s") };
+                    if phase == Phase::Decode { (speed.bytes, "GB/s") } else { (speed.flops, "GFLOP/s") };
                 print!(" {:.0} µs, {:.1} {unit} |", 1e6 * speed.seconds, work as f64 / speed.seconds / 1e9);
             }
             println!();

@@ -10,7 +10,7 @@ use minke_models::Model;
 
 /// Zeros follow a header up to here, so that its tensors have bytes.
 const FILE_BYTES: u64 = 4 << 20;
-const BUCKET: Bucket = Bucket { prompt_rows: 2, score_tile: 64, ..Bucket::one_row(512) };
+const BUCKET: Bucket = Bucket { prefill_rows: 2, score_tile: 64, ..Bucket::one_row(512) };
 
 fn fixture(name: &str) -> Bytes {
     Bytes::map(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures").join(name)).unwrap()

@@ -1,66 +1,100 @@
-//! Imports run one way.
+//! Imports run one way, and only the front ends name flags.
 
-use std::fs;
+use std::collections::BTreeSet;
 
-use crate::support::root;
+use serde_json::Value;
+
+use crate::support::{files_under, program, root};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.add([]): crates_know_only_what_they_may);
+    tests!(suite.add([]): crates_depend_only_on_what_they_may, only_the_front_ends_name_flags);
 }
 
-/// Each crate's folder, and the workspace crates and confined libraries that it may depend on.
-const ALLOWED: [(&str, &str); 16] = [
-    ("wgsl", ""),
-    ("crates/formats", "memmap2"),
-    ("crates/image", "image"),
-    ("crates/graph", "minke-formats"),
-    ("crates/cpu", "minke-formats minke-graph rayon"),
-    ("crates/gpu", "minke-formats minke-graph minke-wgsl ash naga objc2-metal wgpu"),
-    ("crates/models", "minke-formats minke-graph minke-image rayon"),
-    ("crates/engine", "minke-formats minke-graph minke-image minke-models"),
-    ("crates/disk", "minke-formats minke-engine"),
-    ("crates/stream", "minke-formats minke-graph minke-engine rayon"),
-    ("crates/ranks", "minke-graph mpi"),
-    ("crates/tokenizer", "minke-formats tokenizers"),
-    ("crates/chat", "minke-formats minke-engine minke-image minke-tokenizer llguidance"),
+/// Each package, and the workspace crates (without `minke-`) and confined libraries that it may depend on outside its tests.
+const ALLOWED: [(&str, &str); 20] = [
+    ("minke-wgsl", ""),
+    ("minke-formats", "memmap2"),
+    ("minke-image", "image"),
+    ("minke-graph", "formats"),
+    ("minke-cpu", "formats graph rayon"),
+    ("minke-gpu", "formats graph wgsl ash naga objc2-metal wgpu"),
+    ("minke-models", "formats graph image rayon"),
+    ("minke-engine", "formats graph image models"),
+    ("minke-disk", "formats engine"),
+    ("minke-stream", "formats graph engine rayon"),
+    ("minke-ranks", "graph mpi"),
+    ("minke-tokenizer", "formats tokenizers"),
+    ("minke-chat", "formats engine image tokenizer llguidance"),
+    ("minke-lab", "formats graph cpu gpu wgsl naga"),
+    ("minke-msl", "gpu lab wgpu"),
+    ("minke-runtime", "chat cpu disk engine formats gpu graph image lab models stream tokenizer"),
+    ("minke-server", "chat engine formats image runtime tokenizer axum deepseek-recipe tokio"),
     (
-        "crates/server",
-        "minke-chat minke-engine minke-formats minke-image minke-tokenizer axum deepseek-recipe tokio",
+        "minke-cli",
+        "chat cpu disk engine formats gpu graph image lab models ranks runtime server stream tokenizer wgsl ureq",
     ),
-    ("crates/lab", "minke-formats minke-graph minke-cpu minke-gpu minke-wgsl naga"),
-    ("crates/msl", "minke-gpu minke-lab wgpu"),
+    ("minke-browser", "chat engine formats gpu graph models runtime"),
+    ("minke", "chat cli engine graph models runtime"),
 ];
-const CONFINED: [&str; 14] = [
-    "ash",
-    "axum",
-    "deepseek-recipe",
-    "image",
-    "llguidance",
-    "memmap2",
-    "mpi",
-    "naga",
-    "objc2-metal",
-    "rayon",
-    "tokenizers",
-    "tokio",
-    "ureq",
-    "wgpu",
-];
+const CONFINED: &str =
+    "ash axum deepseek-recipe image llguidance memmap2 mpi naga objc2-metal rayon tokenizers tokio ureq wgpu";
+const FRONT_ENDS: [&str; 2] = ["minke-cli", "minke-server"];
 
-fn crates_know_only_what_they_may() {
-    let members = fs::read_dir(root().join("crates"))
-        .unwrap()
-        .filter(|entry| entry.as_ref().unwrap().path().join("Cargo.toml").exists());
-    assert_eq!(members.count() + 1, ALLOWED.len(), "a crate has no rule");
-    for (folder, allowed) in ALLOWED {
-        let manifest = fs::read_to_string(root().join(folder).join("Cargo.toml")).unwrap();
-        for name in manifest.lines().filter_map(|line| line.split(['.', ' ']).next()) {
-            let watched = name.starts_with("minke") || CONFINED.contains(&name);
-            assert!(
-                !watched || allowed.split(' ').any(|allowed| allowed == name),
-                "{folder} must not depend on {name}"
-            );
+fn packages() -> Vec<Value> {
+    let metadata = program(env!("CARGO")).arg("metadata").arg("--no-deps").arg("--format-version=1");
+    let metadata: Value =
+        serde_json::from_str(&metadata.arg("--manifest-path").arg(root().join("Cargo.toml")).stdout())
+            .unwrap();
+    metadata["packages"].as_array().unwrap().clone()
+}
+
+fn crates_depend_only_on_what_they_may() {
+    let packages = packages();
+    let names = BTreeSet::from_iter(packages.iter().map(|package| package["name"].as_str().unwrap()));
+    assert_eq!(names, BTreeSet::from(ALLOWED.map(|(name, _)| name)), "every package has a rule");
+    for package in &packages {
+        let (name, allowed) = ALLOWED.into_iter().find(|(name, _)| package["name"] == *name).unwrap();
+        for dependency in package["dependencies"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|dependency| dependency["kind"] != "dev")
+        {
+            let dependency = dependency["name"].as_str().unwrap();
+            let confined = CONFINED.split(' ').find(|&confined| confined == dependency);
+            if let Some(watched) = dependency.strip_prefix("minke-").or(confined) {
+                assert!(
+                    allowed.split(' ').any(|allowed| allowed == watched),
+                    "{name} must not depend on {dependency}"
+                );
+            }
         }
     }
+}
+
+fn only_the_front_ends_name_flags() {
+    let help = ["serve", "run", "synth"]
+        .map(|command| crate::support::minke(&format!("{command} --help")).stdout())
+        .concat();
+    let is_in_flag = |c: char| c == '-' || c.is_ascii_alphanumeric();
+    let flags = BTreeSet::from_iter(
+        help.split(|c| !is_in_flag(c)).filter(|word| word.len() > 2 && word.starts_with("--")),
+    );
+    assert!(flags.contains("--ctx-size"));
+    let mut checked = 0;
+    for package in packages().iter().filter(|package| !FRONT_ENDS.iter().any(|name| package["name"] == *name))
+    {
+        let sources = std::path::Path::new(package["manifest_path"].as_str().unwrap()).with_file_name("src");
+        for file in if sources.exists() { files_under(&sources) } else { Vec::new() } {
+            let text = std::fs::read_to_string(&file).unwrap();
+            // Cargo's and compilers' own arguments are spelt like this.
+            let found = text
+                .split(|c| !is_in_flag(c))
+                .find(|word| flags.contains(word) && !["--help", "--version"].contains(word));
+            assert_eq!(found, None, "in {}", file.display());
+            checked += 1;
+        }
+    }
+    assert!(checked > 100);
 }

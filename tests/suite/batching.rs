@@ -1,8 +1,10 @@
 //! Who runs when: the queue, chunks, forks, parking and cancelling.
 
-use minke_engine::{Choice, Engine, Error, Event, Finish, Generation, Request, Reuse, Settings, Token, Want};
+use minke_engine::{
+    Choice, Engine, Error, Event, Finish, Generation, Report, Request, Reuse, Settings, Token,
+};
 use minke_formats::Checkpoint;
-use minke_graph::Class::Prompt;
+use minke_graph::Phase::Prefill;
 use minke_models::Sampling;
 
 use crate::support::{Device, Driver, Outcome, engine, fixture, greedy, random_tokens, scoring, settings};
@@ -12,7 +14,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite.on_both([]): an_embedding_stands_in_for_its_token);
     tests!(suite.add([]):
         a_long_prompt_freezes_nobody,
-        the_queue_is_bounded_and_in_order,
+        the_queue_is_in_order,
         cancelling_takes_one_step_and_keeps_the_prefill,
         each_request_may_use_the_whole_context,
         forks_share_their_prompt,
@@ -38,11 +40,10 @@ fn a_long_prompt_freezes_nobody() {
     assert_eq!(answered, [4, 0, 1]);
 }
 
-fn the_queue_is_bounded_and_in_order() {
-    let mut engine = load(|s| (s.sequences, s.queue) = (2, 3));
+fn the_queue_is_in_order() {
+    let mut engine = load(|s| s.sequences = 2);
     // The second needs all pages. The small ones behind it must not starve it.
     let ids = [10, 900, 10, 10, 10].map(|len| engine.start(asking(len as u64, len, 3)));
-    assert!(matches!(engine.submit(asking(0, 1, 1)), Err(Error::QueueFull(_))));
     let started = engine.drain().into_iter().filter(|(_, event)| matches!(event, Event::Started { .. }));
     assert_eq!(started.map(|(id, _)| id).collect::<Vec<_>>(), ids);
     engine.serve(asking(0, 1, 1));
@@ -63,16 +64,16 @@ fn cancelling_takes_one_step_and_keeps_the_prefill() {
 /// The pool holds one context, and three sequences want all of it. With no room for checkpoints, parked ones are
 /// computed again.
 fn each_request_may_use_the_whole_context() {
-    let run = |sequences, checkpoint_bytes| {
+    let run = |sequences, snapshot_bytes| {
         let mut engine =
-            load(|s| (s.context, s.sequences, s.checkpoint_bytes) = (Some(520), sequences, checkpoint_bytes));
+            load(|s| (s.context, s.sequences, s.snapshot_bytes) = (Some(520), sequences, snapshot_bytes));
         let ids = [0, 1, 2].map(|seed| engine.start(asking(seed, 240, usize::MAX)));
         let events = engine.drain();
         let outcomes = ids.map(|id| Outcome::of(id, &events));
         assert!(
             outcomes.iter().all(|own| own.end == Some(Ok(Finish::ContextFull)) && own.tokens.len() == 280)
         );
-        assert_eq!(engine.stats().parkings > 0, sequences > 1);
+        assert_eq!(engine.stats().preemptions > 0, sequences > 1);
         outcomes.map(|outcome| outcome.tokens)
     };
     let alone = run(1, 0);
@@ -110,7 +111,7 @@ fn an_embedding_stands_in_for_its_token(device: &Device) {
     let with = |embedding: &[f32]| {
         let mut request = scoring(&[4, 0, 6], 3, 2);
         request.tokens[1] =
-            Token { embedding: Some(embedding.into()), ..Token::new(0, Prompt, Want::Nothing) };
+            Token { embedding: Some(embedding.into()), ..Token::new(0, Prefill, Report::Nothing) };
         request
     };
     // The cache has the same ids, which must not stand in for the embedding.

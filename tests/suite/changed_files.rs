@@ -78,7 +78,7 @@ fn nothing_is_reported_or_cached_from_a_file_that_has_been_overwritten() {
     let model = synth(folder.path(), "");
     let settings = settings(|s| {
         s.chunk = 16;
-        s.checkpoint_interval = 16;
+        s.snapshot_interval = 16;
     });
     let mut engine = on_disk(engine(&model, [Device::Cpu.open()], &settings), cache.path());
     let request = || Request::answer(&random_tokens(0, 100), greedy(3));

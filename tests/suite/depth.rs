@@ -1,6 +1,6 @@
 //! Long contexts, and the cache types that make them fit.
 
-use minke_engine::{Planner, Room};
+use minke_engine::{DeviceBudget, Planner};
 use minke_formats::Checkpoint;
 use minke_gpu::Kernels;
 use minke_graph::{CacheType, Storage};
@@ -60,13 +60,14 @@ fn the_last_position_decodes_within_the_plan() {
     let (folder, ids) = (scratch(), random_tokens(0, MILLION));
     let path = synth(folder.path(), "--layers 4,128");
     let settings =
-        settings(|s| (s.context, s.cache_type, s.checkpoint_bytes) = (Some(MILLION), CacheType::F16, 0));
+        settings(|s| (s.context, s.cache_type, s.snapshot_bytes) = (Some(MILLION), CacheType::F16, 0));
     let (model, resources) = Model::load(&Checkpoint::open(&path).unwrap()).unwrap();
     let [cpu, gpu] = [Device::Cpu, WGPU].map(|device| {
         let backend = device.open();
         let (block_bytes, pool_bytes) = (backend.info().max_block_bytes, backend.info().max_pool_bytes);
-        let room = Room { budget: 1 << 40, free: 1 << 40, is_asked: false, block_bytes, pool_bytes };
-        let planner = Planner { model: &model, resources: &resources, rooms: &[room], host: None };
+        let room =
+            DeviceBudget { budget: 1 << 40, free: 1 << 40, is_explicit: false, block_bytes, pool_bytes };
+        let planner = Planner { model: &model, resources: &resources, devices: &[room], host: None };
         let (plan, mut engine) = (planner.plan(&settings).unwrap(), engine(&path, [backend], &settings));
         block_on(engine.seed_cache(&ids[..MILLION - 1], 0)).unwrap();
         let outcome = engine.serve(scoring(&ids, MILLION - 1, MILLION - 1));

@@ -177,8 +177,12 @@ fn a_quant_brings_only_its_own_files() {
 
 fn a_quant_brings_one_vision_tower() {
     let folder = scratch();
-    let [model, tower] = [synth(folder.path(), "--preset v41-tiny"), fixture("mmproj.gguf")];
-    let files = [("Q2/m-Q2.gguf", &model), ("mmproj-BF16.gguf", &tower), ("mmproj-F32.gguf", &tower)];
+    let [model, vision_encoder] = [synth(folder.path(), "--preset v41-tiny"), fixture("mmproj.gguf")];
+    let files = [
+        ("Q2/m-Q2.gguf", &model),
+        ("mmproj-BF16.gguf", &vision_encoder),
+        ("mmproj-F32.gguf", &vision_encoder),
+    ];
     let hub =
         Hub::serving(files.map(|(name, path)| (name.to_owned(), File::from(fs::read(path).unwrap()))).into());
     hub.minke(&format!("{RUN} -m org/tiny:Q2 --image")).arg(fixture("images/small.png")).stdout();

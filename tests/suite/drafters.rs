@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::sync::mpsc;
 
-use minke_engine::{Draft, Drafter, Guess, Learned, Passes, Request, Reuse, Token, Want};
+use minke_engine::{Draft, DraftRunner, DraftToken, Drafter, ModelDrafter, Report, Request, Reuse, Token};
 use minke_formats::gguf::{Value, Writer};
 use minke_formats::{Checkpoint, Entry, Tensor};
-use minke_graph::{BoxFuture, Class};
+use minke_graph::{BoxFuture, Phase};
 use minke_models::Sampling;
 
 use crate::references::EXACT;
@@ -53,28 +53,34 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// Passes on each draft of the model's own drafter, and the ids that it follows.
-struct Witness(mpsc::Sender<(Vec<u32>, Vec<Guess>)>);
+struct Witness(mpsc::Sender<(Vec<u32>, Vec<DraftToken>)>);
 
 impl Drafter for Witness {
-    fn draft<'a>(&'a mut self, drafts: &'a mut [Draft], passes: Passes<'a>) -> BoxFuture<'a, ()> {
+    fn draft<'a>(&'a mut self, drafts: &'a mut [Draft], passes: DraftRunner<'a>) -> BoxFuture<'a, ()> {
         Box::pin(async {
-            Learned.draft(drafts, passes).await?;
+            ModelDrafter.draft(drafts, passes).await?;
             drafts
                 .iter()
-                .for_each(|draft| self.0.send((draft.ids().to_vec(), draft.guesses().to_vec())).unwrap());
+                .for_each(|draft| self.0.send((draft.ids().to_vec(), draft.tokens().to_vec())).unwrap());
             Ok(())
         })
     }
 }
 
 /// The draft after the token at each anchor. With `reuse`, each starts from the checkpoint of the one before.
-fn drafts(files: [&Path; 2], device: &Device, ids: &[u32], anchors: &[u32], reuse: Reuse) -> Vec<Vec<Guess>> {
+fn drafts(
+    files: [&Path; 2],
+    device: &Device,
+    ids: &[u32],
+    anchors: &[u32],
+    reuse: Reuse,
+) -> Vec<Vec<DraftToken>> {
     let settings = settings(|s| (s.drafts, s.reuse, s.chunk) = (true, reuse, 40));
     let (mut engine, (sender, seen)) = (drafting(files, device, &settings), mpsc::channel());
     engine.set_drafter(Box::new(Witness(sender)));
     let draft = |&anchor: &u32| {
         let mut request = Request::answer(&ids[..anchor as usize], greedy(8));
-        request.tokens.push(Token::new(ids[anchor as usize], Class::Output, Want::Nothing));
+        request.tokens.push(Token::new(ids[anchor as usize], Phase::Decode, Report::Nothing));
         let sequence = engine.start(request);
         let mut events = Vec::new();
         let draft = loop {
@@ -149,13 +155,9 @@ fn guesses_depend_on_neither_a_batch_nor_earlier_drafts() {
             "{counts:?}"
         );
 
-        for (ids, guesses) in seen.try_iter() {
+        for (ids, tokens) in seen.try_iter() {
             let cold = drafts([&model; 2], &Device::Cpu, &ids, &[ids.len() as u32 - 1], Reuse::Off);
-            assert!(
-                distance(&cold[0][0].logits, &guesses[0].logits) < EXACT,
-                "{options} after {}",
-                ids.len()
-            );
+            assert!(distance(&cold[0][0].logits, &tokens[0].logits) < EXACT, "{options} after {}", ids.len());
         }
     }
 }

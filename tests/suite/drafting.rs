@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
-use minke_engine::{Draft, Drafter, Engine, Event, Generation, Guess, Logprobs, Passes, Request, Reuse};
+use minke_engine::{
+    Draft, DraftRunner, DraftToken, Drafter, Engine, Event, Generation, Logprobs, Request, Reuse,
+};
 use minke_formats::Rng;
 use minke_graph::{BoxFuture, CacheType, Precision};
-use minke_models::{MAX_GUESSES, Sampling};
+use minke_models::{MAX_DRAFT_TOKENS, Sampling};
 
 use crate::support::{
     Device, Driver, Outcome, drafting, engine, fixture, greedy, random_tokens, scratch, settings, synth,
@@ -40,18 +42,22 @@ impl Oracle {
 }
 
 impl Drafter for Oracle {
-    fn draft<'a>(&'a mut self, drafts: &'a mut [Draft], _: Passes<'a>) -> BoxFuture<'a, ()> {
+    fn draft<'a>(&'a mut self, drafts: &'a mut [Draft], _: DraftRunner<'a>) -> BoxFuture<'a, ()> {
         for draft in drafts {
             let answer = self
                 .answers
                 .iter()
                 .find(|answer| answer.starts_with(draft.ids()))
                 .expect("the answer is as it was");
-            let count = if self.right.fract() == 0.0 { MAX_GUESSES } else { self.rng.below(MAX_GUESSES + 1) };
+            let count = if self.right.fract() == 0.0 {
+                MAX_DRAFT_TOKENS
+            } else {
+                self.rng.below(MAX_DRAFT_TOKENS + 1)
+            };
             for &token in answer[draft.ids().len()..].iter().take(count) {
                 let token = if self.rng.uniform(0.0..1.0) < self.right { token } else { (token + 1) % 290 };
                 if draft.wants_more() {
-                    draft.push(Guess { token, confidence: 0.5, logits: Vec::new() });
+                    draft.push(DraftToken { token, confidence: 0.5, logits: Vec::new() });
                 }
             }
         }
@@ -63,9 +69,15 @@ impl Drafter for Oracle {
 type Question = (Vec<u32>, Generation);
 
 /// Each answer, with its probabilities.
-fn answers(engine: &mut Engine, questions: &[Question], singly: bool) -> Vec<(Outcome, Vec<Logprobs>)> {
-    let request =
-        |(prompt, generation): &Question| Request { singly, ..Request::answer(prompt, generation.clone()) };
+fn answers(
+    engine: &mut Engine,
+    questions: &[Question],
+    one_row_per_step: bool,
+) -> Vec<(Outcome, Vec<Logprobs>)> {
+    let request = |(prompt, generation): &Question| Request {
+        one_row_per_step,
+        ..Request::answer(prompt, generation.clone())
+    };
     let sequences = Vec::from_iter(questions.iter().map(|question| engine.start(request(question))));
     let events = engine.drain();
     let answer = |sequence| {
@@ -159,10 +171,11 @@ fn an_answer_ends_within_a_draft_where_it_would_have() {
         let whole =
             [prompt.clone(), answers(&mut open(256), &[(prompt.clone(), endless)], true).remove(0).0.tokens]
                 .concat();
-        let [plain, drafted] = [true, false].map(|singly| {
+        let [plain, drafted] = [true, false].map(|one_row_per_step| {
             let mut engine = open(context);
             engine.set_drafter(Oracle::new(vec![whole.clone()], 1.0));
-            let Outcome { tokens, end, drafts, .. } = answers(&mut engine, &question, singly).remove(0).0;
+            let Outcome { tokens, end, drafts, .. } =
+                answers(&mut engine, &question, one_row_per_step).remove(0).0;
             let was_cut = drafts.last().is_some_and(|&[checked, accepted]| (1..checked).contains(&accepted));
             stops_within += usize::from(was_cut);
             let next = Request::answer(&whole[..context.min(prompt.len() + tokens.len() + 9)], greedy(0));

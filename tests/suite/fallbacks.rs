@@ -95,7 +95,7 @@ fn a_compile_error_in_one_format_of_one_variant_falls_back() {
     // The plan for one row has been made anew too.
     let fresh = random_tokens(3, 12);
     assert!(bits(&engine.logits(&fresh, 8)) == bits(&sound.logits(&fresh, 8)));
-    assert_eq!(engine.stats().rebuilds, 0);
+    assert_eq!(engine.stats().device_restarts, 0);
     let warning =
         log().lines().find(|line| line.contains("matvec=software (formats/bf16.wgsl:")).map(str::to_owned);
     assert!(warning.is_some_and(|line| line.ends_with(&format!("{next} runs in its place"))), "{}", log());
@@ -114,7 +114,7 @@ fn a_compile_error_in_every_variant_ends_with_the_message() {
             "{error}"
         );
     }
-    assert!(!engine.is_device_lost() && engine.stats().rebuilds == 0);
+    assert!(!engine.is_device_lost() && engine.stats().device_restarts == 0);
 }
 
 /// The weights go with the device, but the reopened one does not try that variant again.
@@ -125,7 +125,10 @@ fn a_compiler_that_takes_the_device_down_does_so_once() {
     assert!(outcome.end.unwrap().is_err() && engine.is_device_lost());
     let expected = llama(Options::default()).continuation(&[1, 2], 4).tokens;
     for _ in 0..2 {
-        assert_eq!((engine.continuation(&[1, 2], 4).tokens, engine.stats().rebuilds), (expected.clone(), 1));
+        assert_eq!(
+            (engine.continuation(&[1, 2], 4).tokens, engine.stats().device_restarts),
+            (expected.clone(), 1)
+        );
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, LazyLock};
 
-use minke_engine::{Engine, Finish, Request, Token, Want};
+use minke_engine::{Engine, Finish, Report, Request, Token};
 use minke_formats::{Checkpoint, Tensor};
 use minke_gpu::{Kernels, Stress};
-use minke_graph::{Class, Placement};
+use minke_graph::{Phase, Placement};
 use minke_models::Model;
 
 use crate::support::{
@@ -31,7 +31,7 @@ fn a_nan_fails_only_its_own_request(device: &Device) {
     let mut engine = engine(&fixture("v4"), [device.open()], &settings);
     let poison = Token {
         embedding: Some(vec![f32::NAN; engine.model().hidden].into()),
-        ..Token::new(0, Class::Prompt, Want::Nothing)
+        ..Token::new(0, Phase::Prefill, Report::Nothing)
     };
     let bad = engine.start(Request { tokens: vec![poison; 200], ..Request::answer(&[], greedy(5)) });
     let (beside, after) = (engine.start(scoring(&ids, 25, 0)), engine.start(scoring(&ids, 25, 0)));
@@ -76,7 +76,7 @@ fn a_model_with_nans_caches_nothing(device: &Device) {
 fn a_failed_device_is_rebuilt_for_those_that_wait() {
     let (folder, wgpu) = (scratch(), Device::Wgpu(Kernels::Auto));
     let (model, ids) = (synth(folder.path(), "--layers 4,4,4,4,4,4,4,4"), random_tokens(0, 40));
-    let settings = settings(|s| (s.chunk, s.checkpoint_interval) = (8, 16));
+    let settings = settings(|s| (s.chunk, s.snapshot_interval) = (8, 16));
     let expected = bits(&engine(&model, [wgpu.open()], &settings).logits(&ids, 40)[39..]);
     let faults = [
         Stress { lose_submission: Some(6), ..Stress::default() },
@@ -92,7 +92,7 @@ fn a_failed_device_is_rebuilt_for_those_that_wait() {
         let (first, second) = (Outcome::of(first, &events), Outcome::of(second, &events));
         assert!(first.end.unwrap().unwrap_err().contains("failed"), "{fault:?}");
         assert_eq!(
-            (second.end, second.cached, engine.stats().rebuilds),
+            (second.end, second.cached, engine.stats().device_restarts),
             (Some(Ok(Finish::Stop)), 16, 1),
             "{fault:?}"
         );
@@ -112,7 +112,7 @@ fn lost_tables_and_inputs_are_noticed() {
         let events = engine.drain();
         assert!(Outcome::of(first, &events).end.unwrap().unwrap_err().contains("did not finish"), "{lost:?}");
         let second = Outcome::of(second, &events);
-        assert_eq!((second.end, engine.stats().rebuilds), (Some(Ok(Finish::Stop)), 1), "{lost:?}");
+        assert_eq!((second.end, engine.stats().device_restarts), (Some(Ok(Finish::Stop)), 1), "{lost:?}");
     }
 }
 
@@ -122,7 +122,7 @@ fn a_decode_step_queues_no_write() {
     let backend = Device::Wgpu(Kernels::Auto).open_under(stress);
     let mut engine = engine(&fixture("llama"), [backend], &settings(|_| {}));
     let tokens = engine.continuation(&random_tokens(0, 4), 12).tokens;
-    assert_eq!((tokens.len(), engine.stats().rebuilds), (12, 0));
+    assert_eq!((tokens.len(), engine.stats().device_restarts), (12, 0));
 }
 
 fn the_machine_is_kept_awake_only_while_there_are_sequences() {

@@ -75,9 +75,9 @@ fn the_check_runs_the_very_pipelines_of_v4_flash() {
     let options = Options::default();
 
     let bucket = Bucket {
-        prompt_rows: 512,
+        prefill_rows: 512,
+        decode_rows: 8,
         output_rows: 8,
-        wanted_rows: 8,
         precision: Precision::Fast,
         ..Bucket::one_row(8192)
     };

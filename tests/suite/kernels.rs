@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use minke_cpu::Vectors;
 use minke_gpu::{Kernels, Options};
 use minke_graph::ops::Op;
-use minke_lab::{Case, Coverage, Rig, Task};
+use minke_lab::{Case, Coverage, Harness, Task};
 use minke_wgsl::{Library, Pin, Variant};
 
 use crate::support::{Need, adapter};
@@ -87,8 +87,8 @@ fn every_op_has_a_case() {
 }
 
 fn is_right_and_steady(kernel: &str, pin: &str) {
-    let mut rig = Rig::open(adapter(), Library::embedded()).unwrap();
-    Task::on_cases(kernel, pin, Coverage::Quick).for_each(|task| assert_eq!(rig.run(&task).fault, None));
+    let mut harness = Harness::open(adapter(), Library::embedded()).unwrap();
+    Task::on_cases(kernel, pin, Coverage::Quick).for_each(|task| assert_eq!(harness.run(&task).fault, None));
 }
 
 fn a_kernels_quick_cases_launch_it() {

@@ -134,16 +134,16 @@ fn a_damaged_entry_is_computed_again() {
         },
         |file| fs::write(file, "a file of some other program").unwrap(),
     ];
-    for (shelf, damage) in
-        ["-pages", "-states"].into_iter().flat_map(|shelf| damages.map(|damage| (shelf, damage)))
+    for (namespace, damage) in
+        ["-pages", "-states"].into_iter().flat_map(|namespace| damages.map(|damage| (namespace, damage)))
     {
         files_under(folder.path())
             .iter()
-            .filter(|file| file.to_string_lossy().contains(shelf))
+            .filter(|file| file.to_string_lossy().contains(namespace))
             .for_each(|file| damage(file));
         let (recomputed, healed) = (run(), run());
-        assert_eq!((recomputed.cached, healed.cached), (0, 299), "{shelf}");
-        assert!(bits(&recomputed.logits) == expected && bits(&healed.logits) == expected, "{shelf}");
+        assert_eq!((recomputed.cached, healed.cached), (0, 299), "{namespace}");
+        assert!(bits(&recomputed.logits) == expected && bits(&healed.logits) == expected, "{namespace}");
     }
 }
 
@@ -216,7 +216,7 @@ fn a_model_that_is_only_sampled_keeps_its_key() {
 
 fn a_hit_on_disk_holds_up_nobody() {
     let (folder, ids) = (scratch(), random_tokens(0, 900));
-    let settings = settings(|s| (s.sequences, s.pool, s.fetched_pages) = (2, 2048, 1));
+    let settings = settings(|s| (s.sequences, s.pool, s.disk_pages_per_step) = (2, 2048, 1));
     let start = || on_disk(engine(&fixture("v4"), [Device::Cpu.open()], &settings), folder.path());
     let (expected, mut engine) = (start().continuation(&ids, 3).tokens, start());
     let [short, long] = [&[1][..], &ids].map(|ids| engine.start(Request::answer(ids, greedy(3))));
@@ -259,7 +259,7 @@ fn work_on_the_disk_grows_with_the_context_and_no_faster() {
     let operations = |tokens: usize| {
         let settings = settings(|s| {
             s.context = Some(16_384);
-            s.checkpoint_interval = 256;
+            s.snapshot_interval = 256;
         });
         let disk = Disk::open(&folder.path().join(tokens.to_string()), 1 << 30);
         disk.attach(engine(&model, [Device::Cpu.open()], &settings))

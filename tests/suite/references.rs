@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use minke_engine::{Event, Request, Token, Want};
-use minke_graph::Class;
+use minke_engine::{Event, Report, Request, Token};
+use minke_graph::Phase;
 use serde_json::from_value;
 
 use crate::support::{
@@ -190,12 +190,12 @@ fn taps_match_the_trace(device: &Device) {
     let positions: Vec<usize> =
         from_value(read_json(&folder.join("tokens.json"))["trace_positions"].clone()).unwrap();
     let trace = read_safetensors(&folder.join("trace.safetensors"));
-    let want = |position| if positions.contains(&position) { Want::Taps } else { Want::Nothing };
+    let want = |position| if positions.contains(&position) { Report::Taps } else { Report::Nothing };
     let tokens = recorded
         .tokens
         .iter()
         .enumerate()
-        .map(|(position, &id)| Token::new(id, Class::Prompt, want(position)));
+        .map(|(position, &id)| Token::new(id, Phase::Prefill, want(position)));
 
     let mut engine = engine(&recorded.model, [device.open()], &settings(|_| {}));
     engine.start(Request { tokens: tokens.collect(), ..Request::default() });

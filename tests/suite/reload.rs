@@ -72,7 +72,7 @@ fn only_a_sound_edit_takes_effect_under_a_running_answer() {
 fn an_edit_keeps_weights_and_sequences_and_compiles_only_itself() {
     let (options, prompt) = (Options::default(), random_tokens(0, 20));
     let gpu = Box::new(pollster::block_on(Gpu::open(adapter(), options.clone())).unwrap());
-    let mut engine = engine(&fixture("llama"), [gpu as _], &settings(|s| s.checkpoint_bytes = 0));
+    let mut engine = engine(&fixture("llama"), [gpu as _], &settings(|s| s.snapshot_bytes = 0));
     let expected = engine.continuation(&prompt, 8).tokens;
 
     let id = engine.start(Request::answer(&prompt, greedy(8)));
@@ -92,7 +92,7 @@ fn an_edit_keeps_weights_and_sequences_and_compiles_only_itself() {
         assert!(outcome.is_err())
     });
     events.extend(engine.drain());
-    assert_eq!((Outcome::of(id, &events).tokens, engine.stats().rebuilds), (expected, 0));
+    assert_eq!((Outcome::of(id, &events).tokens, engine.stats().device_restarts), (expected, 0));
 }
 
 /// Mesa 22 ends any loop after 65,535 turns, and then the result is wrong.

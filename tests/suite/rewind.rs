@@ -1,7 +1,7 @@
 //! Taking rows back, as rejecting a draft does, is only a matter of resetting a length.
 
 use minke_formats::Checkpoint;
-use minke_graph::{Bucket, CacheType, Capacity, Class, Executor, Results, Row, SequenceMap, Step};
+use minke_graph::{Bucket, CacheType, Capacity, Executor, PageTable, Phase, Results, Row, Step};
 use minke_models::Model;
 use pollster::block_on;
 
@@ -24,20 +24,28 @@ fn rejected_rows_leave_no_trace_in_any_sequence(device: &Device) {
             Capacity { sequences: 2, pages: 2, page_tokens: 256, slack: 120, cache_type: CacheType::F16 };
         let mut executor =
             block_on(Executor::load(vec![device.open()], resources, capacity, &|_| {})).unwrap();
-        let bucket = Bucket { prompt_rows: 240, output_rows: 8, wanted_rows: 2, ..Bucket::one_row(256) };
+        let bucket = Bucket { prefill_rows: 240, decode_rows: 8, output_rows: 2, ..Bucket::one_row(256) };
         let program = executor.compile(model.graph(bucket, executor.resources())).unwrap();
         let mut rows = Vec::new();
         for known in std::iter::once(0..120).chain((120..ids.len()).map(|at| at..at + 1)) {
-            let (mut step, class) =
-                (Step::default(), if known.start == 0 { Class::Prompt } else { Class::Output });
+            let (mut step, phase) =
+                (Step::default(), if known.start == 0 { Phase::Prefill } else { Phase::Decode });
             for sequence in 0..2 {
-                let extra = if sequence == 0 && class == Class::Output { drafted } else { 0 };
-                step.sequences.push(SequenceMap { slot: sequence, pages: vec![sequence as u32] });
+                let extra = if sequence == 0 && phase == Phase::Decode { drafted } else { 0 };
+                step.sequences.push(PageTable { slot: sequence, pages: vec![sequence as u32] });
                 step.rows.extend((known.start..known.end + extra).map(|position| {
                     let token =
                         if position < known.end { ids[position] + sequence as u32 } else { wrong[position] };
                     let wanted = position + 1 == known.end;
-                    Row { sequence, position, token, embedding: None, class, visible: position + 1, wanted }
+                    Row {
+                        sequence,
+                        position,
+                        token,
+                        embedding: None,
+                        phase,
+                        visible: position + 1,
+                        has_output: wanted,
+                    }
                 }));
             }
             let results = block_on(executor.run(&program, &step, Results::default())).unwrap();

@@ -4,9 +4,9 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use minke_chat::{
-    AnswerParser, Calling, Constraints, Conversation, Format, Grammar, Grammars, Piece, Steering, Tool,
+    AnswerParser, Calling, Constrainer, Constraints, Conversation, Format, Grammar, Grammars, Piece, Tool,
 };
-use minke_engine::Guide;
+use minke_engine::LogitsProcessor;
 use minke_formats::{Checkpoint, Rng};
 use minke_tokenizer::Tokenizer;
 use serde_json::{Map, Value, json};
@@ -80,12 +80,12 @@ impl Subject {
             .map(|(conversation, is_call)| Ok(Self { grammar: compile(&conversation, PATIENCE)?, is_call }))
     }
 
-    fn start(&self) -> (Steering, AnswerParser) {
+    fn start(&self) -> (Constrainer, AnswerParser) {
         let mut parser = AnswerParser::raw();
         if self.is_call {
             parser.expect_calls(vec!["f".to_owned()]);
         }
-        (Steering::new(&parser, TOKENIZER.clone(), None).with(Some(self.grammar.clone()), false), parser)
+        (Constrainer::new(&parser, TOKENIZER.clone(), None).with(Some(self.grammar.clone()), false), parser)
     }
 
     fn allows_text(&self, text: &str) -> bool {
@@ -93,7 +93,7 @@ impl Subject {
         let tokens = TOKENIZER.encode_marked(text, &TOKENIZER.find_controls(text)).unwrap();
         tokens.into_iter().chain([STOP]).all(|token| {
             let mut logits = vec![0.0; VOCABULARY];
-            steering.constrain(&mut logits).unwrap();
+            steering.mask(&mut logits).unwrap();
             steering.accept(token);
             logits[token as usize] == 0.0
         })
@@ -127,7 +127,7 @@ impl Subject {
         let mut json = String::new();
         for _ in 0..3000 {
             let mut logits = vec![0.0f32; VOCABULARY];
-            steering.constrain(&mut logits).unwrap();
+            steering.mask(&mut logits).unwrap();
             let allowed =
                 Vec::from_iter((0..VOCABULARY as u32).filter(|&token| logits[token as usize] == 0.0));
             if allowed.contains(&STOP) {

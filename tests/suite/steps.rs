@@ -2,7 +2,7 @@
 
 use std::sync::mpsc;
 
-use minke_chat::{AnswerParser, Steering};
+use minke_chat::{AnswerParser, Constrainer};
 use minke_engine::{Engine, Request};
 use minke_formats::Checkpoint;
 use minke_gpu::{Gpu, Kernels, Options};
@@ -75,8 +75,8 @@ fn the_device_picks_the_token_that_the_host_would(device: &Device) {
         let mut request = Request::answer(&random_tokens(0, 9), generation);
         // As in `run` and `serve`.
         let tokenizer = Tokenizer::of(&Checkpoint::open(&path).unwrap()).unwrap();
-        request.choices[0].guide =
-            Some(Box::new(Steering::new(&AnswerParser::raw(), tokenizer.into(), None)));
+        request.choices[0].logits_processor =
+            Some(Box::new(Constrainer::new(&AnswerParser::raw(), tokenizer.into(), None)));
         let mut engine = engine(&path, [device.open()], &settings(|_| {}));
         (engine.serve(request).tokens, engine.counters().dispatches)
     });
@@ -115,7 +115,7 @@ fn four_streams_read_each_dense_matrix_once(device: &Device) {
 }
 
 const BUCKET: Bucket =
-    Bucket { prompt_rows: 512, output_rows: 0, score_tile: 1 << 14, ..Bucket::one_row(1 << 16) };
+    Bucket { prefill_rows: 512, decode_rows: 0, score_tile: 1 << 14, ..Bucket::one_row(1 << 16) };
 
 fn cuts_show_in_the_printed_graph() {
     let (model, resources) = Model::load(&Checkpoint::open(&fixture("v4")).unwrap()).unwrap();

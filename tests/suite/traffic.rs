@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use minke_engine::{Choice, Engine, Event, Generation, Guide, Request, Reuse, SequenceId, Token, Want};
+use minke_engine::{
+    Choice, Engine, Event, Generation, LogitsProcessor, Report, Request, Reuse, SequenceId, Token,
+};
 use minke_formats::Rng;
-use minke_graph::{CacheType, Class, Precision};
+use minke_graph::{CacheType, Phase, Precision};
 use minke_models::Sampling;
 
 use crate::support::{
@@ -47,7 +49,7 @@ fn so_it_is_in_the_other_families() {
 fn so_it_is_with_each_drafter() {
     for options in ["--drafter mtp", "--drafter dspark --preset v41-tiny"] {
         let folder = scratch();
-        check(&synth(folder.path(), options), &Device::Cpu, Reuse::Matching, Drafts::Learned, 1);
+        check(&synth(folder.path(), options), &Device::Cpu, Reuse::Matching, Drafts::ModelDrafter, 1);
     }
     check(&fixture("v4"), &Device::Cpu, Reuse::Matching, Drafts::Lookup, 1);
 }
@@ -56,7 +58,7 @@ fn so_it_is_with_each_drafter() {
 enum Drafts {
     None,
     Lookup,
-    Learned,
+    ModelDrafter,
 }
 
 impl Drafts {
@@ -74,8 +76,8 @@ fn seeds(device: &Device) -> std::ops::Range<u64> {
 #[derive(Clone, Default)]
 struct Witness(Arc<Mutex<Vec<Vec<f32>>>>);
 
-impl Guide for Witness {
-    fn constrain(&mut self, logits: &mut [f32]) -> Result<(), String> {
+impl LogitsProcessor for Witness {
+    fn mask(&mut self, logits: &mut [f32]) -> Result<(), String> {
         self.0.lock().unwrap().push(logits.to_vec());
         Ok(())
     }
@@ -101,7 +103,7 @@ struct Traffic {
     widest_step: usize,
     drafts: Drafts,
     /// Guesses that were accepted, and those that were not.
-    guesses: [usize; 2],
+    tokens: [usize; 2],
 }
 
 impl Traffic {
@@ -125,7 +127,7 @@ impl Traffic {
             (generation.seed, generation.max_tokens) =
                 (rng.below(1000) as u64, Some(1 + 8 * usize::from(burst) + rng.below(14)));
             generation.logit_bias = drafts.bias();
-            Choice { guide: Some(Box::new(witness.clone())), ..generation.into() }
+            Choice { logits_processor: Some(Box::new(witness.clone())), ..generation.into() }
         };
         let choices = witnesses.iter().map(choice).collect();
         let request = Request {
@@ -161,8 +163,8 @@ impl Traffic {
                 Event::Finished(_) => {
                     assert!(self.running.remove(&id).is_some() != self.waiting.remove(&id).is_some())
                 }
-                Event::Drafted { checked, accepted } => {
-                    self.guesses = [self.guesses[0] + accepted, self.guesses[1] + checked - accepted];
+                Event::Drafted { verified: checked, accepted } => {
+                    self.tokens = [self.tokens[0] + accepted, self.tokens[1] + checked - accepted];
                 }
                 Event::Failed(error) => panic!("{error}"),
                 _ => {}
@@ -179,18 +181,18 @@ fn check(model: &Path, device: &Device, reuse: Reuse, drafts: Drafts, seed: u64)
             s.precision = Precision::Fast;
             (s.cache_type, s.reuse, s.context, s.chunk) =
                 (CacheType::F16, reuse, Some(640), 33 + rng.below(200));
-            (s.sequences, s.pool, s.checkpoint_bytes, s.checkpoint_interval) = (12, 12 * 256, 1_500_000, 200);
-            (s.fetched_pages, s.drafts) = (1, drafts != Drafts::None);
+            (s.sequences, s.pool, s.snapshot_bytes, s.snapshot_interval) = (12, 12 * 256, 1_500_000, 200);
+            (s.disk_pages_per_step, s.drafts) = (1, drafts != Drafts::None);
         });
         let engine = match drafts {
-            Drafts::Learned => drafting([model; 2], device, &settings),
+            Drafts::ModelDrafter => drafting([model; 2], device, &settings),
             _ => engine(model, [device.open()], &settings),
         };
         on_disk(engine, folder.path())
     };
     let (engine, (waiting, running, records)) = (load(&mut rng), Default::default());
     let mut traffic =
-        Traffic { rng, engine, waiting, running, records, widest_step: 0, drafts, guesses: [0; 2] };
+        Traffic { rng, engine, waiting, running, records, widest_step: 0, drafts, tokens: [0; 2] };
     let mut stats = Vec::new();
     for request in 0..REQUESTS {
         traffic.arrive(request % 16 == 15);
@@ -211,10 +213,10 @@ fn check(model: &Path, device: &Device, reuse: Reuse, drafts: Drafts, seed: u64)
     assert!(traffic.waiting.is_empty() && traffic.running.is_empty() && stats[1].pages_held == 0);
     let covered = [
         traffic.widest_step > 8,
-        stats.iter().any(|stats| stats.parkings > 0),
+        stats.iter().any(|stats| stats.preemptions > 0),
         stats.iter().any(|stats| stats.evictions > 0),
         stats[1].disk_hits > 0,
-        drafts == Drafts::None || traffic.guesses.iter().all(|&count| count > 20),
+        drafts == Drafts::None || traffic.tokens.iter().all(|&count| count > 20),
     ];
     assert!(covered == [true; 5], "seed {seed} is too tame: {covered:?}");
     compare_with_solo_runs(model, device, reuse, &traffic, seed);
@@ -231,10 +233,10 @@ fn compare_with_solo_runs(
     let settings =
         settings(|s| (s.precision, s.cache_type, s.reuse) = (Precision::Fast, CacheType::F16, Reuse::Off));
     let (mut solo, mut histories) =
-        (engine(model, [device.open()], &settings), Vec::<(&[u32], Vec<Class>)>::new());
+        (engine(model, [device.open()], &settings), Vec::<(&[u32], Vec<Phase>)>::new());
     for (index, Record { ids, prompt, cached, witness }) in records.iter().enumerate() {
         let own: Vec<_> =
-            (0..ids.len()).map(|at| if at < *prompt { Class::Prompt } else { Class::Output }).collect();
+            (0..ids.len()).map(|at| if at < *prompt { Phase::Prefill } else { Phase::Decode }).collect();
         let sources = histories
             .iter()
             .filter(|(other, _)| reuse == Reuse::Matching && other.starts_with(&ids[..*cached]));
@@ -246,11 +248,12 @@ fn compare_with_solo_runs(
         let seen = witness.0.lock().unwrap();
         if !seen.is_empty() {
             let found = candidates.into_iter().find(|classes| {
-                let want = |at: usize| if at + 1 < *prompt { Want::Nothing } else { Want::Logits };
+                let want = |at: usize| if at + 1 < *prompt { Report::Nothing } else { Report::Logits };
                 let tokens = (0..prompt + seen.len() - 1)
                     .map(|at| Token::new(ids[at], classes[at], want(at)))
                     .collect();
-                let mut rows = solo.serve(Request { tokens, singly: true, ..Request::default() }).logits;
+                let mut rows =
+                    solo.serve(Request { tokens, one_row_per_step: true, ..Request::default() }).logits;
                 for (token, bias) in drafts.bias() {
                     rows.iter_mut().for_each(|logits| logits[token as usize] += bias);
                 }

@@ -51,7 +51,7 @@ fn shallow_steps_change_no_bit(device: &Device) {
 /// With one row in a step, the weights that a step reads tell its kind.
 fn only_the_reach_of_logits_and_checkpoints_takes_every_layer() {
     let (folder, ids) = (scratch(), random_tokens(2, 300));
-    let settings = settings(|s| (s.chunk, s.checkpoint_interval) = (1, 200));
+    let settings = settings(|s| (s.chunk, s.snapshot_interval) = (1, 200));
     let mut engine = engine(&tiny(folder.path()), [Device::Cpu.open()], &settings);
     engine.start(Request { boundaries: vec![90], ..Request::answer(&ids, greedy(1)) });
     let bytes = Vec::from_iter(ids.iter().map(|_| {
@@ -67,7 +67,7 @@ fn only_the_reach_of_logits_and_checkpoints_takes_every_layer() {
 
 fn a_cancelled_prompt_leaves_no_stale_state() {
     let (folder, ids) = (scratch(), random_tokens(3, 400));
-    let settings = settings(|s| (s.chunk, s.checkpoint_interval) = (50, 200));
+    let settings = settings(|s| (s.chunk, s.snapshot_interval) = (50, 200));
     let open = || engine(&tiny(folder.path()), [Device::Cpu.open()], &settings);
     let (cold, mut engine) = (open().serve(scoring(&ids, 400, 399)).logits, open());
     let first = engine.start(scoring(&ids, 400, 399));
@@ -129,7 +129,7 @@ fn a_table_that_shrinks_fails_only_the_request() {
     assert!(failed.end.unwrap().unwrap_err().contains("any more: it has shrunk"));
 
     file.write_all(&bytes[kept..]).unwrap();
-    assert_eq!((engine.continuation(&[9, 8], 1).tokens.len(), engine.stats().rebuilds), (1, 0));
+    assert_eq!((engine.continuation(&[9, 8], 1).tokens.len(), engine.stats().device_restarts), (1, 0));
 }
 
 fn what_convert_writes_gives_the_same_logits() {

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use minke_engine::{Engine, Event, Request, Settings};
-use minke_image::{Geometry, Picture};
+use minke_image::{Geometry, Image};
 use pollster::block_on;
 
 use crate::references::EXACT;
@@ -33,8 +33,8 @@ const REAL: Geometry = Geometry { patch: 14, merge: 3, max_tokens: 1024, min_pix
 /// That of the fixture's tower.
 const TINY: Geometry = Geometry { patch: 4, merge: 2, max_tokens: 1024, min_pixels: 900 };
 
-fn picture(path: &Path, geometry: Geometry) -> Picture {
-    Picture::read(fs::read(path).unwrap(), geometry).unwrap()
+fn picture(path: &Path, geometry: Geometry) -> Image {
+    Image::read(fs::read(path).unwrap(), geometry).unwrap()
 }
 
 fn load(model: &Path, device: &Device, adjust: impl FnOnce(&mut Settings)) -> Engine {
@@ -42,9 +42,9 @@ fn load(model: &Path, device: &Device, adjust: impl FnOnce(&mut Settings)) -> En
 }
 
 /// Nine tokens, a picture, and five more, for the last one's logits.
-fn showing(picture: Picture) -> Request {
+fn showing(picture: Image) -> Request {
     let ids = random_tokens(0, 14 + picture.plan().tokens());
-    Request { pictures: vec![(9, picture)], boundaries: vec![9], ..scoring(&ids, ids.len(), ids.len() - 1) }
+    Request { images: vec![(9, picture)], boundaries: vec![9], ..scoring(&ids, ids.len(), ids.len() - 1) }
 }
 
 fn plans_are_deepseeks() {
@@ -94,13 +94,17 @@ fn an_image_prompt_has_the_references_logits(device: &Device) {
         ["patches", "span_embeddings", "logits"].map(|name| file.tensor(name).unwrap().to_f32());
     let picture = picture(&folder.join("expected/image.png"), Geometry { min_pixels: 7056, ..REAL });
     assert!(picture.patches() == patches);
-    for (model, tower) in [("safetensors", "safetensors"), ("gguf/model.gguf", "gguf/mmproj.gguf")] {
-        let mut engine =
-            seeing(&folder.join(model), Some(&folder.join(tower)), [device.open()], &settings(|_| {}));
+    for (model, vision_encoder) in [("safetensors", "safetensors"), ("gguf/model.gguf", "gguf/mmproj.gguf")] {
+        let mut engine = seeing(
+            &folder.join(model),
+            Some(&folder.join(vision_encoder)),
+            [device.open()],
+            &settings(|_| {}),
+        );
         assert!(distance(&block_on(engine.embed(picture.clone())).unwrap().concat(), &embeddings) < EXACT);
-        let pictures = vec![(kinds.iter().position(|&kind| kind == 0).unwrap(), picture.clone())];
+        let images = vec![(kinds.iter().position(|&kind| kind == 0).unwrap(), picture.clone())];
         let request =
-            Request { pictures, ..scoring(&Vec::from_iter(ids.iter().map(|&id| id as u32)), usize::MAX, 0) };
+            Request { images, ..scoring(&Vec::from_iter(ids.iter().map(|&id| id as u32)), usize::MAX, 0) };
         assert!(distance(&engine.serve(request).logits.concat(), &logits) < EXACT);
     }
 }
@@ -125,11 +129,11 @@ fn the_cache_keys_on_pixels() {
     let other = engine.serve(showing(deep));
     assert!(other.cached == 9 && other.logits != cold.logits);
     for again in
-        [engine.serve(showing(Picture::read(padded, TINY).unwrap())), open().serve(showing(grey.clone()))]
+        [engine.serve(showing(Image::read(padded, TINY).unwrap())), open().serve(showing(grey.clone()))]
     {
         assert_eq!((again.cached, bits(&again.logits)), (all_but_one, bits(&cold.logits)));
     }
-    assert_eq!(engine.serve(Request { pictures: Vec::new(), ..showing(grey.clone()) }).cached, 9);
+    assert_eq!(engine.serve(Request { images: Vec::new(), ..showing(grey.clone()) }).cached, 9);
 
     // The file's last bytes are a marker's.
     let (mut retrained, path) = (fs::read(fixture("mmproj.gguf")).unwrap(), folder.path().join("other.gguf"));
@@ -166,7 +170,7 @@ fn forks_and_checkpoints_within_a_picture_change_no_bit() {
     let cold = load(&model, &Device::Cpu, |_| {}).serve(showing(large.clone())).logits;
 
     let mut engine =
-        load(&model, &Device::Cpu, |s| (s.sequences, s.chunk, s.checkpoint_interval) = (2, 20, 60));
+        load(&model, &Device::Cpu, |s| (s.sequences, s.chunk, s.snapshot_interval) = (2, 20, 60));
     let cancelled = engine.start(showing(large.clone()));
     while !engine.steps(1).iter().any(|(_, event)| matches!(event, Event::Prefilled { done: 70.. })) {}
     engine.cancel(cancelled);

@@ -1,6 +1,6 @@
 //! What a user or a tool says: text, and perhaps pictures.
 
-use minke_image::Picture;
+use minke_image::Image;
 
 /// Its parts stand in a prompt with an empty line between them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -11,7 +11,7 @@ pub struct Content(Vec<Part>);
 #[allow(missing_docs, reason = "the names are the types")]
 pub enum Part {
     Text(String),
-    Picture(Picture),
+    Image(Image),
 }
 
 impl Content {

@@ -139,7 +139,7 @@ impl Conversation {
             || self.messages.iter().any(|message| matches!(message, Message::Result { .. }))
     }
 
-    pub(crate) fn has_pictures(&self) -> bool {
+    pub(crate) fn has_images(&self) -> bool {
         self.messages.iter().any(|message| match message {
             Message::User(content) | Message::Result { content, .. } => content.as_text().is_none(),
             _ => false,

@@ -10,7 +10,7 @@ use deepseek_recipe_core::tools::{ToolChoice, ToolDefinition};
 use deepseek_recipe_encoding::PromptEncoding;
 use deepseek_recipe_encoding::dsv4::DeepseekV4Encoding;
 use deepseek_recipe_encoding::dsv41::DeepseekV41Encoding;
-use minke_image::Picture;
+use minke_image::Image;
 
 use crate::numbers::Placeholders;
 use crate::prompt::IMAGE;
@@ -48,7 +48,7 @@ pub(crate) fn v4(conversation: &Conversation, reasoning: Reasoning) -> Prompt {
 
 /// V4.1 explains DSML where the first tools appear. The crate does so only at the start, so that part is moved.
 pub(crate) fn v41(conversation: &Conversation) -> Prompt {
-    let ((mut messages, pictures), effort) = (messages(conversation, true), conversation.reasoning.effort());
+    let ((mut messages, images), effort) = (messages(conversation, true), conversation.reasoning.effort());
     let mut tools = Vec::from_iter(conversation.tools.iter().map(|tool| definition(tool, tool.deferred)));
     let mut systems = messages.iter_mut().filter_map(|message| match message {
         InputMessage::System { tools, .. } => Some(tools),
@@ -76,7 +76,7 @@ pub(crate) fn v41(conversation: &Conversation) -> Prompt {
         let at = prompt.text.find("100").expect("the prompt starts with the effort");
         prompt.splice(at..at + 3, Prompt { text: effort.to_string(), ..Prompt::default() });
     }
-    Prompt { spelling: Spelling::V41, pictures, ..end(prompt, conversation, is_prefix) }
+    Prompt { spelling: Spelling::V41, images, ..end(prompt, conversation, is_prefix) }
 }
 
 /// Moves their part of the first system message to the end of a later one.
@@ -198,15 +198,15 @@ fn system(text: &str, tools: Option<Vec<ToolDefinition>>) -> InputMessage {
 }
 
 /// Adds its pictures to those of the prompt so far.
-fn marked(content: &Content, pictures: &mut Vec<Picture>) -> Marked {
+fn marked(content: &Content, images: &mut Vec<Image>) -> Marked {
     let mut marked = Marked::new();
     for (index, part) in content.parts().iter().enumerate() {
         marked.push_plain(if index > 0 { "\n\n" } else { "" });
         match part {
             Part::Text(text) => marked.push_plain(text),
-            Part::Picture(picture) => {
+            Part::Image(picture) => {
                 marked.push_special(IMAGE[0]);
-                pictures.push(picture.clone());
+                images.push(picture.clone());
             }
         }
     }
@@ -216,8 +216,8 @@ fn marked(content: &Content, pictures: &mut Vec<Picture>) -> Marked {
 fn messages(
     Conversation { messages, reasoning, .. }: &Conversation,
     is_v41: bool,
-) -> (Vec<InputMessage>, Vec<Picture>) {
-    let (thinking, mut pictures) = (*reasoning != Reasoning::Off, Vec::new());
+) -> (Vec<InputMessage>, Vec<Image>) {
+    let (thinking, mut images) = (*reasoning != Reasoning::Off, Vec::new());
     let user = |content| InputMessage::User { content, image_sources: vec![] };
     let mut converted = Vec::new();
     for round in messages.chunk_by(|_, next| !matches!(next, Message::Assistant(_))) {
@@ -230,7 +230,7 @@ fn messages(
         };
         if !replies.is_empty() {
             converted.extend(results(calls, replies).into_iter().map(|result| InputMessage::Tool {
-                content: result.map_or(Marked::new(), |content| marked(content, &mut pictures)),
+                content: result.map_or(Marked::new(), |content| marked(content, &mut images)),
                 image_sources: vec![],
                 tool_call_id: None,
             }));
@@ -246,13 +246,13 @@ fn messages(
                 Message::System(text) | Message::Offer(text, _) => {
                     user(Marked::plain(format!("<system-reminder>\n{text}\n</system-reminder>")))
                 }
-                Message::User(content) => user(marked(content, &mut pictures)),
+                Message::User(content) => user(marked(content, &mut images)),
                 Message::Reminder(text) => InputMessage::LatestReminder { content: text.clone() },
                 Message::Assistant(_) | Message::Result { .. } => continue,
             });
         }
     }
-    (converted, pictures)
+    (converted, images)
 }
 
 fn answer(turn: &Turn, thinking: bool) -> InputMessage {

@@ -22,9 +22,9 @@ const ENTRY_TOKENS: usize = 32;
 
 /// The prompt that an answer follows.
 #[derive(Clone, Copy, Debug)]
-pub struct Opening(Hash);
+pub struct PromptHash(Hash);
 
-impl Opening {
+impl PromptHash {
     /// Of the answer to a prompt. Only a request with the same salt finds it again.
     pub fn of(prompt: &Prompt, salt: CacheSalt) -> Self {
         Self(salt.hasher().update(prompt.text.as_bytes()).finalize())
@@ -32,14 +32,14 @@ impl Opening {
 }
 
 /// The answers that were given lately.
-pub struct Echoes {
+pub struct AnswerCache {
     vocabulary: usize,
     held: Mutex<Held>,
     disk: Option<Disk>,
 }
 
 /// Where answers outlive the process, as the cached states do.
-pub struct EchoStore {
+pub struct AnswerStore {
     /// Has the prefix cache too.
     pub store: Arc<dyn Store>,
     /// The model's key there.
@@ -54,10 +54,10 @@ pub struct EchoStore {
 /// for the vocabulary.
 struct Disk {
     store: Arc<dyn Store>,
-    shelf: String,
+    namespace: String,
     origin: Hash,
     takes_any_origin: bool,
-    version_1_shelf: Option<String>,
+    version_1_namespace: Option<String>,
 }
 
 #[derive(Default)]
@@ -68,28 +68,34 @@ struct Held {
     young_tokens: usize,
 }
 
-impl Echoes {
+impl AnswerCache {
     /// Without a store, they are only in memory.
-    pub fn new(tokenizer: &Tokenizer, vocabulary: usize, store: Option<EchoStore>) -> Self {
-        let disk = store.map(|EchoStore { store, key, origin, takes_any_origin }| {
-            // `--tokenizer` can give the same weights another vocabulary.
+    pub fn new(tokenizer: &Tokenizer, vocabulary: usize, store: Option<AnswerStore>) -> Self {
+        let disk = store.map(|AnswerStore { store, key, origin, takes_any_origin }| {
+            // A user's own tokenizer can give the same weights another vocabulary.
             let words: Vec<_> = (0..vocabulary as u32).map(|id| tokenizer.bytes(id)).collect();
             let words = words.join(&0xff);
-            let shelf = |hash: Hash| format!("{}-answers", &hash.to_hex()[..32]);
-            let version_1_shelf =
-                (takes_any_origin && key.sampled.is_some()).then(|| shelf(blake3::hash(&words)));
-            let shelf = format!("v2-{}", shelf(blake3::keyed_hash(&key.content, &words)));
-            Disk { store, shelf, origin: blake3::hash(origin.as_bytes()), takes_any_origin, version_1_shelf }
+            let namespace = |hash: Hash| format!("{}-answers", &hash.to_hex()[..32]);
+            let version_1_namespace =
+                (takes_any_origin && key.sampled.is_some()).then(|| namespace(blake3::hash(&words)));
+            let namespace = format!("v2-{}", namespace(blake3::keyed_hash(&key.content, &words)));
+            Disk {
+                store,
+                namespace,
+                origin: blake3::hash(origin.as_bytes()),
+                takes_any_origin,
+                version_1_namespace,
+            }
         });
         Self { vocabulary, held: Mutex::default(), disk }
     }
 
     /// Keeps the tokens of an answer that has been parsed as `turn`.
-    pub fn remember(&self, opening: Opening, turn: &Turn, tokens: Vec<u32>) {
+    pub fn remember(&self, opening: PromptHash, turn: &Turn, tokens: Vec<u32>) {
         let key = key(opening, turn);
-        if let Some(Disk { store, shelf, origin, .. }) = &self.disk {
+        if let Some(Disk { store, namespace, origin, .. }) = &self.disk {
             let ids = tokens.iter().flat_map(|id| id.to_le_bytes());
-            store.write(shelf, &key.to_hex(), origin.as_bytes().iter().copied().chain(ids).collect());
+            store.write(namespace, &key.to_hex(), origin.as_bytes().iter().copied().chain(ids).collect());
         }
         self.held().insert(key, tokens);
     }
@@ -108,7 +114,7 @@ impl Echoes {
             let Some(place) = place.as_ref().filter(|place| place.start >= hashed.max(encoded)) else {
                 continue;
             };
-            let opening = Opening(hasher.update(&prompt.text.as_bytes()[hashed..place.start]).finalize());
+            let opening = PromptHash(hasher.update(&prompt.text.as_bytes()[hashed..place.start]).finalize());
             let known = self.recall(key(opening, turn));
             if let Some(tokens) =
                 known.filter(|tokens| tokens.iter().all(|&id| (id as usize) < self.vocabulary))
@@ -118,7 +124,7 @@ impl Echoes {
             }
         }
         ids.extend(prompt.encode_part(encoded..prompt.text.len(), tokenizer)?);
-        Ok(prompt.with_pictures(ids, tokenizer))
+        Ok(prompt.with_images(ids, tokenizer))
     }
 
     fn recall(&self, key: Hash) -> Option<Vec<u32>> {
@@ -126,8 +132,8 @@ impl Echoes {
         let in_memory = self.held().get(key);
         let tokens = in_memory.or_else(|| self.disk.as_ref()?.read(&name))?;
         if let Some(disk) = &self.disk {
-            for shelf in disk.version_1_shelf.iter().chain([&disk.shelf]) {
-                disk.store.renew(shelf, vec![name.to_string()]);
+            for namespace in disk.version_1_namespace.iter().chain([&disk.namespace]) {
+                disk.store.renew(namespace, vec![name.to_string()]);
             }
         }
         self.held().insert(key, tokens.clone());
@@ -157,17 +163,17 @@ impl Held {
 
 impl Disk {
     fn read(&self, name: &str) -> Option<Vec<u32>> {
-        let read = |shelf| self.store.read(shelf, name, blake3::OUT_LEN + 4 * GENERATION_TOKENS);
-        let current = read(&self.shelf).and_then(|record| {
+        let read = |namespace| self.store.read(namespace, name, blake3::OUT_LEN + 4 * GENERATION_TOKENS);
+        let current = read(&self.namespace).and_then(|record| {
             let (origin, ids) = record.split_first_chunk::<{ blake3::OUT_LEN }>()?;
             (self.takes_any_origin || self.origin == *origin).then(|| ids.to_vec())
         });
-        let bytes = current.or_else(|| read(self.version_1_shelf.as_ref()?))?;
+        let bytes = current.or_else(|| read(self.version_1_namespace.as_ref()?))?;
         Some(bytes.as_chunks().0.iter().map(|&id| u32::from_le_bytes(id)).collect())
     }
 }
 
-fn key(Opening(prompt): Opening, turn: &Turn) -> Hash {
+fn key(PromptHash(prompt): PromptHash, turn: &Turn) -> Hash {
     let calls = turn.calls.iter().map(|call| json!([call.name, meaning_of(&call.arguments)]));
     let meaning = json!([turn.reasoning.trim(), turn.text.trim(), Vec::from_iter(calls)]);
     blake3::keyed_hash(prompt.as_bytes(), meaning.to_string().as_bytes())

@@ -1,6 +1,6 @@
 //! From a conversation to a prompt, and from an answer's tokens to reasoning, text and calls.
 //!
-//! Start at [`Template`], [`AnswerParser`] and [`Steering`]. Invariant: only a template and the model make control
+//! Start at [`Template`], [`AnswerParser`] and [`Constrainer`]. Invariant: only a template and the model make control
 //! tokens. Whatever a message spells is encoded as ordinary text.
 #![cfg_attr(target_arch = "wasm32", expect(dead_code, reason = "some of it serves only DeepSeek's encoders"))]
 
@@ -25,31 +25,31 @@ use minke_tokenizer::Tokenizer;
 pub use content::{Content, Part};
 pub use conversation::{Call, Calling, Conversation, Ending, Format, Message, Tool, Turn};
 pub use dsml::Spelling;
-pub use echo::{EchoStore, Echoes, Opening};
+pub use echo::{AnswerCache, AnswerStore, PromptHash};
 pub use grammar::{COMPILER_STACK_BYTES, Constraints, Grammar, Grammars, MAX_RULES};
 pub use jinja::{Jinja, end_of_turn_tokens, own_template};
 pub use parser::{AnswerParser, Piece};
 pub use prompt::{Encoded, Prompt};
 pub use reasoning::Reasoning;
-pub use steering::Steering;
+pub use steering::Constrainer;
 pub use tokens::{DRY_BREAKERS, boundaries, breakers};
 
 /// A result whose error is about a prompt.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a prompt cannot be made. Each message is one line and ends with the way out.
+/// Why a prompt cannot be made. Where the way out is a setting, the front end adds it in its own terms.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Error {
-    #[error("{0} has no chat template; pass one with --chat-template, or use --raw")]
+    #[error("{0} has no chat template")]
     NoTemplate(String),
-    #[error("the chat template failed: {0}; correct it, or pass another with --chat-template")]
+    #[error("the chat template failed: {0}; correct it")]
     Template(String),
     #[error(
         "tools need DeepSeek's own prompt format, and this model has a Jinja template; leave `tools` and their calls out"
     )]
     NoTools,
-    #[error("images need DeepSeek-V4.1's own prompt format; leave them out, or drop --chat-template")]
+    #[error("images need DeepSeek-V4.1's own prompt format; leave them out")]
     NoImages,
     #[error(
         "a message's `task` needs DeepSeek's own prompt format, and this model has a Jinja template; leave it out"
@@ -83,7 +83,7 @@ impl Template {
         match self {
             #[cfg(not(target_arch = "wasm32"))]
             Self::DeepSeekV41 => Ok(deepseek::v41(conversation)),
-            _ if conversation.has_pictures() => Err(Error::NoImages),
+            _ if conversation.has_images() => Err(Error::NoImages),
             #[cfg(not(target_arch = "wasm32"))]
             Self::DeepSeekV4 => Ok(deepseek::v4(conversation, conversation.reasoning)),
             #[cfg(not(target_arch = "wasm32"))]

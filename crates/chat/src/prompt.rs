@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use minke_image::Picture;
+use minke_image::Image;
 use minke_tokenizer::Tokenizer;
 
 use crate::parser::OPEN;
@@ -9,7 +9,7 @@ use crate::{Result, Spelling};
 /// The spellings of the token that stands for a picture. Releases differ, and the text has the first.
 pub(crate) const IMAGE: [&str; 2] = ["<｜deepseek_image｜>", "<｜image｜>"];
 /// In place of a picture until the ids are complete. A model may well generate the real token.
-const PICTURE: u32 = u32::MAX;
+const IMAGE_PLACEHOLDER: u32 = u32::MAX;
 
 /// A rendered conversation.
 #[derive(Clone, Debug, Default)]
@@ -21,7 +21,7 @@ pub struct Prompt {
     pub(crate) turns: Vec<Option<Range<usize>>>,
     pub(crate) spelling: Spelling,
     /// One for each image token.
-    pub(crate) pictures: Vec<Picture>,
+    pub(crate) images: Vec<Image>,
 }
 
 /// A prompt as the engine takes it.
@@ -30,12 +30,12 @@ pub struct Encoded {
     /// With the image token at every position of a picture's block.
     pub ids: Vec<u32>,
     /// Each with the position at which its block starts.
-    pub pictures: Vec<(usize, Picture)>,
+    pub images: Vec<(usize, Image)>,
 }
 
 impl From<Vec<u32>> for Encoded {
     fn from(ids: Vec<u32>) -> Self {
-        Self { ids, pictures: Vec::new() }
+        Self { ids, images: Vec::new() }
     }
 }
 
@@ -46,13 +46,13 @@ impl Prompt {
     }
 
     /// The positions that its pictures take.
-    pub fn picture_tokens(&self) -> usize {
-        self.pictures.iter().map(|picture| picture.plan().tokens()).sum()
+    pub fn image_tokens(&self) -> usize {
+        self.images.iter().map(|picture| picture.plan().tokens()).sum()
     }
 
     /// Its token ids.
     pub fn encode(&self, tokenizer: &Tokenizer) -> Result<Encoded> {
-        Ok(self.with_pictures(self.encode_part(0..self.text.len(), tokenizer)?, tokenizer))
+        Ok(self.with_images(self.encode_part(0..self.text.len(), tokenizer)?, tokenizer))
     }
 
     pub(crate) fn encode_part(&self, part: Range<usize>, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
@@ -61,14 +61,14 @@ impl Prompt {
             .take_while(|control| control.end <= part.end);
         let (mut ids, mut start, mut controls) = (Vec::new(), part.start, Vec::new());
         for control in inside {
-            if self.pictures.is_empty() || self.text[control.clone()] != *IMAGE[0] {
+            if self.images.is_empty() || self.text[control.clone()] != *IMAGE[0] {
                 controls.push(control.start - start..control.end - start);
                 continue;
             }
             ids.extend(
                 tokenizer.encode_marked(&self.text[start..control.start], &std::mem::take(&mut controls))?,
             );
-            ids.push(PICTURE);
+            ids.push(IMAGE_PLACEHOLDER);
             start = control.end;
         }
         ids.extend(tokenizer.encode_marked(&self.text[start..part.end], &controls)?);
@@ -76,14 +76,14 @@ impl Prompt {
     }
 
     /// Gives each picture its block, in the ids of all parts.
-    pub(crate) fn with_pictures(&self, ids: Vec<u32>, tokenizer: &Tokenizer) -> Encoded {
+    pub(crate) fn with_images(&self, ids: Vec<u32>, tokenizer: &Tokenizer) -> Encoded {
         // No result depends on it.
         let image = IMAGE.into_iter().find_map(|spelling| tokenizer.control(spelling)).unwrap_or(0);
-        let (mut encoded, mut pictures) = (Encoded::default(), self.pictures.iter());
-        for text in ids.split(|&id| id == PICTURE) {
+        let (mut encoded, mut images) = (Encoded::default(), self.images.iter());
+        for text in ids.split(|&id| id == IMAGE_PLACEHOLDER) {
             encoded.ids.extend(text);
-            if let Some(picture) = pictures.next() {
-                encoded.pictures.push((encoded.ids.len(), picture.clone()));
+            if let Some(picture) = images.next() {
+                encoded.images.push((encoded.ids.len(), picture.clone()));
                 encoded.ids.extend(std::iter::repeat_n(image, picture.plan().tokens()));
             }
         }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use llguidance::Matcher;
-use minke_engine::Guide;
+use minke_engine::LogitsProcessor;
 use minke_tokenizer::Tokenizer;
 
 use crate::dsml::{MARK, OPENER};
@@ -15,7 +15,7 @@ const GRACE: usize = 3;
 /// Holds an answer to a reasoning budget and a grammar.
 ///
 /// A grammar that binds the whole answer starts after the reasoning. Otherwise the model is free until it begins a call.
-pub struct Steering {
+pub struct Constrainer {
     parser: AnswerParser,
     tokenizer: Arc<Tokenizer>,
     budget: usize,
@@ -28,7 +28,7 @@ pub struct Steering {
     guards_markup: bool,
 }
 
-impl Steering {
+impl Constrainer {
     /// `parser` is the one that will read the same answer.
     pub fn new(parser: &AnswerParser, tokenizer: Arc<Tokenizer>, budget: Option<usize>) -> Self {
         Self {
@@ -49,8 +49,8 @@ impl Steering {
     }
 }
 
-impl Guide for Steering {
-    fn constrain(&mut self, logits: &mut [f32]) -> Result<(), String> {
+impl LogitsProcessor for Constrainer {
+    fn mask(&mut self, logits: &mut [f32]) -> Result<(), String> {
         let (reasoning, control) = (self.parser.is_reasoning(), |spelling| self.tokenizer.control(spelling));
         if let Some(grammar) = self.grammar.as_ref().filter(|grammar| grammar.binds_all && !reasoning) {
             self.matcher.get_or_insert_with(|| grammar.start());
@@ -94,7 +94,7 @@ impl Guide for Steering {
         }
     }
 
-    fn only_listens(&self) -> bool {
+    fn never_masks(&self) -> bool {
         self.grammar.is_none() && self.budget == usize::MAX && !self.guards_markup
     }
 

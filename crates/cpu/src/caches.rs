@@ -1,6 +1,6 @@
 use std::collections::HashMap;
 
-use minke_graph::{Cache, CacheRange, Capacity, SequenceMap, Storage};
+use minke_graph::{Cache, CacheRange, Capacity, PageTable, Storage};
 
 /// The storage of every cache, laid out as on a GPU. It grows as far as rows are written.
 pub(crate) struct Caches {
@@ -28,7 +28,7 @@ impl Caches {
     }
 
     /// Reads a sequence's position or entry, from `column` on.
-    pub fn read(&self, cache: Cache, sequence: &SequenceMap, index: usize, column: usize, out: &mut [f32]) {
+    pub fn read(&self, cache: Cache, sequence: &PageTable, index: usize, column: usize, out: &mut [f32]) {
         self.storage(cache).decode(self.rows(cache, sequence, column)(index), out);
     }
 
@@ -36,7 +36,7 @@ impl Caches {
     pub fn rows<'a>(
         &'a self,
         cache: Cache,
-        sequence: &SequenceMap,
+        sequence: &PageTable,
         column: usize,
     ) -> impl Fn(usize) -> &'a [u8] {
         let (storage, bytes) = (self.storage(cache), bytemuck::cast_slice(&self.words[&cache.id]));
@@ -49,14 +49,7 @@ impl Caches {
     }
 
     /// Writes a sequence's position or entry, from `column` on.
-    pub fn write(
-        &mut self,
-        cache: Cache,
-        sequence: &SequenceMap,
-        index: usize,
-        column: usize,
-        values: &[f32],
-    ) {
+    pub fn write(&mut self, cache: Cache, sequence: &PageTable, index: usize, column: usize, values: &[f32]) {
         let row = cache.locate(&self.capacity, sequence, index);
         let storage = self.storage(cache);
         storage.encode(

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use minke_formats::Tensor;
 use minke_graph::ops::{Experts, Mlp};
-use minke_graph::{Resources, Result, Seat, Supply};
+use minke_graph::{ExpertSlot, ExpertStreamer, Resources, Result};
 
 use crate::frame::Frame;
 
@@ -47,7 +47,7 @@ impl<'a> Frame<'a> {
 
 /// The slots of streamed pools. An expert stays in the memory that it was read into.
 pub(crate) struct Slots {
-    pub supply: Box<dyn Supply>,
+    pub supply: Box<dyn ExpertStreamer>,
     /// By pool and slot.
     held: HashMap<(usize, usize), [Tensor; 3]>,
     pub bytes: u64,
@@ -66,7 +66,7 @@ impl Slots {
         Ok(Some(slots))
     }
 
-    fn next_wave(&mut self, pool: usize) -> Result<Vec<Seat>> {
+    fn next_wave(&mut self, pool: usize) -> Result<Vec<ExpertSlot>> {
         let mut wave = self.supply.next_wave()?;
         for (slot, expert) in wave.iter_mut().filter_map(|seat| Some((seat.slot, seat.arrival.take()?))) {
             let bytes: u64 = expert.iter().map(Tensor::size).sum();
@@ -81,7 +81,7 @@ impl Slots {
         let ids =
             |value| Vec::from_iter((0..frame.step.rows.len()).flat_map(|row| frame.ids(value, row)).copied());
         self.supply.begin(fetch.pool, &ids(op.choices));
-        fetch.foreseen.into_iter().for_each(|(pool, choices)| self.supply.foresee(pool, &ids(choices)));
+        fetch.predicted.into_iter().for_each(|(pool, choices)| self.supply.prefetch(pool, &ids(choices)));
         run(frame.shared(op).as_slice());
         while !places.is_empty() {
             let wave = self.next_wave(fetch.pool)?;

@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 
 use minke_formats::Tensor;
-use minke_graph::{Constant, Matrix, Resources, Rope, SequenceMap, SlotPlan, Step, Value};
+use minke_graph::{Constant, Matrix, PageTable, Resources, Rope, SlotPlan, Step, Value};
 
 /// What an op may read, the caches apart.
 pub(crate) struct Frame<'a> {
@@ -41,7 +41,7 @@ impl<'a> Frame<'a> {
         &self.resources.tensors(matrix)[index]
     }
 
-    pub fn sequence(&self, row: usize) -> &'a SequenceMap {
+    pub fn sequence(&self, row: usize) -> &'a PageTable {
         &self.step.sequences[self.step.rows[row].sequence]
     }
 

@@ -1,13 +1,13 @@
 //! The CPU backend: a plain twin of every op, and threaded SIMD paths for the hot ones.
 //!
-//! Start at [`Cpu`]. The twins, in `twin`, define what each op means; every kernel and every fast path is held to
+//! Start at [`Cpu`]. The twins, in `reference`, define what each op means; every kernel and every fast path is held to
 //! them. Invariant: weights stay in their format, and a row's bits depend on neither threads nor neighbours.
 
 mod caches;
 mod experts;
 mod fast;
 mod frame;
-mod twin;
+mod reference;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -128,7 +128,7 @@ impl Cpu {
             self.loaded.as_mut().expect("the backend is loaded");
         experts.iter_mut().for_each(|own| own.supply.start(stage, step));
         let turns: Vec<Vec<f32>> =
-            step.rows.iter().map(|row| resources.turns(row.position, step.picture_width).collect()).collect();
+            step.rows.iter().map(|row| resources.turns(row.position, step.image_width).collect()).collect();
         for (value, block) in stage.inputs.iter().zip(inputs) {
             self.slots[memory.slot(*value)] = block.to_vec();
         }
@@ -146,10 +146,10 @@ impl Cpu {
             match (node.fetch().zip(experts.as_mut()), fast) {
                 (Some(((op, _), slots)), _) => slots.stream(op, &frame, |wave| match fast {
                     Some(fast) => fast.experts(op, wave, &mut out),
-                    None => twin::experts::experts(op, wave, &frame, &mut out),
+                    None => reference::experts::experts(op, wave, &frame, &mut out),
                 })?,
                 (None, Some(fast)) => fast.run(&node.op, caches, &mut out),
-                (None, None) => twin::run(&node.op, &frame, caches, &mut out),
+                (None, None) => reference::run(&node.op, &frame, caches, &mut out),
             }
             if let Some(slot) = slot {
                 self.slots[slot] = words;

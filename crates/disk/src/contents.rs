@@ -37,8 +37,8 @@ impl Contents {
         let mut contents = Self::default();
         for folder in [PREFIXES, WEIGHTS] {
             for entry in Records::new(parent.join(folder), 0, None).entries() {
-                let has_text = folder == PREFIXES && holds_text(&entry.shelf);
-                let tally = match entry.shelf.rsplit('-').next() {
+                let has_text = folder == PREFIXES && holds_text(&entry.namespace);
+                let tally = match entry.namespace.rsplit('-').next() {
                     _ if !has_text => &mut contents.other,
                     Some("states") => &mut contents.prefixes,
                     Some("answers") => &mut contents.answers,

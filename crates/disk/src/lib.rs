@@ -127,8 +127,8 @@ impl Folder {
         self.jobs.send(job).is_ok()
     }
 
-    fn waiting(&self, shelf: &str, name: &str) -> Option<Arc<Vec<u8>>> {
-        lock(&self.backlog).records.get(&(shelf.to_owned(), name.to_owned())).cloned()
+    fn waiting(&self, namespace: &str, name: &str) -> Option<Arc<Vec<u8>>> {
+        lock(&self.backlog).records.get(&(namespace.to_owned(), name.to_owned())).cloned()
     }
 }
 
@@ -143,41 +143,41 @@ impl Store for Folder {
         self.records.capacity()
     }
 
-    fn list(&self, shelf: &str) -> Vec<String> {
+    fn list(&self, namespace: &str) -> Vec<String> {
         // A record leaves the backlog only after it has reached the disk.
-        let waiting = |(on, name): &Place| (on == shelf).then(|| name.clone());
+        let waiting = |(on, name): &Place| (on == namespace).then(|| name.clone());
         let mut names = Vec::from_iter(lock(&self.backlog).records.keys().filter_map(waiting));
-        names.extend(self.records.list(shelf));
+        names.extend(self.records.list(namespace));
         names
     }
 
-    fn has(&self, shelf: &str, name: &str) -> bool {
-        self.waiting(shelf, name).is_some() || self.records.has(shelf, name)
+    fn has(&self, namespace: &str, name: &str) -> bool {
+        self.waiting(namespace, name).is_some() || self.records.has(namespace, name)
     }
 
-    fn read(&self, shelf: &str, name: &str, max_bytes: usize) -> Option<Vec<u8>> {
-        self.waiting(shelf, name)
+    fn read(&self, namespace: &str, name: &str, max_bytes: usize) -> Option<Vec<u8>> {
+        self.waiting(namespace, name)
             .map(|record| record.to_vec())
-            .or_else(|| self.records.read(shelf, name, max_bytes))
+            .or_else(|| self.records.read(namespace, name, max_bytes))
     }
 
-    fn write(&self, shelf: &str, name: &str, record: Vec<u8>) -> bool {
-        if holds_text(shelf) {
+    fn write(&self, namespace: &str, name: &str, record: Vec<u8>) -> bool {
+        if holds_text(namespace) {
             self.tagging.call_once(|| {
                 if self.records.tag() {
                     (self.notify)(Notice::FirstWrite(&self.records.root));
                 }
             });
         }
-        self.enqueue(Job::Write((shelf.to_owned(), name.to_owned()), record.into()))
+        self.enqueue(Job::Write((namespace.to_owned(), name.to_owned()), record.into()))
     }
 
-    fn renew(&self, shelf: &str, names: Vec<String>) {
-        self.enqueue(Job::Renew(shelf.to_owned(), names));
+    fn renew(&self, namespace: &str, names: Vec<String>) {
+        self.enqueue(Job::Renew(namespace.to_owned(), names));
     }
 
-    fn remove(&self, shelf: &str, name: &str) {
-        self.records.remove(shelf, name);
+    fn remove(&self, namespace: &str, name: &str) {
+        self.records.remove(namespace, name);
     }
 
     fn flush(&self, timeout: Duration) {
@@ -223,9 +223,9 @@ impl Writer {
                 }
                 lock(&self.backlog).records.remove(&place);
             }
-            Job::Renew(shelf, names) => {
+            Job::Renew(namespace, names) => {
                 for name in names {
-                    self.records.renew(&shelf, &name);
+                    self.records.renew(&namespace, &name);
                 }
             }
             Job::Flush(sender) => drop(sender),

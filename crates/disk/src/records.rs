@@ -28,13 +28,13 @@ pub(crate) struct Records {
 pub(crate) struct Entry {
     pub used: SystemTime,
     pub bytes: u64,
-    pub shelf: String,
+    pub namespace: String,
     path: PathBuf,
 }
 
 /// Whether something of a prompt or an answer can be recovered from a shelf. The others hold how often experts are used.
-pub(crate) fn holds_text(shelf: &str) -> bool {
-    !shelf.starts_with("experts-")
+pub(crate) fn holds_text(namespace: &str) -> bool {
+    !namespace.starts_with("experts-")
 }
 
 impl Records {
@@ -46,39 +46,39 @@ impl Records {
         self.cap - self.cap / TRIM_SHARE
     }
 
-    fn path(&self, shelf: &str, name: &str) -> PathBuf {
-        self.root.join(shelf).join(name)
+    fn path(&self, namespace: &str, name: &str) -> PathBuf {
+        self.root.join(namespace).join(name)
     }
 
-    pub fn list(&self, shelf: &str) -> Vec<String> {
-        children(&self.root.join(shelf))
+    pub fn list(&self, namespace: &str) -> Vec<String> {
+        children(&self.root.join(namespace))
             .filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()))
             .collect()
     }
 
     /// Only a regular file counts: opening a pipe would wait for a writer.
-    pub fn has(&self, shelf: &str, name: &str) -> bool {
-        let found = self.path(shelf, name).metadata().ok().filter(fs::Metadata::is_file);
-        found.and_then(|found| found.modified().ok()).is_some_and(|used| !self.has_expired(shelf, used))
+    pub fn has(&self, namespace: &str, name: &str) -> bool {
+        let found = self.path(namespace, name).metadata().ok().filter(fs::Metadata::is_file);
+        found.and_then(|found| found.modified().ok()).is_some_and(|used| !self.has_expired(namespace, used))
     }
 
     /// One that is damaged or longer than `max_bytes` is removed.
-    pub fn read(&self, shelf: &str, name: &str, max_bytes: usize) -> Option<Vec<u8>> {
-        let file = self.has(shelf, name).then(|| File::open(self.path(shelf, name)).ok())??;
+    pub fn read(&self, namespace: &str, name: &str, max_bytes: usize) -> Option<Vec<u8>> {
+        let file = self.has(namespace, name).then(|| File::open(self.path(namespace, name)).ok())??;
         let mut bytes = Vec::new();
         file.take((HEADER_BYTES + max_bytes + 1) as u64).read_to_end(&mut bytes).ok()?;
         let stated = bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk::<{ blake3::OUT_LEN }>);
         if stated.is_some_and(|(hash, contents)| {
-            contents.len() <= max_bytes && checksum(shelf, name, contents) == *hash
+            contents.len() <= max_bytes && checksum(namespace, name, contents) == *hash
         }) {
             return Some(bytes.split_off(HEADER_BYTES));
         }
-        self.remove(shelf, name);
+        self.remove(namespace, name);
         None
     }
 
     /// A record that is larger than the cap is left out.
-    pub fn write(&mut self, shelf: &str, name: &str, contents: &[u8]) -> io::Result<()> {
+    pub fn write(&mut self, namespace: &str, name: &str, contents: &[u8]) -> io::Result<()> {
         let bytes = (HEADER_BYTES + contents.len()) as u64;
         if bytes > self.cap {
             return Ok(());
@@ -87,16 +87,16 @@ impl Records {
             self.make_room(bytes);
         }
         self.allowance -= bytes;
-        let parts = [&MAGIC[..], checksum(shelf, name, contents).as_bytes()].concat();
-        write_privately(&self.path(shelf, name), &[&parts, contents])
+        let parts = [&MAGIC[..], checksum(namespace, name, contents).as_bytes()].concat();
+        write_privately(&self.path(namespace, name), &[&parts, contents])
     }
 
-    pub fn renew(&self, shelf: &str, name: &str) {
-        touch(&self.path(shelf, name));
+    pub fn renew(&self, namespace: &str, name: &str) {
+        touch(&self.path(namespace, name));
     }
 
-    pub fn remove(&self, shelf: &str, name: &str) {
-        let _ = fs::remove_file(self.path(shelf, name));
+    pub fn remove(&self, namespace: &str, name: &str) {
+        let _ = fs::remove_file(self.path(namespace, name));
     }
 
     /// Marks the folder as a cache. Returns whether it had no mark, as when it is new or all in it has expired.
@@ -114,10 +114,15 @@ impl Records {
     pub fn entries(&self) -> Vec<Entry> {
         let mut entries = Vec::new();
         for folder in children(&self.root) {
-            let shelf = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            let namespace = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
             entries.extend(children(&folder).filter_map(|path| {
                 let found = path.symlink_metadata().ok()?;
-                Some(Entry { used: found.modified().ok()?, bytes: found.len(), shelf: shelf.clone(), path })
+                Some(Entry {
+                    used: found.modified().ok()?,
+                    bytes: found.len(),
+                    namespace: namespace.clone(),
+                    path,
+                })
             }));
         }
         entries
@@ -125,13 +130,14 @@ impl Records {
 
     /// Removes what has outlived the time to live.
     pub fn expire(&self) {
-        for entry in self.entries().into_iter().filter(|entry| self.has_expired(&entry.shelf, entry.used)) {
+        for entry in self.entries().into_iter().filter(|entry| self.has_expired(&entry.namespace, entry.used))
+        {
             let _ = fs::remove_file(entry.path);
         }
     }
 
-    fn has_expired(&self, shelf: &str, used: SystemTime) -> bool {
-        holds_text(shelf) && self.ttl.is_some_and(|ttl| used.elapsed().is_ok_and(|age| age > ttl))
+    fn has_expired(&self, namespace: &str, used: SystemTime) -> bool {
+        holds_text(namespace) && self.ttl.is_some_and(|ttl| used.elapsed().is_ok_and(|age| age > ttl))
     }
 
     /// Evicts until `bytes` fit. Unfinished files that were left behind count, and grow old like any other.
@@ -148,8 +154,8 @@ impl Records {
             total -= entry.bytes;
         }
         // This takes only the empty ones.
-        for shelf in children(&self.root) {
-            let _ = fs::remove_dir(shelf);
+        for namespace in children(&self.root) {
+            let _ = fs::remove_dir(namespace);
         }
     }
 }
@@ -179,8 +185,8 @@ fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 /// It covers the place, so that a record that was copied from another model's shelf does not pass.
-fn checksum(shelf: &str, name: &str, contents: &[u8]) -> blake3::Hash {
-    blake3::Hasher::new().update(format!("{shelf}/{name}/").as_bytes()).update(contents).finalize()
+fn checksum(namespace: &str, name: &str, contents: &[u8]) -> blake3::Hash {
+    blake3::Hasher::new().update(format!("{namespace}/{name}/").as_bytes()).update(contents).finalize()
 }
 
 #[cfg(test)]

@@ -73,13 +73,13 @@ impl HashRecords {
     fn key_of_large(&mut self, files: &[Arc<ModelFile>], progress: &dyn Fn(u64)) -> Result<Key> {
         let provisional = self.combine("versions", files.iter().map(|file| file.version()));
         let is_hashed = files.iter().all(|file| file.digest().is_some());
-        let is_under_way = self.records.has(&self.shelf("versions"), &hex(&provisional));
-        let may_be_known = !self.records.list(&self.shelf("keys")).is_empty() && !is_under_way;
+        let is_under_way = self.records.has(&self.namespace("versions"), &hex(&provisional));
+        let may_be_known = !self.records.list(&self.namespace("keys")).is_empty() && !is_under_way;
         if is_hashed || may_be_known {
             let hash = self.hash(files, progress)?;
-            return Ok(self.key_or_insert(&self.shelf("keys"), &hex(&hash), provisional));
+            return Ok(self.key_or_insert(&self.namespace("keys"), &hex(&hash), provisional));
         }
-        let _ = self.records.write(&self.shelf("versions"), &hex(&provisional), &[]);
+        let _ = self.records.write(&self.namespace("versions"), &hex(&provisional), &[]);
         let known = self.clone();
         let files = Vec::from_iter(files.iter().map(Arc::downgrade));
         std::thread::spawn(move || known.hash_in_background(&files, provisional));
@@ -112,7 +112,7 @@ impl HashRecords {
         }
         let files = files.iter().map(Weak::upgrade).collect::<Option<Vec<_>>>()?;
         let hash = self.hash(&files, &|_| {}).ok()?;
-        self.key_or_insert(&self.shelf("keys"), &hex(&hash), key);
+        self.key_or_insert(&self.namespace("keys"), &hex(&hash), key);
         Some(())
     }
 
@@ -124,12 +124,12 @@ impl HashRecords {
     }
 
     /// The key in a record, which gets `new` if there is none.
-    fn key_or_insert(&mut self, shelf: &str, name: &str, new: Key) -> Key {
+    fn key_or_insert(&mut self, namespace: &str, name: &str, new: Key) -> Key {
         let known =
-            self.records.read(shelf, name, size_of::<Key>()).and_then(|record| record.try_into().ok());
+            self.records.read(namespace, name, size_of::<Key>()).and_then(|record| record.try_into().ok());
         match known {
-            Some(_) => self.records.renew(shelf, name),
-            None => drop(self.records.write(shelf, name, &new)),
+            Some(_) => self.records.renew(namespace, name),
+            None => drop(self.records.write(namespace, name, &new)),
         }
         known.unwrap_or(new)
     }
@@ -146,7 +146,7 @@ impl HashRecords {
             .into()
     }
 
-    fn shelf(&self, kind: &str) -> String {
+    fn namespace(&self, kind: &str) -> String {
         format!("{}-{kind}", hex(&self.fingerprint))
     }
 }
@@ -170,7 +170,7 @@ mod tests {
         let files = [Arc::new(ModelFile::open(model).unwrap())];
         let hashed = Cell::new(0);
         let key = known.clone().key(&files, 0, &|bytes| hashed.set(hashed.get() + bytes)).unwrap();
-        while known.records.list(&known.shelf("keys")).iter().all(|name| name.starts_with('.')) {
+        while known.records.list(&known.namespace("keys")).iter().all(|name| name.starts_with('.')) {
             std::thread::yield_now();
         }
         (key, hashed.get())

@@ -1,45 +1,104 @@
+use std::fmt;
+
 /// A result whose error is about a request, or the device under it.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a request cannot run, or cannot go on. Each message is one line and ends with the way out.
+/// Why a request cannot run, or cannot go on. Where the way out is a setting, the front end adds it in its own terms.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Error {
     #[error("the prompt is empty; give at least one token")]
     EmptyPrompt,
-    #[error("the prompt has {tokens} tokens, but the context holds {context}; {}", if *tokens <= *most {
-        format!("shorten it, or raise --ctx-size (this model allows {most})")
-    } else {
-        format!("shorten it (--ctx-size can be at most {most} with this model)")
-    })]
-    PromptTooLong { tokens: usize, context: usize, most: usize },
+    #[error("the prompt has {tokens} tokens, but the context holds {context}")]
+    PromptTooLong { tokens: usize, context: usize, max_context: usize },
     #[error("token id {token} at position {position} is outside the vocabulary; use ids from 0 to {}", vocabulary - 1)]
     UnknownToken { token: u32, position: usize, vocabulary: usize },
     #[error("the embedding at position {position} has {found} values; give {expected}")]
     BadEmbedding { position: usize, found: usize, expected: usize },
-    #[error("an image was read for a vision tower that is not loaded; read it again with this model")]
-    NoTower,
-    #[error("{name} is {found}; set it from {min} to {max}")]
-    OutOfRange { name: &'static str, found: f64, min: f64, max: f64 },
-    #[error("the queue is full, with {0} sequences waiting; try again when some have finished")]
-    QueueFull(usize),
-    #[error("--expert-cache has no room for the experts of one token; raise it to {}MB", .0.div_ceil(1_000_000))]
-    TooFewSlots(u64),
-    #[error("this model has no packed form of its cache; pass --cache-type f16")]
+    #[error("an image was read for a vision encoder that is not loaded; read it again with this model")]
+    NoVisionEncoder,
+    #[error("{parameter} is {found}; set it from {min} to {max}")]
+    OutOfRange { parameter: Parameter, found: f64, min: f64, max: f64 },
+    #[error("the expert cache has no room for the experts of one token")]
+    ExpertCacheTooSmall { needed_bytes: u64 },
+    #[error("this model has no packed form of its KV cache")]
     CannotPack,
-    #[error(
-        "the model's logits are not finite; download it again, or try --precision exact or --backend cpu"
-    )]
+    #[error("the model's logits are not finite")]
     NotFinite,
     #[error("the answer's grammar cannot be followed any further ({0}); simplify its schema")]
-    Guide(String),
+    LogitsProcessor(String),
     #[error(transparent)]
     File(#[from] minke_formats::Error),
     #[error(transparent)]
     Device(#[from] minke_graph::Error),
 }
 
-pub(crate) fn within(name: &'static str, found: f64, min: f64, max: f64) -> Result<()> {
-    if (min..=max).contains(&found) { Ok(()) } else { Err(Error::OutOfRange { name, found, min, max }) }
+/// A number in [`Settings`](crate::Settings) or [`Generation`](crate::Generation) that has a range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "they are named after their fields")]
+pub enum Parameter {
+    Context,
+    Chunk,
+    Parallel,
+    Temperature,
+    TopP,
+    MinP,
+    RepeatPenalty,
+    PresencePenalty,
+    FrequencyPenalty,
+    DryMultiplier,
+    DryBase,
+    DryAllowedLength,
+    XtcProbability,
+    XtcThreshold,
+    Logprobs,
+    LogitBiasToken,
+    LogitBiasValue,
+}
+
+impl Parameter {
+    /// The name that llama.cpp's server gives the setting, where it has one.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Context => "context",
+            Self::Chunk => "chunk",
+            Self::Parallel => "parallel",
+            Self::Temperature => "temperature",
+            Self::TopP => "top_p",
+            Self::MinP => "min_p",
+            Self::RepeatPenalty => "repeat_penalty",
+            Self::PresencePenalty => "presence_penalty",
+            Self::FrequencyPenalty => "frequency_penalty",
+            Self::DryMultiplier => "dry_multiplier",
+            Self::DryBase => "dry_base",
+            Self::DryAllowedLength => "dry_allowed_length",
+            Self::XtcProbability => "xtc_probability",
+            Self::XtcThreshold => "xtc_threshold",
+            Self::Logprobs => "logprobs",
+            Self::LogitBiasToken | Self::LogitBiasValue => "logit_bias",
+        }
+    }
+
+    /// The number as the subject of a sentence, given what the setting is called.
+    pub fn subject(self, setting: &str) -> String {
+        match self {
+            Self::LogitBiasToken => format!("a token of {setting}"),
+            Self::LogitBiasValue => format!("a bias of {setting}"),
+            _ => setting.to_owned(),
+        }
+    }
+
+    pub(crate) fn check(self, found: f64, min: f64, max: f64) -> Result<()> {
+        if (min..=max).contains(&found) {
+            Ok(())
+        } else {
+            Err(Error::OutOfRange { parameter: self, found, min, max })
+        }
+    }
+}
+
+impl fmt::Display for Parameter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.subject(self.name()))
+    }
 }

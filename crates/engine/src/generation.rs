@@ -1,7 +1,6 @@
 use minke_models::Sampling;
 
-use crate::Result;
-use crate::error::within;
+use crate::{Parameter, Result};
 
 const MAX_LOGPROBS: f32 = 20.0;
 
@@ -13,9 +12,9 @@ pub struct Generation {
     pub sampling: Sampling,
     /// Applies the filters at temperature 1, and the temperature to what they leave, as llama.cpp does.
     pub temperature_last: bool,
-    /// With the position, this decides every draw.
+    /// With a token's position, this decides the random numbers that it is sampled with.
     pub seed: u64,
-    /// Without a limit, the answer may fill the context.
+    /// The most tokens in the answer. Without a limit, it may fill the context.
     pub max_tokens: Option<usize>,
     /// Treats stop tokens as any others, and turns the loop guard off.
     pub ignore_eos: bool,
@@ -23,13 +22,13 @@ pub struct Generation {
     pub loop_guard: bool,
     /// Added to these tokens' logits. Minus infinity bans one.
     pub logit_bias: Vec<(u32, f32)>,
-    /// Against tokens that have come before.
+    /// Repetition, presence and frequency penalties.
     pub penalties: Penalties,
-    /// Against phrases that have.
+    /// The DRY penalty on repeated phrases.
     pub dry: Dry,
-    /// Against the likeliest tokens.
+    /// The XTC sampler, which sometimes drops the most probable tokens.
     pub xtc: Xtc,
-    /// Reports each token's probability, and those of so many of the likeliest, up to 20.
+    /// Reports each token's probability, and those of so many of the most probable tokens, up to 20.
     pub logprobs: Option<usize>,
 }
 
@@ -39,11 +38,11 @@ pub struct Generation {
 pub struct Penalties {
     /// Divides the positive logits of tokens in the window, and multiplies the negative ones.
     pub repeat: f32,
-    /// That window: the last so many tokens of prompt and answer.
+    /// The repetition penalty looks at the last so many tokens of prompt and answer.
     pub repeat_window: usize,
-    /// Taken once from each token that the answer has.
+    /// Subtracted once from the logit of each token that the answer has.
     pub presence: f32,
-    /// Taken for each time that the answer has it.
+    /// Subtracted from a token's logit for each time that the answer has it.
     pub frequency: f32,
 }
 
@@ -51,11 +50,11 @@ pub struct Penalties {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Dry {
-    /// 0 turns it off.
+    /// The penalty for a repeat of the allowed length; 0 turns DRY off.
     pub multiplier: f32,
-    /// How fast it grows.
+    /// The factor by which the penalty grows with each further token of the repeat.
     pub base: f32,
-    /// Shorter repeats cost nothing.
+    /// Repeats of fewer tokens cost nothing.
     pub allowed: usize,
     /// Repeats are looked for in the last so many tokens.
     pub window: usize,
@@ -65,9 +64,9 @@ pub struct Dry {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Xtc {
-    /// How often; 0 turns it off.
+    /// The share of tokens at which XTC applies; 0 turns it off.
     pub probability: f32,
-    /// A probability.
+    /// The probability from which a token counts as a top choice.
     pub threshold: f32,
 }
 
@@ -94,29 +93,28 @@ impl Generation {
     pub fn check(&self, vocabulary: usize) -> Result<()> {
         let Self { sampling, penalties, dry, xtc, .. } = self;
         let ranges = [
-            ("--temp", sampling.temperature, 0.0, 100.0),
-            ("--top-p", sampling.top_p, 0.0, 1.0),
-            ("--min-p", sampling.min_p, 0.0, 1.0),
-            ("--repeat-penalty", penalties.repeat, 0.125, 100.0),
-            ("--presence-penalty", penalties.presence, -100.0, 100.0),
-            ("--frequency-penalty", penalties.frequency, -100.0, 100.0),
-            ("--dry-multiplier", dry.multiplier, 0.0, 100.0),
-            ("--dry-base", dry.base, 1.0, 100.0),
-            ("--dry-allowed-length", dry.allowed as f32, 1.0, 64.0),
-            ("--xtc-probability", xtc.probability, 0.0, 1.0),
-            ("--xtc-threshold", xtc.threshold, 0.0, 1.0),
-            ("--logprobs", self.logprobs.unwrap_or(0) as f32, 0.0, MAX_LOGPROBS),
+            (Parameter::Temperature, sampling.temperature, 0.0, 100.0),
+            (Parameter::TopP, sampling.top_p, 0.0, 1.0),
+            (Parameter::MinP, sampling.min_p, 0.0, 1.0),
+            (Parameter::RepeatPenalty, penalties.repeat, 0.125, 100.0),
+            (Parameter::PresencePenalty, penalties.presence, -100.0, 100.0),
+            (Parameter::FrequencyPenalty, penalties.frequency, -100.0, 100.0),
+            (Parameter::DryMultiplier, dry.multiplier, 0.0, 100.0),
+            (Parameter::DryBase, dry.base, 1.0, 100.0),
+            (Parameter::DryAllowedLength, dry.allowed as f32, 1.0, 64.0),
+            (Parameter::XtcProbability, xtc.probability, 0.0, 1.0),
+            (Parameter::XtcThreshold, xtc.threshold, 0.0, 1.0),
+            (Parameter::Logprobs, self.logprobs.unwrap_or(0) as f32, 0.0, MAX_LOGPROBS),
         ];
-        ranges.into_iter().try_for_each(|(name, value, min, max)| {
-            within(name, value.into(), f32::into(min), f32::into(max))
-        })?;
-        self.logit_bias.iter().try_for_each(|&(token, bias)| {
-            within("a token of --logit-bias", token.into(), 0.0, vocabulary as f64 - 1.0)?;
-            if bias == f32::NEG_INFINITY {
-                Ok(())
-            } else {
-                within("a bias of --logit-bias", bias.into(), -100.0, 100.0)
+        for (parameter, value, min, max) in ranges {
+            parameter.check(value.into(), f32::into(min), f32::into(max))?;
+        }
+        for &(token, bias) in &self.logit_bias {
+            Parameter::LogitBiasToken.check(token.into(), 0.0, vocabulary as f64 - 1.0)?;
+            if bias != f32::NEG_INFINITY {
+                Parameter::LogitBiasValue.check(bias.into(), -100.0, 100.0)?;
             }
-        })
+        }
+        Ok(())
     }
 }

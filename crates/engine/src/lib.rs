@@ -1,35 +1,42 @@
-//! The one step loop: a queue of sequences, their cache pages, the prefix cache, sampling and drafts.
+//! The step loop: continuous batching over a paged KV cache, with prefix caching, sampling and speculative decoding.
 //!
-//! Start at [`Engine`]. Token ids go in and come out. Invariant: no text, no I/O and no particular device, and what a
-//! sequence computes depends on no other sequence.
+//! Start at [`Engine`], whose `step` passes one batch through five parts, after vLLM's V1 engine:
+//!
+//! | Part | Owns | Never sees |
+//! |---|---|---|
+//! | `Scheduler` | The waiting and running queues: admission, chunked prefill, preemption | a tensor, a backend, `async` |
+//! | `KvCacheManager` | KV pages, page tables (vLLM's block tables) and the prefix cache | a model, a backend |
+//! | `Speculator` | Draft tokens, and how many of them to verify | a queue |
+//! | `ModelRunner` | The devices and their compiled graphs | a queue |
+//! | `Sampler` | The choice of each token, and the verification of draft tokens | a queue, a page |
+//!
+//! Token ids go in and come out. Invariant: no text, no I/O and no particular device, and what a sequence computes depends
+//! on no other sequence.
 
-mod admission;
-mod advance;
-mod answer;
-mod draft;
+mod batch;
 mod engine;
 mod error;
 mod generation;
+mod image_token;
+mod kv_cache;
 mod limits;
-mod loop_guard;
 mod memory;
-mod prefix;
-mod programs;
 mod request;
+mod runner;
 mod sampler;
 mod scheduler;
 mod sequence;
 mod settings;
-mod vision;
-mod wanted;
+mod speculator;
 
-pub use draft::{Draft, Drafter, Guess, Learned, Lookup, Passes};
-pub use engine::{Engine, QUICKLY_HASHED_BYTES, Stats};
-pub use error::{Error, Result};
+pub use engine::{Engine, Stats};
+pub use error::{Error, Parameter, Result};
 pub use generation::{Dry, Generation, Penalties, Xtc};
+pub use image_token::ImageToken;
+pub use kv_cache::{CacheSalt, Store, WeightsKey};
 pub use limits::PAGE_TOKENS;
-pub use memory::{Keep, MemoryPlan, Plan, Planner, Room, Wishes};
-pub use prefix::{CacheSalt, Store, WeightsKey};
-pub use request::{Choice, Event, Finish, Guide, Logprobs, Request, SequenceId, Token, Want};
+pub use memory::{DeviceBudget, ExpertLocation, MemoryPlan, PlacementPreferences, Plan, Planner};
+pub use request::{Choice, Event, Finish, LogitsProcessor, Logprobs, Report, Request, SequenceId, Token};
+pub use runner::{DraftRunner, QUICKLY_HASHED_BYTES};
 pub use settings::{MAX_CHUNK, MAX_SEQUENCES, Reuse, Settings, WakeLock};
-pub use vision::Pictured;
+pub use speculator::{Draft, DraftToken, Drafter, Lookup, ModelDrafter};

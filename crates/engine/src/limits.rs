@@ -1,36 +1,51 @@
 //! From settings to the sizes of caches, steps and buckets.
 
 use minke_graph::ops::Op;
-use minke_graph::{Bucket, CacheType, Capacity, Class, PASS_ROWS, Precision, Resources, Rows, Step, Storage};
-use minke_models::{MAX_GUESSES, Model};
+use minke_graph::{Bucket, CacheType, Capacity, PASS_ROWS, Phase, Precision, Resources, Rows, Step, Storage};
+use minke_models::{MAX_DRAFT_TOKENS, Model};
 
-use crate::error::within;
-use crate::programs::Kind;
-use crate::{Error, MAX_CHUNK, MAX_SEQUENCES, Result, Settings};
+use crate::runner::programs::GraphKind;
+use crate::{Error, MAX_CHUNK, MAX_SEQUENCES, Parameter, Result, Settings};
 
-/// Positions in a page of the cache.
+/// Positions in a page of the KV cache. vLLM calls this the block size.
 pub const PAGE_TOKENS: usize = 256;
-/// Up to so many output rows, every sequence has room for a whole draft. Beyond, each has room for one guess on average.
+/// Up to so many decode rows, every sequence has room for a whole draft. Beyond, each has room for one draft token on average.
 const DRAFT_ROWS: usize = 64;
-/// Prompt rows times depth. Attention and index scores grow with both, so chunks shrink beyond 128K tokens.
+/// The most prefill rows times depth. Attention and index scores grow with both, so chunks shrink beyond 128K tokens.
 const MAX_ROW_POSITIONS: usize = 1 << 27;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
+    /// The most tokens in a sequence.
     pub context: usize,
+    /// The most sequences that run at once.
+    pub sequences: usize,
+    /// The most prefill rows in a graph.
     pub chunk: usize,
-    /// Chunks in a step.
+    /// Chunks in a step. There are several only with pipeline parallelism.
     pipeline_depth: usize,
+    /// The most decode rows in a step, draft tokens included.
+    pub decode_rows: usize,
+    /// The most rows in a step whose logits are computed.
     pub output_rows: usize,
-    pub wanted_rows: usize,
-    /// The model's.
+    /// Whether speculative decoding is on.
+    pub drafts: bool,
+    /// See [`ModelInfo::reach`](minke_models::ModelInfo::reach).
     pub reach: Option<usize>,
     score_budget: usize,
     precision: Precision,
 }
 
-/// Depths come in steps of four, so that a long generation compiles few graphs.
-fn whole_bucket(depth: usize) -> usize {
+/// A step's rows, from which its bucket follows.
+#[derive(Clone, Copy)]
+struct RowCounts {
+    prefill: usize,
+    decode: usize,
+    output: usize,
+}
+
+/// Rounds a depth up to 128 times a power of four, so that a long generation compiles few graphs.
+fn rounded_depth(depth: usize) -> usize {
     128 << (2 * depth.div_ceil(128).next_power_of_two().ilog2().div_ceil(2))
 }
 
@@ -38,8 +53,8 @@ impl Limits {
     /// `block_bytes` is the most that every device can hold in one block of values.
     pub fn new(settings: &Settings, model: &Model, resources: &Resources, block_bytes: u64) -> Result<Self> {
         let context = settings.context_for(model.info())?;
-        within("--chunk", settings.chunk as f64, 1.0, MAX_CHUNK as f64)?;
-        within("--parallel", settings.sequences as f64, 1.0, MAX_SEQUENCES as f64)?;
+        Parameter::Chunk.check(settings.chunk as f64, 1.0, MAX_CHUNK as f64)?;
+        Parameter::Parallel.check(settings.sequences as f64, 1.0, MAX_SEQUENCES as f64)?;
         let packs = resources
             .caches()
             .all(|cache| cache.smallest != Storage::F16 && cache.smallest.suits(cache.width));
@@ -62,22 +77,41 @@ impl Limits {
                 .unwrap_or(1);
             (block_bytes / (4 * widest as u64)).clamp(1, 1 << 20) as usize
         };
-        let drafted = (settings.sequences * (1 + MAX_GUESSES)).min(DRAFT_ROWS).max(2 * settings.sequences);
+        let drafted =
+            (settings.sequences * (1 + MAX_DRAFT_TOKENS)).min(DRAFT_ROWS).max(2 * settings.sequences);
         let outputs = if settings.drafts { drafted } else { settings.sequences };
-        let output_rows = outputs.next_power_of_two().max(PASS_ROWS);
-        let chunk = settings.chunk.min(context).min(fitting(Rows::All).saturating_sub(output_rows).max(1));
-        let wanted_rows = fitting(Rows::Wanted).min(output_rows + settings.prompt_logits.min(chunk));
+        let decode_rows = outputs.next_power_of_two().max(PASS_ROWS);
+        let chunk = settings.chunk.min(context).min(fitting(Rows::All).saturating_sub(decode_rows).max(1));
+        let output_rows = fitting(Rows::Output).min(decode_rows + settings.prefill_logits.min(chunk));
         let Settings { score_budget, precision, .. } = *settings;
         Ok(Self {
             context,
+            sequences: settings.sequences,
+            drafts: settings.drafts,
             chunk,
             pipeline_depth: settings.placement.pipeline_depth(),
+            decode_rows,
             output_rows,
-            wanted_rows,
             reach: model.info().reach,
             score_budget,
             precision,
         })
+    }
+
+    #[cfg(test)]
+    pub fn without_model(sequences: usize, context: usize, chunk: usize) -> Self {
+        Self {
+            context,
+            sequences,
+            chunk,
+            pipeline_depth: 1,
+            decode_rows: PASS_ROWS,
+            output_rows: PASS_ROWS,
+            drafts: false,
+            reach: None,
+            score_budget: 1,
+            precision: Precision::Exact,
+        }
     }
 
     pub fn with_context(self, context: usize) -> Self {
@@ -89,22 +123,22 @@ impl Limits {
             sequences: settings.sequences,
             pages: settings.pool.max(self.context).div_ceil(PAGE_TOKENS),
             page_tokens: PAGE_TOKENS,
-            slack: (self.pipeline_depth * self.chunk).min(self.context).max(self.output_rows),
+            slack: (self.pipeline_depth * self.chunk).min(self.context).max(self.decode_rows),
             cache_type: settings.cache_type,
         }
     }
 
     fn depth_bucket(&self, depth: usize) -> usize {
-        whole_bucket(depth).min(self.context)
+        rounded_depth(depth).min(self.context)
     }
 
-    /// Prompt rows in a step that starts at `position`.
+    /// Prefill rows in a step that starts at `position`.
     pub fn chunk_from(&self, position: usize) -> usize {
         self.pipeline_depth * self.chunk_at(self.depth_bucket(position + self.pipeline_depth * self.chunk))
     }
 
     fn chunk_at(&self, depth: usize) -> usize {
-        self.chunk.min(MAX_ROW_POSITIONS / whole_bucket(depth)).max(1)
+        self.chunk.min(MAX_ROW_POSITIONS / rounded_depth(depth)).max(1)
     }
 
     fn depths(&self) -> impl Iterator<Item = usize> {
@@ -114,73 +148,91 @@ impl Limits {
 
     /// The most rows in a pass of a drafter.
     pub fn draft_rows(&self) -> usize {
-        (1 << self.output_rows.min(self.wanted_rows).ilog2()).clamp(PASS_ROWS, DRAFT_ROWS)
+        (1 << self.decode_rows.min(self.output_rows).ilog2()).clamp(PASS_ROWS, DRAFT_ROWS)
     }
 
-    /// A drafter has only windows, so one depth serves all.
+    /// A drafter has only sliding-window attention, so one depth serves all.
     pub fn draft_bucket(&self, rows: usize) -> Bucket {
-        let (depth, output_rows) = (self.context.next_multiple_of(PAGE_TOKENS), rows.next_power_of_two());
-        Bucket { output_rows, wanted_rows: 0, precision: self.precision, ..Bucket::one_row(depth) }
+        Bucket {
+            decode_rows: rows.next_power_of_two(),
+            output_rows: 0,
+            precision: self.precision,
+            ..Bucket::one_row(self.context.next_multiple_of(PAGE_TOKENS))
+        }
     }
 
-    fn draft_kinds(&self, model: &Model, rows: usize) -> impl Iterator<Item = Kind> + use<> {
-        let (passes, bucket) = (model.drafter().map_or(&[][..], |own| own.passes()), self.draft_bucket(rows));
+    fn draft_kinds(&self, model: &Model, rows: usize) -> impl Iterator<Item = GraphKind> + use<> {
+        let passes = model.drafter().map_or(&[][..], |drafter| drafter.passes());
+        let bucket = self.draft_bucket(rows);
         passes.iter().map(move |&pass| (Some(pass), bucket))
     }
 
     /// The largest of each of a drafter's graphs, and then of the model's at each depth.
-    pub fn largest_kinds(&self, model: &Model) -> impl Iterator<Item = Kind> {
-        let buckets =
-            self.depths().map(|depth| self.bucket_of(depth, [1, self.output_rows, self.wanted_rows]));
-        self.draft_kinds(model, self.draft_rows()).chain(buckets.map(|bucket| (None, bucket)))
+    pub fn largest_kinds(&self, model: &Model) -> impl Iterator<Item = GraphKind> {
+        let most = RowCounts { prefill: 1, decode: self.decode_rows, output: self.output_rows };
+        let of_model = self.depths().map(move |depth| (None, self.bucket_of(depth, most)));
+        self.draft_kinds(model, self.draft_rows()).chain(of_model)
     }
 
     /// Every graph without taps, some more than once.
-    pub fn all_kinds(&self, model: &Model) -> impl Iterator<Item = Kind> {
+    pub fn all_kinds(&self, model: &Model) -> impl Iterator<Item = GraphKind> {
         let drafting = (0..=self.draft_rows().ilog2()).flat_map(|power| self.draft_kinds(model, 1 << power));
-        self.all_buckets().map(|bucket| (None, bucket)).chain(drafting)
+        self.all_buckets().into_iter().map(|bucket| (None, bucket)).chain(drafting)
     }
 
-    fn all_buckets(&self) -> impl Iterator<Item = Bucket> {
-        let decoding = (0..=self.output_rows.ilog2()).map(|power| [0, 1 << power, 1]);
-        let wanted = [1, self.output_rows, self.wanted_rows];
-        let rows = decoding
-            .chain([0, 1].into_iter().flat_map(move |outputs| wanted.map(|wanted| [1, outputs, wanted])));
-        let buckets =
-            self.depths().flat_map(move |depth| rows.clone().map(move |rows| self.bucket_of(depth, rows)));
-        let shallow =
-            self.depths().filter(|_| self.reach.is_some()).map(|depth| self.bucket_of(depth, [1, 0, 0]));
+    fn all_buckets(&self) -> Vec<Bucket> {
+        let mut buckets = Vec::new();
+        for depth in self.depths() {
+            for power in 0..=self.decode_rows.ilog2() {
+                let decoding = self.bucket_of(depth, RowCounts { prefill: 0, decode: 1 << power, output: 1 });
+                buckets.extend([decoding, Bucket { greedy: true, ..decoding }]);
+            }
+            for decode in [0, 1] {
+                for output in [1, self.decode_rows, self.output_rows] {
+                    buckets.push(self.bucket_of(depth, RowCounts { prefill: 1, decode, output }));
+                }
+            }
+            if self.reach.is_some() {
+                buckets.push(self.bucket_of(depth, RowCounts { prefill: 1, decode: 0, output: 0 }));
+            }
+        }
         buckets
-            .flat_map(|bucket| [bucket, Bucket { greedy: bucket.prompt_rows == 0, ..bucket }])
-            .chain(shallow)
     }
 
     pub fn bucket(&self, step: &Step) -> Bucket {
-        let rows = [step.count(Class::Prompt), step.count(Class::Output), step.live(Rows::Wanted)];
+        let rows = RowCounts {
+            prefill: step.count(Phase::Prefill),
+            decode: step.count(Phase::Decode),
+            output: step.live(Rows::Output),
+        };
         self.bucket_of(self.depth_bucket(step.depth()), rows)
     }
 
-    /// Steps that only decode get kernels for just their rows. Beside a chunk that saves nothing, so there are few buckets.
-    fn bucket_of(&self, depth: usize, [prompts, outputs, wanted]: [usize; 3]) -> Bucket {
-        let (prompt_rows, output_rows, wanted_rows) = match (prompts, outputs, wanted) {
-            (0, ..) => (0, outputs.next_power_of_two(), outputs.next_power_of_two()),
-            (_, 0, ..=1) => (self.chunk_at(depth), 0, wanted),
-            _ => (
-                self.chunk_at(depth),
-                if outputs == 0 { 0 } else { self.output_rows },
-                if wanted <= self.output_rows { self.output_rows } else { self.wanted_rows },
-            ),
+    /// Steps that only decode get kernels for just their rows. Beside a prefill chunk that saves nothing, so there are few buckets.
+    fn bucket_of(&self, depth: usize, rows: RowCounts) -> Bucket {
+        let prefill = self.chunk_at(depth);
+        let padded = match rows {
+            RowCounts { prefill: 0, decode, .. } => RowCounts {
+                prefill: 0,
+                decode: decode.next_power_of_two(),
+                output: decode.next_power_of_two(),
+            },
+            RowCounts { decode: 0, output: ..=1, .. } => RowCounts { prefill, ..rows },
+            RowCounts { decode, output, .. } => RowCounts {
+                prefill,
+                decode: if decode == 0 { 0 } else { self.decode_rows },
+                output: if output <= self.decode_rows { self.decode_rows } else { self.output_rows },
+            },
         };
-        let score_tile = (self.score_budget / (prompt_rows + output_rows)).max(1);
         Bucket {
-            prompt_rows,
-            output_rows,
-            wanted_rows: wanted_rows.min(self.wanted_rows),
+            prefill_rows: padded.prefill,
+            decode_rows: padded.decode,
+            output_rows: padded.output.min(self.output_rows),
             depth,
-            score_tile,
+            score_tile: (self.score_budget / (padded.prefill + padded.decode)).max(1),
             taps: false,
             greedy: false,
-            shallow: wanted == 0,
+            early_exit: rows.output == 0,
             precision: self.precision,
         }
     }

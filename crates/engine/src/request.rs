@@ -3,26 +3,26 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use minke_graph::Class;
-use minke_image::Picture;
+use minke_graph::Phase;
+use minke_image::Image;
 use minke_models::ModelInfo;
 
-use crate::{CacheSalt, Error, Generation, Pictured, Result};
+use crate::{CacheSalt, Error, Generation, ImageToken, Result};
 
 /// Tokens to compute, and how to go on from them.
 #[derive(Default)]
 pub struct Request {
-    /// At least one.
+    /// The prompt: at least one token.
     pub tokens: Vec<Token>,
-    /// Each with the position at which its block starts. The tokens there only hold its place.
-    pub pictures: Vec<(usize, Picture)>,
-    /// Positions at which messages start, ascending. Later requests are likely to part from this one there.
+    /// The prompt's images, each with its first position. The tokens there are only placeholders.
+    pub images: Vec<(usize, Image)>,
+    /// Positions at which messages start, ascending. Later requests are likely to diverge from this one there.
     pub boundaries: Vec<usize>,
-    /// Each becomes a sequence, and they share the prompt's pages. With none, one sequence only computes the tokens.
+    /// Each becomes a sequence, and they share the prompt's KV pages. With none, one sequence only computes the tokens.
     pub choices: Vec<Choice>,
-    /// Gives each output token a step of its own, as generating without drafts does.
-    pub singly: bool,
-    /// It shares cached prefixes only with requests that have the same.
+    /// Gives each decode token a step of its own, as generating without speculative decoding does.
+    pub one_row_per_step: bool,
+    /// The request shares cached prefixes only with requests that have the same salt.
     pub salt: CacheSalt,
     /// Computes the whole prompt, whatever is cached.
     pub skips_cache: bool,
@@ -35,88 +35,101 @@ impl Request {
     }
 }
 
-/// One answer to a request.
+/// One of the answers that a request asks for.
 pub struct Choice {
-    /// How its tokens are picked.
+    /// How its tokens are sampled.
     pub generation: Generation,
-    /// Has a say in each of them.
-    pub guide: Option<Box<dyn Guide>>,
+    /// Constrains each of its tokens.
+    pub logits_processor: Option<Box<dyn LogitsProcessor>>,
     /// Tokens across which [`Dry`](crate::Dry) sees no repetition.
-    pub breakers: Arc<HashSet<u32>>,
+    pub dry_breakers: Arc<HashSet<u32>>,
 }
 
 impl From<Generation> for Choice {
     fn from(generation: Generation) -> Self {
-        Self { generation, guide: None, breakers: Arc::default() }
+        Self { generation, logits_processor: None, dry_breakers: Arc::default() }
     }
 }
 
-/// Steers an answer by what its tokens mean, of which the engine knows nothing.
-pub trait Guide: Send {
+/// Constrained decoding: masks logits by what the tokens mean, of which the engine knows nothing.
+pub trait LogitsProcessor: Send {
     /// Sets the logits of tokens that must not come next to minus infinity, and leaves at least one. An error, which
     /// is the cause, fails the sequence.
-    fn constrain(&mut self, logits: &mut [f32]) -> Result<(), String>;
+    fn mask(&mut self, logits: &mut [f32]) -> Result<(), String>;
 
-    /// Hears each token that is picked.
+    /// Gets each token that is sampled.
     fn accept(&mut self, token: u32);
 
-    /// Whether it will never constrain, so that a greedy answer needs no logits from the device.
-    fn only_listens(&self) -> bool {
+    /// Whether it will never mask a logit, so that a greedy answer needs only the argmax from the device.
+    fn never_masks(&self) -> bool {
         false
     }
 
-    /// Whether the caller will cancel the answer at the last token. No drafted token is then added in the same step, so the
-    /// checkpoint is where it would have been without drafts.
+    /// Whether the caller will cancel the answer at the last token. No draft token is then accepted in the same step, so the
+    /// snapshot is where it would have been without speculative decoding.
     fn is_over(&self) -> bool {
         false
     }
 }
 
-/// A sequence, from its request to its last event. Later ones are greater.
+/// Identifies a sequence from its request to its last event. Later sequences have greater ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SequenceId(pub(crate) u64);
 
 /// One position of a sequence.
 #[derive(Clone, Debug)]
 pub struct Token {
-    /// Inside the vocabulary.
+    /// Its id, inside the vocabulary.
     pub id: u32,
     /// Takes the place of the id's embedding.
     pub embedding: Option<Arc<[f32]>>,
-    /// Set by the engine, for the positions of a request's pictures.
-    pub pictured: Option<Arc<Pictured>>,
-    /// Fixes its arithmetic.
-    pub class: Class,
+    /// Set by the engine, for the positions of a request's images.
+    pub image_token: Option<Arc<ImageToken>>,
+    /// Whether the prefill or the decode kernels compute it.
+    pub phase: Phase,
     /// What to report once it is computed.
-    pub want: Want,
+    pub report: Report,
 }
 
 impl Token {
-    /// A token with its own embedding.
-    pub fn new(id: u32, class: Class, want: Want) -> Self {
-        Self { id, embedding: None, pictured: None, class, want }
+    /// A token that takes its id's embedding.
+    pub fn new(id: u32, phase: Phase, report: Report) -> Self {
+        Self { id, embedding: None, image_token: None, phase, report }
     }
 
-    /// Whether it can be a row. One of a picture has its embedding only from the tower's last pass to its own step.
-    pub(crate) fn is_ready(&self) -> bool {
-        self.pictured.is_none() || self.embedding.is_some()
-    }
-
-    /// Whether it brings an embedding that nothing would know again.
-    pub(crate) fn is_nameless(&self) -> bool {
-        self.pictured.is_none() && self.embedding.is_some()
-    }
-
-    /// Prompt tokens of which nothing is wanted.
+    /// Prefill tokens of which nothing is reported.
     pub fn prompt(ids: &[u32]) -> Vec<Self> {
-        ids.iter().map(|&id| Self::new(id, Class::Prompt, Want::Nothing)).collect()
+        ids.iter().map(|&id| Self::new(id, Phase::Prefill, Report::Nothing)).collect()
+    }
+
+    pub(crate) fn generated(id: u32) -> Self {
+        Self::new(id, Phase::Decode, Report::Nothing)
+    }
+
+    /// Whether it can be a row. An image's position must wait for the vision encoder.
+    pub(crate) fn is_ready(&self) -> bool {
+        self.image_token.is_none() || self.embedding.is_some()
+    }
+
+    /// An image's embeddings take up to 20 MB, so they are kept only until their rows are computed.
+    pub(crate) fn drop_image_embedding(&mut self) {
+        if self.image_token.is_some() {
+            self.embedding = None;
+        }
+    }
+
+    /// Whether it brings an embedding that no key of the prefix cache covers.
+    pub(crate) fn is_unhashable(&self) -> bool {
+        self.image_token.is_none() && self.embedding.is_some()
     }
 }
 
 pub(crate) fn check_length(model: &ModelInfo, context: usize, tokens: usize) -> Result<()> {
     match tokens {
         0 => Err(Error::EmptyPrompt),
-        _ if tokens > context => Err(Error::PromptTooLong { tokens, context, most: model.max_context }),
+        _ if tokens > context => {
+            Err(Error::PromptTooLong { tokens, context, max_context: model.max_context })
+        }
         _ => Ok(()),
     }
 }
@@ -138,7 +151,7 @@ pub(crate) fn check_tokens(model: &ModelInfo, context: usize, tokens: &[Token]) 
 
 /// What is reported of a token, as an [`Event::Logits`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Want {
+pub enum Report {
     /// No event.
     Nothing,
     /// Its logits.
@@ -149,9 +162,8 @@ pub enum Want {
 
 /// Why a sequence ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Finish {
-    /// The model picked a stop token, which is no part of the answer; or there was nothing to generate.
+    /// The model sampled a stop token, which is no part of the answer; or there was nothing to generate.
     Stop,
     /// It has as many tokens as were asked for.
     MaxTokens,
@@ -163,21 +175,13 @@ pub enum Finish {
     Cancelled,
 }
 
-impl Finish {
-    /// Whether the answer was cut short, which APIs call `length`.
-    #[doc(hidden)]
-    pub fn is_length(self) -> bool {
-        matches!(self, Self::MaxTokens | Self::ContextFull | Self::Repetition)
-    }
-}
-
 /// Natural logarithms of the model's own probabilities, before any bias, penalty or filter.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Logprobs {
-    /// The token that was picked, with its own.
+    /// The token that was sampled, and its logprob.
     pub chosen: (u32, f32),
-    /// The likeliest tokens, best first.
+    /// The most probable tokens and their logprobs, best first.
     pub top: Vec<(u32, f32)>,
 }
 
@@ -185,20 +189,20 @@ pub struct Logprobs {
 #[derive(Clone, Debug)]
 #[allow(missing_docs, reason = "the variants describe their fields")]
 pub enum Event {
-    /// It has left the queue, and the cache had its first `cached` tokens.
+    /// It has left the waiting queue, and the prefix cache had its first `cached` tokens.
     Started { cached: usize },
-    /// The first `done` of its tokens are computed, after a chunk of its prompt.
+    /// A chunk of its prompt has been computed, which makes `done` tokens in all.
     Prefilled { done: usize },
-    /// The results for a token that wanted them. `taps` are named by layer.
+    /// The results for a token that reports them. `taps` are hidden states, named by layer.
     Logits { position: usize, logits: Vec<f32>, taps: Vec<(String, Vec<f32>)> },
-    /// The step has checked so many guesses, and the first `accepted` were right. Their tokens follow.
-    Drafted { checked: usize, accepted: usize },
+    /// The step has verified so many draft tokens, and accepted the first `accepted`. Their `Token` events follow.
+    Drafted { verified: usize, accepted: usize },
     /// The next token of its answer.
     Token { token: u32, logprobs: Option<Logprobs> },
     /// The logprobs of the stop token that ends its answer, if logprobs are wanted. `Finished` follows.
     StopToken { logprobs: Logprobs },
-    /// Its end.
+    /// It has ended.
     Finished(Finish),
-    /// Its end, where others may go on.
+    /// It has failed. Other sequences may go on.
     Failed(Arc<Error>),
 }

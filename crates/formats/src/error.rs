@@ -1,7 +1,8 @@
 /// A result whose error is about a file.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a file cannot be used. Each message is one line and ends with the way out.
+/// Why a file cannot be used. Each message is one line. It ends with the way out, unless that is a setting, which the front
+/// end adds in its own terms.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Error {
@@ -28,7 +29,7 @@ pub enum Error {
     #[error("tensor {tensor:?} has the unsupported type {found}; use a file made of {supported}")]
     UnknownType { tensor: String, found: String, supported: String },
     #[error(
-        "tensor {tensor:?} is {format}, whose codebook only Unsloth's fork of llama.cpp has; put {file} beside the model, or pass its folder with --codebooks"
+        "tensor {tensor:?} is {format}, whose codebook only Unsloth's fork of llama.cpp has; put {file} beside the model"
     )]
     NoCodebook { tensor: String, format: crate::Format, file: String },
     #[error("tensor {tensor:?} is missing from {file}; download the model again, or use another conversion")]
@@ -41,10 +42,32 @@ pub enum Error {
     BadKey { file: String, key: String, found: String, expected: String },
     #[error("{file} has {what}, which minke does not support; {advice}")]
     Unsupported { file: String, what: String, advice: &'static str },
+    #[error("{file} has only {}", part.description())]
+    OnlyPart { file: String, part: ModelPart },
+    #[error("{file} is no drafter for this model, since only DeepSeek-V4 and V4.1 have any")]
+    NoDrafter { file: String },
     #[error("{file} is not valid JSON: {cause}; correct it or restore the original")]
     Json { file: String, cause: serde_json::Error },
     #[error("{file} is not valid {encoding} at byte {at}; save it as UTF-8")]
     Encoding { file: String, encoding: &'static str, at: usize },
+}
+
+/// What a model may have in a file of its own.
+#[derive(Clone, Copy, Debug)]
+pub enum ModelPart {
+    /// A DSpark or MTP drafter.
+    Drafter,
+    /// An mmproj file.
+    VisionEncoder,
+}
+
+impl ModelPart {
+    fn description(self) -> &'static str {
+        match self {
+            Self::Drafter => "a drafter for speculative decoding",
+            Self::VisionEncoder => "a vision encoder",
+        }
+    }
 }
 
 impl Error {

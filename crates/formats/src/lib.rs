@@ -27,7 +27,7 @@ pub use byte_level::byte_level_alphabet;
 pub use bytes::Bytes;
 pub use checkpoint::{Checkpoint, Container, SIDECARS, holds_header};
 pub use decode::{Codes, Decoder, TILE};
-pub use error::{Error, Result};
+pub use error::{Error, ModelPart, Result};
 pub use file::ModelFile;
 pub use format::{Format, Scale, Scaling};
 #[cfg(feature = "fs")]

@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use minke_graph::{
-    Backend, BoxFuture, CacheRange, Capacity, Counters, DeviceInfo, Error, PlanId, Resources, Result, Seat,
-    SlotEnvelope, Stage, Step, Supply,
+    Backend, BoxFuture, CacheRange, Capacity, Counters, DeviceInfo, Error, Excess, ExpertSlot,
+    ExpertStreamer, PlanId, Resources, Result, SlotEnvelope, Stage, Step,
 };
 use minke_wgsl::Library;
 
@@ -46,7 +46,7 @@ pub(crate) struct Loaded {
     pub banks: Banks,
     pub placement: Placement,
     pub residents: Residents,
-    pub supply: Option<Box<dyn Supply>>,
+    pub supply: Option<Box<dyn ExpertStreamer>>,
 }
 
 const LOAD_FIRST: &str = "the backend is loaded";
@@ -214,7 +214,7 @@ impl Gpu {
                 needs: oversize.bytes,
                 limit,
                 device: self.device.info.name.clone(),
-                advice: "pass --backend cpu",
+                excess: Excess::Weights,
             })?;
             if let Some(buffers) =
                 windows::load(&mut self.device, &placement.windows, &sampler, stress, progress).await?
@@ -373,7 +373,7 @@ impl Loaded {
     /// Waits for some more experts, queues their copies, and gives the id and slot of each. `None` after the last.
     pub fn next_wave(&mut self, device: &Device, pool: usize) -> Result<Option<Vec<(u32, usize)>>> {
         let wave = self.supply.as_mut().expect("slots have a supply").next_wave()?;
-        for Seat { slot, arrival, .. } in &wave {
+        for ExpertSlot { slot, arrival, .. } in &wave {
             for (matrix, tensor) in
                 self.resources.pools()[pool].experts.matrices().into_iter().zip(arrival.iter().flatten())
             {

@@ -1,7 +1,7 @@
 //! The one block of words that a step uploads. `wgsl/lib/step.wgsl` reads it.
 
 use minke_graph::ops::Op;
-use minke_graph::{Capacity, Class, Resources, Rows, Stage, Step};
+use minke_graph::{Capacity, Phase, Resources, Rows, Stage, Step};
 
 const COUNTS: usize = 4;
 /// The counts, and the step's serial.
@@ -11,15 +11,15 @@ const ROW_WORDS: usize = 8;
 /// Some of a step's rows. The number is the place of their count in the block's header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Span {
-    Prompt = 0,
-    Output = 1,
-    Wanted = 2,
+    Prefill = 0,
+    Decode = 1,
+    Output = 2,
     All = 3,
 }
 
 impl From<Rows> for Span {
     fn from(rows: Rows) -> Self {
-        if rows == Rows::All { Self::All } else { Self::Wanted }
+        if rows == Rows::All { Self::All } else { Self::Output }
     }
 }
 
@@ -32,7 +32,7 @@ pub(crate) struct Live {
 impl Live {
     pub fn of(step: &Step) -> Self {
         let counts =
-            [step.count(Class::Prompt), step.count(Class::Output), step.live(Rows::Wanted), step.rows.len()];
+            [step.count(Phase::Prefill), step.count(Phase::Decode), step.live(Rows::Output), step.rows.len()];
         Self { counts, depth: step.depth() }
     }
 
@@ -66,7 +66,7 @@ pub(crate) fn pack(
     let mut words = Live::of(step).counts.map(|count| count as u32).to_vec();
     words.push(serial);
     words.resize(HEADER_WORDS + ROW_WORDS * step.rows.len(), 0);
-    words.extend(step.wanted().map(|row| row as u32));
+    words.extend(step.output_indices().map(|row| row as u32));
 
     let mut at = HEADER_WORDS;
     for run in step.runs() {
@@ -76,7 +76,7 @@ pub(crate) fn pack(
         words.extend(&sequence.pages[..seen.div_ceil(capacity.page_tokens)]);
         for (preceding, row) in run.iter().enumerate() {
             let turns = words.len();
-            words.extend(resources.turns(row.position, step.picture_width).map(f32::to_bits));
+            words.extend(resources.turns(row.position, step.image_width).map(f32::to_bits));
             // A stage that only routes needs to know no more than that there is one.
             let mut embedding = usize::from(row.embedding.is_some());
             if let Some(values) = row.embedding.as_ref().filter(|_| embeddings) {

@@ -80,11 +80,11 @@ impl Extent {
             Self::Fixed(groups) => groups,
             Self::Rows(span) => live.rows(span),
             Self::RowGroups(span, rows) => live.rows(span).div_ceil(rows),
-            Self::Choices { k } => live.rows(Span::Output) * k,
+            Self::Choices { k } => live.rows(Span::Decode) * k,
             Self::ChoicesAndGroups { k, rows } => {
-                live.rows(Span::Output) * k + live.rows(Span::Output).div_ceil(rows)
+                live.rows(Span::Decode) * k + live.rows(Span::Decode).div_ceil(rows)
             }
-            Self::Batches(batching) => batching.max_batches(live.rows(Span::Prompt)),
+            Self::Batches(batching) => batching.max_batches(live.rows(Span::Prefill)),
             Self::Entries { ratio, first, count, tile } => {
                 (live.depth / ratio).saturating_sub(first).min(count).div_ceil(tile)
             }

@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use minke_graph::{Counters, Node, Result, SlotPlan, Stage, Value};
+use minke_graph::{Counters, Excess, Node, Result, SlotPlan, Stage, Value};
 use wgpu::BufferUsages as Usage;
 
 use crate::block::Live;
@@ -131,7 +131,7 @@ impl Compiler {
         let sizes: Vec<_> = slot_words.iter().map(|words| 4 * (words + 2 * margin) as u64).collect();
         let block_bytes = (4 * block_words as u64).next_power_of_two();
         for &bytes in sizes.iter().chain([&block_bytes]) {
-            device.check_binding("a step's activations", bytes, "lower --chunk or --parallel")?;
+            device.check_binding("a step's activations", bytes, Excess::Rows)?;
         }
         let slots = self.slots.lease(device, &sizes)?.into_iter().zip(sizes);
         let words = |values: &[Value]| -> usize {

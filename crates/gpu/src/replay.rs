@@ -97,7 +97,7 @@ impl Replay<'_> {
     /// The shared expert is submitted already, and runs while the host learns what the submission before it has `routed`.
     async fn stream(
         &mut self,
-        (op, Fetch { pool, foreseen }): (&Experts, Fetch),
+        (op, Fetch { pool, predicted }): (&Experts, Fetch),
         (wave, seats): &(Box<Submission>, View),
         routed: Submitted,
     ) -> Result<()> {
@@ -106,14 +106,14 @@ impl Replay<'_> {
         let ids = Vec::from_iter(values.iter().zip(&blocks).map(|(value, block)| {
             Vec::from_iter((0..block.len() / value.stride).flat_map(|row| &block[value.row(row)]).copied())
         }));
-        let pools = [pool].into_iter().chain(foreseen.map(|(next, _)| next));
+        let pools = [pool].into_iter().chain(predicted.map(|(next, _)| next));
         let count = |pool: usize| self.loaded.resources.pools()[pool].experts.gate.count;
         if pools.zip(&ids).any(|(pool, ids)| ids.iter().any(|&id| id as usize >= count(pool))) {
             return Err(self.device.failed("it chose an expert that does not exist"));
         }
         let supply = self.loaded.supply.as_mut().expect("slots have a supply");
         supply.begin(pool, &ids[0]);
-        foreseen.into_iter().for_each(|(next, _)| supply.foresee(next, &ids[1]));
+        predicted.into_iter().for_each(|(next, _)| supply.prefetch(next, &ids[1]));
 
         let (nowhere, mut earlier) = (self.loaded.placement.slabs(op.routed.gate).len() as u32, None);
         while let Some(seated) = self.loaded.next_wave(self.device, pool)? {
@@ -197,6 +197,6 @@ impl Replay<'_> {
 
 /// An op's own, and any that it foresees.
 fn choices(op: &Experts) -> Vec<Value> {
-    let foreseen = op.fetch.and_then(|fetch| fetch.foreseen);
-    [op.choices].into_iter().chain(foreseen.map(|(_, choices)| choices)).collect()
+    let predicted = op.fetch.and_then(|fetch| fetch.predicted);
+    [op.choices].into_iter().chain(predicted.map(|(_, choices)| choices)).collect()
 }

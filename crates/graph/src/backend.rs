@@ -12,28 +12,43 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// What a device's answer is awaited through. Browsers cannot block.
 pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
 
-/// Why a device cannot do what was asked. Each message is one line and ends with the way out.
-#[derive(Debug, thiserror::Error)]
+/// Why a device cannot do what was asked. The front end adds the way out, in its own terms.
+#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Error {
-    #[error("no GPU adapter was found; install a Vulkan driver, or pass --backend cpu")]
+    #[error("no GPU adapter was found")]
     NoAdapter,
-    #[error("no adapter matches {wanted:?}; pass --device with one of: {found}")]
+    /// `found` lists the adapters that there are.
+    #[error("no adapter matches {wanted:?}")]
     UnknownAdapter { wanted: String, found: String },
-    #[error("{what} needs {needs} bytes in one binding, but {device} allows {limit}; {advice}")]
-    TooLarge { what: String, needs: u64, limit: u64, device: String, advice: &'static str },
-    #[error("{device} is out of memory; lower --ctx-size or --chunk, or use a smaller model file")]
+    #[error("{what} needs {needs} bytes in one binding, but {device} allows {limit}")]
+    TooLarge { what: String, needs: u64, limit: u64, device: String, excess: Excess },
+    #[error("{device} is out of memory")]
     OutOfMemory { device: String },
-    #[error("{device} failed: {what}; try again, or pass --kernels baseline or --backend cpu")]
+    #[error("{device} failed: {what}")]
     Failed { device: String, what: String },
-    #[error("{device} cannot compile {what}; pass --backend cpu, and report what minke doctor prints")]
+    #[error("{device} cannot compile {what}")]
     Compile { device: String, what: String },
     /// A model file cannot be read.
     #[error("{0}")]
     Storage(String),
-    /// The error of a backend in another process.
-    #[error("{message}")]
-    Elsewhere { message: String, is_device_lost: bool },
+    #[error("on rank {rank}, {cause}")]
+    OnRank { rank: usize, cause: Box<Error> },
+    #[error("rank {rank} has ended; start the job again")]
+    RankEnded { rank: usize },
+}
+
+/// What makes a buffer too large to bind.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Excess {
+    /// The model's weights.
+    Weights,
+    /// The length of the context.
+    Context,
+    /// The size of a prefill chunk.
+    Chunk,
+    /// The rows of a step: the prefill chunk and the sequences that decode.
+    Rows,
 }
 
 impl From<minke_formats::Error> for Error {
@@ -43,7 +58,7 @@ impl From<minke_formats::Error> for Error {
 }
 
 impl Error {
-    /// What went wrong, without the device and the way out.
+    /// What went wrong, without the device.
     pub fn cause(&self) -> String {
         match self {
             Self::Failed { what, .. } => what.clone(),
@@ -55,8 +70,8 @@ impl Error {
     /// Whether the backend must be reopened, and its weights loaded again, before it can run another step.
     pub fn is_device_lost(&self) -> bool {
         match self {
-            Self::Failed { .. } | Self::OutOfMemory { .. } => true,
-            Self::Elsewhere { is_device_lost, .. } => *is_device_lost,
+            Self::Failed { .. } | Self::OutOfMemory { .. } | Self::RankEnded { .. } => true,
+            Self::OnRank { cause, .. } => cause.is_device_lost(),
             Self::NoAdapter
             | Self::UnknownAdapter { .. }
             | Self::TooLarge { .. }

@@ -72,7 +72,7 @@ impl Builder {
         let op = op.into();
         let rows = op.inputs().next().map_or(Rows::All, |value| value.rows);
         assert!(op.inputs().all(|value| value.rows == rows));
-        let rows = if matches!(op, Op::Gather(_)) { Rows::Wanted } else { rows };
+        let rows = if matches!(op, Op::Gather(_)) { Rows::Output } else { rows };
         let results = self.block(rows, &op.signature().widths());
         let (scope, precision) = (self.scope.clone(), self.bucket.precision);
         self.nodes.push(Node { scope, op, results: results.clone(), precision });
@@ -105,7 +105,7 @@ impl Builder {
 
     /// Makes the wanted rows of a hidden state a result, if the bucket asks for taps.
     pub fn tap(&mut self, name: impl Into<String>, x: Value) {
-        if self.bucket.taps && self.bucket.wanted_rows > 0 {
+        if self.bucket.taps && self.bucket.output_rows > 0 {
             let [wanted] = self.add(Gather { x });
             self.result(name, wanted);
         }

@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CacheType, SequenceMap, Storage};
+use crate::{CacheType, PageTable, Storage};
 
 /// How a cache keeps its rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,7 +107,7 @@ impl Cache {
 
     /// The row of storage that holds a sequence's position (in a ring) or entry (in pages).
     #[inline]
-    pub fn locate(&self, capacity: &Capacity, sequence: &SequenceMap, index: usize) -> usize {
+    pub fn locate(&self, capacity: &Capacity, sequence: &PageTable, index: usize) -> usize {
         let unit_rows = self.unit_rows(capacity);
         let unit =
             if self.span().is_some() { sequence.slot } else { sequence.pages[index / unit_rows] as usize };
@@ -115,12 +115,7 @@ impl Cache {
     }
 
     /// Where several of them lie, in order.
-    pub fn ranges(
-        self,
-        capacity: &Capacity,
-        sequence: &SequenceMap,
-        indices: Range<usize>,
-    ) -> Vec<CacheRange> {
+    pub fn ranges(self, capacity: &Capacity, sequence: &PageTable, indices: Range<usize>) -> Vec<CacheRange> {
         let mut ranges: Vec<CacheRange> = Vec::new();
         for row in indices.map(|index| self.locate(capacity, sequence, index)) {
             match ranges.last_mut() {

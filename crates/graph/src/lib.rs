@@ -19,11 +19,11 @@ mod resources;
 mod slots;
 mod step;
 mod storage;
-mod supply;
+mod streaming;
 mod value;
 
 pub use backend::{
-    Backend, BoxFuture, DeviceInfo, DeviceKind, DeviceMemory, Error, PlanId, Result, SendOnNative,
+    Backend, BoxFuture, DeviceInfo, DeviceKind, DeviceMemory, Error, Excess, PlanId, Result, SendOnNative,
     let_others_start,
 };
 pub use builder::{Builder, Projections};
@@ -33,10 +33,10 @@ pub use executor::{Executor, Program, Results};
 pub use graph::{Graph, Node, Stage, Submission};
 pub use handles::{Constant, Matrix, Pairing, Rope};
 pub use parts::PASS_ROWS;
-pub use placement::{Home, Placement, Pool, Supplier};
+pub use placement::{Home, Placement, Pool, StreamerFactory};
 pub use resources::Resources;
 pub use slots::{SlotEnvelope, SlotPlan};
-pub use step::{Bucket, Class, Precision, Row, SequenceMap, Step};
+pub use step::{Bucket, PageTable, Phase, Precision, Row, Step};
 pub use storage::{CacheType, Storage};
-pub use supply::{STAGED, Seat, Supply, WAVE};
+pub use streaming::{ExpertSlot, ExpertStreamer, STAGED, WAVE};
 pub use value::{Rows, Value};

@@ -10,8 +10,8 @@ impl Builder {
             let op = match experts_of(node, resources) {
                 Some((op, pool, Home::Slots(_))) => {
                     self.scope(&node.scope);
-                    let foreseen = self.foresee(op.x, pool, &nodes[index + 1..], resources);
-                    Experts { fetch: Some(Fetch { pool, foreseen }), ..op.clone() }.into()
+                    let predicted = self.prefetch(op.x, pool, &nodes[index + 1..], resources);
+                    Experts { fetch: Some(Fetch { pool, predicted }), ..op.clone() }.into()
                 }
                 Some((op, _, Home::Host)) => {
                     self.scope(&node.scope);
@@ -24,7 +24,7 @@ impl Builder {
     }
 
     /// The streams change little from one layer to the next, so the next router mostly chooses from `x` what it will later.
-    fn foresee(
+    fn prefetch(
         &mut self,
         x: Value,
         pool: usize,

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::{Bucket, Class, Row, Step};
+use crate::{Bucket, Phase, Row, Step};
 
 /// The rows that a mat-vec takes in one pass over its weights: their sums and four runs of weights fill a GPU thread's
 /// registers. Fewer take as long, so no part is smaller.
@@ -12,8 +12,8 @@ pub const PASS_ROWS: usize = 8;
 impl Step {
     /// The rows of each part, evenly. Output rows beside a prompt go with its last part.
     pub(crate) fn cuts(&self, bucket: &Bucket) -> Vec<Range<usize>> {
-        let (all, prompts) = (self.rows.len(), self.count(Class::Prompt));
-        let (rows, most) = if prompts > 0 { (prompts, bucket.prompt_rows) } else { (all, PASS_ROWS) };
+        let (all, prompts) = (self.rows.len(), self.count(Phase::Prefill));
+        let (rows, most) = if prompts > 0 { (prompts, bucket.prefill_rows) } else { (all, PASS_ROWS) };
         let looks_ahead = self.rows.iter().any(|row| row.visible > row.position + 1);
         let parts = if looks_ahead { 1 } else { rows.div_ceil(most) };
         let edge = |part: usize| if part == parts { all } else { rows * part / parts };
@@ -22,7 +22,7 @@ impl Step {
 
     /// Some of its rows.
     pub fn part(&self, rows: Range<usize>) -> Self {
-        let mut part = Self { picture_width: self.picture_width, ..Self::default() };
+        let mut part = Self { image_width: self.image_width, ..Self::default() };
         for run in self.rows[rows].chunk_by(|a, b| a.sequence == b.sequence) {
             part.rows.extend(run.iter().map(|row| Row { sequence: part.sequences.len(), ..row.clone() }));
             part.sequences.push(self.sequences[run[0].sequence].clone());

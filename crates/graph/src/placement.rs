@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::ops::Mlp;
-use crate::{Constant, Resources, Result, Supply};
+use crate::{Constant, ExpertStreamer, Resources, Result};
 
 /// One layer's routed experts.
 #[derive(Clone, Copy, Debug)]
@@ -33,9 +33,9 @@ pub enum Home {
 }
 
 /// Gives a backend the experts for its slots.
-pub trait Supplier: Debug + Send + Sync {
+pub trait StreamerFactory: Debug + Send + Sync {
     /// For the pools that have slots on a device.
-    fn open(&self, resources: &Resources, device: usize) -> Result<Box<dyn Supply>>;
+    fn open(&self, resources: &Resources, device: usize) -> Result<Box<dyn ExpertStreamer>>;
 }
 
 /// Where a model lies. By default, all on one device.
@@ -47,7 +47,7 @@ pub struct Placement {
     pub homes: Vec<Home>,
     /// Needed if any has slots.
     #[serde(skip)]
-    pub supplier: Option<Arc<dyn Supplier>>,
+    pub streamer_factory: Option<Arc<dyn StreamerFactory>>,
 }
 
 impl Placement {

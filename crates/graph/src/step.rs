@@ -6,11 +6,11 @@ use crate::{Capacity, Rows};
 
 /// What fixes a row's arithmetic. The number of rows in a step never does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Class {
-    /// Given in advance: takes the tiled kernels.
-    Prompt,
-    /// Generated or drafted: takes the mat-vecs.
-    Output,
+pub enum Phase {
+    /// A token that is given in advance. It takes the tiled mat-mul kernels.
+    Prefill,
+    /// A generated or drafted token. It takes the mat-vec kernels.
+    Decode,
 }
 
 /// One position of one sequence.
@@ -25,16 +25,16 @@ pub struct Row {
     /// Takes the place of the token's embedding.
     pub embedding: Option<Arc<[f32]>>,
     /// Fixes the arithmetic.
-    pub class: Class,
+    pub phase: Phase,
     /// The row may see positions `0..visible`: `position + 1`, unless it looks ahead within the step or the picture.
     pub visible: usize,
     /// Whether the graph's results are wanted for this row.
-    pub wanted: bool,
+    pub has_output: bool,
 }
 
 /// Where a sequence's cache lies.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SequenceMap {
+pub struct PageTable {
     /// Its place in every ring.
     pub slot: usize,
     /// Its pages, in order of position.
@@ -47,28 +47,28 @@ pub struct Step {
     /// What to compute.
     pub rows: Vec<Row>,
     /// The sequences that the rows belong to.
-    pub sequences: Vec<SequenceMap>,
+    pub sequences: Vec<PageTable>,
     /// If positions count a picture's patches in reading order: how many are in a line.
-    pub picture_width: Option<usize>,
+    pub image_width: Option<usize>,
 }
 
 impl Step {
     /// The number of rows of one class.
-    pub fn count(&self, class: Class) -> usize {
-        self.rows.iter().filter(|row| row.class == class).count()
+    pub fn count(&self, phase: Phase) -> usize {
+        self.rows.iter().filter(|row| row.phase == phase).count()
     }
 
     /// The number of rows that a value has in this step.
     pub fn live(&self, rows: Rows) -> usize {
         match rows {
             Rows::All => self.rows.len(),
-            Rows::Wanted => self.wanted().count(),
+            Rows::Output => self.output_indices().count(),
         }
     }
 
     /// The indices of the wanted rows.
-    pub fn wanted(&self) -> impl Iterator<Item = usize> {
-        self.rows.iter().enumerate().filter_map(|(index, row)| row.wanted.then_some(index))
+    pub fn output_indices(&self) -> impl Iterator<Item = usize> {
+        self.rows.iter().enumerate().filter_map(|(index, row)| row.has_output.then_some(index))
     }
 
     /// The most positions that any row sees.
@@ -83,20 +83,20 @@ impl Step {
 
     /// Panics unless every address that a kernel derives from this step is in bounds.
     pub(crate) fn assert_fits(&self, bucket: &Bucket, capacity: &Capacity) {
-        assert!(!self.rows.is_empty() && self.rows.is_sorted_by_key(|row| row.class));
+        assert!(!self.rows.is_empty() && self.rows.is_sorted_by_key(|row| row.phase));
         assert!(
-            self.count(Class::Prompt) <= bucket.prompt_rows
-                && self.count(Class::Output) <= bucket.output_rows
+            self.count(Phase::Prefill) <= bucket.prefill_rows
+                && self.count(Phase::Decode) <= bucket.decode_rows
         );
-        assert!(self.live(Rows::Wanted) <= bucket.wanted_rows && self.depth() <= bucket.depth);
+        assert!(self.live(Rows::Output) <= bucket.output_rows && self.depth() <= bucket.depth);
         assert_eq!(self.runs().count(), self.sequences.len(), "a sequence's rows stand together");
         for run in self.runs() {
-            let SequenceMap { slot, pages } = &self.sequences[run[0].sequence];
+            let PageTable { slot, pages } = &self.sequences[run[0].sequence];
             let end = run[0].position + run.len();
             assert!(
                 run.len() <= capacity.slack && run.iter().map(|row| row.position).eq(run[0].position..end)
             );
-            let (paged, is_picture) = (pages.len() * capacity.page_tokens, self.picture_width.is_some());
+            let (paged, is_picture) = (pages.len() * capacity.page_tokens, self.image_width.is_some());
             let farthest = if is_picture { paged } else { end };
             assert!(run.iter().all(|row| (row.position + 1..=farthest).contains(&row.visible)));
             assert!(*slot < capacity.sequences && end <= paged);
@@ -108,12 +108,12 @@ impl Step {
 /// The upper bounds of the steps that one graph serves. Work follows each step's own rows, not these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Bucket {
-    /// Rows of class [`Class::Prompt`].
-    pub prompt_rows: usize,
-    /// Rows of class [`Class::Output`].
-    pub output_rows: usize,
+    /// Rows of class [`Phase::Prefill`].
+    pub prefill_rows: usize,
+    /// Rows of class [`Phase::Decode`].
+    pub decode_rows: usize,
     /// Rows whose results are read back.
-    pub wanted_rows: usize,
+    pub output_rows: usize,
     /// Positions that a row may see.
     pub depth: usize,
     /// Entries whose index scores are held at once, for each row.
@@ -123,7 +123,7 @@ pub struct Bucket {
     /// Whether the likeliest tokens are the result, in place of all logits.
     pub greedy: bool,
     /// Whether the graph ends with the last op that writes to pages. It then has no result, and leaves later rings stale.
-    pub shallow: bool,
+    pub early_exit: bool,
     /// How far products may round.
     pub precision: Precision,
 }
@@ -143,14 +143,14 @@ impl Bucket {
     /// One output row, with its logits and no rounding.
     pub const fn one_row(depth: usize) -> Self {
         Self {
-            prompt_rows: 0,
+            prefill_rows: 0,
+            decode_rows: 1,
             output_rows: 1,
-            wanted_rows: 1,
             depth,
             score_tile: depth,
             taps: false,
             greedy: false,
-            shallow: false,
+            early_exit: false,
             precision: Precision::Exact,
         }
     }
@@ -158,8 +158,8 @@ impl Bucket {
     /// The most rows that a value can have.
     pub fn rows(&self, rows: Rows) -> usize {
         match rows {
-            Rows::All => self.prompt_rows + self.output_rows,
-            Rows::Wanted => self.wanted_rows,
+            Rows::All => self.prefill_rows + self.decode_rows,
+            Rows::Output => self.output_rows,
         }
     }
 }

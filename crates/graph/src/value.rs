@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 pub enum Rows {
     /// Every row.
     All,
-    /// Only the rows whose results are wanted.
-    Wanted,
+    /// Only the rows that have an output.
+    Output,
 }
 
 /// An activation, `[rows, width]` in 32-bit words: F32, or ids where an op says so.

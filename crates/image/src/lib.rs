@@ -1,6 +1,6 @@
 //! From an image file to the patches that a vision tower reads.
 //!
-//! Start at [`Picture`]. Invariant: no model and no I/O, and no pixel is decoded before the size has been checked.
+//! Start at [`Image`]. Invariant: no model and no I/O, and no pixel is decoded before the size has been checked.
 
 mod decode;
 mod plan;
@@ -31,7 +31,7 @@ pub enum Error {
 
 /// An image that is known to decode. It keeps only its file, since a conversation may have hundreds that are all cached.
 #[derive(Clone)]
-pub struct Picture(Arc<Checked>);
+pub struct Image(Arc<Checked>);
 
 struct Checked {
     file: Vec<u8>,
@@ -39,7 +39,7 @@ struct Checked {
     fingerprint: blake3::Hash,
 }
 
-impl Picture {
+impl Image {
     /// Checks a file, for a tower of this geometry.
     pub fn read(file: Vec<u8>, geometry: Geometry) -> Result<Self, Error> {
         let image = decode::upright(&file)?;
@@ -75,15 +75,15 @@ impl Picture {
     }
 }
 
-impl PartialEq for Picture {
+impl PartialEq for Image {
     fn eq(&self, other: &Self) -> bool {
         (self.plan(), self.fingerprint()) == (other.plan(), other.fingerprint())
     }
 }
 
-impl Eq for Picture {}
+impl Eq for Image {}
 
-impl fmt::Debug for Picture {
+impl fmt::Debug for Image {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Picture({:.8})", self.0.fingerprint.to_hex().as_str())
     }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use minke_cpu::{Cpu, Vectors};
 use minke_gpu::{Abilities, Adapter, Gpu, Kernel, Kernels, Options, Stress};
-use minke_graph::{CacheType, Class, Precision, Storage};
+use minke_graph::{CacheType, Phase, Precision, Storage};
 use pollster::block_on;
 
 use crate::prepared::Prepared;
@@ -16,9 +16,9 @@ pub enum Mismatch {
     #[error("{what}, row {row}, column {column}: the twin has {expected:e}, and this has {found:e}")]
     Value { what: String, row: usize, column: usize, expected: f32, found: f32 },
     #[error("{what}, row {row}: its bits depend on {on}")]
-    Unsteady { what: String, row: usize, on: &'static str },
+    NotRepeatable { what: String, row: usize, on: &'static str },
     #[error("{what}, row {row}, column {column}: it is {together:e} among other rows, and {alone:e} alone")]
-    Alone { what: String, row: usize, column: usize, together: f32, alone: f32 },
+    NotBatchInvariant { what: String, row: usize, column: usize, together: f32, alone: f32 },
     #[error("{}", .0.cause())]
     Device(#[from] minke_graph::Error),
 }
@@ -49,8 +49,8 @@ impl Case {
     }
 
     /// With only the rows of one class, if it has any.
-    pub(crate) fn only(mut self, class: Class) -> Option<Self> {
-        self.runs.retain(|(own, _)| *own == class);
+    pub(crate) fn only(mut self, phase: Phase) -> Option<Self> {
+        self.runs.retain(|(own, _)| *own == phase);
         (!self.runs.is_empty()).then_some(self)
     }
 

@@ -1,6 +1,6 @@
 //! A row's bits depend on nothing but the row.
 
-use minke_graph::{Bucket, Class, Executor, Results, Rows, Step, Value};
+use minke_graph::{Bucket, Executor, Phase, Results, Rows, Step, Value};
 use pollster::block_on;
 
 use crate::Mismatch;
@@ -31,22 +31,23 @@ impl Prepared {
             let differing = results
                 .iter()
                 .find(|((_, value), _)| bits(&together, *value, row) != bits(other, *value, other_row));
-            differing.map_or(Ok(()), |((what, _), _)| Err(Mismatch::Unsteady { what: what.clone(), row, on }))
+            differing
+                .map_or(Ok(()), |((what, _), _)| Err(Mismatch::NotRepeatable { what: what.clone(), row, on }))
         };
         let again = run(stage.bucket, &self.step, self.inputs.clone())?;
         (0..rows.len()).try_for_each(|row| same(&again, row, row, "the run"))?;
 
         let firsts =
-            [Class::Prompt, Class::Output].map(|class| rows.iter().position(|row| row.class == class));
+            [Phase::Prefill, Phase::Decode].map(|phase| rows.iter().position(|row| row.phase == phase));
         // A row that looks ahead needs its neighbours.
         let can_be_alone = |&row: &usize| rows.len() > 1 && rows[row].visible == rows[row].position + 1;
         let mut steady = Ok(());
         for row in firsts.into_iter().flatten().filter(can_be_alone) {
             let step = self.step.part(row..row + 1);
             let bucket = Bucket {
-                prompt_rows: step.count(Class::Prompt),
-                output_rows: step.count(Class::Output),
-                wanted_rows: 1,
+                prefill_rows: step.count(Phase::Prefill),
+                decode_rows: step.count(Phase::Decode),
+                output_rows: 1,
                 ..stage.bucket
             };
             let mut inputs = Results::default();
@@ -56,7 +57,13 @@ impl Prepared {
                 let (together, alone) = (together.row(*value, row), alone.row(*value, 0));
                 if let Some(column) = worst(together, alone, tolerance.gross(), true) {
                     let (together, alone) = (together[column], alone[column]);
-                    return Err(Mismatch::Alone { what: what.clone(), row, column, together, alone });
+                    return Err(Mismatch::NotBatchInvariant {
+                        what: what.clone(),
+                        row,
+                        column,
+                        together,
+                        alone,
+                    });
                 }
             }
             steady = steady.and(same(&alone, row, 0, NEIGHBOURS));

@@ -9,7 +9,7 @@ use minke_wgsl::{Library, Pin};
 use serde::{Deserialize, Serialize};
 
 use crate::invariance::NEIGHBOURS;
-use crate::{Finding, ModelOp, Rig, Subject, Task};
+use crate::{Finding, Harness, ModelOp, Subject, Task};
 
 /// Each version of the format has a folder of its own.
 const FOLDER: &str = "devices-v1";
@@ -167,18 +167,18 @@ impl Record {
         model: &[ModelOp],
     ) -> minke_graph::Result<Vetted> {
         let shaders = adapter.shaders(&Options { pins: self.pins(options), ..options.clone() });
-        let (mut vetted, mut rig) = (Vetted { pins: options.pins.clone(), ..Vetted::default() }, None);
+        let (mut vetted, mut harness) = (Vetted { pins: options.pins.clone(), ..Vetted::default() }, None);
         for kernel in Library::embedded().kernels().filter(|&kernel| !options.pins.contains_key(kernel)) {
             let (mut faults, mut sound) = (Vec::new(), None);
             for (pin, _) in shaders.preferences(kernel).unwrap_or_default() {
                 let checks = Task::of_first_run(kernel, &pin.to_string(), model);
                 let is_known_wrong = self.fault(&checks).is_some_and(|fault| !is_only_unsteady(fault));
                 for task in Vec::from_iter(self.without_verdict(&checks).filter(|_| !is_known_wrong)) {
-                    let rig = match &mut rig {
-                        Some(rig) => rig,
-                        none => none.insert(Rig::open(adapter, options.library.clone())?),
+                    let harness = match &mut harness {
+                        Some(harness) => harness,
+                        none => none.insert(Harness::open(adapter, options.library.clone())?),
                     };
-                    self.note(task, &rig.run(task));
+                    self.note(task, &harness.run(task));
                 }
                 let Some(fault) = self.fault(&checks) else {
                     sound = Some(pin);
@@ -189,7 +189,7 @@ impl Record {
             vetted.decide(kernel, sound, faults, self.tuned.contains_key(kernel));
         }
         // Without its record, the next run only checks again.
-        let _ = rig.map(|_| self.save());
+        let _ = harness.map(|_| self.save());
         Ok(vetted)
     }
 }

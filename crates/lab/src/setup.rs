@@ -7,8 +7,8 @@ use minke_formats::{Bytes, Format, Rng, Tensor};
 use minke_gpu::Stress;
 use minke_graph::ops::{Op, RmsNorm};
 use minke_graph::{
-    Bucket, Builder, Cache, CacheLayout, CacheRange, CacheType, Capacity, Class, Constant, Matrix, Pairing,
-    Precision, Resources, Results, Rope, Row, Rows, SequenceMap, Step, Storage, Value,
+    Bucket, Builder, Cache, CacheLayout, CacheRange, CacheType, Capacity, Constant, Matrix, PageTable,
+    Pairing, Phase, Precision, Resources, Results, Rope, Row, Rows, Step, Storage, Value,
 };
 
 use crate::compare::Tolerance;
@@ -19,11 +19,15 @@ pub(crate) const VOCABULARY: usize = 301;
 pub(crate) const PAGE_TOKENS: usize = 256;
 
 /// Consecutive positions of one sequence.
-pub(crate) type Run = (Class, Range<usize>);
+pub(crate) type Run = (Phase, Range<usize>);
 
 /// Four sequences that between them start at 0, cross a block of 128 and a page, and fill no tile evenly.
-pub(crate) const MIXED: &[Run] =
-    &[(Class::Prompt, 230..297), (Class::Prompt, 0..5), (Class::Output, 126..129), (Class::Output, 700..707)];
+pub(crate) const MIXED: &[Run] = &[
+    (Phase::Prefill, 230..297),
+    (Phase::Prefill, 0..5),
+    (Phase::Decode, 126..129),
+    (Phase::Decode, 700..707),
+];
 
 /// What is in a case's matrices.
 pub(crate) enum Weights {
@@ -71,29 +75,29 @@ impl Setup {
         rng.shuffle(&mut free_pages);
 
         let mut step = Step::default();
-        for (sequence, (class, positions)) in runs.iter().enumerate() {
+        for (sequence, (phase, positions)) in runs.iter().enumerate() {
             let pages = free_pages.split_off(free_pages.len() - positions.end.div_ceil(PAGE_TOKENS));
-            step.sequences.push(SequenceMap { slot: runs.len() - sequence, pages });
+            step.sequences.push(PageTable { slot: runs.len() - sequence, pages });
             step.rows.extend(positions.clone().map(|position| Row {
                 sequence,
                 position,
                 token: rng.below(VOCABULARY) as u32,
                 embedding: None,
-                class: *class,
+                phase: *phase,
                 visible: position + 1,
-                wanted: position % 7 == 0,
+                has_output: position % 7 == 0,
             }));
         }
         let room = |rows: usize| if rows == 0 { 0 } else { rows.next_power_of_two() };
         let bucket = Bucket {
-            prompt_rows: room(step.count(Class::Prompt)),
-            output_rows: room(step.count(Class::Output)),
-            wanted_rows: room(step.live(Rows::Wanted)),
+            prefill_rows: room(step.count(Phase::Prefill)),
+            decode_rows: room(step.count(Phase::Decode)),
+            output_rows: room(step.live(Rows::Output)),
             depth: step.depth().next_power_of_two(),
             score_tile: usize::MAX,
             taps: false,
             greedy: false,
-            shallow: false,
+            early_exit: false,
             precision,
         };
         let (resources, builder, inputs) = (Resources::default(), Builder::new(bucket), Results::default());

@@ -1,4 +1,4 @@
-//! What a [`Rig`](crate::Rig) is asked to do, and what it finds.
+//! What a [`Harness`](crate::Harness) is asked to do, and what it finds.
 
 use minke_gpu::{Kernels, Options};
 use minke_graph::Precision;

@@ -4,14 +4,14 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use minke_gpu::{Options, StepTimes};
-use minke_graph::{Backend, Class, DeviceKind, Executor, Precision, Program};
+use minke_graph::{Backend, DeviceKind, Executor, Phase, Precision, Program};
 use pollster::block_on;
 use serde::{Deserialize, Serialize};
 
 use crate::prepared::Prepared;
 use crate::setup::Weights;
-use crate::workload::timed_class;
-use crate::{Rig, Workload};
+use crate::workload::timed_phase;
+use crate::{Harness, Workload};
 
 /// For all the timed runs of a task, of which there are always a few.
 const TIME: Duration = Duration::from_millis(400);
@@ -39,7 +39,7 @@ struct Runner {
     times: Receiver<StepTimes>,
 }
 
-impl Rig {
+impl Harness {
     /// Times a kernel with its `own` options, in turns with any `rival` ones.
     pub(crate) fn time(
         &mut self,
@@ -48,7 +48,7 @@ impl Rig {
         own: Options,
         rival: Option<Options>,
     ) -> minke_graph::Result<Speed> {
-        let size = workload.timed_size(timed_class(kernel), self.adapter.kind());
+        let size = workload.timed_size(timed_phase(kernel), self.adapter.kind());
         let prepared =
             workload.case(size).at(Precision::Fast).prepare_with(Weights::Shared(Default::default()));
         let mut runners = Vec::new();
@@ -76,11 +76,11 @@ impl Workload {
     pub fn time_on(
         &self,
         backend: Box<dyn Backend>,
-        class: Class,
+        phase: Phase,
         precision: Precision,
     ) -> minke_graph::Result<Speed> {
         let (size, is_cpu) =
-            (self.timed_size(class, backend.info().kind), backend.info().kind == DeviceKind::Cpu);
+            (self.timed_size(phase, backend.info().kind), backend.info().kind == DeviceKind::Cpu);
         // The CPU reads weights where they lie, so shared ones would stay in its caches.
         let weights = if is_cpu { Weights::Random } else { Weights::Shared(Default::default()) };
         let prepared = self.case(size).at(precision).prepare_with(weights);

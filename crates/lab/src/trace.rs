@@ -2,8 +2,8 @@
 
 use minke_graph::ops::{Candidates, Op};
 use minke_graph::{
-    Backend, CacheRange, CacheType, Capacity, Class, Executor, Graph, Program, Resources, Results, Row,
-    SequenceMap, Step,
+    Backend, CacheRange, CacheType, Capacity, Executor, Graph, PageTable, Phase, Program, Resources, Results,
+    Row, Step,
 };
 use pollster::block_on;
 
@@ -47,8 +47,9 @@ impl Tracer {
         graph: impl FnOnce(minke_graph::Bucket, &Resources) -> Graph,
         (tokens, cache_type): (usize, CacheType),
     ) -> minke_graph::Result<Self> {
-        let [prompt_rows, wanted_rows] = [Self::ROWS; 2];
-        let bucket = minke_graph::Bucket { prompt_rows, wanted_rows, ..minke_graph::Bucket::one_row(tokens) };
+        let [prefill_rows, output_rows] = [Self::ROWS; 2];
+        let bucket =
+            minke_graph::Bucket { prefill_rows, output_rows, ..minke_graph::Bucket::one_row(tokens) };
         let mut graph = graph(bucket, &resources);
         for stage in &mut graph.stages {
             stage.outputs = stage.nodes().filter_map(|node| Some(node.results.first()?.whole())).collect();
@@ -71,19 +72,19 @@ impl Tracer {
     }
 
     /// Goes on with one output token, or with up to [`ROWS`](Self::ROWS) prompt tokens, given the graph's inputs for them.
-    pub fn step(&mut self, ids: &[u32], class: Class, inputs: Results) -> minke_graph::Result<Vec<Traced>> {
+    pub fn step(&mut self, ids: &[u32], phase: Phase, inputs: Results) -> minke_graph::Result<Vec<Traced>> {
         let capacity = *self.executor.capacity();
         let row = |(position, &token): (usize, &u32)| Row {
             sequence: 0,
             position,
             token,
             embedding: None,
-            class,
+            phase,
             visible: position + 1,
-            wanted: true,
+            has_output: true,
         };
-        let sequences = vec![SequenceMap { slot: 0, pages: (0..capacity.pages as u32).collect() }];
-        let step = Step { rows: (self.done..).zip(ids).map(row).collect(), sequences, picture_width: None };
+        let sequences = vec![PageTable { slot: 0, pages: (0..capacity.pages as u32).collect() }];
+        let step = Step { rows: (self.done..).zip(ids).map(row).collect(), sequences, image_width: None };
         let results = block_on(self.executor.run(&self.program, &step, inputs))?;
         self.done += ids.len();
 

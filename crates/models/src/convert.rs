@@ -4,11 +4,11 @@ use std::io::{self, Write};
 
 use minke_formats::gguf::{Value, Writer};
 use minke_formats::{Checkpoint, Entry, Format, Result, Table, Tensor};
-use minke_graph::Pairing;
 
-use crate::deepseek4::config::Generation;
+use crate::Model;
+use crate::bind::Bound;
+use crate::dialect::Dialect;
 use crate::spec::{Kind, Role, Spec};
-use crate::{Family, Model, deepseek2, deepseek4, keys, llama};
 
 /// Values that are converted at once.
 const PIECE: usize = 1 << 22;
@@ -19,6 +19,19 @@ pub struct Conversion {
     jobs: Vec<Job>,
     /// The last tensor, and the tables that make it up, each with the rows that are used of it.
     merged: Option<(Entry, Vec<(usize, Table)>)>,
+}
+
+/// What a family's GGUF is made from.
+pub(crate) struct GgufSource {
+    /// The header's keys for the architecture.
+    pub keys: Vec<(String, Value)>,
+    pub bound: Bound,
+    /// The tensor names that llama.cpp expects.
+    pub dialect: &'static Dialect,
+    /// The head size, if queries and keys pair each RoPE dimension with one in the head's other half.
+    pub rope_halves: Option<usize>,
+    /// A tensor that llama.cpp needs and the checkpoint lacks.
+    pub extra: Option<Tensor>,
 }
 
 struct Job {
@@ -32,35 +45,8 @@ impl Conversion {
     /// `matrices` is BF16, Q8_0 or Q4_0. `more_keys` go into the header, such as the tokenizer's.
     pub fn new(checkpoint: &Checkpoint, matrices: Format, more_keys: Vec<(String, Value)>) -> Result<Self> {
         let info = Model::load(checkpoint)?.0.info;
-        let (mut keys, bound, dialect, halves, extra) = match info.family {
-            Family::DeepSeekV4 | Family::DeepSeekV41 => {
-                let generation =
-                    if info.family == Family::DeepSeekV4 { Generation::V4 } else { Generation::V41 };
-                let (mut config, mut bound) = deepseek4::bind(checkpoint, generation)?;
-                deepseek4::memory::join_gates(&mut bound);
-                config.engram = config.engram.map(|own| if own.merged { own } else { own.laid_out(true) });
-                let keys = keys::in_gguf(generation.architecture(), config.keys());
-                (keys, bound, &deepseek4::dialects::GGUF, None, None)
-            }
-            Family::DeepSeekV2 => {
-                let (config, bound) = deepseek2::bind(checkpoint)?;
-                let odd =
-                    || checkpoint.unsupported("two different YaRN scales for a GGUF", "use it as it is");
-                let keys = keys::in_gguf(deepseek2::config::ARCHITECTURE, config.keys().ok_or_else(odd)?);
-                (keys, bound, &deepseek2::tensors::GGUF, None, None)
-            }
-            Family::Llama => {
-                let (config, bound) = llama::bind(checkpoint)?;
-                let halves = (config.pairing == Pairing::Halves).then_some(config.head_dim);
-                (
-                    keys::in_gguf("llama", config.keys()),
-                    bound,
-                    &llama::tensors::GGUF,
-                    halves,
-                    config.divisors(),
-                )
-            }
-        };
+        let GgufSource { mut keys, bound, dialect, rope_halves, extra } =
+            info.family.gguf_source(checkpoint)?;
         let file_type = match matrices {
             Format::Q4_0 => 2,
             Format::Q8_0 => 7,
@@ -77,7 +63,7 @@ impl Conversion {
                 format: target(&spec, sources[0].format(), matrices),
                 shape: spec.shape.clone(),
             },
-            interleave: halves.filter(|_| spec.name.contains("q_proj") || spec.name.contains("k_proj")),
+            interleave: rope_halves.filter(|_| spec.name.contains("q_proj") || spec.name.contains("k_proj")),
             sources,
         };
         let as_it_is =

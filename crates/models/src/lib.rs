@@ -9,6 +9,7 @@ mod deepseek2;
 mod deepseek4;
 mod dialect;
 mod engram;
+mod family;
 mod feed_forward;
 mod identity;
 mod inventory;
@@ -25,51 +26,24 @@ mod yarn;
 
 use std::sync::Arc;
 
-use minke_formats::{Checkpoint, Container, ModelFile, Result};
+use minke_formats::{Checkpoint, Error, ModelFile, Result};
 use minke_graph::ops::{ArgMax, Gather};
 use minke_graph::{Bucket, Builder, Graph, Resources, Results, Value};
 
 pub use convert::Conversion;
-pub use deepseek4::drafter::{DSpark, Drafter, FEATURES, MAX_GUESSES, Mtp, Pass};
+pub use deepseek4::drafter::{DSpark, Drafter, FEATURES, MAX_DRAFT_TOKENS, Mtp, Pass};
 pub use deepseek4::origin::Revision;
-pub use engram::Recent;
+pub use engram::Ngram;
+pub use family::{Family, PromptFormat};
 pub use inventory::{Inventory, Share};
 pub use sampling::Sampling;
 pub use spec::Role;
-pub use vision::Tower;
-
-use crate::deepseek4::config::Generation;
+pub use vision::VisionEncoder;
 
 /// The name of the graph's result that holds the wanted rows' logits. Any others are taps.
 pub const LOGITS: &str = "logits";
 /// The names of a greedy graph's only results: those of [`ArgMax`] over the logits.
-pub const LIKELIEST: [&str; 2] = ["likeliest.ids", "likeliest.logits"];
-
-/// A family of models that share their maths and prompt format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Family {
-    /// DeepSeek-V4.
-    DeepSeekV4,
-    /// DeepSeek-V4.1.
-    DeepSeekV41,
-    /// DeepSeek-V2-Lite and Coder-V2-Lite.
-    DeepSeekV2,
-    /// Llama and its small relatives.
-    Llama,
-}
-
-impl Family {
-    /// As users know it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::DeepSeekV4 => "DeepSeek-V4",
-            Self::DeepSeekV41 => "DeepSeek-V4.1",
-            Self::DeepSeekV2 => "DeepSeek-V2",
-            Self::Llama => "Llama",
-        }
-    }
-}
+pub const ARGMAX: [&str; 2] = ["likeliest.ids", "likeliest.logits"];
 
 /// What callers need to know of a model.
 #[derive(Clone, Debug)]
@@ -92,7 +66,7 @@ pub struct ModelInfo {
     /// Those that its makers vouch for, which may be fewer.
     pub documented_context: usize,
     /// If its last layers keep only windows: the positions that those must have run on for logits or a state to be right.
-    /// Earlier ones may take [shallow](Bucket::shallow) steps.
+    /// Earlier ones may take [shallow](Bucket::early_exit) steps.
     pub reach: Option<usize>,
     /// Whether it has been trained on a vision tower's embeddings.
     pub routes_images: bool,
@@ -112,8 +86,7 @@ trait Forward: Send + Sync {
 
     /// Loads a drafter for it, and adds that to its resources.
     fn drafter(&self, checkpoint: &Checkpoint, _: &mut Resources) -> Result<(Drafter, Inventory)> {
-        let what = "no drafter for this model, since only DeepSeek-V4 and V4.1 have any";
-        Err(checkpoint.unsupported(what, "pass --draft lookup"))
+        Err(Error::NoDrafter { file: checkpoint.name().to_owned() })
     }
 }
 
@@ -126,7 +99,7 @@ pub struct Model {
     files: Vec<Arc<ModelFile>>,
     blocks: Arc<dyn Forward>,
     lookup: Option<Arc<engram::Lookup>>,
-    tower: Option<Arc<Tower>>,
+    vision_encoder: Option<Arc<VisionEncoder>>,
     drafter: Option<Arc<Drafter>>,
 }
 
@@ -146,45 +119,29 @@ impl Model {
             files,
             blocks: Arc::new(blocks),
             lookup: None,
-            tower: None,
+            vision_encoder: None,
             drafter: None,
         }
     }
 
     /// Checks a checkpoint's config and tensors, and declares them as resources. No large matrix is read.
     pub fn load(checkpoint: &Checkpoint) -> Result<(Self, Resources)> {
-        let (config, gguf) = (checkpoint.config(), checkpoint.container() == Container::Gguf);
-        let key = if gguf { "general.architecture" } else { "model_type" };
-        deepseek4::origin::refuse_relatives(checkpoint)?;
-        match config.get(key)? {
-            "deepseek4" | "deepseek_v4" | "deepseek_ref" => deepseek4::load(checkpoint, Generation::V4),
-            "deepseek41" | "deepseek_v41" | "deepseek_v41_text" => {
-                deepseek4::load(checkpoint, Generation::V41)
-            }
-            "deepseek2" | "deepseek_v2" => deepseek2::load(checkpoint),
-            "clip" => Err(checkpoint
-                .unsupported("only a vision tower", "pass the model with -m, and this with --mmproj")),
-            "llama" => llama::load(checkpoint),
-            other => Err(checkpoint.unsupported(
-                format!("the architecture {other:?}"),
-                "use a DeepSeek-V4, V4.1, V2-Lite or Llama model",
-            )),
-        }
+        Family::of(checkpoint)?.load(checkpoint)
     }
 
     /// Lets a model that [can see](ModelInfo::routes_images) take images, by the tower in its own checkpoint or in another.
-    pub fn add_tower(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+    pub fn add_vision_encoder(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         assert!(self.info.routes_images);
-        let (tower, others) = Tower::load(checkpoint, self.info.hidden)?;
+        let (vision_encoder, others) = VisionEncoder::load(checkpoint, self.info.hidden)?;
         self.inventory.note_use(checkpoint, &others);
-        self.tower = Some(tower.into());
+        self.vision_encoder = Some(vision_encoder.into());
         self.add_files(checkpoint);
         Ok(())
     }
 
     /// Its vision tower, if one has been added.
-    pub fn tower(&self) -> Option<&Arc<Tower>> {
-        self.tower.as_ref()
+    pub fn vision_encoder(&self) -> Option<&Arc<VisionEncoder>> {
+        self.vision_encoder.as_ref()
     }
 
     /// The same with the drafter that its own checkpoint or another has, and the resources of both.
@@ -242,7 +199,7 @@ impl Model {
     }
 
     /// What one of its graphs takes from the host, for these rows.
-    pub fn inputs(&self, graph: &Graph, rows: impl Iterator<Item = Recent>) -> Result<Results> {
+    pub fn inputs(&self, graph: &Graph, rows: impl Iterator<Item = Ngram>) -> Result<Results> {
         let mut inputs = Results::default();
         if let Some(lookup) = &self.lookup {
             inputs.insert(graph.inputs[0], lookup.read(&Vec::from_iter(rows))?);
@@ -251,7 +208,7 @@ impl Model {
     }
 
     /// Starts to bring in from disk what [`inputs`](Self::inputs) will read for these rows.
-    pub fn read_ahead(&self, rows: impl Iterator<Item = Recent>) {
+    pub fn read_ahead(&self, rows: impl Iterator<Item = Ngram>) {
         if let Some(lookup) = &self.lookup {
             lookup.read_ahead(rows.collect());
         }
@@ -261,13 +218,13 @@ impl Model {
     pub fn graph(&self, bucket: Bucket, resources: &Resources) -> Graph {
         let mut g = Builder::new(bucket);
         let x = self.blocks.trunk(&mut g, self.drafter());
-        if bucket.wanted_rows > 0 {
+        if bucket.output_rows > 0 {
             g.scope("head");
             let [x] = g.add(Gather { x });
             let x = self.blocks.head(&mut g, x);
             if bucket.greedy {
                 let found: [_; 2] = g.add(ArgMax { x });
-                LIKELIEST.into_iter().zip(found).for_each(|(name, value)| g.result(name, value));
+                ARGMAX.into_iter().zip(found).for_each(|(name, value)| g.result(name, value));
             } else {
                 g.result(LOGITS, x);
             }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 /// Several times what the intact model takes, and far below any count that the edits write.
 const MAX_BYTES: u64 = 16 << 20;
-const BUCKET: Bucket = Bucket { prompt_rows: 2, score_tile: 64, ..Bucket::one_row(512) };
+const BUCKET: Bucket = Bucket { prefill_rows: 2, score_tile: 64, ..Bucket::one_row(512) };
 
 struct Sample {
     bytes: Vec<u8>,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use minke_graph::{
-    CacheRange, Capacity, Counters, Placement, PlanId, Row, SequenceMap, SlotEnvelope, Stage, Step,
+    CacheRange, Capacity, Counters, PageTable, Placement, PlanId, Row, SlotEnvelope, Stage, Step,
 };
 use serde::{Deserialize, Serialize};
 
@@ -38,10 +38,7 @@ pub(crate) enum Reply {
     Arithmetic(String),
     /// With a plan's id, or the words in each of the outputs that follow.
     Done(Vec<usize>, Counters),
-    Failed {
-        message: String,
-        is_device_lost: bool,
-    },
+    Failed(minke_graph::Error),
 }
 
 /// A step whose size does not grow with the context: each page table comes as what has changed in its slot.
@@ -61,7 +58,7 @@ impl Tables {
         // Only the first device reads an embedding. The others route by whether there is one.
         let row =
             |row: &Row| Row { embedding: row.embedding.as_ref().map(|_| Arc::default()), ..row.clone() };
-        let change = |SequenceMap { slot, pages }: &SequenceMap| {
+        let change = |PageTable { slot, pages }: &PageTable| {
             let known = self.0.insert(*slot, pages.clone()).unwrap_or_default();
             let kept = known.iter().zip(pages).take_while(|(old, new)| old == new).count();
             (*slot, kept, pages[kept..].to_vec())
@@ -76,9 +73,9 @@ impl Tables {
         let apply = |(slot, kept, further)| {
             let pages = self.0.entry(slot).or_default();
             pages.splice(kept.., further);
-            SequenceMap { slot, pages: pages.clone() }
+            PageTable { slot, pages: pages.clone() }
         };
-        Step { rows, sequences: sequences.into_iter().map(apply).collect(), picture_width: None }
+        Step { rows, sequences: sequences.into_iter().map(apply).collect(), image_width: None }
     }
 }
 

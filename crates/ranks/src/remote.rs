@@ -39,8 +39,7 @@ impl Remote {
         let rank = self.rank;
         loop {
             let Some((reply, raw)) = self.link().receive() else {
-                let message = format!("rank {rank} has ended; start the job again");
-                return Err(Error::Elsewhere { message, is_device_lost: true });
+                return Err(Error::RankEnded { rank });
             };
             match reply {
                 Reply::Progress(_) | Reply::Compiled(..) => progress(reply),
@@ -49,10 +48,7 @@ impl Remote {
                     self.counters = counters;
                     return Ok((numbers, raw));
                 }
-                Reply::Failed { message, is_device_lost } => {
-                    let message = format!("on rank {rank}, {message}");
-                    return Err(Error::Elsewhere { message, is_device_lost });
-                }
+                Reply::Failed(cause) => return Err(Error::OnRank { rank, cause: cause.into() }),
             }
         }
     }

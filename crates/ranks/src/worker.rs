@@ -1,7 +1,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use minke_graph::{Backend, Placement, Resources, Result, Supplier};
+use minke_graph::{Backend, Placement, Resources, Result, StreamerFactory};
 
 use crate::Link;
 use crate::protocol::{Reply, Request, Tables, blocks};
@@ -10,21 +10,24 @@ struct Worker<'a> {
     link: RefCell<Link>,
     backend: Box<dyn Backend>,
     models: &'a [Resources],
-    supplier: Arc<dyn Supplier>,
+    streamer_factory: Arc<dyn StreamerFactory>,
     tables: Tables,
 }
 
 /// Does what a [`Remote`](crate::Remote) asks, until that is gone. It will load part of one of the `models`.
-pub fn serve(link: Link, backend: Box<dyn Backend>, models: &[Resources], supplier: Arc<dyn Supplier>) {
-    let mut worker = Worker { link: link.into(), backend, models, supplier, tables: Tables::default() };
+pub fn serve(
+    link: Link,
+    backend: Box<dyn Backend>,
+    models: &[Resources],
+    streamer_factory: Arc<dyn StreamerFactory>,
+) {
+    let mut worker =
+        Worker { link: link.into(), backend, models, streamer_factory, tables: Tables::default() };
     while let Some((request, raw)) = worker.link.get_mut().receive() {
         let arithmetic = worker.backend.info().arithmetic.clone();
         let (reply, raw) = match pollster::block_on(worker.obey(request, &raw)) {
             Ok((numbers, raw)) => (Reply::Done(numbers, worker.backend.counters()), raw),
-            Err(error) => (
-                Reply::Failed { is_device_lost: error.is_device_lost(), message: error.to_string() },
-                Vec::new(),
-            ),
+            Err(error) => (Reply::Failed(error), Vec::new()),
         };
         if worker.backend.info().arithmetic != arithmetic {
             worker.link.get_mut().send(&Reply::Arithmetic(worker.backend.info().arithmetic.clone()), &[]);
@@ -38,7 +41,8 @@ impl Worker<'_> {
         match request {
             Request::Load { tensors, placement, device, capacity } => {
                 let model = self.models.iter().find(|own| own.all_tensors().count() == tensors);
-                let placement = Placement { supplier: Some(self.supplier.clone()), ..placement };
+                let placement =
+                    Placement { streamer_factory: Some(self.streamer_factory.clone()), ..placement };
                 let resources =
                     model.expect("rank 0 has compared the models").clone().placed(placement).for_loading();
                 let progress = |bytes| self.link.borrow_mut().send(&Reply::Progress(bytes), &[]);

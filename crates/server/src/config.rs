@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use minke_chat::{Reasoning, Spelling, Template};
+use minke_chat::Reasoning;
 use minke_engine::{Generation, Store};
-use minke_image::Geometry;
-use minke_tokenizer::Tokenizer;
+use minke_runtime::{InputProcessor, SettingNames};
 
 /// How to serve.
 pub struct Config {
@@ -14,7 +13,7 @@ pub struct Config {
     pub access: Access,
     /// What a request gets where it says nothing.
     pub defaults: Defaults,
-    /// Sequences that run at once. The engine must have as many, and a queue without a bound.
+    /// Sequences that run at once. The engine must have as many.
     pub parallel: usize,
     /// Further ones that may wait.
     pub queue: usize,
@@ -26,6 +25,8 @@ pub struct Config {
     pub drain: Duration,
     /// The cache on disk. A reply waits briefly for it before it ends, so that a restart right after it finds its prefix.
     pub store: Option<Arc<dyn Store>>,
+    /// What the operator calls the settings that an error's advice mentions.
+    pub setting_names: SettingNames,
     /// Takes each line of the log.
     pub log: fn(String),
     /// Whether prompts and answers go there too.
@@ -76,20 +77,6 @@ pub struct Served {
     pub kind: String,
     /// Tokens that a prompt and its answer may have together.
     pub context: usize,
-    /// Token ids are below this.
-    pub vocabulary: usize,
-    /// Tokens that end an answer.
-    pub stop_tokens: Vec<u32>,
-    /// Its tokenizer.
-    pub tokenizer: Arc<Tokenizer>,
-    /// Or why it has none, and serves only raw prompts.
-    pub template: Result<Template, String>,
-    /// How it takes images, or why it takes none and the way out.
-    pub sight: Result<Geometry, &'static str>,
-}
-
-impl Served {
-    pub(crate) fn spelling(&self) -> Spelling {
-        self.template.as_ref().map(Template::spelling).unwrap_or_default()
-    }
+    /// Turns messages into its requests.
+    pub input: Arc<InputProcessor>,
 }

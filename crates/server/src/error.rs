@@ -3,6 +3,8 @@
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use minke_engine::Parameter;
+use minke_runtime::{Cause, ErrorKind};
 use serde_json::{Value, json};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -70,6 +72,27 @@ impl Error {
         ))
     }
 
+    /// `message` is the error's own, with advice for the operator.
+    pub fn from_runtime(error: &minke_runtime::Error, message: String) -> Self {
+        match (error.details(), error.kind()) {
+            (_, ErrorKind::PromptTooLong { tokens, context, .. }) => Self::overflow(tokens, context),
+            (Cause::InvalidField { field, complaint }, _) => Self::field(*field, complaint),
+            (Cause::NoThread(_), _) => Self::new(StatusCode::TOO_MANY_REQUESTS, message),
+            (Cause::Engine(cause), ErrorKind::InvalidRequest) => match **cause {
+                minke_engine::Error::OutOfRange { parameter, found, min, max } => {
+                    let field =
+                        if parameter == Parameter::Logprobs { "top_logprobs" } else { parameter.name() };
+                    let subject = parameter.subject(&format!("`{field}`"));
+                    let message = format!("{subject} is {}; set it from {min} to {max}", found as f32);
+                    Self { message, ..Self::field(field, "") }
+                }
+                _ => Self::bad(message),
+            },
+            (Cause::Engine(_), _) => Self::new(StatusCode::INTERNAL_SERVER_ERROR, message),
+            _ => Self::bad(message),
+        }
+    }
+
     /// Names a setting as the request has spelt it.
     pub fn respelled(self, spellings: &[(&str, &str)]) -> Self {
         let Some((name, spelling)) = spellings.iter().find(|(name, _)| self.field.as_deref() == Some(name))
@@ -127,33 +150,8 @@ impl Error {
     }
 }
 
-impl From<minke_chat::Error> for Error {
-    fn from(error: minke_chat::Error) -> Self {
-        Self::bad(error.to_string())
-    }
-}
-
 impl From<minke_tokenizer::Error> for Error {
     fn from(error: minke_tokenizer::Error) -> Self {
         Self::bad(error.to_string())
-    }
-}
-
-impl From<&minke_engine::Error> for Error {
-    fn from(error: &minke_engine::Error) -> Self {
-        use minke_engine::Error::{Device, File, NotFinite, OutOfRange};
-        match error {
-            Device(_) | File(_) | NotFinite => {
-                Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
-            }
-            // The engine names options, and a client knows fields.
-            OutOfRange { name, found, min, max } => {
-                let (part, option) = name.split_once("--").unwrap_or(("", name));
-                let field = crate::setting(option).unwrap_or("top_logprobs");
-                let message = format!("{part}`{field}` is {}; set it from {min} to {max}", *found as f32);
-                Self { message, ..Self::field(field, "") }
-            }
-            _ => Self::bad(error.to_string()),
-        }
     }
 }

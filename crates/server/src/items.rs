@@ -14,11 +14,11 @@ use crate::limits;
 const ENTRY_BYTES: usize = 256;
 
 #[derive(Default)]
-pub(crate) struct Items(Mutex<HashMap<CacheSalt, Recent>>);
+pub(crate) struct Items(Mutex<HashMap<CacheSalt, Ngram>>);
 
 /// One API key's items. The least recently used goes first.
 #[derive(Default)]
-struct Recent {
+struct Ngram {
     /// By id: the item's JSON, and its last use.
     items: HashMap<String, (String, u64)>,
     by_use: BTreeMap<u64, String>,
@@ -38,12 +38,12 @@ impl Items {
         serde_json::from_str(&json).ok()
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<CacheSalt, Recent>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<CacheSalt, Ngram>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Recent {
+impl Ngram {
     fn insert(&mut self, id: String, json: String, max_bytes: usize) {
         self.remove(&id);
         self.uses += 1;
@@ -75,7 +75,7 @@ impl Recent {
 mod tests {
     #[test]
     fn the_store_is_bounded_and_keeps_what_is_referred_to() {
-        let mut recent = super::Recent::default();
+        let mut recent = super::Ngram::default();
         for id in 0..100 {
             recent.insert(id.to_string(), "x".repeat(744), 10_000);
             assert!(recent.get("0").is_some());

@@ -1,31 +1,38 @@
-//! What passes between a request and the thread that has the engine.
+//! What passes between a request and the thread that has the runtime.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use minke_chat::Piece;
-use minke_engine::{Finish, Logprobs, Request};
+use minke_engine::Logprobs;
+use minke_runtime::{Finish, Usage};
 use serde_json::{Value, json};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::answer::Answer;
 use crate::error::Error;
 use crate::limits;
 
+/// The server's side of a request that the runtime has.
 pub(crate) struct Job {
     /// For the log.
     pub route: &'static str,
-    pub requests: Vec<Request>,
-    /// One for each of their sequences, in order.
-    pub answers: Vec<Answer>,
     /// It has no bound, so that a slow reader stalls nobody. The context bounds what goes in.
     pub updates: UnboundedSender<Update>,
     pub held_scores: HeldScores,
+    /// Its sequences' room in the queue.
     pub places: Option<OwnedSemaphorePermit>,
     pub usage: Usage,
-    pub arrival: Instant,
+    /// Each choice's tokens, if answers are logged.
+    pub logged_answers: Vec<Vec<u32>>,
+}
+
+impl Job {
+    /// The client may have gone, which the worker notices before the next step.
+    pub fn send(&self, update: Update) {
+        let _ = self.updates.send(update);
+    }
 }
 
 /// Counts the logprobs of a job's answers that are in memory. With 20 for each token, they take far more than its text.
@@ -42,7 +49,6 @@ impl HeldScores {
     pub fn release(&self, update: &Update) {
         if let Update::Piece { scores, .. } = update {
             let count = scores.iter().map(|scores| scores.top.len() + 1).sum();
-            // Stop tokens are not counted.
             self.0.update(Ordering::Relaxed, Ordering::Relaxed, |held| held.saturating_sub(count));
         }
     }
@@ -88,15 +94,16 @@ pub(crate) enum End {
 
 impl End {
     pub const CONTEXT_FULL: &str = "context_full";
-    pub const BROKEN: Self = Self::Cut("broken_call");
 
-    pub fn of(finish: Finish) -> Self {
+    pub fn of(finish: Finish, stop_string: Option<String>) -> Self {
         match finish {
             Finish::MaxTokens => Self::Cut("max_tokens"),
             Finish::ContextFull => Self::Cut(Self::CONTEXT_FULL),
             Finish::Repetition => Self::Cut("repetition"),
             Finish::Cancelled => Self::Cut("cancelled"),
-            _ => Self::Stop,
+            Finish::BrokenCall => Self::Cut("broken_call"),
+            Finish::ToolCalls => Self::Calls,
+            _ => stop_string.map_or(Self::Stop, Self::StopString),
         }
     }
 
@@ -110,44 +117,29 @@ impl End {
     }
 }
 
-/// What a job has taken so far, over all its choices.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Usage {
-    pub prompt: usize,
-    pub cached: usize,
-    pub answer: usize,
-    pub reasoning: usize,
-    /// Tokens that were picked after each choice's first, stop tokens included.
-    pub decoded: usize,
-    /// Guesses that were checked, and those that were right.
-    pub drafted: usize,
-    pub accepted: usize,
-    pub queue_time: Duration,
-    pub prefill_time: Duration,
-    pub decode_time: Duration,
+/// Tokens a second, in prefill and in decode.
+pub(crate) fn speeds(usage: &Usage) -> [f64; 2] {
+    [
+        (usage.prompt_tokens - usage.cached_tokens, usage.prefill_time),
+        (usage.decoded_tokens, usage.decode_time),
+    ]
+    .map(|(tokens, time)| if time.is_zero() { 0.0 } else { tokens as f64 / time.as_secs_f64() })
 }
 
-impl Usage {
-    /// Tokens a second, in the prompt and in the answer.
-    pub fn speeds(&self) -> [f64; 2] {
-        [(self.prompt - self.cached, self.prefill_time), (self.decoded, self.decode_time)]
-            .map(|(tokens, time)| if time.is_zero() { 0.0 } else { tokens as f64 / time.as_secs_f64() })
-    }
-
-    /// Under llama.cpp's names, which clients know.
-    pub fn timings(&self) -> Value {
-        let (ms, [prefill, decode]) = (|time: Duration| time.as_micros() as f64 / 1e3, self.speeds());
-        json!({
-            "queue_ms": ms(self.queue_time),
-            "cache_n": self.cached,
-            "prompt_n": self.prompt - self.cached,
-            "prompt_ms": ms(self.prefill_time),
-            "prompt_per_second": prefill,
-            "predicted_n": self.answer,
-            "predicted_ms": ms(self.decode_time),
-            "predicted_per_second": decode,
-            "draft_n": self.drafted,
-            "draft_n_accepted": self.accepted,
-        })
-    }
+/// The `timings` of llama.cpp's server, which clients know.
+pub(crate) fn timings(usage: &Usage) -> Value {
+    let ms = |time: Duration| time.as_micros() as f64 / 1e3;
+    let [prefill, decode] = speeds(usage);
+    json!({
+        "queue_ms": ms(usage.queue_time),
+        "cache_n": usage.cached_tokens,
+        "prompt_n": usage.prompt_tokens - usage.cached_tokens,
+        "prompt_ms": ms(usage.prefill_time),
+        "prompt_per_second": prefill,
+        "predicted_n": usage.answer_tokens,
+        "predicted_ms": ms(usage.decode_time),
+        "predicted_per_second": decode,
+        "draft_n": usage.drafted_tokens,
+        "draft_n_accepted": usage.accepted_tokens,
+    })
 }

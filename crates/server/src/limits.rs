@@ -25,8 +25,6 @@ pub const SCORES: usize = 1 << 20;
 pub const READERS: usize = 4;
 /// Grammars that are compiled at a time, each on a thread of its own.
 pub const COMPILERS: usize = 16;
-/// For compiling a request's grammar, and as long again for waiting to start.
-pub const COMPILE_TIME: Duration = Duration::from_secs(10);
 /// Of the output items that `item_reference` can name, for each API key.
 pub const ITEM_BYTES: usize = 64 << 20;
 /// Strings at which DRY's repeats end.

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::worker::Order;
+use crate::worker::Command;
 use crate::{Config, Shared};
 
 /// After a signal, takes no more connections and lets the answers end. A second signal cuts them off.
@@ -23,7 +23,7 @@ pub(crate) async fn drain(shared: Arc<Shared>, mut signals: Signals) {
         _ = tokio::time::timeout(drain, all_places) => {}
         _ = signals.next() => {}
     }
-    let _ = shared.orders.send(Order::Stop);
+    let _ = shared.commands.send(Command::Stop);
 }
 
 #[cfg(unix)]

@@ -5,7 +5,7 @@ use std::fmt::{Display, Write};
 
 use minke_engine::{Engine, PAGE_TOKENS, Stats};
 
-use crate::job::Usage;
+use minke_runtime::Usage;
 
 /// Warnings that are remembered, so that each is logged once. Further ones are not logged.
 const MAX_WARNINGS: usize = 4096;
@@ -34,9 +34,12 @@ impl Status {
     pub fn note_job(&mut self, outcome: &'static str, usage: &Usage) {
         *self.outcomes.entry(outcome).or_default() += 1;
         let total = &mut self.total;
-        (total.prompt, total.cached) = (total.prompt + usage.prompt, total.cached + usage.cached);
-        (total.answer, total.reasoning) = (total.answer + usage.answer, total.reasoning + usage.reasoning);
-        (total.drafted, total.accepted) = (total.drafted + usage.drafted, total.accepted + usage.accepted);
+        (total.prompt_tokens, total.cached_tokens) =
+            (total.prompt_tokens + usage.prompt_tokens, total.cached_tokens + usage.cached_tokens);
+        (total.answer_tokens, total.reasoning_tokens) =
+            (total.answer_tokens + usage.answer_tokens, total.reasoning_tokens + usage.reasoning_tokens);
+        (total.drafted_tokens, total.accepted_tokens) =
+            (total.drafted_tokens + usage.drafted_tokens, total.accepted_tokens + usage.accepted_tokens);
         total.queue_time += usage.queue_time;
         total.prefill_time += usage.prefill_time;
         total.decode_time += usage.decode_time;
@@ -56,12 +59,12 @@ impl Status {
             "outcome",
             &self.outcomes,
         );
-        out.one("prompt_tokens_total", "Tokens in their prompts.", total.prompt);
-        out.one("cached_tokens_total", "Those of them that the prefix cache had.", total.cached);
-        out.one("answer_tokens_total", "Tokens in their answers.", total.answer);
-        out.one("reasoning_tokens_total", "Those of them that were reasoning.", total.reasoning);
-        out.one("draft_tokens_total", "Guesses at their tokens that were checked.", total.drafted);
-        out.one("accepted_draft_tokens_total", "Those of them that were right.", total.accepted);
+        out.one("prompt_tokens_total", "Tokens in their prompts.", total.prompt_tokens);
+        out.one("cached_tokens_total", "Those of them that the prefix cache had.", total.cached_tokens);
+        out.one("answer_tokens_total", "Tokens in their answers.", total.answer_tokens);
+        out.one("reasoning_tokens_total", "Those of them that were reasoning.", total.reasoning_tokens);
+        out.one("draft_tokens_total", "Guesses at their tokens that were checked.", total.drafted_tokens);
+        out.one("accepted_draft_tokens_total", "Those of them that were right.", total.accepted_tokens);
         out.one("queue_seconds_total", "Time that they waited.", total.queue_time.as_secs_f64());
         out.one(
             "prefill_seconds_total",
@@ -80,11 +83,15 @@ impl Status {
             out.one(
                 "parkings_total",
                 "Times that a sequence gave up its room for an older one.",
-                stats.parkings,
+                stats.preemptions,
             );
             out.one("evictions_total", "Checkpoints dropped from memory.", stats.evictions);
             out.one("disk_hits_total", "Checkpoints read from disk.", stats.disk_hits);
-            out.one("device_restarts_total", "Times that the device was started anew.", stats.rebuilds);
+            out.one(
+                "device_restarts_total",
+                "Times that the device was started anew.",
+                stats.device_restarts,
+            );
             let own = stats.counters;
             out.one("expert_uses_total", "Streamed experts that steps needed.", own.expert_uses);
             out.one("expert_misses_total", "Those of them that were not in memory.", own.expert_misses);

@@ -1,197 +1,192 @@
-//! The thread that has the engine: it takes jobs, steps, and passes each event to its answer.
+//! The thread that has the runtime: it submits jobs, steps, and passes each event to its job's reply.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use minke_engine::{Engine, Event, SequenceId};
+use minke_runtime::{Cause, Event, PreparedRequest, RequestId, Runtime, Usage};
 
 use crate::Shared;
 use crate::error::Error;
-use crate::job::{Job, Update, Usage};
+use crate::job::{End, Job, Update, speeds};
 
 /// The pause after a failed attempt to recover a lost device doubles within this range. Each attempt may read all weights.
 const RECOVERY_PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(60)];
 
-pub(crate) enum Order {
-    Run(Box<Job>),
+pub(crate) enum Command {
+    Submit(Box<(PreparedRequest, Job)>),
     /// Cancel what is left, which keeps it in the prefix cache, and return.
     Stop,
 }
 
-/// A job that the engine has.
-struct Active {
-    job: Box<Job>,
-    /// The place of each sequence's answer, until that has ended.
-    open: HashMap<SequenceId, usize>,
-    started: Option<Instant>,
-    first_token: Option<Instant>,
+struct Worker<'a> {
+    runtime: Runtime,
+    shared: &'a Shared,
+    jobs: HashMap<RequestId, Job>,
+    is_stopping: bool,
+    /// Set if a model file has been changed for good.
+    fatal_error: Option<minke_runtime::Error>,
 }
 
 pub(crate) fn run(
-    mut engine: Engine,
+    runtime: Runtime,
     shared: &Shared,
-    orders: Receiver<Order>,
-) -> Result<(), Arc<minke_engine::Error>> {
-    let (mut actives, mut stopping) = (Vec::<Active>::new(), false);
-    let mut outcome = Ok(());
+    commands: Receiver<Command>,
+) -> minke_runtime::Result<()> {
+    let mut worker = Worker { runtime, shared, jobs: HashMap::new(), is_stopping: false, fatal_error: None };
     loop {
-        shared.status().note_engine(&engine);
-        let waited = (engine.is_idle() && !stopping).then(|| next_order(&mut engine, shared, &orders));
-        for order in waited.into_iter().chain(orders.try_iter()) {
-            match order {
-                Order::Run(job) => actives.push(Active::submit(job, &mut engine, shared)),
-                Order::Stop => stopping = true,
+        worker.publish_status();
+        let awaited = (worker.runtime.is_idle() && !worker.is_stopping).then(|| worker.wait_for(&commands));
+        for command in awaited.into_iter().chain(commands.try_iter()) {
+            match command {
+                Command::Submit(submission) => worker.submit(submission.0, submission.1),
+                Command::Stop => worker.is_stopping = true,
             }
         }
-        for active in actives.iter_mut().filter(|active| stopping || active.job.updates.is_closed()) {
-            active.abandon(stopping.then(Error::stopping), &mut engine, shared);
+        worker.cancel_unwanted();
+        if worker.is_stopping && worker.runtime.is_idle() {
+            return worker.fatal_error.map_or(Ok(()), Err);
         }
-        if stopping && engine.is_idle() {
-            return outcome;
-        }
+        worker.step();
+    }
+}
 
-        let start = Instant::now();
-        let events = pollster::block_on(engine.step());
+impl Worker<'_> {
+    /// Waits while the runtime is idle. A lost device is recovered meanwhile, since no request may come while `/health` is bad.
+    fn wait_for(&mut self, commands: &Receiver<Command>) -> Command {
+        let [mut pause, longest] = RECOVERY_PAUSES;
+        while let Err(error) = pollster::block_on(self.runtime.engine_mut().recover()) {
+            let message = self.shared.explain(&error);
+            self.shared.log(format!("cannot recover the device, and will try again in {pause:?}: {message}"));
+            self.shared.status().last_failure = Some(message);
+            match commands.recv_timeout(pause) {
+                Err(RecvTimeoutError::Timeout) => pause = longest.min(2 * pause),
+                command => return command.unwrap_or(Command::Stop),
+            }
+        }
+        self.publish_status();
+        commands.recv().unwrap_or(Command::Stop)
+    }
+
+    fn publish_status(&self) {
+        self.shared.status().note_engine(self.runtime.engine());
+    }
+
+    fn submit(&mut self, request: PreparedRequest, job: Job) {
+        match self.runtime.submit_prepared(request) {
+            Ok(id) => {
+                self.jobs.insert(id, job);
+            }
+            Err(error) => job.send(Update::Failed(self.shared.error(error))),
+        }
+    }
+
+    /// Cancels the jobs whose client has gone, and all jobs when the server stops.
+    fn cancel_unwanted(&mut self) {
+        let unwanted = self.jobs.iter().filter(|(_, job)| self.is_stopping || job.updates.is_closed());
+        for id in Vec::from_iter(unwanted.map(|(&id, _)| id)) {
+            self.abort(id, self.is_stopping.then(Error::stopping));
+        }
+    }
+
+    fn step(&mut self) {
+        let events = pollster::block_on(self.runtime.step());
         for (_, event) in &events {
-            let Event::Failed(error) = event else { continue };
-            match **error {
-                minke_engine::Error::Device(_) => shared.status().last_failure = Some(error.to_string()),
-                minke_engine::Error::File(minke_formats::Error::Changed { .. })
-                    if !engine.outlives_changed_files() =>
-                {
-                    outcome = Err(error.clone());
-                    stopping = true;
-                }
-                _ => {}
+            if let Event::Failed(error) = event {
+                self.note_failure(error);
             }
         }
-        // Before a client hears of the step.
-        shared.status().note_engine(&engine);
+        // The status comes first, so that a client that has its reply also sees the step in `/health` and `/metrics`.
+        self.publish_status();
         for (id, event) in events {
-            if let Some(active) = actives.iter_mut().find(|active| active.open.contains_key(&id)) {
-                active.hear(id, event, start, &mut engine, shared);
+            self.forward(id, event);
+        }
+    }
+
+    fn note_failure(&mut self, error: &minke_runtime::Error) {
+        let Cause::Engine(cause) = error.details() else { return };
+        match **cause {
+            minke_engine::Error::Device(_) => {
+                self.shared.status().last_failure = Some(self.shared.explain(error))
             }
-        }
-        actives.retain(|active| !active.open.is_empty());
-    }
-}
-
-/// Waits while the engine is idle. A lost device is recovered meanwhile, since no request may come while `/health` is bad.
-fn next_order(engine: &mut Engine, shared: &Shared, orders: &Receiver<Order>) -> Order {
-    let [mut pause, longest] = RECOVERY_PAUSES;
-    while let Err(error) = pollster::block_on(engine.recover()) {
-        shared.log(format!("cannot recover the device, and will try again in {pause:?}: {error}"));
-        shared.status().last_failure = Some(error.to_string());
-        match orders.recv_timeout(pause) {
-            Err(RecvTimeoutError::Timeout) => pause = longest.min(2 * pause),
-            order => return order.unwrap_or(Order::Stop),
+            minke_engine::Error::File(minke_formats::Error::Changed { .. })
+                if !self.runtime.engine().outlives_changed_files() =>
+            {
+                self.fatal_error = Some(error.clone());
+                self.is_stopping = true;
+            }
+            _ => {}
         }
     }
-    shared.status().note_engine(engine);
-    orders.recv().unwrap_or(Order::Stop)
-}
 
-impl Active {
-    fn submit(job: Box<Job>, engine: &mut Engine, shared: &Shared) -> Self {
-        let mut active = Self { job, open: HashMap::new(), started: None, first_token: None };
-        for request in std::mem::take(&mut active.job.requests) {
-            match engine.submit(request) {
-                Ok(ids) => active.open.extend(ids.into_iter().zip(active.open.len()..)),
-                Err(error) => {
-                    active.send([Update::Failed((&error).into())]);
-                    active.abandon(None, engine, shared);
-                    break;
+    fn forward(&mut self, id: RequestId, event: Event) {
+        // A job that has been aborted still has its last events.
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        job.usage = self.runtime.usage(id).unwrap_or(job.usage);
+        match event {
+            Event::Progress { computed, usage } => job.send(Update::Progress { done: computed, usage }),
+            Event::Prompt { choice, ids, logprobs } => {
+                job.send(Update::Prompt { choice, ids, scores: logprobs })
+            }
+            Event::Piece { choice, piece, logprobs } => {
+                job.send(Update::Piece { choice, piece, scores: logprobs })
+            }
+            Event::Token { choice, id } => {
+                if let Some(tokens) = job.logged_answers.get_mut(choice) {
+                    tokens.push(id);
                 }
             }
-        }
-        active
-    }
-
-    fn send(&self, updates: impl IntoIterator<Item = Update>) {
-        updates.into_iter().for_each(|update| drop(self.job.updates.send(update)));
-    }
-
-    /// Ends it with an error, or for a client that has gone.
-    fn abandon(&mut self, error: Option<Error>, engine: &mut Engine, shared: &Shared) {
-        if !self.open.is_empty() {
-            self.open.drain().for_each(|(id, _)| engine.cancel(id));
-            self.close(if error.is_some() { "failed" } else { "cancelled" }, shared);
-            self.send(error.map(Update::Failed));
-        }
-    }
-
-    fn hear(
-        &mut self,
-        id: SequenceId,
-        event: Event,
-        step_start: Instant,
-        engine: &mut Engine,
-        shared: &Shared,
-    ) {
-        let (choice, now) = (self.open[&id], Instant::now());
-        if let Event::Token { logprobs: Some(logprobs), .. } = &event
-            && !self.job.held_scores.add(logprobs)
-        {
-            return self.abandon(Some(Error::too_many_scores()), engine, shared);
-        }
-        let Job { answers, usage, arrival, .. } = &mut *self.job;
-        let (answer, started) = (&mut answers[choice], *self.started.get_or_insert(step_start));
-        usage.queue_time = started.saturating_duration_since(*arrival);
-        usage.prefill_time = self.first_token.unwrap_or(now) - started;
-        usage.decode_time = self.first_token.map_or(Default::default(), |first| now - first);
-        let updates = match event {
-            Event::Started { cached } if answer.leads => {
-                usage.cached += cached;
-                vec![Update::Progress { done: cached, usage: *usage }]
+            Event::Logprobs { logprobs, .. } => {
+                if !job.held_scores.add(&logprobs) {
+                    self.abort(id, Some(Error::too_many_scores()));
+                }
             }
-            Event::Prefilled { done } if answer.leads => vec![Update::Progress { done, usage: *usage }],
-            Event::Started { .. } | Event::Prefilled { .. } => Vec::new(),
-            Event::Logits { position, logits, .. } => return answer.score(position, &logits),
-            Event::Drafted { checked, accepted } => {
-                (usage.drafted, usage.accepted) = (usage.drafted + checked, usage.accepted + accepted);
-                return;
+            Event::Finished { choice, finish, stop_string, usage, is_last } => {
+                let end = End::of(finish, stop_string);
+                job.usage = usage;
+                if is_last {
+                    close(job, end.name(), self.shared);
+                }
+                job.send(Update::Ended { choice, end, usage, is_last });
+                if is_last {
+                    self.jobs.remove(&id);
+                }
             }
-            Event::Token { token, logprobs } => {
-                self.first_token.get_or_insert(now);
-                answer.push(token, logprobs, usage, shared)
-            }
-            Event::StopToken { logprobs } => answer.push_stop_token(logprobs),
-            Event::Finished(finish) => answer.finish(finish, usage, shared),
-            Event::Failed(error) => return self.abandon(Some((&*error).into()), engine, shared),
-        };
-        let (end, usage) = (answer.end.clone(), *usage);
-        self.send(updates);
-        if let Some(end) = end {
-            engine.cancel(id);
-            self.open.remove(&id);
-            let is_last = self.open.is_empty();
-            if is_last {
-                self.close(end.name(), shared);
-            }
-            self.send([Update::Ended { choice, end, usage, is_last }]);
+            Event::Failed(error) => self.abort(id, Some(self.shared.error(error))),
         }
     }
 
-    /// Before the client hears of the end, so that its next request finds the places free and the figures counted.
-    fn close(&mut self, outcome: &'static str, shared: &Shared) {
-        let Job { route, usage, places, answers, .. } = &mut *self.job;
-        *places = None;
-        shared.status().note_job(outcome, usage);
-        let ([prefill, decode], prompt, cached, answer) =
-            (usage.speeds(), usage.prompt, usage.cached, usage.answer);
-        let speed = |speed: f64| {
-            if usage.answer > 0 && speed > 0.0 { format!(" at {speed:.1}/s") } else { String::new() }
-        };
-        let (prefill, decode) = (speed(prefill), speed(decode));
-        let drafts = match *usage {
-            Usage { drafted: 0, .. } => String::new(),
-            Usage { drafted, accepted, .. } => format!(" ({accepted} of {drafted} drafts accepted)"),
-        };
-        shared.log(format!("{route}: prompt {prompt} tokens ({cached} cached){prefill}, answer {answer} tokens{decode}{drafts}, {outcome}"));
-        for answer in answers.iter().filter(|_| shared.config.log_prompts) {
-            shared.log(format!("answer: {:?}", shared.model.tokenizer.text(&answer.tokens)));
+    /// Ends a job with an error, or without one for a client that has gone.
+    fn abort(&mut self, id: RequestId, error: Option<Error>) {
+        let Some(mut job) = self.jobs.remove(&id) else { return };
+        self.runtime.cancel(id);
+        close(&mut job, if error.is_some() { "failed" } else { "cancelled" }, self.shared);
+        if let Some(error) = error {
+            job.send(Update::Failed(error));
         }
     }
+}
+
+/// Call it before the client hears of the end, so that its next request finds room in the queue and the figures counted.
+fn close(job: &mut Job, outcome: &'static str, shared: &Shared) {
+    job.places = None;
+    shared.status().note_job(outcome, &job.usage);
+    shared.log(format!("{}: {}, {outcome}", job.route, summary(&job.usage)));
+    for tokens in &job.logged_answers {
+        shared.log(format!("answer: {:?}", shared.model.input.tokenizer().text(tokens)));
+    }
+}
+
+fn summary(usage: &Usage) -> String {
+    let Usage { prompt_tokens, cached_tokens, answer_tokens, drafted_tokens, accepted_tokens, .. } = *usage;
+    let [prefill, decode] = speeds(usage).map(|speed| {
+        if answer_tokens > 0 && speed > 0.0 { format!(" at {speed:.1}/s") } else { String::new() }
+    });
+    let drafts = match drafted_tokens {
+        0 => String::new(),
+        _ => format!(" ({accepted_tokens} of {drafted_tokens} drafts accepted)"),
+    };
+    format!(
+        "prompt {prompt_tokens} tokens ({cached_tokens} cached){prefill}, answer {answer_tokens} tokens{decode}{drafts}"
+    )
 }

@@ -25,17 +25,17 @@ pub use to_gguf::gguf_keys;
 /// A result whose error is about a tokenizer.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why text cannot be tokenized. Each message is one line and ends with the way out.
+/// Why text cannot be tokenized. Where the way out is a setting, the front end adds it in its own terms.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Error {
-    #[error("{file} has {what}; pass the model's tokenizer.json with --tokenizer")]
+    #[error("{file} has {what}")]
     Unusable { file: String, what: String },
     #[error(
         "the tokenizer of {file} has {what}; run the model as it is, or convert it with llama.cpp's script"
     )]
     Inconvertible { file: String, what: &'static str },
-    #[error("the tokenizer has no token {0:?}; pass the model's own with --tokenizer, or use --raw")]
+    #[error("the tokenizer has no token {0:?}")]
     MissingToken(String),
     #[error("cannot tokenize the text ({0}); split up its longest unbroken run")]
     Encode(String),

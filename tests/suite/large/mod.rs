@@ -13,7 +13,7 @@ use minke_formats::Checkpoint;
 use minke_graph::{Backend, Home, Placement, Resources};
 use minke_models::{Model, Sampling};
 use minke_ranks::{Link, Remote};
-use minke_stream::Streamer;
+use minke_stream::FileStreamerFactory;
 
 use crate::Suite;
 use crate::support::{Device, Driver, Outcome, bits, greedy, random_tokens, scratch, settings, synth};
@@ -54,14 +54,18 @@ impl Subject {
 
     fn homes(&self, home: impl Fn(usize) -> Home) -> Placement {
         let homes = load(&self.path).1.pools().iter().map(|pool| home(pool.k)).collect();
-        Placement { cuts: Vec::new(), homes, supplier: Some(Arc::new(Streamer::default())) }
+        Placement {
+            cuts: Vec::new(),
+            homes,
+            streamer_factory: Some(Arc::new(FileStreamerFactory::default())),
+        }
     }
 
     /// A backend on a thread of its own, which has only what comes through a link.
     fn remote(&self, backend: Box<dyn Backend>) -> Box<dyn Backend> {
         let ([near, far], info, resources) = (Link::pair(), backend.info().clone(), load(&self.path).1);
         std::thread::spawn(move || {
-            minke_ranks::serve(far, backend, &[resources], Arc::new(Streamer::default()))
+            minke_ranks::serve(far, backend, &[resources], Arc::new(FileStreamerFactory::default()))
         });
         Box::new(Remote::new(1, info, near))
     }

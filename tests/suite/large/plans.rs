@@ -1,6 +1,6 @@
 //! What the plan chooses for V4-Flash in 2 bits, and what it refuses.
 
-use minke_engine::{Planner, Room, Settings, Wishes};
+use minke_engine::{DeviceBudget, PlacementPreferences, Planner, Settings};
 use minke_formats::{Bytes, Checkpoint};
 use minke_graph::{Home, Placement};
 use minke_models::Model;
@@ -24,11 +24,11 @@ fn place(devices: &[u64], host: Option<u64>) -> Placement {
     let (model, resources) = Model::load(&checkpoint).unwrap();
     let room = |&gb: &u64| {
         let budget = gb * 1_000_000_000;
-        Room { budget, free: budget, is_asked: false, block_bytes: 1 << 31, pool_bytes: u64::MAX }
+        DeviceBudget { budget, free: budget, is_explicit: false, block_bytes: 1 << 31, pool_bytes: u64::MAX }
     };
-    let rooms = &Vec::from_iter(devices.iter().map(room));
-    let planner = Planner { model: &model, resources: &resources, rooms, host: host.as_ref().map(room) };
-    let settings = planner.place(&Settings::default(), &Wishes::default()).unwrap();
+    let devices = &Vec::from_iter(devices.iter().map(room));
+    let planner = Planner { model: &model, resources: &resources, devices, host: host.as_ref().map(room) };
+    let settings = planner.place(&Settings::default(), &PlacementPreferences::default()).unwrap();
     let plan = planner.plan(&settings).unwrap();
     assert!(plan.fits() && plan.context() >= 1 << 16, "{plan:?}");
     let is_full =

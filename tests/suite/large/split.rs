@@ -29,7 +29,7 @@ fn what_crosses_does_not_grow_with_the_context() {
         let mut engine = subject.engine(backends, Placement::cut_at(&[2, 5]), |s| s.context = Some(1 << 16));
         let ids = random_tokens(0, depth + 1);
         pollster::block_on(engine.seed_cache(&ids[..depth], 0)).unwrap();
-        engine.start(Request { singly: true, ..Request::answer(&ids, greedy(9)) });
+        engine.start(Request { one_row_per_step: true, ..Request::answer(&ids, greedy(9)) });
         engine.steps(3);
         let before = engine.counters();
         engine.steps(2);
@@ -98,5 +98,8 @@ fn a_failed_device_elsewhere_is_rebuilt() {
     let [first, second] = [(); 2].map(|()| engine.start(scoring(&random_tokens(0, 14), 14, 13)));
     let events = engine.drain();
     assert!(Outcome::of(first, &events).end.unwrap().unwrap_err().starts_with("on rank 1, "));
-    assert_eq!((Outcome::of(second, &events).end, engine.stats().rebuilds), (Some(Ok(Finish::Stop)), 1));
+    assert_eq!(
+        (Outcome::of(second, &events).end, engine.stats().device_restarts),
+        (Some(Ok(Finish::Stop)), 1)
+    );
 }

@@ -59,9 +59,9 @@ fn a_second_run_starts_with_its_favourites() {
     let (subject, cache) = (Subject::new("--experts 64"), scratch());
     let misses = || {
         let mut placement = subject.homes(|_| Home::Slots(20));
-        placement.supplier = Some(std::sync::Arc::new(minke_stream::Streamer::remembering(
-            crate::support::Disk::open(cache.path(), 1 << 20),
-        )));
+        placement.streamer_factory = Some(std::sync::Arc::new(
+            minke_stream::FileStreamerFactory::remembering(crate::support::Disk::open(cache.path(), 1 << 20)),
+        ));
         let mut engine = subject.engine(vec![Device::Cpu.open()], placement, |_| {});
         (bits(&engine.logits(&random_tokens(0, 10), 5)), engine.counters().expert_misses)
     };
@@ -95,7 +95,7 @@ fn a_file_that_shrinks_fails_only_the_request(device: &Device) {
     // One that is removed stays readable for as long as it is open.
     file.write_all(&bytes).unwrap();
     std::fs::remove_file(&subject.path).unwrap();
-    assert!(bits(&engine.logits(&ids, 10)) == expected && engine.stats().rebuilds == 0);
+    assert!(bits(&engine.logits(&ids, 10)) == expected && engine.stats().device_restarts == 0);
 }
 
 fn a_server_outlives_its_file() {

@@ -78,13 +78,13 @@ fn real_kernels(
     let options = Options { kernels, ..Options::default() };
 
     let mut distinct = BTreeMap::new();
-    for &[prompt_rows, output_rows] in shapes {
+    for &[prefill_rows, decode_rows] in shapes {
         let bucket = Bucket {
-            prompt_rows,
-            output_rows,
-            wanted_rows: output_rows.max(1),
-            score_tile: (1 << 23) / (prompt_rows + output_rows),
-            greedy: prompt_rows == 0,
+            prefill_rows,
+            decode_rows,
+            output_rows: decode_rows.max(1),
+            score_tile: (1 << 23) / (prefill_rows + decode_rows),
+            greedy: prefill_rows == 0,
             precision: Precision::Fast,
             ..Bucket::one_row(DEPTH)
         };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use minke_gpu::{Kernels, Options};
 use minke_graph::Precision;
-use minke_lab::{Case, Coverage, Rig, Task};
+use minke_lab::{Case, Coverage, Harness, Task};
 use minke_msl::Matrices;
 use minke_wgsl::Library;
 
@@ -38,9 +38,10 @@ pub fn register_all(suite: &mut Suite) {
         for variant in library.variants(kernel).unwrap() {
             let kernel = kernel.to_owned();
             suite.add(format!("msl::steady/{kernel}/{}", variant.name), &[Need::Clang], move || {
-                let mut rig = Rig::open(&adapter(matrices_for(&variant.name)), Library::embedded()).unwrap();
+                let mut harness =
+                    Harness::open(&adapter(matrices_for(&variant.name)), Library::embedded()).unwrap();
                 for task in Task::on_cases(&kernel, &variant.name, Coverage::Quick) {
-                    assert_eq!(rig.run(&task).fault, None, "{}", task.subject);
+                    assert_eq!(harness.run(&task).fault, None, "{}", task.subject);
                 }
             });
         }

@@ -4,11 +4,11 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use minke_chat::{Reasoning, Template};
+use minke_chat::Reasoning;
 use minke_formats::Checkpoint;
 use minke_gpu::{Kernels, Stress};
+use minke_runtime::{OpenModel, Runtime, SettingNames};
 use minke_server::{Access, Config, Defaults, Served};
-use minke_tokenizer::Tokenizer;
 use serde_json::{Value, json};
 
 use crate::support::server::{
@@ -188,27 +188,20 @@ fn health_shows_loading_and_a_lost_device() {
         drain: second,
         idle_timeout: Duration::from_secs(30),
         store: None,
+        setting_names: SettingNames::LIBRARY,
         log: drop,
         log_prompts: false,
     };
-    let served = Served {
-        name: String::new(),
-        kind: String::new(),
-        context: 1024,
-        vocabulary: 768,
-        stop_tokens: vec![1],
-        tokenizer: Arc::new(Tokenizer::of(&Checkpoint::open(&path).unwrap()).unwrap()),
-        sight: Err("none"),
-        template: Ok(Template::DeepSeekV4),
-    };
-    let server = minke_server::Server::start(socket, config, served, None).unwrap();
+    let input = Arc::new(OpenModel::new(Checkpoint::open(&path).unwrap(), Default::default()).unwrap().input);
+    let served = Served { name: String::new(), kind: String::new(), context: 1024, input: input.clone() };
+    let server = minke_server::Server::start(socket, config, served).unwrap();
     let health = client.get("/health");
     assert_eq!((health.status, &health.json()["status"]), (503, &json!("loading")));
 
     let early = client.stream(MESSAGES, &dialogue("greeting", 1));
     let device =
         || Device::Wgpu(Kernels::Auto).open_under(Stress { lose_device: Some(3), ..Stress::default() });
-    std::thread::spawn(move || server.run(engine(&path, [device()], &settings(|_| {}))));
+    std::thread::spawn(move || server.run(Runtime::new(engine(&path, [device()], &settings(|_| {})), input)));
     assert_eq!(early.last().unwrap()["error"]["type"], "api_error");
     client.await_metric("device_restarts_total", 1.0);
     let health = client.get("/health").json();

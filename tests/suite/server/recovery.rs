@@ -11,8 +11,8 @@ use minke_formats::Checkpoint;
 use minke_graph::{
     Backend, BoxFuture, CacheRange, Capacity, Counters, DeviceInfo, Error, PlanId, Resources, Stage, Step,
 };
+use minke_runtime::{OpenModel, Runtime, SettingNames};
 use minke_server::{Access, Config, Defaults, Served, Server};
-use minke_tokenizer::Tokenizer;
 use serde_json::json;
 
 use crate::support::server::{COMPLETIONS, Client, asking};
@@ -91,16 +91,10 @@ impl Backend for Flaky {
 /// It runs until the tests end.
 fn serve(backend: Flaky) -> Client {
     let engine = engine(&fixture("llama"), [Box::new(backend) as _], &settings(|_| {}));
-    let served = Served {
-        name: "llama".to_owned(),
-        kind: "Llama".to_owned(),
-        context: engine.context(),
-        vocabulary: engine.model().vocabulary,
-        stop_tokens: engine.model().stop_tokens.clone(),
-        tokenizer: Arc::new(Tokenizer::of(&Checkpoint::open(&fixture("llama")).unwrap()).unwrap()),
-        template: Err("it takes only raw prompts".to_owned()),
-        sight: Err("it takes no images"),
-    };
+    let input = Arc::new(
+        OpenModel::new(Checkpoint::open(&fixture("llama")).unwrap(), Default::default()).unwrap().input,
+    );
+    let served = Served { name: String::new(), kind: String::new(), context: 1024, input: input.clone() };
     let defaults = Defaults {
         generation: greedy(2),
         seed: None,
@@ -122,13 +116,14 @@ fn serve(backend: Flaky) -> Client {
         drain: Duration::ZERO,
         idle_timeout: Duration::from_secs(30),
         store: None,
+        setting_names: SettingNames::LIBRARY,
         log: drop,
         log_prompts: false,
     };
     let socket = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = socket.local_addr().unwrap().to_string();
-    let server = Server::start(socket, config, served, None).unwrap();
-    std::thread::spawn(move || server.run(engine));
+    let server = Server::start(socket, config, served).unwrap();
+    std::thread::spawn(move || server.run(Runtime::new(engine, input)));
     Client { address }
 }
 

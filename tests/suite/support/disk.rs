@@ -46,25 +46,25 @@ impl Store for Disk {
         self.folder.capacity()
     }
 
-    fn list(&self, shelf: &str) -> Vec<String> {
-        self.folder.list(shelf)
+    fn list(&self, namespace: &str) -> Vec<String> {
+        self.folder.list(namespace)
     }
 
-    fn has(&self, shelf: &str, name: &str) -> bool {
-        self.counted(1, self.folder.has(shelf, name))
+    fn has(&self, namespace: &str, name: &str) -> bool {
+        self.counted(1, self.folder.has(namespace, name))
     }
 
-    fn read(&self, shelf: &str, name: &str, max_bytes: usize) -> Option<Vec<u8>> {
-        self.counted(1, self.folder.read(shelf, name, max_bytes))
+    fn read(&self, namespace: &str, name: &str, max_bytes: usize) -> Option<Vec<u8>> {
+        self.counted(1, self.folder.read(namespace, name, max_bytes))
     }
 
-    fn write(&self, shelf: &str, name: &str, record: Vec<u8>) -> bool {
-        self.counted(1, self.folder.write(shelf, name, record))
+    fn write(&self, namespace: &str, name: &str, record: Vec<u8>) -> bool {
+        self.counted(1, self.folder.write(namespace, name, record))
     }
 
-    fn renew(&self, shelf: &str, names: Vec<String>) {
+    fn renew(&self, namespace: &str, names: Vec<String>) {
         let count = names.len();
-        self.folder.renew(shelf, names);
+        self.folder.renew(namespace, names);
         self.counted(count, ());
     }
 
@@ -72,7 +72,7 @@ impl Store for Disk {
         self.folder.flush(timeout);
     }
 
-    fn remove(&self, shelf: &str, name: &str) {
-        self.folder.remove(shelf, name);
+    fn remove(&self, namespace: &str, name: &str) {
+        self.folder.remove(namespace, name);
     }
 }

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use minke_cpu::Cpu;
-use minke_engine::{Engine, Event, Generation, Request, SequenceId, Settings, Token, Want};
+use minke_engine::{Engine, Event, Generation, Report, Request, SequenceId, Settings, Token};
 use minke_formats::{Checkpoint, Rng};
 use minke_gpu::{Gpu, Kernels, Options, Stress};
-use minke_graph::{Backend, CacheType, Class, Precision};
+use minke_graph::{Backend, CacheType, Phase, Precision};
 use minke_models::{Model, Sampling};
 use pollster::block_on;
 
@@ -64,12 +64,14 @@ pub fn engine(path: &Path, backends: impl Into<Vec<Box<dyn Backend>>>, settings:
 
 pub fn seeing(
     path: &Path,
-    tower: Option<&Path>,
+    vision_encoder: Option<&Path>,
     backends: impl Into<Vec<Box<dyn Backend>>>,
     settings: &Settings,
 ) -> Engine {
     let (mut model, resources) = Model::load(&Checkpoint::open(path).unwrap()).unwrap();
-    tower.into_iter().for_each(|tower| model.add_tower(&Checkpoint::open(tower).unwrap()).unwrap());
+    vision_encoder.into_iter().for_each(|vision_encoder| {
+        model.add_vision_encoder(&Checkpoint::open(vision_encoder).unwrap()).unwrap()
+    });
     let mut settings = settings.clone();
     settings.context = settings.context.min(Some(model.info().max_context));
     block_on(Engine::new(model, resources, backends.into(), &settings, &|_| {})).unwrap()
@@ -103,8 +105,8 @@ pub fn greedy(count: usize) -> Generation {
 /// Computes tokens, of which the first `prefill` are a prompt, for the logits from position `from` on.
 pub fn scoring(ids: &[u32], prefill: usize, from: usize) -> Request {
     let token = |(position, &id): (usize, &u32)| {
-        let class = if position < prefill { Class::Prompt } else { Class::Output };
-        Token::new(id, class, if position < from { Want::Nothing } else { Want::Logits })
+        let phase = if position < prefill { Phase::Prefill } else { Phase::Decode };
+        Token::new(id, phase, if position < from { Report::Nothing } else { Report::Logits })
     };
     Request { tokens: ids.iter().enumerate().map(token).collect(), ..Request::default() }
 }
@@ -128,7 +130,7 @@ impl Outcome {
             match event {
                 Event::Started { cached } => outcome.cached = *cached,
                 Event::Prefilled { .. } | Event::StopToken { .. } => {}
-                Event::Drafted { checked, accepted } => outcome.drafts.push([*checked, *accepted]),
+                Event::Drafted { verified: checked, accepted } => outcome.drafts.push([*checked, *accepted]),
                 Event::Logits { logits, .. } => outcome.logits.push(logits.clone()),
                 Event::Token { token, .. } => outcome.tokens.push(*token),
                 Event::Finished(reason) => outcome.end = Some(Ok(*reason)),
@@ -156,7 +158,7 @@ pub trait Driver {
 
     /// The logits of a new sequence whose first `prefill` tokens are a prompt, and the rest decoded singly.
     fn logits(&mut self, ids: &[u32], prefill: usize) -> Vec<Vec<f32>> {
-        let logits = self.serve(Request { singly: true, ..scoring(ids, prefill, 0) }).logits;
+        let logits = self.serve(Request { one_row_per_step: true, ..scoring(ids, prefill, 0) }).logits;
         assert_eq!(logits.len(), ids.len());
         logits
     }

@@ -22,7 +22,7 @@ const SURROGATE_PAIR: &str = r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a
 pub(super) fn in_json(regex: &Hir) -> String {
     match regex.kind() {
         HirKind::Literal(literal) => {
-            String::from_utf8_lossy(&literal.0).chars().map(|c| spellings(&class_of(&[(c, c)]))).collect()
+            String::from_utf8_lossy(&literal.0).chars().map(|c| spellings(&phase_of(&[(c, c)]))).collect()
         }
         HirKind::Class(Class::Unicode(class)) => spellings(class),
         HirKind::Repetition(repetition) => {
@@ -38,7 +38,7 @@ pub(super) fn in_json(regex: &Hir) -> String {
     }
 }
 
-fn class_of(ranges: &[(char, char)]) -> ClassUnicode {
+fn phase_of(ranges: &[(char, char)]) -> ClassUnicode {
     ClassUnicode::new(ranges.iter().map(|&(start, end)| ClassUnicodeRange::new(start, end)))
 }
 
@@ -47,7 +47,7 @@ fn spellings(class: &ClassUnicode) -> String {
     let covers =
         |start: char, end: char| class.iter().any(|range| range.start() <= start && end <= range.end());
     let mut plain = class.clone();
-    plain.difference(&class_of(&[('\0', '\u{1f}'), ('"', '"'), ('\\', '\\')]));
+    plain.difference(&phase_of(&[('\0', '\u{1f}'), ('"', '"'), ('\\', '\\')]));
     let mut options =
         Vec::from_iter((!plain.ranges().is_empty()).then(|| Hir::class(Class::Unicode(plain)).to_string()));
     options.extend(

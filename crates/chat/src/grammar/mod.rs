@@ -59,7 +59,7 @@ pub struct Constraints {
 pub struct Grammar {
     unused: Mutex<Matcher>,
     /// Whether it allows no free text.
-    pub(crate) binds_all: bool,
+    pub binds_all: bool,
     pub(crate) stop_tokens: Vec<u32>,
     /// For each schema that is not strict and not enforced whole, a line that says what is left out.
     pub unenforced: Vec<String>,
@@ -78,6 +78,11 @@ impl Constraints {
         let hash =
             blake3::hash(format!("{:?}", (salt, &tools, &format, requires_call, is_single)).as_bytes());
         Some(Self { tools, format, requires_call, is_single, hash })
+    }
+
+    /// Whether they allow no free text.
+    pub fn binds_all(&self) -> bool {
+        self.requires_call || self.format != Format::Text
     }
 
     /// What an error about the whole grammar blames.
@@ -133,7 +138,7 @@ impl Grammars {
         let matcher = checker.matcher(&text).map_err(explained).map_err(whole)?;
         let grammar = Arc::new(Grammar {
             unused: matcher.into(),
-            binds_all: constraints.requires_call || constraints.format != Format::Text,
+            binds_all: constraints.binds_all(),
             stop_tokens: self.stop_tokens.clone(),
             unenforced: source.unenforced,
         });

@@ -9,9 +9,9 @@ use super::threads::{self, parallel};
 use super::tiles::halves;
 use crate::caches::Caches;
 use crate::frame::{Frame, Output};
-use crate::twin::attention::{attended, query};
-use crate::twin::choice::{entries, index_queries};
-use crate::twin::rotate;
+use crate::reference::attention::{attended, query};
+use crate::reference::choice::{entries, index_queries};
+use crate::reference::rotate;
 
 /// Cache rows that are read at once.
 const TILE: usize = 48;

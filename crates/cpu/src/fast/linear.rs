@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use minke_formats::Tensor;
 use minke_graph::ops::{Experts, FoldStreams, Project, SwiGlu};
-use minke_graph::{Class, Matrix, Rows};
+use minke_graph::{Matrix, Phase, Rows};
 
 use super::floats::{clamp, exp};
 use super::product::{Input, multiply};
@@ -13,7 +13,7 @@ use super::tiles::Tiles;
 use super::{Fast, Vectors};
 use crate::experts::Expert;
 use crate::frame::Output;
-use crate::twin::streams::{fold, unfold};
+use crate::reference::streams::{fold, unfold};
 
 /// The most weights in a task. Beyond it, the last task would keep the other threads waiting.
 const TASK: usize = 1 << 20;
@@ -89,10 +89,10 @@ impl Fast<'_> {
         let rounds =
             self.rounds && matrices.iter().any(|&matrix| self.frame.tensor(matrix, 0).format().has_codes());
         parallel(x.into_iter().zip(&self.frame.step.rows).collect(), |(x, row)| {
-            let class = if rows == Rows::All { row.class } else { Class::Output };
+            let phase = if rows == Rows::All { row.phase } else { Phase::Decode };
             let share = x.len() / count;
             let cols = matrices.first().map_or(share, |matrix| matrix.cols);
-            x.chunks(share).map(|x| Input::new(self.vectors, &x[..cols], class, rounds)).collect()
+            x.chunks(share).map(|x| Input::new(self.vectors, &x[..cols], phase, rounds)).collect()
         })
     }
 
@@ -138,7 +138,7 @@ impl Fast<'_> {
                 let rounds = self.rounds && own.weights[2].format().has_codes();
                 let rows = own.places.iter().zip(hidden.chunks(own.mlp.gate.rows));
                 Vec::from_iter(rows.map(|(&(row, _), x)| {
-                    Input::new(self.vectors, x, self.frame.step.rows[row].class, rounds)
+                    Input::new(self.vectors, x, self.frame.step.rows[row].phase, rounds)
                 }))
             });
         let parts = out.results[0].width / op.x.width;

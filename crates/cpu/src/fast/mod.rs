@@ -15,7 +15,7 @@ use minke_graph::ops::Op;
 pub use self::simd::Vectors;
 use crate::caches::Caches;
 use crate::frame::{Frame, Output};
-use crate::twin;
+use crate::reference;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Fast<'a> {
@@ -38,7 +38,7 @@ impl<'a> Fast<'a> {
             Op::FoldStreams(op) => self.fold_streams(op, out),
             Op::IndexScores(op) => self.index_scores(op, caches, out),
             Op::SparseAttention(op) => self.sparse_attention(op, caches, out),
-            op => twin::run(op, self.frame, caches, out),
+            op => reference::run(op, self.frame, caches, out),
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use bytemuck::{Zeroable, cast_slice};
 use minke_formats::TILE;
-use minke_graph::{Class, PASS_ROWS};
+use minke_graph::{PASS_ROWS, Phase};
 
 use super::floats::{PANEL, Rows, float_products, products};
 use super::integers::{Columns, Rounded};
@@ -17,14 +17,14 @@ const DECODED_ROWS: usize = 4 * PANEL;
 
 /// One row, in whole tiles.
 pub(super) struct Input {
-    pub class: Class,
+    pub phase: Phase,
     floats: Rows,
     rounded: Vec<Rounded>,
 }
 
 impl Input {
     /// With `rounds`, matrices that have codes take it as integers.
-    pub fn new(vectors: Vectors, values: &[f32], class: Class, rounds: bool) -> Self {
+    pub fn new(vectors: Vectors, values: &[f32], phase: Phase, rounds: bool) -> Self {
         struct Round<'a>(&'a [f32]);
         impl Vectorised for Round<'_> {
             type Output = Vec<Rounded>;
@@ -40,7 +40,7 @@ impl Input {
         }
         let mut floats = Rows::new(1, values.len().next_multiple_of(TILE));
         floats.row_mut(0)[..values.len()].copy_from_slice(values);
-        Self { class, rounded: if rounds { vectors.run(Round(floats.row(0))) } else { Vec::new() }, floats }
+        Self { phase, rounded: if rounds { vectors.run(Round(floats.row(0))) } else { Vec::new() }, floats }
     }
 }
 
@@ -48,7 +48,7 @@ impl Input {
 pub(super) fn multiply(weights: &Tiles, x: &[&Input], out: &mut [&mut [f32]]) {
     let (vectors, rounds) =
         (weights.vectors, weights.matrix.format().has_codes() && !x[0].rounded.is_empty());
-    let (prompts, outputs) = x.split_at(x.partition_point(|x| x.class == Class::Prompt));
+    let (prompts, outputs) = x.split_at(x.partition_point(|x| x.phase == Phase::Prefill));
     let (for_prompts, for_outputs) = out.split_at_mut(prompts.len());
     for (x, out) in outputs.chunks(PASS_ROWS).zip(for_outputs.chunks_mut(PASS_ROWS)) {
         match x.len() {

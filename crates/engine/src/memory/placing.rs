@@ -3,16 +3,16 @@
 
 use minke_graph::{Home, Placement};
 
-use super::{FULL_CONTEXT, MIN_DEFAULT_CONTEXT, MemoryPlan, Plan, Planner, Room};
+use super::{DeviceBudget, FULL_CONTEXT, MIN_DEFAULT_CONTEXT, MemoryPlan, Plan, Planner};
 use crate::{Error, Result, Settings};
 
 /// Where experts have to go without, they get what is to spare but for these shares of it.
 const CONTEXT_SHARE: u64 = 4;
-const CHECKPOINT_SHARE: u64 = 8;
+const SNAPSHOT_SHARE: u64 = 8;
 
 /// Where routed experts are to be kept.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Keep {
+pub enum ExpertLocation {
     /// In the fastest place that has room.
     #[default]
     Anywhere,
@@ -26,9 +26,9 @@ pub enum Keep {
 
 /// What the user has decided.
 #[derive(Clone, Debug, Default)]
-pub struct Wishes {
+pub struct PlacementPreferences {
     /// Where experts are kept.
-    pub experts: Keep,
+    pub experts: ExpertLocation,
     /// For those on the host or on disk, the bytes that the devices hold of them.
     pub expert_bytes: Option<u64>,
     /// The first layer of each device after the first, or none.
@@ -37,19 +37,19 @@ pub struct Wishes {
 
 impl Planner<'_> {
     /// The settings with a placement. If none fits, it is the one that comes closest.
-    pub fn place(&self, settings: &Settings, wishes: &Wishes) -> Result<Settings> {
-        let cuts = if wishes.cuts.is_empty() { self.balanced_cuts() } else { wishes.cuts.clone() };
+    pub fn place(&self, settings: &Settings, preferences: &PlacementPreferences) -> Result<Settings> {
+        let cuts = if preferences.cuts.is_empty() { self.balanced_cuts() } else { preferences.cuts.clone() };
         let resident =
             Settings { placement: Placement { cuts, ..settings.placement.clone() }, ..settings.clone() };
-        match (wishes.experts, wishes.expert_bytes) {
+        match (preferences.experts, preferences.expert_bytes) {
             _ if self.resources.pools().is_empty() => Ok(resident),
-            (Keep::OnDevice, _) => Ok(resident),
-            (Keep::OnHost, bytes) => {
-                Ok(self.hosted(&resident, |_| bytes.unwrap_or(0) / self.rooms.len() as u64))
+            (ExpertLocation::OnDevice, _) => Ok(resident),
+            (ExpertLocation::OnHost, bytes) => {
+                Ok(self.hosted(&resident, |_| bytes.unwrap_or(0) / self.devices.len() as u64))
             }
             (_, Some(bytes)) => self.with_slots_of(&resident, bytes),
-            (Keep::OnDisk, None) => self.streamed(&resident),
-            (Keep::Anywhere, None) => {
+            (ExpertLocation::OnDisk, None) => self.streamed(&resident),
+            (ExpertLocation::Anywhere, None) => {
                 let plain = self.plan(&resident)?;
                 if plain.fits() {
                     return Ok(resident);
@@ -66,15 +66,16 @@ impl Planner<'_> {
     /// The cuts that leave the fullest device the emptiest. Each gets a layer at least.
     fn balanced_cuts(&self) -> Vec<usize> {
         let layers = self.resources.layer_bytes();
-        let load = |first: usize, end: usize, room: &Room| {
-            layers[first..end].iter().sum::<u64>() as f64 / room.budget.max(1) as f64
+        let load = |first: usize, end: usize, device_budget: &DeviceBudget| {
+            layers[first..end].iter().sum::<u64>() as f64 / device_budget.budget.max(1) as f64
         };
         // For each number of layers, the best that the devices so far can do with them.
         let mut best =
-            Vec::from_iter((0..=layers.len()).map(|end| (load(0, end, &self.rooms[0]), Vec::new())));
-        for (device, room) in self.rooms.iter().enumerate().skip(1) {
+            Vec::from_iter((0..=layers.len()).map(|end| (load(0, end, &self.devices[0]), Vec::new())));
+        for (device, device_budget) in self.devices.iter().enumerate().skip(1) {
             let up_to = |end: usize| {
-                let ways = (device..end).map(|cut| (f64::max(best[cut].0, load(cut, end, room)), cut));
+                let ways =
+                    (device..end).map(|cut| (f64::max(best[cut].0, load(cut, end, device_budget)), cut));
                 let found = ways.min_by(|a, b| a.0.total_cmp(&b.0));
                 found
                     .map_or((f64::MAX, Vec::new()), |(load, cut)| (load, [&best[cut].1[..], &[cut]].concat()))
@@ -109,7 +110,7 @@ impl Planner<'_> {
         };
         let (least, each): (u64, u64) =
             (pools().map(|(k, bytes)| k * bytes).sum(), pools().map(|(_, bytes)| bytes).sum());
-        let more = bytes.checked_sub(least).ok_or(Error::TooFewSlots(least))? / each;
+        let more = bytes.checked_sub(least).ok_or(Error::ExpertCacheTooSmall { needed_bytes: least })? / each;
         Ok(self.with_slots(settings, |_| more))
     }
 
@@ -123,7 +124,7 @@ impl Planner<'_> {
 
     /// Each device keeps its first pools, up to so many bytes.
     fn hosted(&self, settings: &Settings, bytes: impl Fn(usize) -> u64) -> Settings {
-        let mut kept = vec![0; self.rooms.len()];
+        let mut kept = vec![0; self.devices.len()];
         self.with_homes(settings, |pool, device| {
             kept[device] += self.resources.pool_bytes(pool);
             if kept[device] <= bytes(device) { Home::Device } else { Home::Host }
@@ -138,23 +139,27 @@ impl Planner<'_> {
         let scratch = self.plan(&Settings { placement: settings.placement.clone(), ..lean.clone() })?;
         let hosted = self.hosted(&lean, |device| spare[device].saturating_sub(scratch.0[device].scratch));
         let plan = self.plan(&hosted)?;
-        let is_free = plan.0[self.rooms.len()..].iter().all(|part| part.total() <= host.free);
+        let is_free = plan.0[self.devices.len()..].iter().all(|part| part.total() <= host.free);
         Ok((plan.fits() && is_free).then_some(hosted))
     }
 
     /// Settles the context and the checkpoints for a placement with the fewest experts, and gives what each device has left.
     fn share_out(&self, mut lean: Settings) -> Result<(Settings, Vec<u64>)> {
         let spare = |plan: &Plan| {
-            let left = |(part, room): (&MemoryPlan, &Room)| {
-                let usable = if room.is_asked { room.budget } else { room.budget.min(room.free) };
-                usable.saturating_sub(part.total() + part.checkpoints + part.headroom)
+            let left = |(part, device_budget): (&MemoryPlan, &DeviceBudget)| {
+                let usable = if device_budget.is_explicit {
+                    device_budget.budget
+                } else {
+                    device_budget.budget.min(device_budget.free)
+                };
+                usable.saturating_sub(part.total() + part.snapshots + part.headroom)
             };
-            Vec::from_iter(plan.0.iter().zip(self.rooms).map(left))
+            Vec::from_iter(plan.0.iter().zip(self.devices).map(left))
         };
         let least = lean.context.unwrap_or(MIN_DEFAULT_CONTEXT);
         let shortest = self.longest(&lean, least, |_| false)?;
-        if !shortest.0[..self.rooms.len()].iter().all(MemoryPlan::fits) {
-            return Ok((lean, vec![0; self.rooms.len()]));
+        if !shortest.0[..self.devices.len()].iter().all(MemoryPlan::fits) {
+            return Ok((lean, vec![0; self.devices.len()]));
         }
         let mut plan = self.longest(&lean, least, |plan| {
             let mut parts = plan.0.iter().zip(&shortest.0).zip(spare(&shortest));
@@ -163,9 +168,9 @@ impl Planner<'_> {
                     own.binds && own.total() - short.total() <= spare / CONTEXT_SHARE
                 })
         })?;
-        plan.0[0].checkpoints =
-            (spare(&plan)[0] / CHECKPOINT_SHARE).clamp(plan.0[0].checkpoints, lean.checkpoint_bytes);
-        (lean.context, lean.checkpoint_bytes) = (Some(plan.context()), plan.0[0].checkpoints);
+        plan.0[0].snapshots =
+            (spare(&plan)[0] / SNAPSHOT_SHARE).clamp(plan.0[0].snapshots, lean.snapshot_bytes);
+        (lean.context, lean.snapshot_bytes) = (Some(plan.context()), plan.0[0].snapshots);
         Ok((lean, spare(&plan)))
     }
 }

@@ -44,7 +44,7 @@ pub struct MemoryPlan {
     /// Pages and tails.
     pub cache: u64,
     /// The most that checkpoints will take. They get a little before the context does, and the rest after it.
-    pub checkpoints: u64,
+    pub snapshots: u64,
     /// Tokens in a sequence.
     pub context: usize,
     /// Prompt rows in a step.
@@ -61,12 +61,12 @@ impl MemoryPlan {
 
     /// Whether that leaves the headroom, and can be bound.
     pub fn fits(&self) -> bool {
-        self.binds && self.total() + self.checkpoints + self.headroom <= self.budget
+        self.binds && self.total() + self.snapshots + self.headroom <= self.budget
     }
 
     /// A budget that it would fit, with little to spare.
     pub fn least_budget(&self) -> u64 {
-        let spent = self.total() + self.checkpoints;
+        let spent = self.total() + self.snapshots;
         spent + spent.div_ceil(19).min(MAX_HEADROOM)
     }
 }

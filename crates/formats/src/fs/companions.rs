@@ -7,7 +7,7 @@ use crate::{Checkpoint, Container};
 
 impl Checkpoint {
     /// The vision towers that publishers put beside a GGUF, or beside the folders of its quants.
-    pub fn towers_nearby(&self) -> Vec<PathBuf> {
+    pub fn vision_encoders_nearby(&self) -> Vec<PathBuf> {
         self.nearby()
             .flat_map(|folder| visible(&folder).unwrap_or_default())
             .filter(|file| is_tower(file))

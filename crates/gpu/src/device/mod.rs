@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread::{self, ThreadId};
 
 use minke_formats::Bytes;
-use minke_graph::{Counters, DeviceInfo, Error, Result};
+use minke_graph::{Counters, DeviceInfo, Error, Excess, Result};
 use minke_wgsl::Need;
 
 pub(crate) use self::pipelines::{Failure, Pipeline};
@@ -147,12 +147,12 @@ impl Device {
     }
 
     /// Fails unless `bytes` fit one binding.
-    pub fn check_binding(&self, what: &str, bytes: u64, advice: &'static str) -> Result<()> {
+    pub fn check_binding(&self, what: &str, bytes: u64, excess: Excess) -> Result<()> {
         let (limit, device) = (self.abilities.binding_bytes(), self.info.name.clone());
         if bytes <= limit {
             Ok(())
         } else {
-            Err(Error::TooLarge { what: what.to_owned(), needs: bytes, limit, device, advice })
+            Err(Error::TooLarge { what: what.to_owned(), needs: bytes, limit, device, excess })
         }
     }
 

@@ -86,7 +86,7 @@ impl Lowering<'_> {
 
     pub(super) fn sparse_attention(&mut self, op: &SparseAttention, y: Value) -> Result {
         for (span, rows) in self.spans(y.rows) {
-            if span == Span::Prompt {
+            if span == Span::Prefill {
                 self.attend(op, "sparse_attention", &[], (span, 1), self.view(y))?;
                 continue;
             }
@@ -114,7 +114,7 @@ impl Lowering<'_> {
         (span, splits): (Span, usize),
         y: View,
     ) -> Result {
-        let across = op.unmasked && span == Span::Prompt;
+        let across = op.unmasked && span == Span::Prefill;
         let flags = [
             ("WINDOW", op.window.is_some()),
             ("ENTRIES", op.entries.is_some()),

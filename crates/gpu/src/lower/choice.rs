@@ -68,7 +68,7 @@ impl Lowering<'_> {
         let mut launch = level(self, if slice.is_some() { 2 } else { 0 }, op.carried.is_some())?;
         let mut scores = self.view(op.scores);
         if let Some(slice) = slice {
-            let (rows, mut first) = (self.bucket.output_rows, level(self, 1, false)?);
+            let (rows, mut first) = (self.bucket.decode_rows, level(self, 1, false)?);
             let lists = self.temporary(SCRATCH, rows, op.scratch(&self.bucket) / rows);
             first.grid(
                 Entries { ratio: op.ratio, first: op.first, count: op.scores.width, tile: slice * block },

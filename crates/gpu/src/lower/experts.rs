@@ -96,7 +96,7 @@ impl<'a> Lowering<'a> {
         let mut groups = None;
         for (span, most) in self.spans(Rows::All) {
             passes.iter().try_for_each(|pass| match span {
-                Span::Prompt => self.experts_matmul(choices, pass, &mut groups),
+                Span::Prefill => self.experts_matmul(choices, pass, &mut groups),
                 _ => self.experts_matvec(choices, pass, most.min(PASS_ROWS)),
             })?;
         }
@@ -110,7 +110,7 @@ impl<'a> Lowering<'a> {
         pass: &Pass<'a>,
         rows: usize,
     ) -> Result {
-        let groups = Extent::RowGroups(Span::Output, rows);
+        let groups = Extent::RowGroups(Span::Decode, rows);
         for batch in self.batches([&pass.routed[..], &pass.shared].concat(), OTHER_BINDINGS) {
             let (mut launch, shared_tiles) =
                 self.launch_over("experts_matvec", &[("ROWS", rows)], &batch, experts)?;
@@ -138,12 +138,12 @@ impl<'a> Lowering<'a> {
             launch.reads(batch.bytes()[1] / experts as u64, Extent::Batches(batching), Some(experts));
             self.push(pass.bind(&mut launch, k).view("groups", groups));
         }
-        self.multiply(pass.shared.clone(), Span::Prompt, &[], pass.views)
+        self.multiply(pass.shared.clone(), Span::Prefill, &[], pass.views)
     }
 
     fn experts_group(&mut self, choices: View, batching: Batching) -> Result<View> {
-        let max_batches = batching.max_batches(self.bucket.prompt_rows);
-        let groups = self.temporary("groups", 1, 1 + 3 * max_batches + self.bucket.prompt_rows * batching.k);
+        let max_batches = batching.max_batches(self.bucket.prefill_rows);
+        let groups = self.temporary("groups", 1, 1 + 3 * max_batches + self.bucket.prefill_rows * batching.k);
         let mut launch = self.launch("experts_group", &[("EXPERTS", batching.experts)])?;
         launch.view("choices", choices).view("groups", groups).number("k", batching.k);
         self.push(launch.number("batch_rows", batching.rows).number("max_batches", max_batches));

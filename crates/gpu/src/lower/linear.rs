@@ -24,7 +24,7 @@ impl<'a> Lowering<'a> {
 
     pub(super) fn gather(&mut self, op: &Gather, y: Value) -> Result {
         let mut launch = self.launch("gather", &[])?;
-        launch.grid(launch.tiles(y.width), Rows(Span::Wanted));
+        launch.grid(launch.tiles(y.width), Rows(Span::Output));
         self.push(launch.view("x", self.view(op.x)).view("y", self.view(y)).number("width", y.width));
         Ok(())
     }
@@ -112,7 +112,7 @@ impl<'a> Lowering<'a> {
     ) -> Result {
         for batch in self.batches(pieces, OTHER_BINDINGS) {
             let (mut launch, tiles) = match span {
-                Span::Prompt => self.launch_over("matmul", &self.tile_defines(), &batch, 0)?,
+                Span::Prefill => self.launch_over("matmul", &self.tile_defines(), &batch, 0)?,
                 _ => self.launch_over("matvec", matvec, &batch, 0)?,
             };
             let groups = RowGroups(span, launch.kernel.number("ROWS"));

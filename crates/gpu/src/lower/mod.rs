@@ -196,10 +196,10 @@ impl Lowering<'_> {
 
     /// The parts of a value's rows that take different kernels, each with the most rows that it can have.
     fn spans(&self, rows: Rows) -> impl Iterator<Item = (Span, usize)> + use<> {
-        let Bucket { prompt_rows, output_rows, wanted_rows, .. } = self.bucket;
-        let spans = [(Span::Prompt, prompt_rows), (Span::Output, output_rows), (Span::Wanted, wanted_rows)];
+        let Bucket { prefill_rows, decode_rows, output_rows, .. } = self.bucket;
+        let spans = [(Span::Prefill, prefill_rows), (Span::Decode, decode_rows), (Span::Output, output_rows)];
         spans
             .into_iter()
-            .filter(move |&(span, most)| most > 0 && (span == Span::Wanted) == (rows == Rows::Wanted))
+            .filter(move |&(span, most)| most > 0 && (span == Span::Output) == (rows == Rows::Output))
     }
 }

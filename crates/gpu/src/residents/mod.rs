@@ -5,7 +5,7 @@ mod ticks;
 
 use std::collections::HashMap;
 
-use minke_graph::{Resources, Result};
+use minke_graph::{Excess, Resources, Result};
 use wgpu::BufferUsages as Usage;
 
 pub(crate) use self::residency::{Residency, ResidencySet};
@@ -29,11 +29,11 @@ impl Residents {
         let read_only = Usage::STORAGE | Usage::COPY_DST;
         let mut caches = HashMap::new();
         for cache in resources.caches_on(device) {
-            let advice = if cache.span().is_some() { "lower --chunk" } else { "lower --ctx-size" };
+            let excess = if cache.span().is_some() { Excess::Chunk } else { Excess::Context };
             let (sizes, mut buffers) = (banks.sizes(cache), Vec::new());
             // What would not fit the other banks would have to fit the last.
             let rest: u64 = sizes.iter().skip(Banks::most(&gpu.abilities) - 1).sum();
-            gpu.check_binding("a layer's cache", sizes[0].max(rest), advice)?;
+            gpu.check_binding("a layer's cache", sizes[0].max(rest), excess)?;
             for size in sizes {
                 buffers.push(gpu.buffer("cache", size, read_only | Usage::COPY_SRC)?);
             }
@@ -43,7 +43,7 @@ impl Residents {
         for constant in resources.constants_on(device) {
             let (id, words) = constant?;
             let bytes = [bytemuck::cast_slice(&words), &[FILLER; 64][..]].concat();
-            gpu.check_binding("a table", bytes.len() as u64, "pass --backend cpu")?;
+            gpu.check_binding("a table", bytes.len() as u64, Excess::Weights)?;
             let buffer = gpu.buffer("constant", bytes.len() as u64, read_only)?;
             gpu.queue.write_buffer(&buffer, 0, &bytes);
             constants.insert(id, buffer);

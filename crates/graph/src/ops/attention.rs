@@ -279,6 +279,6 @@ impl Signature for SparseAttention {
     }
 
     fn scratch(&self, bucket: &Bucket) -> usize {
-        bucket.output_rows * self.partial_sums(bucket).iter().product::<usize>()
+        bucket.decode_rows * self.partial_sums(bucket).iter().product::<usize>()
     }
 }

@@ -122,7 +122,8 @@ impl TopK {
     /// Scores that are first cut down to `k` by themselves, where a few rows have so many that this pays.
     pub fn slice(&self, bucket: &Bucket) -> Option<usize> {
         let count = self.count();
-        (bucket.prompt_rows == 0 && count > 32 * self.k).then(|| (count * self.k).isqrt().next_power_of_two())
+        (bucket.prefill_rows == 0 && count > 32 * self.k)
+            .then(|| (count * self.k).isqrt().next_power_of_two())
     }
 }
 
@@ -142,6 +143,6 @@ impl Signature for TopK {
 
     fn scratch(&self, bucket: &Bucket) -> usize {
         let slices = self.slice(bucket).map_or(0, |slice| self.count().div_ceil(slice));
-        bucket.output_rows * 2 * (slices * self.k).next_multiple_of(4)
+        bucket.decode_rows * 2 * (slices * self.k).next_multiple_of(4)
     }
 }

@@ -98,13 +98,13 @@ pub struct Experts {
     pub fetch: Option<Fetch>,
 }
 
-/// What a backend tells its [`Supply`](crate::Supply) for an op, which has a submission to itself.
+/// What a backend tells its [`ExpertStreamer`](crate::ExpertStreamer) for an op, which has a submission to itself.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Fetch {
     /// That of the routed experts.
     pub pool: usize,
     /// The next pool, and what its router would choose for this op's input, `[k]`.
-    pub foreseen: Option<(usize, Value)>,
+    pub predicted: Option<(usize, Value)>,
 }
 
 impl Experts {
@@ -132,7 +132,7 @@ impl Signature for Experts {
 
     fn operands(&self) -> Vec<Operand> {
         operands! {
-            Value: [self.x, self.choices], self.fetch.and_then(|fetch| fetch.foreseen).map(|(_, choices)| choices);
+            Value: [self.x, self.choices], self.fetch.and_then(|fetch| fetch.predicted).map(|(_, choices)| choices);
             Matrix: self.routed.matrices(), self.shared.iter().flat_map(Mlp::matrices);
         }
     }

@@ -98,8 +98,8 @@ impl Resources {
     /// a rotation's pairs turn by the line, and the others by the column.
     ///
     /// Computed in F64 on the host: angles reach 10^6 radians, where a GPU's sine is noise.
-    pub fn turns(&self, position: usize, picture_width: Option<usize>) -> impl Iterator<Item = f32> {
-        let places = picture_width.map_or([position; 2], |width| [position / width, position % width]);
+    pub fn turns(&self, position: usize, image_width: Option<usize>) -> impl Iterator<Item = f32> {
+        let places = image_width.map_or([position; 2], |width| [position / width, position % width]);
         self.ropes.iter().flat_map(move |(frequencies, lag)| {
             frequencies.iter().enumerate().flat_map(move |(pair, frequency)| {
                 let place = places[usize::from(2 * pair >= frequencies.len())];

@@ -7,7 +7,7 @@ use minke_formats::Tensor;
 
 use super::{Entry, Resources, size};
 use crate::ops::Operand;
-use crate::{Cache, Home, Placement, Result, Supply};
+use crate::{Cache, ExpertStreamer, Home, Placement, Result};
 
 impl Resources {
     /// The same, placed so.
@@ -44,8 +44,9 @@ impl Resources {
     }
 
     /// What fills a device's slots, if it has any.
-    pub fn supply(&self, device: usize) -> Result<Option<Box<dyn Supply>>> {
-        let open = |_| self.placement.supplier.as_ref().expect("slots have a supplier").open(self, device);
+    pub fn supply(&self, device: usize) -> Result<Option<Box<dyn ExpertStreamer>>> {
+        let open =
+            |_| self.placement.streamer_factory.as_ref().expect("slots have a supplier").open(self, device);
         self.slots_on(device).next().map(open).transpose()
     }
 

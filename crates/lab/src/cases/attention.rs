@@ -1,5 +1,5 @@
-use minke_graph::Class::{Output, Prompt};
 use minke_graph::Pairing::{Adjacent, Halves};
+use minke_graph::Phase::{Decode, Prefill};
 use minke_graph::ops::{Appended, Compress, Norm, Recall, SparseAttention, Store};
 use minke_graph::{CacheLayout, Precision, Storage, Value};
 
@@ -147,12 +147,12 @@ pub(super) fn cases() -> Vec<Case> {
             let ring = s.resources.cache(260, CacheLayout::Ring { span: 1 }, Storage::F32);
             s.check(Recall { ring }, [Exact]);
         })
-        .on(&[(Prompt, 0..3), (Output, 700..702)]),
+        .on(&[(Prefill, 0..3), (Decode, 700..702)]),
         Case::new("sparse_attention/late_start", |s| {
             let op = SparseAttention { window_start: 1, ..attention(s, 2, 32, 8) };
             s.check(op, [CLOSE]);
         })
-        .on(&[(Prompt, 1..11), (Output, 1..3), (Output, 7..10)]),
+        .on(&[(Prefill, 1..11), (Decode, 1..3), (Decode, 7..10)]),
         Case::new("sparse_attention/window", |s| {
             let op = attention(s, 6, 96, 150);
             s.check(op, [CLOSE]);
@@ -162,26 +162,26 @@ pub(super) fn cases() -> Vec<Case> {
             let op = many_heads(s);
             s.check(op, [CLOSE]);
         })
-        .on(&[(Prompt, 600..602), (Prompt, 0..2), (Output, 3..4), (Output, 700..701)]),
+        .on(&[(Prefill, 600..602), (Prefill, 0..2), (Decode, 3..4), (Decode, 700..701)]),
         Case::new("sparse_attention/halves", |s| {
             let op = many_heads(s);
             s.check(op, [HALVES]);
         })
-        .on(&[(Prompt, 600..602)])
+        .on(&[(Prefill, 600..602)])
         .with_half_cache()
         .at(Precision::Fast),
         Case::new("sparse_attention/a_million_tokens", |s| {
             let op = SparseAttention { entries: Some(s.paged(512, 128)), ..attention(s, 2, 512, 128) };
             s.check(op, [CLOSE]);
         })
-        .on(&[(Output, (1 << 20) - 1..1 << 20)])
+        .on(&[(Decode, (1 << 20) - 1..1 << 20)])
         .with_half_cache(),
         Case::new("sparse_attention/looking_ahead", |s| {
             s.step.rows.iter_mut().for_each(|row| row.visible = 45);
             let op = attention(s, 2, 32, 8);
             s.check(op, [CLOSE]);
         })
-        .on(&[(Prompt, 40..45), (Output, 40..45)]),
+        .on(&[(Prefill, 40..45), (Decode, 40..45)]),
         // Logits of up to about 20 make the running maximum matter.
         Case::new("sparse_attention/grouped_keys_and_values", |s| {
             let op =
@@ -189,17 +189,17 @@ pub(super) fn cases() -> Vec<Case> {
             s.check(op, [CLOSE]);
         }),
         Case::new("sparse_attention/appended", |s| appended(s, 16, 512, 64))
-            .on(&[(Prompt, 130..132), (Output, 0..1), (Output, 300..301)])
+            .on(&[(Prefill, 130..132), (Decode, 0..1), (Decode, 300..301)])
             .with_half_cache(),
         Case::new("sparse_attention/appended_and_narrow", |s| appended(s, 3, 40, 12)),
         Case::new("sparse_attention/unmasked", |s| {
-            s.step.picture_width = Some(7);
+            s.step.image_width = Some(7);
             s.step.rows.iter_mut().for_each(|row| row.visible = 203);
             let op =
                 SparseAttention::causal(s.value(3 * 24, 4.0), 24, s.rope(24, 0, Halves), s.paged(6 * 24, 1));
             s.check(SparseAttention { unmasked: true, ..op }, [CLOSE]);
         })
-        .on(&[(Prompt, 100..137)]),
+        .on(&[(Prefill, 100..137)]),
     ];
     [cases, large_contexts()].concat()
 }

@@ -1,6 +1,6 @@
 use minke_formats::Rng;
-use minke_graph::Class::{Output, Prompt};
 use minke_graph::Pairing::Adjacent;
+use minke_graph::Phase::{Decode, Prefill};
 use minke_graph::ops::{Among, Candidates, IndexScores, TopK};
 use minke_graph::{Precision, Storage};
 
@@ -42,7 +42,7 @@ fn candidates(s: &mut Setup, listed: usize, size: usize) -> Candidates {
 }
 
 pub(super) fn cases() -> Vec<Case> {
-    const FAR_APART: &[crate::setup::Run] = &[(Output, 20..21), (Output, 1722..1729), (Output, 4090..4092)];
+    const FAR_APART: &[crate::setup::Run] = &[(Decode, 20..21), (Decode, 1722..1729), (Decode, 4090..4092)];
     let all = Among::Entries;
     vec![
         Case::new("index_scores/real", |s| index_scores(s, 64, 128, 0, 256)).with_half_cache(),
@@ -63,7 +63,7 @@ pub(super) fn cases() -> Vec<Case> {
             let op = scoring(s, 80, 40, 0, 256);
             s.check(op, [HALVES]);
         })
-        .on(&[(Prompt, 290..293), (Output, 700..701)])
+        .on(&[(Prefill, 290..293), (Decode, 700..701)])
         .at(Precision::Fast),
         // Whole numbers and quarter turns keep the queries exact, so that no rounding of one can go either way.
         Case::new("index_scores/fp4", |s| {
@@ -84,7 +84,7 @@ pub(super) fn cases() -> Vec<Case> {
         Case::new("top_k/a_million_tokens_of_ties", move |s| {
             top_k(s, all, 512, &[1 << 18], |rng| rng.below(1000) as f32)
         })
-        .on(&[(Output, (1 << 20) - 1..1 << 20)]),
+        .on(&[(Decode, (1 << 20) - 1..1 << 20)]),
         Case::new("top_k/blocks", |s| top_k(s, Among::Blocks(3), 5, &[30, 994], |rng| rng.below(99) as f32))
             .on(FAR_APART),
         Case::new("top_k/candidates", |s| {

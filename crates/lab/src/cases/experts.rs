@@ -1,5 +1,5 @@
 use minke_formats::{Format, Scale, Tensor};
-use minke_graph::Class::{Output, Prompt};
+use minke_graph::Phase::{Decode, Prefill};
 use minke_graph::ops::{Experts, Mlp, Route, Selection};
 use minke_graph::{Constant, Precision, Value};
 
@@ -83,7 +83,7 @@ pub(super) fn cases(every_format: bool) -> Vec<Case> {
             let table = hash_table(s, 9, 4);
             route(s, logits, Selection::Hashed(table), 4);
         })
-        .on(&[(Prompt, 0..157)]),
+        .on(&[(Prefill, 0..157)]),
         Case::new("experts/two_bits", |s| {
             let op = two_bits(s);
             s.check(op, [CLOSE]);
@@ -98,7 +98,7 @@ pub(super) fn cases(every_format: bool) -> Vec<Case> {
             s.window_bytes = Some(8192);
             experts(s, 9, [Format::FP4; 2], [96, 64]);
         })
-        .on(&[(Prompt, 0..9), (Output, 0..2)]),
+        .on(&[(Prefill, 0..9), (Decode, 0..2)]),
     ];
     for format in Format::weights().filter(|_| every_format) {
         cases.push(Case::new(format!("experts/{format}"), move |s| experts(s, 3, [format; 2], [256, 512])));
@@ -114,7 +114,7 @@ pub(super) fn cases(every_format: bool) -> Vec<Case> {
                 experts(s, 3, [format; 2], [128, 128]);
             };
             Case::new(format!("experts/{format}/at_byte_{offset}"), build)
-                .on(&[(Prompt, 0..3), (Output, 0..2)])
+                .on(&[(Prefill, 0..3), (Decode, 0..2)])
         }));
     }
     cases

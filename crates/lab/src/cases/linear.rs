@@ -1,5 +1,5 @@
 use minke_formats::{Format, Scale};
-use minke_graph::Class::{Output, Prompt};
+use minke_graph::Phase::{Decode, Prefill};
 use minke_graph::Precision;
 use minke_graph::ops::{Add, ArgMax, Bias, Embed, Gather, Norm, Project, SwiGlu};
 
@@ -35,7 +35,7 @@ pub(super) fn cases(every_format: bool) -> Vec<Case> {
     for format in Format::weights() {
         let cols = awkward_cols(format);
         let matrix = move |s: &mut Setup| project(s, format, 133, cols);
-        cases.push(Case::new(format!("project/{format}/one_row"), matrix).on(&[(Output, 0..1)]));
+        cases.push(Case::new(format!("project/{format}/one_row"), matrix).on(&[(Decode, 0..1)]));
         if every_format || matches!(format, Format::Q8_0 | Format::OFFICIAL_FP8) {
             cases.push(Case::new(format!("project/{format}/many_rows"), matrix));
         }
@@ -60,7 +60,7 @@ pub(super) fn cases(every_format: bool) -> Vec<Case> {
     for rows in [2, 3] {
         cases.push(
             Case::new(format!("project/{rows}_rows"), |s| project(s, Format::Q8_0, 9, 64))
-                .on(&[(Output, 0..rows)]),
+                .on(&[(Decode, 0..rows)]),
         );
     }
     cases
@@ -133,7 +133,7 @@ fn fixed() -> Vec<Case> {
                 });
             s.check(ArgMax { x }, [Exact; 2]);
         })
-        .on(&[(Output, 0..4)]),
+        .on(&[(Decode, 0..4)]),
         Case::new("project/halves", |s| {
             let op =
                 Project { x: s.value(160, 1.0), matrices: vec![s.matrix(Format::Q8_0, 133, 160)], groups: 1 };
@@ -149,13 +149,13 @@ fn fixed() -> Vec<Case> {
             };
             s.check(op, [CLOSE; 4]);
         })
-        .on(&[(Prompt, 0..3), (Output, 0..1)]),
+        .on(&[(Prefill, 0..3), (Decode, 0..1)]),
         Case::new("project/ragged_columns", |s| {
             project(s, Format::FP8 { tile: 32, scale: Scale::E8M0 }, 70, 100)
         }),
-        Case::new("project/short_and_long", |s| project(s, Format::F16, 24, 16384)).on(&[(Output, 0..1)]),
+        Case::new("project/short_and_long", |s| project(s, Format::F16, 24, 16384)).on(&[(Decode, 0..1)]),
         Case::new("project/more_outputs_than_a_dispatch", |s| project(s, Format::F16, 270_001, 16))
-            .on(&[(Output, 0..1)]),
+            .on(&[(Decode, 0..1)]),
         Case::new("project/several_matrices", |s| {
             let matrices = [(Format::Q8_0, 70), (Format::F16, 5), (Format::Q8_0, 33)];
             let matrices = matrices.map(|(format, rows)| s.matrix(format, rows, 96)).to_vec();
@@ -187,7 +187,7 @@ fn fixed() -> Vec<Case> {
             s.window_bytes = Some(4096);
             project(s, Format::FP4, 400, 96);
         })
-        .on(&[(Prompt, 0..3), (Output, 0..1)]),
+        .on(&[(Prefill, 0..3), (Decode, 0..1)]),
         Case::new("swiglu/two_formats", |s| swiglu(s, [Format::MXFP4, Format::IQ2_XXS])),
     ]
 }

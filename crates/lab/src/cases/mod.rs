@@ -7,7 +7,7 @@ mod linear;
 pub(crate) mod streams;
 
 use minke_formats::Format;
-use minke_graph::Class;
+use minke_graph::Phase;
 
 use crate::Case;
 use crate::compare::{SUMS, Tolerance};
@@ -99,14 +99,14 @@ pub fn cases_of(kernel: &str, coverage: Coverage) -> Vec<Case> {
         _ => starts.split(' ').any(|start| name.starts_with(start)),
     };
     let wanted = cases(false).into_iter().filter(|case| is_wanted(case.name()));
-    wanted.filter_map(|case| class_of(kernel).map_or(Some(case.clone()), |class| case.only(class))).collect()
+    wanted.filter_map(|case| phase_of(kernel).map_or(Some(case.clone()), |phase| case.only(phase))).collect()
 }
 
 /// The rows that a kernel is for, unless it is for all.
-pub(crate) fn class_of(kernel: &str) -> Option<Class> {
+pub(crate) fn phase_of(kernel: &str) -> Option<Phase> {
     match kernel {
-        "matvec" | "experts_matvec" | "split_attention" | "merge_attention" => Some(Class::Output),
-        "matmul" | "experts_matmul" | "experts_group" | "sparse_attention" => Some(Class::Prompt),
+        "matvec" | "experts_matvec" | "split_attention" | "merge_attention" => Some(Phase::Decode),
+        "matmul" | "experts_matmul" | "experts_group" | "sparse_attention" => Some(Phase::Prefill),
         _ => None,
     }
 }

@@ -1,5 +1,5 @@
 use minke_formats::Format;
-use minke_graph::Class::{Output, Prompt};
+use minke_graph::Phase::{Decode, Prefill};
 use minke_graph::ops::{Engram, FoldStreams, Join, Sinkhorn, Sublayer, SumStreams, UnfoldStreams, Weighing};
 
 use super::CLOSE;
@@ -101,7 +101,7 @@ pub(super) fn cases() -> Vec<Case> {
     folds
         .into_iter()
         .chain(lagging)
-        .chain([unnormed, sum, join, engram, saturated, scattered.on(&[(Prompt, 0..3), (Output, 0..1)])])
+        .chain([unnormed, sum, join, engram, saturated, scattered.on(&[(Prefill, 0..3), (Decode, 0..1)])])
         .chain(unfolds)
         .collect()
 }

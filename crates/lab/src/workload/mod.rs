@@ -6,12 +6,12 @@ use std::fmt;
 
 use minke_formats::Format;
 use minke_graph::ops::Op;
-use minke_graph::{Class, DeviceKind, Graph, Pairing, Resources, Storage};
+use minke_graph::{DeviceKind, Graph, Pairing, Phase, Resources, Storage};
 use serde::{Deserialize, Serialize};
 
 use self::shape::Shape;
 use crate::Case;
-use crate::cases::class_of;
+use crate::cases::phase_of;
 use crate::setup::Setup;
 
 /// Tokens before a step.
@@ -23,7 +23,7 @@ pub struct Workload {
     shape: Shape,
     /// The dimensions and pairing of its RoPE, if it has one.
     rope: Option<(usize, Pairing)>,
-    /// What its cache is stored in under `--cache-type packed`.
+    /// What its cache is stored in when the KV cache is packed.
     packed: Storage,
     /// In one forward pass.
     pub count: usize,
@@ -32,7 +32,7 @@ pub struct Workload {
 /// How large a case is made.
 #[derive(Clone, Copy)]
 pub(crate) struct Size {
-    pub class: Class,
+    pub phase: Phase,
     pub rows: usize,
     pub max_experts: usize,
     /// Of the op, each with weights of its own.
@@ -53,7 +53,7 @@ impl Workload {
                 }
             }
         }
-        let one = Size { class: Class::Output, rows: 1, max_experts: usize::MAX, copies: 1 };
+        let one = Size { phase: Phase::Decode, rows: 1, max_experts: usize::MAX, copies: 1 };
         all.sort_by_key(|workload| std::cmp::Reverse(workload.count * workload.cost(one).0));
         all
     }
@@ -103,29 +103,29 @@ impl Workload {
 
     /// A case that is small enough for the twin.
     pub fn checked(&self, kernel: &str) -> Case {
-        self.with_rows(kernel, if timed_class(kernel) == Class::Prompt { 3 } else { 1 })
+        self.with_rows(kernel, if timed_phase(kernel) == Phase::Prefill { 3 } else { 1 })
     }
 
     /// A case with so many output rows, or prompt rows if the kernel is for those.
     pub fn with_rows(&self, kernel: &str, rows: usize) -> Case {
         // The number of experts specialises only the kernel that sorts by them.
         let max_experts = if kernel == "experts_group" { usize::MAX } else { 3 };
-        self.case(Size { class: timed_class(kernel), rows, max_experts, copies: 1 })
+        self.case(Size { phase: timed_phase(kernel), rows, max_experts, copies: 1 })
     }
 
     /// For timing. The copies' weights are more than a cache holds, so that each is read from memory.
-    pub(crate) fn timed_size(&self, class: Class, device: DeviceKind) -> Size {
+    pub(crate) fn timed_size(&self, phase: Phase, device: DeviceKind) -> Size {
         let (chunk, max_experts, bytes, most) = match device {
             DeviceKind::Software => (16, 12, 32 << 20, 8),
             DeviceKind::Cpu => (128, 48, 256 << 20, 32),
             _ => (512, usize::MAX, 512 << 20, 64),
         };
         let size =
-            Size { class, rows: if class == Class::Prompt { chunk } else { 1 }, max_experts, copies: 1 };
+            Size { phase, rows: if phase == Phase::Prefill { chunk } else { 1 }, max_experts, copies: 1 };
         let is_dense = matches!(self.shape, Shape::Project(_) | Shape::SwiGlu(_));
         // Prompt rows read a weight many times anyway, and each run chooses other experts.
         let copies =
-            if class == Class::Prompt || matches!(self.shape, Shape::Experts { .. }) { 1 } else { most };
+            if phase == Phase::Prefill || matches!(self.shape, Shape::Experts { .. }) { 1 } else { most };
         Size {
             copies: if is_dense { copies.min(usize::div_ceil(bytes, self.cost(size).0)) } else { copies },
             ..size
@@ -140,7 +140,7 @@ impl Workload {
                 shape.build(s, size.max_experts);
             }
         };
-        Case::new(self.to_string(), build).on(&[(size.class, DEPTH - size.rows..DEPTH)]).with_half_cache()
+        Case::new(self.to_string(), build).on(&[(size.phase, DEPTH - size.rows..DEPTH)]).with_half_cache()
     }
 
     /// The bytes that one copy must read, and its floating-point operations.
@@ -164,8 +164,8 @@ fn rope_and_storage(op: &Op) -> (Option<(usize, Pairing)>, Storage) {
 }
 
 /// Of the rows on which a kernel is tried.
-pub(crate) fn timed_class(kernel: &str) -> Class {
-    class_of(kernel).unwrap_or(Class::Output)
+pub(crate) fn timed_phase(kernel: &str) -> Phase {
+    phase_of(kernel).unwrap_or(Phase::Decode)
 }
 
 impl fmt::Display for Workload {

@@ -11,19 +11,28 @@ use minke_graph::ops::Selection;
 use self::attention::Attention;
 use self::config::Config;
 use crate::bind::{self, Bound};
+use crate::convert::GgufSource;
 use crate::feed_forward::{Moe, PROJECTIONS, Sublayer};
+use crate::keys;
 use crate::residual::Residual;
 use crate::sampling::stop_tokens;
 use crate::weights::Weights;
 use crate::{Family, Inventory, Model, ModelInfo, Sampling};
 
-pub(crate) fn bind(checkpoint: &Checkpoint) -> Result<(Config, Bound)> {
+fn bind(checkpoint: &Checkpoint) -> Result<(Config, Bound)> {
     let config = Config::read(checkpoint)?;
     let has = |part: &str| checkpoint.names().any(|name| name.contains(part));
     let specs = tensors::specs(&config, has("kv_b") || !has("attn_k_b"));
     let mut bound = bind::bind(checkpoint, &tensors::ALL, specs)?;
     tensors::part(&config, &mut bound);
     Ok((config, bound))
+}
+
+pub(crate) fn gguf_source(checkpoint: &Checkpoint) -> Result<GgufSource> {
+    let (config, bound) = bind(checkpoint)?;
+    let unsupported = || checkpoint.unsupported("two different YaRN scales for a GGUF", "use it as it is");
+    let keys = keys::in_gguf(config::ARCHITECTURE, config.keys().ok_or_else(unsupported)?);
+    Ok(GgufSource { keys, bound, dialect: &tensors::GGUF, rope_halves: None, extra: None })
 }
 
 pub(crate) fn load(checkpoint: &Checkpoint) -> Result<(Model, Resources)> {

@@ -27,7 +27,9 @@ use self::indexer::Choice;
 use self::layer::Layer;
 use self::streams::LastFold;
 use crate::bind::{self, Bound};
+use crate::convert::GgufSource;
 use crate::engram::Lookup;
+use crate::keys;
 use crate::sampling::stop_tokens;
 use crate::weights::Weights;
 use crate::{Family, Forward, Inventory, Model, ModelInfo, Sampling};
@@ -46,10 +48,18 @@ struct DeepSeekV4 {
     head: Matrix,
 }
 
-pub(crate) fn bind(checkpoint: &Checkpoint, generation: Generation) -> Result<(Config, Bound)> {
+fn bind(checkpoint: &Checkpoint, generation: Generation) -> Result<(Config, Bound)> {
     let config = Config::read(checkpoint, generation)?;
     let bound = bind::bind(checkpoint, &dialects::ALL, tensors::specs(&config))?;
     Ok((config, bound))
+}
+
+pub(crate) fn gguf_source(checkpoint: &Checkpoint, generation: Generation) -> Result<GgufSource> {
+    let (mut config, mut bound) = bind(checkpoint, generation)?;
+    memory::join_gates(&mut bound);
+    config.engram = config.engram.map(|engram| if engram.merged { engram } else { engram.laid_out(true) });
+    let keys = keys::in_gguf(generation.architecture(), config.keys());
+    Ok(GgufSource { keys, bound, dialect: &dialects::GGUF, rope_halves: None, extra: None })
 }
 
 pub(crate) fn load(checkpoint: &Checkpoint, generation: Generation) -> Result<(Model, Resources)> {
@@ -115,7 +125,7 @@ impl Forward for DeepSeekV4 {
             }
             g.scope(format!("layers.{index}.attn"));
             tapped.extend(taps(index).then(|| streams.settle(g)));
-            if g.bucket().shallow && self.last_source == Some(index) {
+            if g.bucket().early_exit && self.last_source == Some(index) {
                 let (x, _) = layer.attn_hc.fold(g, streams);
                 return layer.attn.store(g, x).1;
             }

@@ -1,6 +1,6 @@
 //! Which release of DeepSeek-V4 a checkpoint is, who converted it, and the relatives that minke refuses.
 
-use minke_formats::{Checkpoint, Container, Result};
+use minke_formats::{Checkpoint, Container, Error, ModelPart, Result};
 
 use super::config::{Config, Generation, RATIOS, SHARED_LIMIT};
 use super::drafter::Drafter;
@@ -101,12 +101,13 @@ pub(crate) fn refuse_relatives(checkpoint: &Checkpoint) -> Result<()> {
             "the image routing of DeepSeek-V4-Flash-Vision-Exp",
             "use DeepSeek-V4-Flash or its 0731 release",
         ),
-        (
-            only_drafter,
-            "only a drafter for speculative decoding",
-            "pass the model's main file with -m, and this with --draft",
-        ),
     ];
     let found = relatives.into_iter().find(|(shown, ..)| *shown);
-    found.map_or(Ok(()), |(_, what, advice)| Err(checkpoint.unsupported(what, advice)))
+    match found {
+        Some((_, what, advice)) => Err(checkpoint.unsupported(what, advice)),
+        None if only_drafter => {
+            Err(Error::OnlyPart { file: checkpoint.name().to_owned(), part: ModelPart::Drafter })
+        }
+        None => Ok(()),
+    }
 }

@@ -25,9 +25,12 @@ static READERS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
 
 /// A row's token, and those before it up to the start of the sequence or an image.
 #[derive(Clone, Copy, Debug)]
-pub struct Recent([Option<u32>; MAX_ORDER]);
+pub struct Ngram([Option<u32>; MAX_ORDER]);
 
-impl Recent {
+impl Ngram {
+    /// The most tokens in one.
+    pub const MAX_LEN: usize = MAX_ORDER;
+
     /// `token` gives the id at a position, unless that is part of an image.
     pub fn at(position: usize, token: impl Fn(usize) -> Option<u32>) -> Self {
         let mut ids = (0..=position).rev().map_while(token).fuse();
@@ -47,11 +50,11 @@ impl Lookup {
     }
 
     /// `[rows, layers, columns, width]`. A row in an image gets zeros.
-    pub fn read(&self, rows: &[Recent]) -> Result<Vec<f32>> {
+    pub fn read(&self, rows: &[Ngram]) -> Result<Vec<f32>> {
         let (width, columns) = (self.config.shape.width, self.config.primes.len());
         let mut values = vec![0.0; rows.len() * columns * width];
         let one = |(index, out): (usize, &mut [f32])| {
-            let (Recent(ids), column) = (&rows[index / columns], index % columns);
+            let (Ngram(ids), column) = (&rows[index / columns], index % columns);
             if ids[0].is_some() {
                 let (table, row) = self.config.locate(ids, column);
                 self.tables[table].read(row..row + 1)?.decode_row(0, out);
@@ -66,7 +69,7 @@ impl Lookup {
     }
 
     /// Leaves the rows in the system's cache. A failure shows when they are needed.
-    pub fn read_ahead(self: &Arc<Self>, rows: Vec<Recent>) {
+    pub fn read_ahead(self: &Arc<Self>, rows: Vec<Ngram>) {
         if let Some(readers) = READERS.as_ref().filter(|_| !rows.is_empty()) {
             let lookup = self.clone();
             readers.spawn(move || drop(lookup.read(&rows)));

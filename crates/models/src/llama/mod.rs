@@ -9,17 +9,30 @@ use minke_graph::{Builder, Cache, CacheLayout, Matrix, Resources, Rope, Storage,
 
 use self::config::Config;
 use crate::bind::{self, Bound};
+use crate::convert::GgufSource;
 use crate::feed_forward::{Addend, PROJECTIONS, Sublayer};
+use crate::keys;
 use crate::residual::Residual;
 use crate::sampling::stop_tokens;
 use crate::weights::Weights;
 use crate::{Family, Inventory, Model, ModelInfo, Sampling};
 
-pub(crate) fn bind(checkpoint: &Checkpoint) -> Result<(Config, Bound)> {
+fn bind(checkpoint: &Checkpoint) -> Result<(Config, Bound)> {
     let config = Config::read(checkpoint)?;
     let mut bound = bind::bind(checkpoint, &[&tensors::OFFICIAL, &tensors::GGUF], tensors::specs(&config))?;
     bound.unused.retain(|name| name != config::DIVISORS);
     Ok((config, bound))
+}
+
+pub(crate) fn gguf_source(checkpoint: &Checkpoint) -> Result<GgufSource> {
+    let (config, bound) = bind(checkpoint)?;
+    Ok(GgufSource {
+        keys: keys::in_gguf("llama", config.keys()),
+        bound,
+        dialect: &tensors::GGUF,
+        rope_halves: (config.pairing == minke_graph::Pairing::Halves).then_some(config.head_dim),
+        extra: config.divisors(),
+    })
 }
 
 pub(crate) fn load(checkpoint: &Checkpoint) -> Result<(Model, Resources)> {

@@ -50,10 +50,23 @@ pub struct Settings {
 
 /// Settings that make no model.
 #[derive(Debug, thiserror::Error)]
-#[error("{option} must be {expected}")]
+#[error("{setting:?} must be {expected}")]
 pub struct InvalidSettings {
-    option: &'static str,
-    expected: String,
+    /// The setting that is wrong.
+    pub setting: Setting,
+    /// What it must be, in words.
+    pub expected: String,
+}
+
+/// A part of [`Settings`] that can be wrong.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "they are named after their fields")]
+pub enum Setting {
+    Ratios,
+    LayerCount,
+    Experts,
+    Vocabulary,
+    Drafter,
 }
 
 /// A model that is ready to be written.

@@ -1,7 +1,7 @@
 use minke_graph::ops::MAX_EXPERTS;
 
 use super::vocabulary::Vocabulary;
-use super::{InvalidSettings, Settings};
+use super::{InvalidSettings, Setting, Settings};
 use crate::deepseek4::config::{Config, Generation, LayerConfig, is_ratio, ratios_in_words};
 use crate::deepseek4::drafter::config::{self as drafter, DSparkConfig, Method};
 use crate::deepseek4::sharing::Shortlist;
@@ -62,16 +62,16 @@ pub(super) fn config(settings: &Settings) -> Result<Config, InvalidSettings> {
     config.experts = settings.experts.unwrap_or(config.experts);
     config.vocabulary = settings.vocabulary.unwrap_or(config.vocabulary);
 
-    let require = |option, holds: bool, expected: String| {
-        if holds { Ok(()) } else { Err(InvalidSettings { option, expected }) }
+    let require = |setting, holds: bool, expected: String| {
+        if holds { Ok(()) } else { Err(InvalidSettings { setting, expected }) }
     };
-    let within = |option, value, min, max| {
-        require(option, (min..=max).contains(&value), format!("from {min} to {max}"))
+    let within = |setting, value, min, max| {
+        require(setting, (min..=max).contains(&value), format!("from {min} to {max}"))
     };
-    require("--layers", ratios.iter().all(|&ratio| is_ratio(ratio)), ratios_in_words())?;
-    within("the number of --layers", ratios.len(), 1, MAX_LAYERS)?;
-    within("--experts", config.experts, config.chosen, MAX_EXPERTS)?;
-    within("--vocab", config.vocabulary, Vocabulary::least(config.generation), 1 << 18)?;
+    require(Setting::Ratios, ratios.iter().all(|&ratio| is_ratio(ratio)), ratios_in_words())?;
+    within(Setting::LayerCount, ratios.len(), 1, MAX_LAYERS)?;
+    within(Setting::Experts, config.experts, config.chosen, MAX_EXPERTS)?;
+    within(Setting::Vocabulary, config.vocabulary, Vocabulary::least(config.generation), 1 << 18)?;
     match settings.preset {
         Preset::V41Tiny => {
             share(&mut config, [2, 2], [12, 4]);
@@ -91,7 +91,9 @@ pub(super) fn drafter(kind: Drafting, trunk: &Config) -> Result<drafter::Config,
     let is_v4 = trunk.generation == Generation::V4;
     match kind {
         Drafting::Mtp if is_v4 => Ok(drafter::Config::new(trunk, 1, Method::Mtp { joined: false })),
-        Drafting::Mtp => Err(InvalidSettings { option: "--drafter", expected: "dspark for V4.1".to_owned() }),
+        Drafting::Mtp => {
+            Err(InvalidSettings { setting: Setting::Drafter, expected: "dspark for V4.1".to_owned() })
+        }
         Drafting::DSpark => {
             let layers = trunk.layers.len();
             let taps = (layers.saturating_sub(3)..layers).map(|layer| layer + usize::from(is_v4)).collect();

@@ -20,7 +20,7 @@ use crate::weights::Weights;
 use crate::{bind, identity};
 
 /// A checked tower, with resources of its own.
-pub struct Tower {
+pub struct VisionEncoder {
     config: Config,
     resources: Resources,
     embed: Affine,
@@ -31,7 +31,7 @@ pub struct Tower {
     identity: OnceLock<[u8; 32]>,
 }
 
-impl Tower {
+impl VisionEncoder {
     /// For a model whose embeddings are so wide. Also gives the checkpoint's other tensors.
     pub(crate) fn load(checkpoint: &Checkpoint, hidden: usize) -> Result<(Self, Vec<String>)> {
         let config = Config::read(checkpoint, hidden)?;
@@ -43,7 +43,7 @@ impl Tower {
         let caches = [(); 2]
             .map(|()| w.resources.cache(2 * config.width, CacheLayout::Paged { ratio: 1 }, Storage::F16));
         let blocks = w.layers(config.layers, |w, index| Block::load(w, rope, caches[index % 2]));
-        let tower = Self {
+        let vision_encoder = Self {
             blocks: blocks.into_iter().collect::<Result<_>>()?,
             embed: Affine::load(&mut w, "vision.patch_embed.proj"),
             norm: w.norm("vision.norm"),
@@ -53,7 +53,7 @@ impl Tower {
             resources: w.resources,
             config,
         };
-        Ok((tower, unused))
+        Ok((vision_encoder, unused))
     }
 
     /// How it takes images.

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::reply::Form;
 
 pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
-    let spelling = context.shared.model.spelling();
+    let spelling = context.shared.model.input.spelling();
     let mut conversation =
         Conversation { calling: tools::calling(fields, spelling)?, ..Conversation::default() };
     let mut is_begun = false;

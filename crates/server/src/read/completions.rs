@@ -1,13 +1,16 @@
 //! OpenAI's Completions: raw prompts, as text or as token ids.
 
 use minke_chat::Conversation;
+use minke_runtime::RawPrompt;
 use serde_json::Value;
 
-use super::{Ask, Context, Fields, Input, Raw, chat, sampling, tools};
+use super::{Ask, Context, Fields, Input, chat, sampling, tools};
 use crate::error::Result;
 use crate::reply::Form;
 
 pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
+    let adds_bos = fields.any(&["add_special_tokens", "add_bos_token"])?.unwrap_or(true);
+    let raw = |prompt| raw_prompt(prompt, adds_bos);
     let prompts = match fields.take("prompt")? {
         Some(Value::Array(items)) if !items.iter().all(Value::is_number) => {
             items.into_iter().map(raw).collect()
@@ -31,9 +34,8 @@ pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
         Some(_) => fields.need::<bool>("logprobs")?.then_some(0),
         None => fields.take("logprobs")?.or(candidates),
     };
-    let adds_bos = fields.any(&["add_special_tokens", "add_bos_token"])?.unwrap_or(true);
     Ok(Ask {
-        input: Input::Raw { prompts, rules, echo: fields.take("echo")?.unwrap_or(false), adds_bos },
+        input: Input::Raw { prompts, rules, echo: fields.take("echo")?.unwrap_or(false) },
         sampled,
         reasoning_budget: None,
         stream: fields.take("stream")?.unwrap_or(false),
@@ -43,9 +45,11 @@ pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
     })
 }
 
-fn raw(prompt: Value) -> Option<Raw> {
+fn raw_prompt(prompt: Value, adds_bos: bool) -> Option<RawPrompt> {
     match prompt {
-        Value::String(text) => Some(Raw::Text(text)),
-        other => serde_json::from_value(other).ok().map(Raw::Ids),
+        // An empty text is refused, and a BOS would hide that.
+        Value::String(text) if adds_bos && !text.is_empty() => Some(RawPrompt::Text(text)),
+        Value::String(text) => Some(RawPrompt::TextWithoutBos(text)),
+        other => serde_json::from_value(other).ok().map(RawPrompt::Ids),
     }
 }

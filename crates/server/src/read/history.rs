@@ -133,7 +133,7 @@ impl<'a> History<'a> {
             return Ok(Part::Text(self.part_text(kind, part, read)));
         }
         let key = if part.peek("source").is_null() { "image_url" } else { "source" };
-        Ok(self.images.read(&part.take(key)?.unwrap_or_default())?.map(Part::Picture).unwrap_or_else(|why| {
+        Ok(self.images.read(&part.take(key)?.unwrap_or_default())?.map(Part::Image).unwrap_or_else(|why| {
             let cause = why.split("; ").next().unwrap_or_default();
             Part::Text(self.leave_out(kind, cause, part.bad(key, format!("cannot be used: {why}"))))
         }))

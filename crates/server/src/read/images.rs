@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use minke_engine::CacheSalt;
-use minke_image::{Geometry, Picture};
+use minke_image::{Geometry, Image};
 use serde_json::Value;
 
 use super::Context;
@@ -24,7 +24,7 @@ const ENTRY_BYTES: usize = 256;
 /// The pictures that came lately, by the hashes of their files, and the bytes that they take. A conversation brings all of its
 /// own with every request, and decoding a photograph takes far longer than hashing it.
 #[derive(Default)]
-pub(crate) struct Seen(Mutex<(HashMap<blake3::Hash, Picture>, usize)>);
+pub(crate) struct Seen(Mutex<(HashMap<blake3::Hash, Image>, usize)>);
 
 impl Seen {
     /// A server has only one geometry. With the salt, the time of a request does not show what others have sent.
@@ -33,18 +33,18 @@ impl Seen {
         file: Vec<u8>,
         geometry: Geometry,
         salt: CacheSalt,
-    ) -> Result<Picture, minke_image::Error> {
+    ) -> Result<Image, minke_image::Error> {
         let (key, cost) = (salt.hasher().update(&file).finalize(), file.len() + ENTRY_BYTES);
         let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = lock().0.get(&key) {
             return Ok(known.clone());
         }
-        let picture = Picture::read(file, geometry)?;
-        let (pictures, bytes) = &mut *lock();
+        let picture = Image::read(file, geometry)?;
+        let (images, bytes) = &mut *lock();
         if *bytes + cost > SEEN_BYTES {
-            (*pictures, *bytes) = Default::default();
+            (*images, *bytes) = Default::default();
         }
-        pictures.insert(key, picture.clone());
+        images.insert(key, picture.clone());
         *bytes += cost;
         Ok(picture)
     }
@@ -62,9 +62,10 @@ impl<'a> Images<'a> {
     }
 
     /// The picture in a part's `image_url` or `source`, or why there is none and the way out.
-    pub fn read(&mut self, source: &Value) -> Result<Result<Picture, String>> {
+    pub fn read(&mut self, source: &Value) -> Result<Result<Image, String>> {
         let Context { shared, salt, .. } = self.context;
-        let file = shared.model.sight.and_then(|geometry| Ok((file(source)?, geometry)));
+        let geometry = shared.model.input.image_geometry().map_err(|error| shared.explain(&error));
+        let file = geometry.and_then(|geometry| Ok((file(source)?, geometry)));
         self.pixels += file.as_ref().map_or(0, |(file, _)| minke_image::pixels_in(file));
         if self.pixels > limits::PIXELS {
             return Err(Error::bad(format!(
@@ -73,9 +74,9 @@ impl<'a> Images<'a> {
             )));
         }
         let decode = |(file, geometry)| {
-            shared.pictures.picture(file, geometry, *salt).map_err(|error| error.to_string())
+            shared.images.picture(file, geometry, *salt).map_err(|error| error.to_string())
         };
-        Ok(file.map_err(str::to_owned).and_then(decode))
+        Ok(file.and_then(decode))
     }
 }
 

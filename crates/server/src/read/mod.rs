@@ -21,6 +21,7 @@ mod unsupported;
 
 use minke_chat::{Conversation, Message, Reasoning};
 use minke_engine::CacheSalt;
+use minke_runtime::RawPrompt;
 
 pub(crate) use self::fields::Fields;
 pub(crate) use self::images::Seen;
@@ -55,18 +56,11 @@ pub(crate) struct Context<'a> {
 pub(crate) enum Input {
     Chat(Conversation),
     Raw {
-        prompts: Vec<Raw>,
+        prompts: Vec<RawPrompt>,
         /// Without messages: only its format counts.
         rules: Conversation,
         echo: bool,
-        /// Whether a text gets the BOS that the model expects.
-        adds_bos: bool,
     },
-}
-
-pub(crate) enum Raw {
-    Text(String),
-    Ids(Vec<u32>),
 }
 
 /// Reads one API's request.

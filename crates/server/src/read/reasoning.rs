@@ -24,7 +24,7 @@ pub(super) struct Thinking {
 
 /// What a request says.
 #[derive(Default)]
-struct Wishes {
+struct PlacementPreferences {
     on: Option<bool>,
     effort: Option<Reasoning>,
     budget: Option<Limit>,
@@ -49,7 +49,7 @@ pub(super) fn read(
     is_opt_in: bool,
     defaults: &Defaults,
 ) -> Result<Thinking> {
-    let mut wishes = Wishes::default();
+    let mut wishes = PlacementPreferences::default();
     let mut template = fields.object("chat_template_kwargs")?;
     wishes.among(&mut template)?;
     fields.put_back(template);
@@ -77,7 +77,7 @@ pub(super) fn read(
     })
 }
 
-impl Wishes {
+impl PlacementPreferences {
     fn among(&mut self, fields: &mut Fields) -> Result<()> {
         for key in ["think", "enable_thinking", "thinking_mode", "thinking", "reasoning", "reasoning_effort"]
         {

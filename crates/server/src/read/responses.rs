@@ -28,7 +28,7 @@ pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
     if fields.peek("input").is_string() {
         history.messages.push(Message::User(fields.need::<String>("input")?.into()));
     }
-    let spelling = context.shared.model.spelling();
+    let spelling = context.shared.model.input.spelling();
     let (mut offered, mut effort) = (Offered::read(fields, spelling)?, None);
     let mut format = tools::format(&mut fields.object("text")?, "format")?;
     let mut referred = HashSet::new();
@@ -119,6 +119,7 @@ fn add(history: &mut History, item: &mut Fields, context: &Context) -> Result<()
             let name = context
                 .shared
                 .model
+                .input
                 .spelling()
                 .qualified(namespace.as_deref(), &item.need::<String>("name")?);
             let arguments = match kind {

@@ -240,7 +240,7 @@ fn breakers(fields: &mut Fields, is_on: bool, shared: &Shared) -> Result<Option<
     };
     let is_one_token = |string: &String| {
         string.chars().count() == 1
-            || shared.model.tokenizer.encode_marked(string, &[]).is_ok_and(|ids| ids.len() == 1)
+            || shared.model.input.tokenizer().encode_marked(string, &[]).is_ok_and(|ids| ids.len() == 1)
     };
     match strings {
         Ok(strings) if strings.len() <= limits::BREAKERS && strings.iter().all(is_one_token) => {

@@ -1,7 +1,5 @@
 //! Tools, the choice among them, and response formats.
 
-use std::collections::HashSet;
-
 use minke_chat::{Calling, Conversation, Ending, Format, Spelling, Tool};
 use serde_json::{Value, json};
 
@@ -200,15 +198,13 @@ pub(super) fn format_elsewhere(fields: &mut Fields, conversation: &mut Conversat
 
 /// What no single field shows.
 pub(super) fn check(conversation: &Conversation) -> Result<()> {
-    let Conversation { tools, calling, format, ending, .. } = conversation;
+    let Conversation { tools, format, ending, .. } = conversation;
     let format_bytes = match format {
         Format::Schema { schema, .. } => schema.to_string().len(),
         Format::Regex(regex) => regex.len(),
         Format::Text | Format::Object => 0,
     };
     let bytes = format_bytes + tools.iter().map(|tool| tool.parameters.to_string().len()).sum::<usize>();
-    let mut names = HashSet::new();
-    let twice = tools.iter().find(|tool| !names.insert(&tool.name));
     if tools.len() > limits::TOOLS {
         Err(Error::field("tools", format!("has {} tools; send at most {}", tools.len(), limits::TOOLS)))
     } else if bytes > limits::SCHEMA_BYTES {
@@ -216,18 +212,6 @@ pub(super) fn check(conversation: &Conversation) -> Result<()> {
             "the request's schemas have {bytes} bytes; send at most {}",
             limits::SCHEMA_BYTES
         )))
-    } else if let Some(tool) = twice {
-        Err(Error::field("tools", format!("has two tools named {:?}; rename one", tool.name)))
-    } else if calling.only.iter().flatten().any(|name| !names.contains(name)) {
-        Err(Error::field(
-            "tool_choice",
-            "names a tool that is not among the functions in `tools`; add it there",
-        ))
-    } else if calling.required && conversation.callable().next().is_none() {
-        Err(Error::field(
-            "tool_choice",
-            "requires a call, but there is no function to call; add one to `tools`",
-        ))
     } else if *ending == Ending::Continued && *format != Format::Text {
         Err(Error::bad(
             "a response format cannot be enforced on an answer that has been begun; drop the last message",

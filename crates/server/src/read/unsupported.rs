@@ -128,7 +128,7 @@ pub(super) fn check(fields: &Fields, ask: &Ask, shared: &Shared) -> Result<()> {
 /// Whether a setting that minke lacks would change this answer. `None` if it is unknown.
 fn has_effect(key: &str, value: &Value, ask: &Ask, shared: &Shared) -> Option<bool> {
     let penalizes = ask.sampled.generation.penalties.repeat != 1.0;
-    let ends_anyway = |id: &Value| shared.model.stop_tokens.iter().any(|&token| *id == token);
+    let ends_anyway = |id: &Value| shared.model.input.model().stop_tokens.iter().any(|&token| *id == token);
     Some(match key {
         "best_of" => !Neutral::AtMost(ask.sampled.choices as f64).holds(value),
         "stop_token_ids" => !value.as_array().is_some_and(|ids| ids.iter().all(ends_anyway)),

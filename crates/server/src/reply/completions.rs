@@ -7,7 +7,8 @@ use serde_json::{Map, Value, json};
 use super::inserts::Inserts;
 use super::{Head, Writer, closing, spelling, usage_json};
 use crate::error::Maker;
-use crate::job::{End, Update, Usage};
+use crate::job::{End, Update};
+use minke_runtime::Usage;
 
 pub(super) struct Completions {
     head: Head,

@@ -21,8 +21,9 @@ use tokio::time::{Instant, timeout, timeout_at};
 pub(crate) use self::recipe::{Offer, apply_patch};
 use crate::Shared;
 use crate::error::{Error, Result};
-use crate::job::{End, Update, Usage};
+use crate::job::{End, Update};
 use crate::prepare::Ticket;
+use minke_runtime::Usage;
 
 /// A stream's first event has the cache hits if they are known as soon as this.
 const FIRST_EVENT: Duration = Duration::from_millis(100);
@@ -55,7 +56,7 @@ impl Head {
     /// Adds what no API has a field for.
     fn sign(&self, reply: &mut Value, end: &End, usage: &Usage) {
         reply["stop_detail"] = end.name().into();
-        (reply["seed"], reply["timings"]) = (self.generation.seed.into(), usage.timings());
+        (reply["seed"], reply["timings"]) = (self.generation.seed.into(), crate::job::timings(usage));
     }
 }
 
@@ -93,7 +94,7 @@ impl Reply {
             created: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs()),
             model: shared.model.name.clone(),
             generation,
-            tokenizer: shared.model.tokenizer.clone(),
+            tokenizer: shared.model.input.tokenizer().clone(),
             choices: ticket.choices,
             opens_reasoning: ticket.opens_reasoning,
             stream,
@@ -198,14 +199,14 @@ async fn flush(store: Option<Arc<dyn Store>>) {
 /// As Chat and Completions report it.
 fn usage_json(usage: &Usage) -> Value {
     json!({
-        "prompt_tokens": usage.prompt,
-        "completion_tokens": usage.answer,
-        "total_tokens": usage.prompt + usage.answer,
-        "prompt_tokens_details": { "cached_tokens": usage.cached },
+        "prompt_tokens": usage.prompt_tokens,
+        "completion_tokens": usage.answer_tokens,
+        "total_tokens": usage.prompt_tokens + usage.answer_tokens,
+        "prompt_tokens_details": { "cached_tokens": usage.cached_tokens },
         "completion_tokens_details": {
-            "reasoning_tokens": usage.reasoning,
-            "accepted_prediction_tokens": usage.accepted,
-            "rejected_prediction_tokens": usage.drafted - usage.accepted,
+            "reasoning_tokens": usage.reasoning_tokens,
+            "accepted_prediction_tokens": usage.accepted_tokens,
+            "rejected_prediction_tokens": usage.drafted_tokens - usage.accepted_tokens,
         },
     })
 }

@@ -45,25 +45,25 @@ pub(super) async fn health(State(shared): State<Arc<Shared>>) -> impl IntoRespon
         Some(_) if status.is_lost => "device_lost",
         Some(_) => "ok",
     };
-    let restarts = status.engine.map_or(0, |stats| stats.rebuilds);
+    let restarts = status.engine.map_or(0, |stats| stats.device_restarts);
     let body =
         json!({ "status": word, "device_restarts": restarts, "last_device_error": status.last_failure });
     (if word == "ok" { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(body))
 }
 
 pub(super) async fn props(State(shared): State<Arc<Shared>>) -> Json<Value> {
-    let (Served { name, kind, context, vocabulary, template, .. }, Config { defaults, parallel, queue, .. }) =
-        (&shared.model, &shared.config);
-    let (generation, is_native) =
-        (&defaults.generation, !matches!(template, Ok(Template::Jinja(_)) | Err(_)));
+    let Served { name, kind, context, input } = &shared.model;
+    let Config { defaults, parallel, queue, .. } = &shared.config;
+    let generation = &defaults.generation;
+    let is_native = !matches!(input.template(), Ok(Template::Jinja(_)) | Err(_));
     Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "model": name,
         "kind": kind,
         "context_length": context,
-        "vocabulary": vocabulary,
+        "vocabulary": input.model().vocabulary,
         "tools": is_native,
-        "images": shared.model.sight.is_ok(),
+        "images": input.image_geometry().is_ok(),
         "parallel": parallel,
         "defaults": {
             "temperature": short(generation.sampling.temperature),
@@ -90,7 +90,7 @@ pub(super) async fn props(State(shared): State<Arc<Shared>>) -> Json<Value> {
             "nesting": limits::NESTING,
             "schema_bytes": limits::SCHEMA_BYTES,
             "grammar_rules": minke_chat::MAX_RULES,
-            "grammar_seconds": limits::COMPILE_TIME.as_secs(),
+            "grammar_seconds": minke_runtime::GRAMMAR_TIME.as_secs(),
             "tools": limits::TOOLS,
             "stops": limits::STOPS,
             "image_pixels": minke_image::MAX_PIXELS,

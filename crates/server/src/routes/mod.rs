@@ -20,11 +20,12 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 pub(crate) use self::about::short;
 use crate::error::{Error, Maker, Result};
-use crate::job::{HeldScores, Update, Usage};
+use crate::job::{HeldScores, Update};
 use crate::prepare::{self, Ticket};
 use crate::read::{self, Reader};
 use crate::reply::{Form, Reply};
 use crate::{Shared, guard, limits};
+use minke_runtime::Usage;
 
 pub(crate) fn router(shared: Arc<Shared>) -> Router {
     let answering: [(_, Reader); 4] = [

@@ -1,29 +1,22 @@
 //! Routes that render, count and tokenize.
 
-use minke_chat::{Encoded, Prompt};
 use minke_engine::CacheSalt;
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
-use crate::read::{self, Ask, Fields, Input, Reader};
+use crate::read::{self, Fields, Input, Reader};
 use crate::{Shared, prepare};
 
 /// What `/tokenize` takes, if the context is less.
 const MAX_TOKENIZED: usize = 1 << 20;
 
-fn render(ask: &Ask, shared: &Shared) -> Result<Prompt> {
-    let Input::Chat(conversation) = &ask.input else { unreachable!("only Completions has raw prompts") };
-    prepare::render(conversation, shared)
-}
-
-fn encode(body: &[u8], reader: Reader, shared: &Shared, key: CacheSalt) -> Result<Encoded> {
-    let ask = read::request(body, reader, shared, key)?;
-    prepare::encode(&ask, &render(&ask, shared)?, shared)
+fn encode(body: &[u8], reader: Reader, shared: &Shared, key: CacheSalt) -> Result<Vec<u32>> {
+    Ok(prepare::tokenize(&read::request(body, reader, shared, key)?, shared)?.tokens().to_vec())
 }
 
 fn count(body: &[u8], reader: Reader, shared: &Shared, key: CacheSalt) -> Result<usize> {
     encode(body, reader, shared, key)
-        .map(|prompt| prompt.ids.len())
+        .map(|ids| ids.len())
         .or_else(|error| error.overflow.map(|(estimate, _)| estimate).ok_or(error))
 }
 
@@ -37,17 +30,23 @@ pub(super) fn count_messages(body: &[u8], shared: &Shared, key: CacheSalt) -> Re
 }
 
 pub(super) fn apply_template(body: &[u8], shared: &Shared, key: CacheSalt) -> Result<Value> {
-    Ok(json!({ "prompt": render(&read::request(body, read::chat::read, shared, key)?, shared)?.text() }))
+    let ask = read::request(body, read::chat::read, shared, key)?;
+    let Input::Chat(conversation) = &ask.input else { unreachable!("only Completions has raw prompts") };
+    let prompt = shared.model.input.render(conversation).map_err(|error| shared.error(error))?;
+    Ok(json!({ "prompt": prompt.text() }))
 }
 
 /// Takes llama.cpp's fields and vLLM's. By default, text gets the ids that it would as a raw prompt.
 pub(super) fn tokenize(body: &[u8], shared: &Shared, key: CacheSalt) -> Result<Value> {
-    let (mut fields, tokenizer) = (Fields::parse(body)?, &shared.model.tokenizer);
+    let (mut fields, tokenizer) = (Fields::parse(body)?, shared.model.input.tokenizer());
     let ids = if fields.peek("messages").is_null() {
         let text: Option<String> = fields.any(&["content", "prompt", "text"])?;
         let text = text.ok_or_else(|| Error::field("content", "is missing; send the text there"))?;
         let most = MAX_TOKENIZED.max(shared.model.context);
-        prepare::measure(&text, most, shared)
+        shared
+            .model
+            .input
+            .check_text_length(&text, most)
             .map_err(|_| Error::field("content", format!("has more than {most} tokens; divide it up")))?;
         match (fields.any(&["add_special", "add_special_tokens"])?, fields.take("parse_special")?) {
             (_, Some(false)) => tokenizer.encode_marked(&text, &[])?,
@@ -55,7 +54,7 @@ pub(super) fn tokenize(body: &[u8], shared: &Shared, key: CacheSalt) -> Result<V
             _ => tokenizer.encode(&text)?,
         }
     } else {
-        encode(body, read::chat::read, shared, key)?.ids
+        encode(body, read::chat::read, shared, key)?
     };
     let with_piece = |&id: &u32| {
         let piece = String::from_utf8(tokenizer.bytes(id))
@@ -74,6 +73,6 @@ pub(super) fn detokenize(body: &[u8], shared: &Shared, _: CacheSalt) -> Result<V
     let ids = serde_json::from_value::<Vec<u32>>(Fields::parse(body)?.need("tokens")?);
     let ids = ids.map_err(|_| Error::field("tokens", "has the wrong type; send an array of token ids"))?;
     prepare::check_ids(&ids, "tokens", shared)?;
-    let text = shared.model.tokenizer.text(&ids);
+    let text = shared.model.input.tokenizer().text(&ids);
     Ok(json!({ "content": text, "prompt": text }))
 }

@@ -4,7 +4,7 @@ use minke_formats::gguf::Value;
 use minke_formats::{Checkpoint, Result};
 use minke_graph::ops::MAX_EXPERTS;
 
-use super::MAX_GUESSES;
+use super::MAX_DRAFT_TOKENS;
 use crate::deepseek4::config::{self as trunk, Generation, LayerConfig};
 use crate::keys::{MAX_CHOSEN, MAX_LAYERS, MAX_WIDTH};
 
@@ -156,7 +156,7 @@ impl DSparkConfig {
             return Err(keys.bad(&rank, format!("a multiple of 4, up to {MAX_WIDTH}")));
         }
         Ok(Self {
-            block: within(&block, keys.get(&block)?, 1, MAX_GUESSES)?,
+            block: within(&block, keys.get(&block)?, 1, MAX_DRAFT_TOKENS)?,
             noise: within(&noise, keys.get(&noise)?, 0, trunk.vocabulary - 1)? as u32,
             taps: layers.iter().map(|layer| layer + shift).collect(),
             rank: width,

@@ -26,7 +26,7 @@ use crate::{Inventory, LOGITS, bind};
 /// The name of the result that DSpark's confidence is judged from.
 pub const FEATURES: &str = "features";
 /// The most tokens that a drafter guesses at once. With the token before them, they are one pass of a mat-vec.
-pub const MAX_GUESSES: usize = 7;
+pub const MAX_DRAFT_TOKENS: usize = 7;
 
 /// A drafter's weights, among the resources of its model.
 pub enum Drafter {

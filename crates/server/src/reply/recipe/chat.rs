@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 
 use super::{chunk, generate, json, request, start};
 use crate::error::Maker;
-use crate::job::{End, Update, Usage};
+use crate::job::{End, Update};
 use crate::reply::inserts::{Insert, Inserts};
 use crate::reply::{Head, Writer, closing, usage_json};
+use minke_runtime::Usage;
 
 pub(in crate::reply) struct Chat {
     head: Head,
@@ -100,7 +101,7 @@ impl Writer for Chat {
             (Some(chunk), Update::Piece { choice, .. }) => self.emit(choice, chunk),
             (_, Update::Progress { done, usage }) if self.wants_progress => {
                 let (mut event, time) = (self.empty(), usage.prefill_time.as_millis() as u64);
-                event["prompt_progress"] = json!({ "total": usage.prompt, "cache": usage.cached, "processed": done, "time_ms": time });
+                event["prompt_progress"] = json!({ "total": usage.prompt_tokens, "cache": usage.cached_tokens, "processed": done, "time_ms": time });
                 vec![event]
             }
             (_, Update::Failed(error)) => vec![error.body(Maker::OpenAi)],

@@ -8,9 +8,10 @@ use serde_json::{Value, json};
 
 use super::{chunk, counts, generate, json, start};
 use crate::error::Maker;
-use crate::job::{End, Update, Usage};
+use crate::job::{End, Update};
 use crate::reply::inserts::Inserts;
 use crate::reply::{Head, Writer};
+use minke_runtime::Usage;
 
 pub(in crate::reply) struct Messages {
     head: Head,
@@ -56,7 +57,7 @@ impl Messages {
 
     fn sign(&self, reply: &mut Value) {
         if let Some((end, usage)) = &self.last {
-            reply["usage"]["output_tokens_details"] = json!({ "thinking_tokens": usage.reasoning });
+            reply["usage"]["output_tokens_details"] = json!({ "thinking_tokens": usage.reasoning_tokens });
             if matches!(end, End::Cut(End::CONTEXT_FULL)) {
                 let holder = if self.head.stream { &mut reply["delta"] } else { &mut *reply };
                 holder["stop_reason"] = "model_context_window_exceeded".into();

@@ -22,7 +22,8 @@ pub(super) use self::messages::Messages;
 pub(super) use self::responses::Responses;
 pub(crate) use self::responses::{Offer, apply_patch};
 use super::{Head, spelling};
-use crate::job::{End, Update, Usage};
+use crate::job::{End, Update};
+use minke_runtime::Usage;
 
 /// What a writer is made from.
 fn request(head: &Head) -> ConversationRequest {
@@ -45,8 +46,11 @@ fn start(usage: &Usage) -> OutputChunk {
 
 fn counts(usage: &Usage) -> (PromptUsage, CompletionUsage) {
     (
-        PromptUsage { prompt_tokens: usage.prompt, prompt_cache_hit_tokens: usage.cached },
-        CompletionUsage { completion_tokens: usage.answer, reasoning_tokens: Some(usage.reasoning) },
+        PromptUsage { prompt_tokens: usage.prompt_tokens, prompt_cache_hit_tokens: usage.cached_tokens },
+        CompletionUsage {
+            completion_tokens: usage.answer_tokens,
+            reasoning_tokens: Some(usage.reasoning_tokens),
+        },
     )
 }
 

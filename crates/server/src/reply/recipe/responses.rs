@@ -13,9 +13,10 @@ use serde_json::{Map, Value, json};
 
 use super::{chunk, counts, generate, json, request, start};
 use crate::items::Items;
-use crate::job::{Update, Usage};
+use crate::job::Update;
 use crate::reply::inserts::{Insert, Inserts};
 use crate::reply::{Head, Writer};
+use minke_runtime::Usage;
 
 /// What a reply needs to know of its request.
 #[derive(Default)]

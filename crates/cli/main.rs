@@ -1,5 +1,0 @@
-//! The `minke` program.
-
-fn main() -> std::process::ExitCode {
-    minke::cli::main()
-}

@@ -1,0 +1,100 @@
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+use minke_engine::MAX_CHUNK;
+use minke_models::ModelInfo;
+
+use super::{AdapterArgs, PlacementArgs, parse_size};
+use crate::{files, lab};
+use minke_graph::CacheType;
+use minke_runtime::KernelLab;
+use minke_runtime::{Backend, Draft, Options, Precision};
+
+#[derive(Args)]
+#[command(next_help_heading = "Device")]
+pub struct DeviceArgs {
+    /// What computes
+    #[arg(long, value_enum, default_value_t)]
+    backend: Backend,
+    /// How much is rounded
+    #[arg(long, value_enum, default_value_t)]
+    precision: Precision,
+    /// How keys and values are stored [default: f16, or f32 with --precision exact]
+    #[arg(long, value_name = "TYPE")]
+    cache_type: Option<Stored>,
+    /// Tokens in prompt and answer together; 0 for the model's limit [default: the most that fits]
+    #[arg(short, long, alias = "ctx", value_name = "N")]
+    ctx_size: Option<usize>,
+    /// Prompt tokens in a step, up to 4096; it changes speed and memory, never results
+    #[arg(long, aliases = ["ubatch-size", "prefill-step-size"], value_name = "N", default_value_t = Options::default().chunk as u32, value_parser = clap::value_parser!(u32).range(1..=MAX_CHUNK as i64))]
+    chunk: u32,
+    /// An upper bound on --chunk, as in llama.cpp
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    batch_size: Option<u32>,
+    /// What the model may take on each device that has layers, such as 100GB or 96GiB [default: the device's budget]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory: Option<u64>,
+    /// Copy weights to the GPU even where it could read the mapped file
+    #[arg(long)]
+    copy_weights: bool,
+    /// Skip the first-run check of the GPU's kernels, and ignore stored verdicts and tuning; it saves time on a software adapter in CI
+    #[arg(long)]
+    no_kernel_check: bool,
+    #[command(flatten)]
+    pub placement: PlacementArgs,
+    #[command(flatten)]
+    adapter: AdapterArgs,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Stored {
+    F32,
+    F16,
+    /// The FP8 and FP4 that DeepSeek-V4 was trained with: half the size of f16
+    Packed,
+}
+
+impl DeviceArgs {
+    /// For a measurement that takes so many tokens.
+    pub fn options_to_measure(&self, model: &ModelInfo, needed: usize) -> Result<Options> {
+        let options = self.options(model, Some(needed))?;
+        let context = options.settings().context_for(model)?;
+        ensure!(
+            needed <= context,
+            "-d, -p and -n need a context of {needed} tokens, but it holds {context}; lower them"
+        );
+        Ok(options)
+    }
+
+    /// Without a prefix cache or drafts. `needed` is the context to have if none is asked for.
+    pub fn options(&self, model: &ModelInfo, needed: Option<usize>) -> Result<Options> {
+        ensure!(
+            self.backend != Backend::Cpu || !self.adapter.need_gpu(),
+            "--device, --kernel and --shaders are for a GPU adapter; drop them, or drop --backend cpu"
+        );
+        let asked = self.ctx_size.map(|size| if size == 0 { model.max_context } else { size });
+        let mut options = self.placement.options();
+        options.backend = if self.adapter.need_gpu() { Backend::Wgpu } else { self.backend };
+        options.device = self.adapter.device.clone();
+        options.kernels = self.adapter.kernels;
+        options.state_dir = files::state_folder().filter(|_| !self.no_kernel_check);
+        options.lab = KernelLab {
+            pins: self.adapter.pins(&self.adapter.sources()?)?,
+            shaders: self.adapter.shaders.clone().map(|folder| (folder, self.adapter.patience())),
+            probe: None,
+            first_run: Some(lab::first_run),
+        };
+        options.precision = self.precision;
+        options.cache_type = self.cache_type.map(|stored| match stored {
+            Stored::F32 => CacheType::F32,
+            Stored::F16 => CacheType::F16,
+            Stored::Packed => CacheType::Packed,
+        });
+        options.context = asked.or(needed.map(|needed| needed.clamp(1, model.max_context)));
+        options.chunk = self.chunk.min(self.batch_size.unwrap_or(u32::MAX)) as usize;
+        options.memory = self.memory;
+        options.copy_weights = self.copy_weights;
+        options.cache_ram = 0;
+        options.draft = Draft::Off;
+        Ok(options)
+    }
+}

@@ -1,0 +1,40 @@
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::ModelArgs;
+use minke_runtime::{Draft, Options};
+
+#[derive(Args)]
+#[command(next_help_heading = "Speculative decoding")]
+pub struct DraftArgs {
+    /// What guesses tokens ahead, which changes speed and never the answer: auto (the model's drafter if it fits, else lookup), lookup (repeats of earlier text), off, or a DSpark or MTP, named as for -m [default: auto]
+    #[arg(long, alias = "model-draft", value_name = "WHAT")]
+    draft: Option<PathBuf>,
+}
+
+impl DraftArgs {
+    pub fn is_given(&self) -> bool {
+        self.draft.is_some()
+    }
+
+    /// A drafter on Hugging Face is downloaded as `model` would be.
+    pub fn apply(&self, mut options: Options, model: &ModelArgs) -> Result<Options> {
+        options.draft = match self.draft.as_deref().map(|what| (what.to_str(), what)) {
+            None | Some((Some("auto"), _)) => Draft::Auto,
+            Some((Some("lookup"), _)) => Draft::Lookup,
+            Some((Some("off"), _)) => Draft::Off,
+            Some((_, name)) => {
+                let path = model.fetch_drafter(name)?;
+                ensure!(
+                    path.exists(),
+                    "--draft {} is no file; pass auto, lookup, off, or the path of a drafter",
+                    name.display()
+                );
+                Draft::File(path)
+            }
+        };
+        Ok(options)
+    }
+}

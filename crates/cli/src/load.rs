@@ -1,0 +1,135 @@
+//! Loading, as a user sees it: where the model runs, the plan, and a progress bar.
+
+use std::cell::OnceCell;
+
+use anyhow::Result;
+use minke_disk::Notice;
+use minke_engine::Engine;
+use minke_graph::{DeviceKind, Resources};
+
+use super::lab::Reloader;
+use super::{flags, plan_text, terminal};
+use minke_runtime::setup::{Setup, size, spending, workloads};
+use minke_runtime::{Backend, OpenModel, Options, Runtime};
+
+/// Loads a model for generating text. A `prompt` that the planned context cannot hold is refused first.
+pub fn runtime(model: OpenModel, options: &Options, prompt: Option<&[u32]>) -> Result<Runtime> {
+    let OpenModel { checkpoint, mut model, mut resources, revision, input } = model;
+    let setup = Setup::drafting(&mut model, &mut resources, &checkpoint, options, |_| {})?;
+    setup.check()?;
+    if let Some(prompt) = prompt {
+        setup.settings.check_prompt(model.info(), prompt)?;
+    }
+    let revision = revision.map(|revision| format!(", revision {}", revision.name()));
+    terminal::note(format!("model: {}{}", checkpoint.name(), revision.unwrap_or_default()));
+    Ok(Runtime::new(engine(model, resources, options, setup)?, input.into()))
+}
+
+pub fn name_vision_encoder(file: Option<String>) {
+    if let Some(file) = file {
+        terminal::note(format!("vision encoder: {file}"));
+    }
+}
+
+pub fn engine(
+    model: minke_models::Model,
+    resources: Resources,
+    options: &Options,
+    mut setup: Setup,
+) -> Result<Engine> {
+    open_cache(&mut setup, &model, &resources, options)?;
+    let (placement, mut bytes) = (&setup.settings.placement, 0);
+    let placed = resources.clone().placed(placement.clone());
+    for (index, (own, plan)) in setup.devices.iter().zip(&setup.plan.0).enumerate() {
+        let device = own.backend.info();
+        let fell_back =
+            options.backend == Backend::Auto && device.kind == DeviceKind::Cpu && own.warnings.is_empty();
+        let remark =
+            plan_text::share(placement, index, model.info().layers).map(|share| format!(", with {share}"));
+        let remark = remark.or(fell_back.then(|| ", since there is no hardware GPU".to_owned()));
+        terminal::note(format!("running on {}{}", device.name, remark.unwrap_or_default()));
+        let [budget, headroom] = [plan.budget, plan.headroom].map(size);
+        terminal::note(format!("memory: {} of {budget}, with {headroom} of headroom", spending(plan)));
+        for warning in own.warnings.iter().chain(&plan_text::memory_warning(&own.budget, plan)) {
+            terminal::note(format!("warning: {warning}"));
+        }
+        let [matrices, slots, _] = placed.bytes_on(index);
+        bytes += matrices + slots;
+    }
+    plan_text::experts(&setup, &resources)
+        .iter()
+        .for_each(|experts| terminal::note(format!("experts: {experts}")));
+    plan_text::drafts(&setup).iter().for_each(|drafts| terminal::note(format!("drafts: {drafts}")));
+    let documented = model.info().documented_context;
+    if setup.plan.context() > documented {
+        terminal::note(format!(
+            "warning: this model is documented for {documented} tokens, and answers may get worse past that"
+        ));
+    }
+    if let Some(((folder, patience), (adapter, own))) =
+        options.lab.shaders.clone().zip(setup.devices[0].gpu.clone())
+    {
+        let workloads = workloads((&model, &resources));
+        Reloader { adapter, options: own, device: options.device.clone(), workloads, patience }.start(folder);
+    }
+    let bar = terminal::bytes_bar("loading", bytes);
+    let engine = setup.load(model, resources, &|bytes| bar.inc(bytes))?;
+    bar.finish_and_clear();
+    engine
+        .devices()
+        .filter_map(|device| device.notice.as_ref())
+        .for_each(|notice| terminal::note(format!("warning: {notice}")));
+    Ok(engine)
+}
+
+/// Does nothing the second time.
+pub fn open_cache(
+    setup: &mut Setup,
+    model: &minke_models::Model,
+    resources: &Resources,
+    options: &Options,
+) -> Result<()> {
+    let bar = OnceCell::new();
+    let total = model.files().iter().map(|file| file.size()).sum();
+    let progress = |bytes| {
+        bar.get_or_init(|| terminal::bytes_bar("hashing the weights for the cache", total)).inc(bytes)
+    };
+    let lifetime = options.cache_ttl.map(|ttl| {
+        format!(" until unused for {}", humantime::format_duration(ttl).to_string().replace("day", " day"))
+    });
+    Ok(setup.open_cache(model, resources, &progress, move |notice| {
+        terminal::note(match notice {
+            Notice::FirstWrite(folder) => format!(
+                "note: prompts are cached in {}{}; --cache-disk 0 turns that off, and `minke cache clear` removes them",
+                folder.display(),
+                lifetime.as_deref().unwrap_or_default()
+            ),
+            Notice::CannotWrite(error) => format!(
+                "warning: cannot cache prefixes on disk ({}); pass another --cache-dir, or --cache-disk 0",
+                error.kind()
+            ),
+        });
+    })?)
+}
+
+/// Compiles every pipeline that requests can need.
+pub fn precompile(engine: &mut Engine) -> Result<()> {
+    let bar = OnceCell::new();
+    let compiled = engine.precompile(&|done, total| {
+        let bar = bar.get_or_init(|| {
+            terminal::note(format!("compiling {total} pipelines"));
+            terminal::count_bar("compiling", total, "pipelines")
+        });
+        bar.set_length(total as u64);
+        bar.set_position(done as u64);
+    });
+    drop(bar);
+    match compiled {
+        // A Vulkan driver's compiler can take the device with it. The reopened device runs another variant.
+        Err(error) if engine.is_device_lost() => {
+            terminal::note(format!("warning: {}", flags::explain(&error)));
+            Ok(pollster::block_on(engine.recover())?)
+        }
+        compiled => Ok(compiled?),
+    }
+}

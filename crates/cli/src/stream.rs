@@ -1,0 +1,127 @@
+//! Showing an answer in the terminal as it is computed.
+
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::Result;
+use indicatif::ProgressBar;
+use minke_chat::Piece;
+use minke_engine::{Generation, Logprobs};
+use minke_runtime::{Event, Finish, Request, RequestId, Runtime, Usage};
+
+use super::terminal::{note, print, tame, tokens_bar};
+
+/// An answer as far as it has been shown.
+#[derive(Default)]
+pub struct Shown {
+    /// Its text, without the reasoning.
+    pub text: String,
+    pub logprobs: Vec<Logprobs>,
+    /// `None` if it was interrupted.
+    pub finish: Option<Finish>,
+    usage: Usage,
+    /// Prompt tokens that the KV cache has.
+    prefilled: usize,
+    is_reasoning_open: bool,
+}
+
+/// Streams an answer until it ends or `interrupted` is set, then prints its speeds. Reasoning goes to standard error.
+/// Afterwards the runtime is idle, and what was computed is in the prefix cache.
+pub fn show(runtime: &mut Runtime, request: Request, interrupted: &AtomicBool) -> Result<Shown> {
+    let generation = request.generation.clone();
+    let bar = tokens_bar("reading the prompt", request.tokens().len());
+    let id = runtime.submit(request)?;
+    let mut shown = Shown { usage: runtime.usage(id).unwrap_or_default(), ..Shown::default() };
+    let outcome = shown.follow(runtime, id, interrupted, &bar);
+    pollster::block_on(runtime.cancel_all());
+    bar.finish_and_clear();
+    if shown.is_reasoning_open {
+        note("");
+    }
+    if !shown.text.is_empty() && !shown.text.ends_with('\n') {
+        print("\n")?;
+    }
+    outcome?;
+    note(shown.summary(&generation));
+    Ok(shown)
+}
+
+impl Shown {
+    fn follow(
+        &mut self,
+        runtime: &mut Runtime,
+        id: RequestId,
+        interrupted: &AtomicBool,
+        bar: &ProgressBar,
+    ) -> Result<()> {
+        while self.finish.is_none() && !interrupted.load(Ordering::Relaxed) {
+            for (_, event) in pollster::block_on(runtime.step()) {
+                self.handle(event, bar)?;
+            }
+            self.usage = runtime.usage(id).unwrap_or(self.usage);
+        }
+        Ok(())
+    }
+
+    fn handle(&mut self, event: Event, bar: &ProgressBar) -> Result<()> {
+        match event {
+            Event::Progress { computed, usage } => {
+                self.prefilled = computed;
+                bar.set_position(computed as u64);
+                if computed == usage.prompt_tokens {
+                    bar.finish_and_clear();
+                }
+            }
+            Event::Piece { piece: Piece::Reasoning(thought), .. } if !thought.is_empty() => {
+                self.is_reasoning_open = true;
+                let _ = write!(io::stderr(), "{}", console::style(tame(&thought)).for_stderr().dim());
+            }
+            Event::Piece { piece: Piece::Text(text), .. } if !text.is_empty() => {
+                if std::mem::take(&mut self.is_reasoning_open) {
+                    note("\n");
+                }
+                print(&text)?;
+                self.text += &text;
+            }
+            Event::Logprobs { logprobs, .. } => self.logprobs.push(logprobs),
+            Event::Finished { finish, usage, .. } => {
+                self.finish = Some(finish);
+                self.usage = usage;
+            }
+            Event::Failed(error) => return Err(error.into()),
+            Event::Piece { .. } | Event::Prompt { .. } | Event::Token { .. } => {}
+        }
+        Ok(())
+    }
+
+    fn summary(&self, generation: &Generation) -> String {
+        let Usage { prompt_tokens, cached_tokens, answer_tokens, drafted_tokens, accepted_tokens, .. } =
+            self.usage;
+        let speed = |tokens: usize, time: Duration| match tokens {
+            0 => String::new(),
+            _ => format!(" at {:.1}/s", tokens as f64 / time.as_secs_f64()),
+        };
+        let prefill = speed(self.prefilled - cached_tokens, self.usage.prefill_time);
+        let decode = speed(self.usage.decoded_tokens, self.usage.decode_time);
+        let cached = if cached_tokens > 0 { format!(" ({cached_tokens} cached)") } else { String::new() };
+        let drafts = match drafted_tokens {
+            0 => String::new(),
+            _ => format!(" ({accepted_tokens} of {drafted_tokens} drafts accepted)"),
+        };
+        let is_sampled = generation.sampling.temperature > 0.0;
+        let seed = if is_sampled { format!(", seed {}", generation.seed) } else { String::new() };
+        let ending = match self.finish {
+            None => "; stopped",
+            Some(Finish::MaxTokens) => "; cut off by --max-tokens",
+            Some(Finish::ContextFull) => "; the context is full, raise --ctx-size to go further",
+            Some(Finish::Repetition) => {
+                "; cut off because it kept repeating itself, which --no-loop-guard allows"
+            }
+            Some(_) => "",
+        };
+        format!(
+            "[prompt: {prompt_tokens} tokens{cached}{prefill}; answer: {answer_tokens} tokens{decode}{drafts}{seed}{ending}]"
+        )
+    }
+}

@@ -1,0 +1,94 @@
+//! What the user sees. Only answers go to standard output.
+
+use std::borrow::Cow;
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+/// Makes control characters visible. Text from a model, a file or a server must not drive the terminal.
+pub fn tame(text: &str) -> Cow<'_, str> {
+    let unsafe_char = |c: char| c.is_control() && !matches!(c, '\n' | '\t');
+    if !text.contains(unsafe_char) {
+        return text.into();
+    }
+    let visible = |c: char| if unsafe_char(c) { c.escape_default().to_string() } else { c.to_string() };
+    text.replace("\r\n", "\n").chars().map(visible).collect()
+}
+
+/// A line on standard error. Nobody may be reading it, so a failure to write is none.
+pub fn note(line: impl AsRef<str>) {
+    let _ = writeln!(io::stderr(), "{}", tame(line.as_ref()));
+}
+
+/// Sends the warnings and errors that wgpu and minke's backends log to standard error.
+pub fn install_logger() {
+    struct Logger;
+
+    impl log::Log for Logger {
+        fn enabled(&self, metadata: &log::Metadata) -> bool {
+            metadata.level() <= log::Level::Warn
+        }
+
+        fn log(&self, record: &log::Record) {
+            match record.target().split("::").next().unwrap_or_default() {
+                source if source.starts_with("minke") => note(format!("warning: {}", record.args())),
+                source => note(format!("warning: {source}: {}", record.args())),
+            }
+        }
+
+        fn flush(&self) {}
+    }
+
+    if log::set_logger(&Logger).is_ok() {
+        log::set_max_level(log::LevelFilter::Warn);
+    }
+}
+
+pub fn error(error: &anyhow::Error) {
+    note(format!("error: {}", crate::flags::explain(error.as_ref())).replace('\n', "\\n"));
+}
+
+/// Writes to standard output: exactly into a pipe or file, and tamed to a terminal.
+pub fn print(text: &str) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    let text = if out.is_terminal() { tame(text) } else { text.into() };
+    out.write_all(text.as_bytes()).and_then(|()| out.flush())
+}
+
+/// A command's result: one line of JSON, or else its `text`.
+pub fn report(report: &impl serde::Serialize, as_json: bool, text: impl ToString) -> Result<()> {
+    Ok(print(&if as_json { serde_json::to_string(report)? + "\n" } else { text.to_string() })?)
+}
+
+fn bar(template: &str, label: &str, total: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> ");
+    ProgressBar::new(total)
+        .with_style(style)
+        .with_message(tame(label).into_owned())
+        .with_finish(ProgressFinish::AndClear)
+}
+
+/// Shown only on a terminal, as every bar is.
+pub fn bytes_bar(label: &str, total: u64) -> ProgressBar {
+    bar("{msg} [{wide_bar}] {decimal_bytes}/{decimal_total_bytes}, {eta} left", label, total)
+}
+
+pub fn tokens_bar(label: &str, total: usize) -> ProgressBar {
+    count_bar(label, total, "tokens")
+}
+
+pub fn count_bar(label: &str, total: usize, unit: &'static str) -> ProgressBar {
+    bar(&["{msg} [{wide_bar}] {pos}/{len} ", unit].concat(), label, total as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn escape_sequences_become_text() {
+        assert_eq!(
+            super::tame("a\tb\r\n\x1b]0;title\x07\u{9b}é\r"),
+            "a\tb\n\\u{1b}]0;title\\u{7}\\u{9b}é\\r"
+        );
+    }
+}

@@ -1,0 +1,38 @@
+use anyhow::Result;
+
+use super::args::{ModelArgs, PromptArgs, user_message};
+use super::{stdin, terminal};
+use minke_runtime::InputOptions;
+
+#[derive(clap::Args)]
+pub struct Tokenize {
+    /// The text; standard input if absent
+    #[arg(value_name = "TEXT")]
+    input: Option<String>,
+    /// Render the text as a user's message first, as `run` does
+    #[arg(long)]
+    chat: bool,
+    /// Print the prompt itself, not its ids
+    #[arg(long)]
+    text: bool,
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    prompt: PromptArgs,
+}
+
+impl Tokenize {
+    pub fn run(self) -> Result<()> {
+        let text = self.input.map_or_else(stdin::read, Ok)?;
+        let input = self.prompt.open(&self.model)?.input;
+        let conversation = |text| self.prompt.conversation([user_message([], text)], &input);
+        let json = |ids: &[u32]| serde_json::Value::from(ids).to_string() + "\n";
+        let output = match (self.chat, self.text) {
+            (false, false) => json(&input.tokenizer().encode(&text)?),
+            (false, true) => text,
+            (true, false) => json(input.chat_request(&conversation(text), InputOptions::default())?.tokens()),
+            (true, true) => input.render(&conversation(text))?.text().to_owned(),
+        };
+        Ok(terminal::print(&output)?)
+    }
+}

@@ -1,0 +1,73 @@
+//! What a forward pass gives back.
+
+use minke_graph::ops::ArgMax;
+use minke_graph::{Graph, Results, Value};
+use minke_models::{ARGMAX, LOGITS};
+
+use crate::batch::ImageUpdate;
+use crate::sampler;
+
+pub(crate) struct ModelOutput {
+    /// The graph's results by name: logits or their argmax, and any hidden states.
+    names: Vec<(String, Value)>,
+    results: Results,
+    pub image: ImageUpdate,
+}
+
+impl Default for ModelOutput {
+    fn default() -> Self {
+        Self { names: Vec::new(), results: Results::default(), image: Ok(None) }
+    }
+}
+
+impl ModelOutput {
+    pub(super) fn set_results(&mut self, graph: &Graph, results: Results) {
+        self.names = graph.results.clone();
+        self.results = results;
+    }
+
+    /// `index` counts the rows that have an output, in the order of the batch.
+    pub fn row(&self, index: usize) -> RowOutput<'_> {
+        RowOutput { output: self, index }
+    }
+}
+
+/// One row of a [`ModelOutput`].
+#[derive(Clone, Copy)]
+pub(crate) struct RowOutput<'a> {
+    output: &'a ModelOutput,
+    index: usize,
+}
+
+impl<'a> RowOutput<'a> {
+    pub fn get(self, name: &str) -> Option<&'a [f32]> {
+        let (_, value) = self.output.names.iter().find(|(other, _)| other == name)?;
+        Some(self.output.results.row(*value, self.index))
+    }
+
+    /// `[vocabulary]`, or `None` in a greedy step, which reads back only the argmax.
+    pub fn logits(self) -> Option<&'a [f32]> {
+        self.get(LOGITS)
+    }
+
+    pub fn is_finite(self) -> bool {
+        // A fold has no early exit, so it vectorises.
+        let logits_are_finite =
+            self.logits().unwrap_or_default().iter().fold(true, |all, logit| all & logit.is_finite());
+        let argmax_ids = self.get(ARGMAX[0]).unwrap_or_default();
+        logits_are_finite && argmax_ids.iter().all(|id| id.to_bits() != ArgMax::NOT_FINITE)
+    }
+
+    /// In a greedy step, the first token with the largest logit. The device gives one candidate for each part of the vocabulary.
+    pub fn argmax(self) -> u32 {
+        let [ids, logits] = ARGMAX.map(|name| self.get(name).expect("the step is greedy"));
+        ids[sampler::argmax(logits)].to_bits()
+    }
+
+    /// The hidden state after each layer, by name.
+    pub fn taps(self) -> Vec<(String, Vec<f32>)> {
+        let taps = self.output.names.iter().filter(|(name, _)| name != LOGITS);
+        taps.map(|(name, value)| (name.clone(), self.output.results.row(*value, self.index).to_vec()))
+            .collect()
+    }
+}

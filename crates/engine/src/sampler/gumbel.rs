@@ -1,0 +1,208 @@
+//! Gumbel-max sampling, with temperature, top-k, top-p, min-p and XTC.
+
+use minke_formats::Rng;
+use minke_models::Sampling;
+
+use crate::{Generation, Xtc};
+
+/// In logits at temperature 1. A guess passes over tokens so far below the likeliest, which are nearly all of them.
+const NEGLIGIBLE_LOGIT_GAP: f32 = 12.0;
+
+/// Samples the token for a position. Logits may be minus infinity.
+///
+/// This is the Gumbel-max trick in its exponential form: each candidate draws an exponential time from (seed, position, id) and
+/// divides it by its weight, and the earliest wins. No draw depends on another, so batching and drafting cannot change the
+/// token, and two similar distributions mostly give the same one.
+pub(crate) fn sample(logits: &[f32], generation: &Generation, position: usize) -> u32 {
+    gumbel_max(logits, generation, position, f32::INFINITY)
+}
+
+/// Nearly always gives the token of [`sample`], in far less time. It is for draft tokens.
+pub(crate) fn sample_roughly(logits: &[f32], generation: &Generation, position: usize) -> u32 {
+    gumbel_max(logits, generation, position, NEGLIGIBLE_LOGIT_GAP * generation.sampling.temperature)
+}
+
+/// A token's approximate probability at temperature 1.
+pub(crate) fn probability(logits: &[f32], token: u32) -> f32 {
+    let peak = logits[argmax(logits)];
+    let total: f32 = logits
+        .iter()
+        .filter(|&logit| peak - logit < NEGLIGIBLE_LOGIT_GAP)
+        .map(|logit| (logit - peak).exp())
+        .sum();
+    (logits[token as usize] - peak).exp() / total
+}
+
+/// Only tokens within `max_gap` of the likeliest take part.
+fn gumbel_max(logits: &[f32], generation: &Generation, position: usize, max_gap: f32) -> u32 {
+    let argmax = argmax(logits);
+    if generation.sampling.temperature == 0.0 || !logits[argmax].is_finite() {
+        return argmax as u32;
+    }
+    let noise = Rng::new(Rng::new(generation.seed).at(position as u64));
+    let uniform = |index: u64| ((noise.at(index) >> 11) as f64 + 0.5) / (1u64 << 53) as f64;
+    let mut filters = generation.sampling;
+    if generation.temperature_last {
+        filters.temperature = 1.0;
+    }
+    let mut kept = candidates(logits, logits[argmax], max_gap, &filters);
+    // No token has this number.
+    if uniform(1 << 32) < generation.xtc.probability.into() {
+        exclude_top(&mut kept, &generation.xtc);
+    }
+    if generation.temperature_last {
+        let peak =
+            kept.iter().map(|candidate| logits[candidate.id as usize]).fold(f32::NEG_INFINITY, f32::max);
+        for Candidate { id, weight } in &mut kept {
+            *weight = ((logits[*id as usize] - peak) / generation.sampling.temperature).exp();
+        }
+    }
+    let (mut winner, mut earliest) = (argmax as u32, f64::INFINITY);
+    for Candidate { id, weight } in kept {
+        let uniform = uniform(id.into());
+        // The time is at least 1 - uniform, which spares nearly every logarithm.
+        if 1.0 - uniform < earliest * f64::from(weight) {
+            let time = -uniform.ln() / f64::from(weight);
+            if time < earliest {
+                (winner, earliest) = (id, time);
+            }
+        }
+    }
+    winner
+}
+
+/// The index of the first of the largest logits.
+pub(crate) fn argmax(logits: &[f32]) -> usize {
+    let peak = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    logits.iter().position(|&logit| logit == peak).unwrap_or(0)
+}
+
+#[derive(Clone, Copy)]
+struct Candidate {
+    id: u32,
+    /// Its probability over the likeliest token's.
+    weight: f32,
+}
+
+fn candidates(logits: &[f32], peak: f32, max_gap: f32, sampling: &Sampling) -> Vec<Candidate> {
+    let near = (0..).zip(logits).filter(|(_, logit)| peak - *logit <= max_gap);
+    let mut kept = Vec::with_capacity(logits.len());
+    kept.extend(
+        near.map(|(id, logit)| Candidate { id, weight: ((logit - peak) / sampling.temperature).exp() }),
+    );
+    let best_first = |a: &Candidate, b: &Candidate| b.weight.total_cmp(&a.weight).then(a.id.cmp(&b.id));
+    if (1..kept.len()).contains(&sampling.top_k) {
+        kept.select_nth_unstable_by(sampling.top_k, best_first);
+        kept.truncate(sampling.top_k);
+    }
+    if sampling.top_p < 1.0 {
+        let total: f64 = kept.iter().map(|candidate| f64::from(candidate.weight)).sum();
+        // Tokens below this cannot add up to what top-p leaves out, so they need no sorting.
+        let negligible = (total * (1.0 - f64::from(sampling.top_p)) / kept.len() as f64).min(1.0);
+        kept.retain(|candidate| f64::from(candidate.weight) >= negligible);
+        kept.sort_unstable_by(best_first);
+        let mut missing = total * f64::from(sampling.top_p);
+        let last = kept.iter().position(|candidate| {
+            missing -= f64::from(candidate.weight);
+            missing <= 0.0
+        });
+        kept.truncate(last.map_or(kept.len(), |last| last + 1));
+    }
+    kept.retain(|candidate| candidate.weight >= sampling.min_p);
+    kept
+}
+
+fn exclude_top(kept: &mut Vec<Candidate>, xtc: &Xtc) {
+    let bar =
+        kept.iter().map(|candidate| f64::from(candidate.weight)).sum::<f64>() * f64::from(xtc.threshold);
+    let is_top = |candidate: &Candidate| candidate.weight > 0.0 && f64::from(candidate.weight) >= bar;
+    let least = kept
+        .iter()
+        .copied()
+        .filter(is_top)
+        .min_by(|a, b| a.weight.total_cmp(&b.weight).then(b.id.cmp(&a.id)));
+    kept.retain(|candidate| !is_top(candidate) || least.is_some_and(|least| least.id == candidate.id));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PROBABILITIES: [f32; 5] = [0.1, 0.4, 0.05, 0.3, 0.15];
+
+    /// 20,000 draws put each frequency within 0.014 of its probability at four deviations.
+    fn assert_generates(adjust: impl FnOnce(&mut Generation), weights: [f32; 5]) {
+        let mut generation = Generation::new(Sampling::at(1.0));
+        adjust(&mut generation);
+        let mut counts = [0.0; 5];
+        for position in 0..20_000 {
+            counts[sample(&PROBABILITIES.map(f32::ln), &generation, position) as usize] += 1.0;
+        }
+        for (count, weight) in counts.into_iter().zip(weights) {
+            let error = count / 20_000.0 - weight / weights.iter().sum::<f32>();
+            assert!(error.abs() < 0.014 && (count == 0.0) == (weight == 0.0), "{generation:?}: {counts:?}");
+        }
+    }
+
+    #[test]
+    fn each_setting_gives_its_distribution() {
+        assert_draws(|_| {}, PROBABILITIES);
+        assert_draws(|s| s.temperature = 0.5, PROBABILITIES.map(|p| p * p));
+        assert_draws(|s| s.temperature = 0.0, [0.0, 1.0, 0.0, 0.0, 0.0]);
+        assert_draws(|s| s.temperature = 1e-40, [0.0, 1.0, 0.0, 0.0, 0.0]);
+        assert_draws(|s| s.top_k = 2, [0.0, 0.4, 0.0, 0.3, 0.0]);
+        assert_draws(|s| s.top_p = 0.8, [0.0, 0.4, 0.0, 0.3, 0.15]);
+        assert_draws(|s| s.top_p = 0.0, [0.0, 1.0, 0.0, 0.0, 0.0]);
+        assert_draws(|s| s.min_p = 0.2, [0.1, 0.4, 0.0, 0.3, 0.15]);
+        assert_draws(|s| (s.top_k, s.top_p) = (3, 0.8), [0.0, 0.4, 0.0, 0.3, 0.0]);
+    }
+
+    fn assert_draws(adjust: impl FnOnce(&mut Sampling), weights: [f32; 5]) {
+        assert_generates(|generation| adjust(&mut generation.sampling), weights);
+    }
+
+    #[test]
+    fn xtc_keeps_the_least_of_the_top_as_often_as_asked() {
+        let xtc = |probability, threshold| {
+            move |generation: &mut Generation| generation.xtc = Xtc { probability, threshold }
+        };
+        assert_generates(xtc(1.0, 0.12), [0.1, 0.0, 0.05, 0.0, 0.15]);
+        assert_generates(xtc(1.0, 0.35), PROBABILITIES);
+        let without_best = [0.1, 0.0, 0.05, 0.3, 0.15].map(|p| p / 0.6);
+        assert_generates(
+            xtc(0.25, 0.2),
+            std::array::from_fn(|id| 0.25 * without_best[id] + 0.75 * PROBABILITIES[id]),
+        );
+    }
+
+    #[test]
+    fn a_seed_repeats_and_seeds_differ() {
+        let draws = |seed| {
+            let generation = Generation { seed, ..Generation::new(Sampling::at(1.0)) };
+            Vec::from_iter((0..32).map(|position| sample(&[0.0; 100], &generation, position)))
+        };
+        assert_eq!(draws(1), draws(1));
+        assert_ne!(draws(1), draws(2));
+    }
+
+    /// Drawn apart, the two would agree at 27% of positions, and the likeliest token would be right at 40%.
+    #[test]
+    fn a_guess_from_similar_logits_mostly_agrees() {
+        let (generation, similar) = (Generation::new(Sampling::at(1.0)), [0.13, 0.35, 0.05, 0.32, 0.15f32]);
+        let agrees = |&at: &usize| {
+            sample_roughly(&similar.map(f32::ln), &generation, at)
+                == sample(&PROBABILITIES.map(f32::ln), &generation, at)
+        };
+        assert!((0..1000).filter(agrees).count() > 900);
+    }
+
+    #[test]
+    fn greedy_ties_go_to_the_lower_id_and_banned_tokens_never_come() {
+        assert_eq!(sample(&[0.0, 2.0, 2.0], &Generation::new(Sampling::GREEDY), 0), 1);
+        let generation = Generation {
+            xtc: Xtc { probability: 1.0, threshold: 0.0 },
+            ..Generation::new(Sampling::at(100.0))
+        };
+        assert!((0..100).all(|position| sample(&[f32::NEG_INFINITY, -9.0], &generation, position) == 1));
+    }
+}

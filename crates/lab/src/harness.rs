@@ -1,0 +1,115 @@
+//! One open device, on which variants are checked and timed.
+
+use std::convert::identity;
+use std::sync::Arc;
+
+use minke_gpu::{Adapter, Ceilings, Gpu, Kernel, Options};
+use minke_graph::Backend;
+use minke_wgsl::Library;
+use pollster::block_on;
+
+use crate::compare::Tolerance;
+use crate::prepared::Prepared;
+use crate::{Finding, Mismatch, Subject, Task};
+
+/// A fault of the variant itself.
+fn unfit(fault: String) -> Finding {
+    Finding { fault: Some(fault), is_unfit: true, ..Finding::default() }
+}
+
+/// An error says something about the variant only if that does not compile, or writes where it must not.
+fn failed(error: minke_graph::Error) -> Finding {
+    let is_unfit =
+        matches!(error, minke_graph::Error::Compile { .. }) || error.cause().contains(minke_gpu::OVERRUN);
+    Finding { fault: Some(error.cause()), is_unfit, ..Finding::default() }
+}
+
+/// Runs tasks.
+pub struct Harness {
+    pub(crate) adapter: Adapter,
+    /// Its siblings do the work.
+    root: Gpu,
+    library: Library,
+}
+
+impl Harness {
+    /// Tasks take their variants from `library`.
+    pub fn open(adapter: &Adapter, library: Library) -> minke_graph::Result<Self> {
+        let root = block_on(Gpu::open(adapter, Options { every_feature: true, ..Options::default() }))?;
+        Ok(Self { adapter: adapter.clone(), root, library })
+    }
+
+    /// What the device can do at best.
+    pub fn ceilings(&mut self) -> minke_graph::Result<Ceilings> {
+        block_on(self.root.ceilings())
+    }
+
+    /// Checks a variant against its twin and for steadiness, and then times it if the task asks for that.
+    pub fn run(&mut self, task: &Task) -> Finding {
+        self.attempt(task).unwrap_or_else(|finding| *finding)
+    }
+
+    fn attempt(&mut self, task: &Task) -> Result<Finding, Box<Finding>> {
+        let case = task.case();
+        let kernels = |options: &Options| -> Result<Vec<Arc<Kernel>>, Box<Finding>> {
+            let launched = case.kernels(options).map_err(unfit)?;
+            Ok(launched.into_iter().filter(|kernel| kernel.name() == task.kernel).collect())
+        };
+        let options = task.options(&task.variant, &self.library);
+        let checked = kernels(&options)?;
+        let differs_from = |built_in: &Options| -> Result<bool, Box<Finding>> {
+            Ok(!kernels(built_in)?
+                .iter()
+                .map(|kernel| kernel.source())
+                .eq(checked.iter().map(|kernel| kernel.source())))
+        };
+        let built_in = |variant: &str| task.options(variant, &Library::embedded());
+        let is_edited = differs_from(&built_in(&task.variant))?;
+        if task.only_if_edited && !is_edited {
+            return Ok(Finding::default());
+        }
+        if let Some(hazard) =
+            checked.iter().find_map(|kernel| kernel.barrier_hazard()).filter(|_| task.rejects_hazards)
+        {
+            return Err(unfit(hazard.to_owned()).into());
+        }
+
+        let mut prepared = case.prepare();
+        prepared.allow_f16_operands(&checked);
+        let error = self.check(&prepared, Options { bounds_checks: is_edited, ..options.clone() })?;
+        let mut finding = Finding { error: Some(error), ..Finding::default() };
+        if let (Subject::Workload(workload), Some(against)) = (&task.subject, &task.against) {
+            let rival = differs_from(&built_in(against))?.then(|| built_in(against));
+            finding.speed = Some(self.time(workload, &task.kernel, options, rival).map_err(failed)?);
+        }
+        Ok(finding)
+    }
+
+    pub(crate) fn backend(&mut self, options: Options) -> minke_graph::Result<Box<dyn Backend>> {
+        // An earlier task may have lost the device.
+        if self.root.sibling(Options::default()).is_err() {
+            self.root = Self::open(&self.adapter, Library::embedded())?.root;
+        }
+        Ok(Box::new(self.root.sibling(options)?))
+    }
+
+    /// Returns the largest error, as a share of its row.
+    fn check(&mut self, prepared: &Prepared, options: Options) -> Result<f32, Box<Finding>> {
+        let backend = self.backend(Options { stress: prepared.stress, ..options }).map_err(failed)?;
+        let mut executor = prepared.load(backend).map_err(failed)?;
+        let checked = prepared
+            .compare(&mut executor, true, identity)
+            .and_then(|error| prepared.check_invariance(&mut executor).map(|()| error));
+        checked.map_err(|mismatch| {
+            let fault = mismatch.to_string();
+            Box::new(match mismatch {
+                Mismatch::Value { .. } => match prepared.compare(&mut executor, true, Tolerance::gross) {
+                    Err(Mismatch::Value { .. }) => unfit(fault),
+                    close => Finding { fault: Some(fault), error: close.ok(), ..Finding::default() },
+                },
+                Mismatch::NotRepeatable { .. } | Mismatch::NotBatchInvariant { .. } => unfit(fault),
+                Mismatch::Device(error) => failed(error),
+            })
+        })
+    }
+}

@@ -1,0 +1,5 @@
+//! The `minke` program.
+
+fn main() -> std::process::ExitCode {
+    minke_cli::main()
+}
