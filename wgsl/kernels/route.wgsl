@@ -1,6 +1,9 @@
-// Scores experts by sqrt(softplus(logit)), picks K by a table or by score + bias, and normalises their scores.
-// With SOFTMAX, picks by logit, and weighs by the softmax over all experts.
-// One workgroup per row. Each thread counts the experts that beat its own, which gives every rank without a sort.
+// MoE routing: scores the experts, selects K of them, and gives their ids and weights. One workgroup per row.
+//   Scoring:   sqrt(softplus(logit)), or with SOFTMAX a softmax over all experts.
+//   Selection: with HASHED a table by token; with BIASED the top K by score + bias, where APART adds a second bias for
+//              image rows; otherwise the top K by logit. SOFTMAX goes only with the last.
+//   Weights:   `scale` times the scores, which NORMALISE first divides by their sum over the K selected experts.
+// For the top K, each thread counts the experts that beat the one it holds, which gives every rank without a sort.
 #variant fallback on=request THREADS=32
 #variant baseline THREADS=256
 
@@ -17,11 +20,11 @@ struct Params { logits: View, out: View, scale: f32 }
 #end
 #if HASHED
 @group(0) @binding(auto) var<storage> selection: array<u32>;        // [vocabulary, K]
-#elif SOFTMAX == 0
+#elif BIASED
 @group(0) @binding(auto) var<storage> selection: array<f32>;        // [EXPERTS], the bias
 #end
 #if APART
-@group(0) @binding(auto) var<storage> image_bias: array<f32>;       // [EXPERTS], for a row that brings its embedding
+@group(0) @binding(auto) var<storage> image_bias: array<f32>;       // [EXPERTS], the bias for image rows
 #end
 #if HASHED == 0
 #shared keys: array<u32, EXPERTS>
@@ -32,7 +35,8 @@ fn logit(row: u32, expert: u32) -> f32 {
     return logits[scalar_at(p.logits, row) + expert];
 }
 
-// With SOFTMAX it is relative to the best expert's, which must have been chosen.
+// With SOFTMAX this is only the numerator, relative to the largest logit. It reads that from the first selected expert, so
+// it may be called only after the selection.
 fn score(row: u32, expert: u32) -> f32 {
 #if SOFTMAX
     return exp(logit(row, expert) - logit(row, shmem.chosen[0]));
@@ -50,22 +54,22 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     }
 #else
     for (var expert = thread; expert < EXPERTS; expert += THREADS) {
-#if SOFTMAX
-        shmem.keys[expert] = sort_key(logit(row, expert));
-#else
+#if BIASED
         var bias = selection[expert];
 #if APART
         if step_row(row).embedding != 0u { bias = image_bias[expert]; }
 #end
         shmem.keys[expert] = sort_key(score(row, expert) + bias);
+#else
+        shmem.keys[expert] = sort_key(logit(row, expert));
 #end
     }
     barrier();
     for (var expert = thread; expert < EXPERTS; expert += THREADS) {
-        let own = shmem.keys[expert];
+        let key = shmem.keys[expert];
         var rank = 0u;
         for (var other = 0u; other < EXPERTS; other++) {
-            rank += u32(shmem.keys[other] > own || (shmem.keys[other] == own && other < expert));
+            rank += u32(shmem.keys[other] > key || (shmem.keys[other] == key && other < expert));
         }
         if rank < K { shmem.chosen[rank] = expert; }
     }
@@ -74,14 +78,17 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
 
     for (var c = thread; c < K; c += THREADS) {
         var sum = 0.0;
-#if SOFTMAX
+#if NORMALISE
+        // A softmax's denominator cancels out here.
+        for (var i = 0u; i < K; i++) {
+            sum += score(row, shmem.chosen[i]);
+        }
+#elif SOFTMAX
         for (var expert = 0u; expert < EXPERTS; expert++) {
             sum += score(row, expert);
         }
 #else
-        for (var i = 0u; i < K; i++) {
-            sum += score(row, shmem.chosen[i]);
-        }
+        sum = 1.0;
 #end
         let at = scalar_at(p.out, row) + c;
         out[at] = shmem.chosen[c];

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 
 use minke_graph::{Cache, CacheRange, Capacity, PageTable, Storage};
 
-/// The storage of every cache, laid out as on a GPU. It grows as far as rows are written.
+/// The KV cache's storage, laid out as on a GPU. It grows only as far as rows are written.
 pub(crate) struct Caches {
     capacity: Capacity,
     words: HashMap<usize, Vec<u32>>,
@@ -20,7 +20,7 @@ impl Caches {
     pub fn bytes(&mut self, range: &CacheRange) -> &mut [u8] {
         let bytes = range.bytes(&self.capacity);
         let words = self.words.get_mut(&range.cache.id).expect("the cache is on this device");
-        // A ring is read whole, though after shallow steps some of it was never written.
+        // A ring buffer is read whole, though after early-exit steps some of it was never written.
         let unit = range.cache.span().map_or(1, |_| range.cache.unit_rows(&self.capacity));
         let end = range.rows.end.next_multiple_of(unit) * range.cache.row_bytes(&self.capacity);
         words.resize(words.len().max(end / 4), 0);
@@ -39,8 +39,10 @@ impl Caches {
         sequence: &PageTable,
         column: usize,
     ) -> impl Fn(usize) -> &'a [u8] {
-        let (storage, bytes) = (self.storage(cache), bytemuck::cast_slice(&self.words[&cache.id]));
-        let (row_bytes, offset) = (storage.bytes(cache.width), offset(storage, column));
+        let storage = self.storage(cache);
+        let bytes = bytemuck::cast_slice(&self.words[&cache.id]);
+        let row_bytes = storage.bytes(cache.width);
+        let offset = offset(storage, column);
         move |index| &bytes[cache.locate(&self.capacity, sequence, index) * row_bytes + offset..]
     }
 
@@ -59,7 +61,7 @@ impl Caches {
     }
 }
 
-/// A packed row is only ever taken from its start.
+/// The byte offset of a column in a row. An FP8 or FP4 row is only ever accessed from its start.
 fn offset(storage: Storage, column: usize) -> usize {
     if column == 0 { 0 } else { storage.bytes(column) }
 }

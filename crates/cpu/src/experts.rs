@@ -1,4 +1,4 @@
-//! Which experts an op runs, and for which rows.
+//! Groups an op's rows by expert, and holds the expert slots for expert streaming.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -8,17 +8,17 @@ use minke_graph::{ExpertSlot, ExpertStreamer, Resources, Result};
 
 use crate::frame::Frame;
 
-/// An expert that some rows take.
+/// An expert, with the rows that are routed to it.
 pub(crate) struct Expert<'a> {
     /// Gate, up and down.
     pub weights: [&'a Tensor; 3],
     pub mlp: Mlp,
-    /// Each row, and which part of its result this is. They ascend.
+    /// For each such row, in ascending order: its index, and the part of its result that this expert writes.
     pub places: Vec<(usize, usize)>,
 }
 
 impl<'a> Frame<'a> {
-    /// All of an op's, from its resources.
+    /// Every expert that an op needs, when all are resident: the chosen ones, then any shared one.
     pub fn experts(&self, op: &Experts) -> Vec<Expert<'a>> {
         let routed =
             self.places(op).into_iter().map(|(id, places)| self.expert(op.routed, id as usize, places));
@@ -45,21 +45,21 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// The slots of streamed pools. An expert stays in the memory that it was read into.
-pub(crate) struct Slots {
-    pub supply: Box<dyn ExpertStreamer>,
-    /// By pool and slot.
+/// The expert slots of streamed expert pools. An expert stays in the memory that it was read into.
+pub(crate) struct ExpertSlots {
+    pub streamer: Box<dyn ExpertStreamer>,
+    /// Gate, up and down, by expert pool and slot.
     held: HashMap<(usize, usize), [Tensor; 3]>,
     pub bytes: u64,
 }
 
-impl Slots {
-    /// `None` if the device has none.
+impl ExpertSlots {
+    /// Fills the slots with the most used experts. `None` if the device streams no experts.
     pub fn new(resources: &Resources, device: usize, progress: &dyn Fn(u64)) -> Result<Option<Self>> {
-        let Some(supply) = resources.supply(device)? else { return Ok(None) };
-        let mut slots = Self { supply, held: HashMap::new(), bytes: 0 };
+        let Some(streamer) = resources.supply(device)? else { return Ok(None) };
+        let mut slots = Self { streamer, held: HashMap::new(), bytes: 0 };
         for (pool, count) in resources.slots_on(device) {
-            slots.supply.begin_warm(pool);
+            slots.streamer.begin_warm(pool);
             while !slots.next_wave(pool)?.is_empty() {}
             progress(count as u64 * resources.expert_bytes(pool));
         }
@@ -67,28 +67,31 @@ impl Slots {
     }
 
     fn next_wave(&mut self, pool: usize) -> Result<Vec<ExpertSlot>> {
-        let mut wave = self.supply.next_wave()?;
-        for (slot, expert) in wave.iter_mut().filter_map(|seat| Some((seat.slot, seat.arrival.take()?))) {
+        let mut wave = self.streamer.next_wave()?;
+        for (slot, expert) in wave.iter_mut().filter_map(|entry| Some((entry.slot, entry.arrival.take()?))) {
             let bytes: u64 = expert.iter().map(Tensor::size).sum();
             self.bytes += self.held.insert((pool, slot), expert).map_or(bytes, |_| 0);
         }
         Ok(wave)
     }
 
-    /// Runs the shared expert while the first reads are under way, and then each wave.
+    /// Runs any shared expert while the first reads are under way, and then each wave of routed experts.
     pub fn stream(&mut self, op: &Experts, frame: &Frame, mut run: impl FnMut(&[Expert])) -> Result<()> {
-        let (fetch, mut places) = (op.fetch.expect("the op is streamed"), frame.places(op));
+        let fetch = op.fetch.expect("the op is streamed");
+        let mut places = frame.places(op);
         let ids =
             |value| Vec::from_iter((0..frame.step.rows.len()).flat_map(|row| frame.ids(value, row)).copied());
-        self.supply.begin(fetch.pool, &ids(op.choices));
-        fetch.predicted.into_iter().for_each(|(pool, choices)| self.supply.prefetch(pool, &ids(choices)));
+        self.streamer.begin(fetch.pool, &ids(op.choices));
+        if let Some((pool, choices)) = fetch.predicted {
+            self.streamer.prefetch(pool, &ids(choices));
+        }
         run(frame.shared(op).as_slice());
         while !places.is_empty() {
             let wave = self.next_wave(fetch.pool)?;
-            run(&Vec::from_iter(wave.iter().map(|seat| Expert {
-                weights: self.held[&(fetch.pool, seat.slot)].each_ref(),
+            run(&Vec::from_iter(wave.iter().map(|entry| Expert {
+                weights: self.held[&(fetch.pool, entry.slot)].each_ref(),
                 mlp: op.routed,
-                places: places.remove(&seat.expert).expect("a wave has only chosen experts"),
+                places: places.remove(&entry.expert).expect("a wave has only chosen experts"),
             })));
         }
         Ok(())

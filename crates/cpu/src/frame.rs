@@ -3,12 +3,12 @@ use std::collections::HashMap;
 use minke_formats::Tensor;
 use minke_graph::{Constant, Matrix, PageTable, Resources, Rope, SlotPlan, Step, Value};
 
-/// What an op may read, the caches apart.
+/// Everything that an op may read, except the KV cache.
 pub(crate) struct Frame<'a> {
     pub step: &'a Step,
     pub resources: &'a Resources,
     pub constants: &'a HashMap<usize, Vec<u32>>,
-    /// For each row, [`Resources::turns`].
+    /// For each row, its RoPE table from [`Resources::turns`].
     pub turns: &'a [Vec<f32>],
     pub memory: &'a SlotPlan,
     pub slots: &'a [Vec<f32>],
@@ -19,7 +19,7 @@ impl<'a> Frame<'a> {
         &self.slots[self.memory.slot(value)][value.row(row)]
     }
 
-    /// Every live row of a value.
+    /// Every row that a value has in this step.
     pub fn rows(&self, value: Value) -> Vec<&'a [f32]> {
         (0..self.step.live(value.rows)).map(|row| self.row(value, row)).collect()
     }
@@ -45,13 +45,13 @@ impl<'a> Frame<'a> {
         &self.step.sequences[self.step.rows[row].sequence]
     }
 
-    /// A cosine and a sine for each pair.
+    /// A row's RoPE cosine and sine for each pair.
     pub fn turns(&self, rope: Rope, row: usize) -> &'a [[f32; 2]] {
         self.turns[row][rope.offset..][..rope.dims].as_chunks().0
     }
 }
 
-/// The live rows of the block that an op writes.
+/// The step's rows of the activation block that an op writes.
 pub(crate) struct Output<'a> {
     pub results: &'a [Value],
     pub words: &'a mut [f32],

@@ -1,7 +1,8 @@
-//! The CPU backend: a plain twin of every op, and threaded SIMD paths for the hot ones.
+//! The CPU backend: a plain reference implementation of every op, and threaded SIMD paths for the hot ones.
 //!
-//! Start at [`Cpu`]. The twins, in `reference`, define what each op means; every kernel and every fast path is held to
-//! them. Invariant: weights stay in their format, and a row's bits depend on neither threads nor neighbours.
+//! Start at [`Cpu`]. The implementations in `reference` define what each op means; every kernel and every fast path is
+//! checked against them. Invariant: weights stay in their format, and a row's bits depend on neither the thread count
+//! nor the other rows in its batch.
 
 mod caches;
 mod experts;
@@ -19,7 +20,7 @@ use minke_graph::{
 };
 
 use crate::caches::Caches;
-use crate::experts::Slots;
+use crate::experts::ExpertSlots;
 pub use crate::fast::Vectors;
 use crate::fast::{Fast, threads};
 use crate::frame::{Frame, Output};
@@ -27,41 +28,42 @@ use crate::frame::{Frame, Output};
 /// Runs graphs on the CPU.
 pub struct Cpu {
     info: DeviceInfo,
-    /// Without any, only twins run.
+    /// The SIMD instruction set of the fast paths. With `None`, only reference implementations run.
     vectors: Option<Vectors>,
     loaded: Option<Loaded>,
     plans: Vec<(Stage, SlotPlan)>,
-    /// Shared by all plans, and grown to the rows that steps really have.
+    /// Scratch slots for activations, shared by all plans, and grown to the rows that steps really have.
     slots: Vec<Vec<f32>>,
     counters: Counters,
 }
 
 struct Loaded {
-    /// With copies of the matrices that were detached.
+    /// The model's resources, in which detached matrices are replaced by copies in memory.
     resources: Resources,
     constants: HashMap<usize, Vec<u32>>,
     caches: Caches,
-    experts: Option<Slots>,
+    experts: Option<ExpertSlots>,
 }
 
 impl Cpu {
-    /// The backend for real use.
+    /// The backend for real use, with the widest SIMD instruction set that this CPU has.
     pub fn new() -> Self {
         Self::on(Vectors::all()[0])
     }
 
-    /// The same with other vectors than the widest.
+    /// The backend with a given SIMD instruction set.
     pub fn on(vectors: Vectors) -> Self {
         Self::with(format!("CPU ({} threads)", threads::count()), Some(vectors))
     }
 
-    /// The reference: only twins, on one thread. What an op leaves unwritten is NaN.
+    /// A backend that runs only reference implementations, on one thread. What an op leaves unwritten is NaN.
     pub fn twins() -> Self {
-        Self::with("CPU (twins)".to_owned(), None)
+        Self::with("CPU (reference)".to_owned(), None)
     }
 
     fn with(name: String, vectors: Option<Vectors>) -> Self {
-        let arithmetic = format!("{} on {}", vectors.map_or("twins", Vectors::name), std::env::consts::ARCH);
+        let arithmetic =
+            format!("{} on {}", vectors.map_or("reference", Vectors::name), std::env::consts::ARCH);
         let info = DeviceInfo {
             name,
             kind: DeviceKind::Cpu,
@@ -85,8 +87,8 @@ impl Cpu {
         &mut self.loaded.as_mut().expect("the backend is loaded").caches
     }
 
-    /// Matrices are used where they lie, unless they are detached.
-    fn take(
+    /// Matrices are used in place in their memory mapping. Only those that are detached from it are copied.
+    fn load_resources(
         &mut self,
         all: &Resources,
         device: usize,
@@ -95,21 +97,23 @@ impl Cpu {
     ) -> Result<()> {
         let mut resources = all.clone();
         for (id, tensors) in all.matrices_on(device) {
-            let (mut planes, mut has_copies) = (Vec::new(), false);
+            let mut planes = Vec::new();
+            let mut has_copies = false;
             for plane in tensors.iter().flat_map(Tensor::planes) {
-                let own = plane.load()?;
-                let is_copy = own.as_ptr() != plane.as_ptr();
+                let loaded = plane.load()?;
+                let is_copy = loaded.as_ptr() != plane.as_ptr();
                 let Counters { imported_bytes, allocated_bytes, .. } = &mut self.counters;
-                *if is_copy { allocated_bytes } else { imported_bytes } += own.len() as u64;
+                *if is_copy { allocated_bytes } else { imported_bytes } += loaded.len() as u64;
                 has_copies |= is_copy;
-                planes.push(own);
+                planes.push(loaded);
             }
             Bytes::prefetch(&planes, progress);
-            // Otherwise the tensors' headers stay shared too.
+            // Without copies nothing is replaced, so that the list of tensors stays shared too.
             if has_copies {
                 let mut planes = planes.into_iter();
-                let loaded =
-                    |own: &Tensor| own.map_planes(|_| Ok(planes.next().expect("each plane was loaded")));
+                let loaded = |tensor: &Tensor| {
+                    tensor.map_planes(|_| Ok(planes.next().expect("each plane was loaded")))
+                };
                 resources.replace(id, tensors.iter().map(loaded).collect::<Result<_, _>>()?);
             }
         }
@@ -117,7 +121,7 @@ impl Cpu {
             resources,
             constants: all.constants_on(device).collect::<Result<_>>()?,
             caches: Caches::new(all.caches_on(device), capacity),
-            experts: Slots::new(all, device, progress)?,
+            experts: ExpertSlots::new(all, device, progress)?,
         });
         Ok(())
     }
@@ -126,7 +130,9 @@ impl Cpu {
         let (stage, memory) = &self.plans[plan.0];
         let Loaded { resources, constants, caches, experts } =
             self.loaded.as_mut().expect("the backend is loaded");
-        experts.iter_mut().for_each(|own| own.supply.start(stage, step));
+        if let Some(slots) = experts {
+            slots.streamer.start(stage, step);
+        }
         let turns: Vec<Vec<f32>> =
             step.rows.iter().map(|row| resources.turns(row.position, step.image_width).collect()).collect();
         for (value, block) in stage.inputs.iter().zip(inputs) {
@@ -190,7 +196,8 @@ impl Backend for Cpu {
             .map(|loaded| loaded.caches.words() + loaded.constants.values().map(Vec::len).sum::<usize>());
         let words: usize = loaded.chain(self.slots.iter().map(Vec::len)).sum();
         let experts = self.loaded.iter().flat_map(|loaded| &loaded.experts);
-        let experts = experts.map(|own| Counters { allocated_bytes: own.bytes, ..own.supply.counters() });
+        let experts =
+            experts.map(|slots| Counters { allocated_bytes: slots.bytes, ..slots.streamer.counters() });
         experts
             .chain([self.counters, Counters { allocated_bytes: 4 * words as u64, ..Counters::default() }])
             .sum()
@@ -203,7 +210,7 @@ impl Backend for Cpu {
         capacity: Capacity,
         progress: &'a dyn Fn(u64),
     ) -> BoxFuture<'a, ()> {
-        Box::pin(async move { self.take(resources, device, capacity, progress) })
+        Box::pin(async move { self.load_resources(resources, device, capacity, progress) })
     }
 
     fn compile(&mut self, stage: &Stage) -> Result<PlanId> {
@@ -220,9 +227,9 @@ impl Backend for Cpu {
         inputs: &'a [&'a [f32]],
     ) -> BoxFuture<'a, Vec<Vec<f32>>> {
         Box::pin(async move {
-            let plain = self.vectors.is_none();
+            let is_reference = self.vectors.is_none();
             let mut execute = || self.execute(plan, step, inputs);
-            if plain { execute() } else { threads::in_pool(execute) }
+            if is_reference { execute() } else { threads::in_pool(execute) }
         })
     }
 

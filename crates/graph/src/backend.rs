@@ -1,3 +1,5 @@
+//! The interface between a graph and a device: [`Backend`], what it says about its device, and its errors.
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Poll;
@@ -9,7 +11,7 @@ use crate::{CacheRange, Capacity, Counters, Resources, SlotEnvelope, Stage, Step
 /// A result whose error is about a device.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What a device's answer is awaited through. Browsers cannot block.
+/// The future of a device's result. Backends are `async` because a browser cannot block.
 pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
 
 /// Why a device cannot do what was asked. The front end adds the way out, in its own terms.
@@ -95,17 +97,17 @@ pub enum DeviceKind {
 /// A device, as far as those above the backend need to know it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeviceInfo {
-    /// For people.
+    /// The name that users see.
     pub name: String,
-    /// What it is.
+    /// Whether it is a GPU, a software driver or the CPU backend.
     pub kind: DeviceKind,
-    /// The most bytes in one block of values.
+    /// The most bytes in one block of activations.
     pub max_block_bytes: u64,
-    /// The most bytes in the pages of one cache.
+    /// The most bytes in all KV pages of one [`Cache`](crate::Cache).
     pub max_pool_bytes: u64,
     /// Everything that decides the last bits of its results: the processor, the driver and the kernels.
     pub arithmetic: String,
-    /// Where its buffers lie.
+    /// The memory that its buffers come from.
     pub memory: DeviceMemory,
     /// Something that went wrong at load and was worked around.
     pub notice: Option<String>,
@@ -114,22 +116,22 @@ pub struct DeviceInfo {
 /// The memory that a device draws on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DeviceMemory {
-    /// The system's, with no limit of its own.
+    /// System memory, with no further limit.
     System,
-    /// The system's, up to so many bytes.
+    /// System memory, up to this many bytes.
     Shared(u64),
-    /// The system's, up to Metal's recommended working set of so many bytes.
+    /// System memory, up to Metal's recommended working set, in bytes.
     WorkingSet(u64),
-    /// Its own.
+    /// The device's own memory (VRAM).
     Dedicated {
         /// Bytes in all.
         total: u64,
-        /// Bytes that other processes leave, if the driver tells.
+        /// Bytes that other processes leave free, if the driver reports it.
         free: Option<u64>,
     },
 }
 
-/// A compiled stage, to the backend that compiled it.
+/// Identifies a compiled stage within the backend that compiled it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct PlanId(pub usize);
 
@@ -148,13 +150,13 @@ cfg_select! {
 
 /// Runs stages on one device. [`load`](Self::load) comes first, once.
 pub trait Backend: SendOnNative {
-    /// The device.
+    /// Describes the device.
     fn info(&self) -> &DeviceInfo;
 
-    /// What it has done so far.
+    /// Totals of what the backend has done so far.
     fn counters(&self) -> Counters;
 
-    /// Takes the resources that are placed on `device`. `progress` hears of each batch of weight bytes.
+    /// Loads the resources that are placed on `device`. `progress` is called with the bytes of each batch of weights.
     fn load<'a>(
         &'a mut self,
         resources: &'a Arc<Resources>,
@@ -163,7 +165,8 @@ pub trait Backend: SendOnNative {
         progress: &'a dyn Fn(u64),
     ) -> BoxFuture<'a, ()>;
 
-    /// Sets slots aside for the stages to come. Otherwise each would leave behind those that it has outgrown.
+    /// Allocates scratch slots for all stages to come. Otherwise each larger stage would allocate new ones, and the
+    /// outgrown ones would stay allocated.
     fn reserve(&mut self, _slots: &SlotEnvelope) -> Result<()> {
         Ok(())
     }
@@ -180,13 +183,13 @@ pub trait Backend: SendOnNative {
     /// plans. [`DeviceInfo::arithmetic`] then changes.
     fn compile(&mut self, stage: &Stage) -> Result<PlanId>;
 
-    /// Takes up kernels that have been edited, and says whether it has. Plans and caches stay valid.
+    /// Hot-reloads kernels whose source was edited, and says whether there were any. Plans and KV caches stay valid.
     fn refresh(&mut self) -> bool {
         false
     }
 
-    /// Runs a step. Takes the live rows of the stage's inputs, and gives those of its outputs. A device that works by itself
-    /// [lets others start](let_others_start) before it is waited for.
+    /// Runs a stage for one step. Takes the step's rows of each of the stage's inputs, and returns those of its
+    /// outputs. An asynchronous device [lets others start](let_others_start) before it is waited for.
     fn run<'a>(
         &'a mut self,
         plan: PlanId,
@@ -194,7 +197,7 @@ pub trait Backend: SendOnNative {
         inputs: &'a [&'a [f32]],
     ) -> BoxFuture<'a, Vec<Vec<f32>>>;
 
-    /// The bytes of these ranges, one after another. They are laid out alike on every backend.
+    /// Reads these KV cache ranges, concatenated. The layout is the same on every backend.
     fn read_caches<'a>(&'a mut self, ranges: &'a [CacheRange]) -> BoxFuture<'a, Vec<u8>>;
 
     /// The reverse of [`read_caches`](Self::read_caches).

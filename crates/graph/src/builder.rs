@@ -1,12 +1,15 @@
+//! Builds a [`Graph`] from a model's ops: assigns them to devices, and cuts them into stages and submissions.
+
 use std::collections::HashSet;
 
 use crate::graph::edges;
 use crate::ops::{Gather, Op, Project};
 use crate::{Bucket, Graph, Matrix, Node, Precision, Resources, Rows, Stage, Submission, Value};
 
-/// Multiply-adds in a submission: about one V4-Flash layer for 512 rows. A larger op stands alone.
+/// The most multiply-adds in a submission: about one V4-Flash layer for 512 rows. A larger op gets a submission to
+/// itself.
 const MAX_WORK: u64 = 1 << 37;
-/// Ops in a submission, so that the device starts while the host still records.
+/// The most ops in a submission, so that the device starts while the host still records.
 const MAX_NODES: usize = 96;
 
 /// Collects a model's ops, and cuts them into submissions.
@@ -50,12 +53,12 @@ impl Builder {
         self.bucket
     }
 
-    /// Names the ops that follow.
+    /// Sets the [`Node::scope`] of the ops that follow.
     pub fn scope(&mut self, name: impl Into<String>) {
         self.scope = name.into();
     }
 
-    /// A block that the caller of the graph supplies, as values of these widths.
+    /// Declares an activation block that the graph's caller supplies, as values of these widths.
     pub fn input(&mut self, widths: &[usize]) -> Vec<Value> {
         let values = self.block(Rows::All, widths);
         self.inputs.push(values[0].whole());
@@ -67,14 +70,15 @@ impl Builder {
         self.add_any(op).try_into().expect("the op has as many results as its caller takes")
     }
 
-    /// Adds an op.
+    /// Adds an op with any number of results.
     pub fn add_any(&mut self, op: impl Into<Op>) -> Vec<Value> {
         let op = op.into();
         let rows = op.inputs().next().map_or(Rows::All, |value| value.rows);
         assert!(op.inputs().all(|value| value.rows == rows));
         let rows = if matches!(op, Op::Gather(_)) { Rows::Output } else { rows };
         let results = self.block(rows, &op.signature().widths());
-        let (scope, precision) = (self.scope.clone(), self.bucket.precision);
+        let scope = self.scope.clone();
+        let precision = self.bucket.precision;
         self.nodes.push(Node { scope, op, results: results.clone(), precision });
         results
     }
@@ -84,7 +88,7 @@ impl Builder {
         self.project_all(x, [matrix])[matrix]
     }
 
-    /// The same with nothing rounded, whatever the bucket allows.
+    /// Adds `matrix · x` at [`Precision::Exact`], whatever the bucket allows.
     pub fn project_exactly(&mut self, x: Value, matrix: Matrix) -> Value {
         let y = self.project(x, matrix);
         self.nodes.last_mut().expect("an op was added").precision = Precision::Exact;
@@ -103,11 +107,11 @@ impl Builder {
         self.results.push((name.into(), value));
     }
 
-    /// Makes the wanted rows of a hidden state a result, if the bucket asks for taps.
+    /// Makes the output rows of a hidden state a result, if [`Bucket::taps`] asks for that.
     pub fn tap(&mut self, name: impl Into<String>, x: Value) {
         if self.bucket.taps && self.bucket.output_rows > 0 {
-            let [wanted] = self.add(Gather { x });
-            self.result(name, wanted);
+            let [output_rows] = self.add(Gather { x });
+            self.result(name, output_rows);
         }
     }
 
@@ -121,16 +125,19 @@ impl Builder {
         self.offload(resources);
         let Self { bucket, nodes, inputs, results, .. } = self;
         let mut stages: Vec<Stage> = Vec::new();
-        let (mut work, mut latest) = (0, 0);
+        let mut work = 0;
+        let mut layer_device = 0;
         for node in nodes {
             let signature = node.op.signature();
-            // Where its resources allow, an op stays with the layer before it.
-            let holders =
-                Vec::from_iter(signature.operands().into_iter().filter_map(|own| resources.holders(own)));
-            let device =
-                holders.iter().fold(latest, |device, all| usize::clamp(device, *all.start(), *all.end()));
+            // Where its resources allow, an op stays on the device of the layer before it.
+            let holders = Vec::from_iter(
+                signature.operands().into_iter().filter_map(|operand| resources.holders(operand)),
+            );
+            let device = holders
+                .iter()
+                .fold(layer_device, |device, all| usize::clamp(device, *all.start(), *all.end()));
             assert!(holders.iter().all(|all| all.contains(&device)), "an op's resources are on one device");
-            latest = if device < resources.placement().host() { device } else { latest };
+            layer_device = if device < resources.placement().host() { device } else { layer_device };
             if stages.last().is_none_or(|stage| stage.device != device) {
                 stages.push(Stage::new(bucket, device));
             }

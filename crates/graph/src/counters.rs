@@ -23,21 +23,21 @@ counters! {
     read_backs,
     /// Buffers, bind groups and pipelines created.
     objects,
-    /// Bytes of dense matrices that ops have passed over, each as often as it was.
+    /// Bytes of dense matrices that ops have read, counting every pass.
     dense_bytes,
-    /// Bytes of memory taken, for as long as the backend lives.
+    /// Bytes of memory that are allocated for the backend's lifetime.
     allocated_bytes,
-    /// Bytes of mapped files that are used where they lie.
+    /// Bytes of mapped files that are used in place, without a copy.
     imported_bytes,
-    /// Experts that ops have needed from slots, each once for all its rows.
+    /// Lookups in the expert cache: one for each streamed expert that an op needs, however many rows chose it.
     expert_uses,
-    /// Those of them that were in no slot.
+    /// Lookups that found the expert in no expert slot.
     expert_misses,
-    /// Those of the misses that were asked for ahead.
+    /// Expert cache misses for which a prefetch had already been requested.
     experts_foreseen,
-    /// Bytes of experts that were read, wrong guesses included.
+    /// Bytes of experts that were read from files, mispredicted prefetches included.
     streamed_bytes,
-    /// Bytes of values and entries that went from one device to another.
+    /// Bytes of activations and KV cache entries that went from one device to another.
     crossed_bytes,
     /// Bytes of messages to and from other processes.
     wire_bytes,

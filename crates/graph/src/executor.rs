@@ -1,3 +1,5 @@
+//! Runs compiled graphs across devices, with pipeline parallelism where there are several.
+
 use std::collections::HashMap;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
@@ -16,12 +18,12 @@ pub struct Program {
     plans: Vec<PlanId>,
 }
 
-/// The blocks that the host holds, by number: a graph's inputs before a step, and its results after it.
+/// The activation blocks that the host holds, by number: a graph's inputs before a step, and its results after it.
 #[derive(Clone, Debug, Default)]
 pub struct Results(HashMap<usize, Vec<f32>>);
 
 impl Results {
-    /// Supplies the live rows of the block that `value` is part of.
+    /// Supplies the step's rows of the whole block that `value` is part of.
     pub fn insert(&mut self, value: Value, block: Vec<f32>) {
         self.0.insert(value.block, block);
     }
@@ -32,9 +34,9 @@ impl Results {
     }
 
     fn part(&self, blocks: &[Value], rows: &Range<usize>) -> Self {
-        let of =
+        let slice =
             |value: &Value| self.0[&value.block][rows.start * value.stride..rows.end * value.stride].to_vec();
-        Self(blocks.iter().map(|value| (value.block, of(value))).collect())
+        Self(blocks.iter().map(|value| (value.block, slice(value))).collect())
     }
 }
 
@@ -44,14 +46,14 @@ impl Program {
         &self.graph
     }
 
-    /// Whether a block is of use once so many stages have run.
+    /// Whether a block is still needed after the first `done` stages have run.
     fn needs(&self, block: usize, done: usize) -> bool {
         let inputs = self.graph.stages[done..].iter().flat_map(|stage| &stage.inputs);
         inputs.chain(self.graph.results.iter().map(|(_, value)| value)).any(|value| value.block == block)
     }
 }
 
-/// Runs graphs on one backend or several, carrying values across the cuts.
+/// Runs graphs on one backend or several, and carries activations from each device to the next.
 pub struct Executor {
     backends: Vec<Box<dyn Backend>>,
     resources: Arc<Resources>,
@@ -60,7 +62,7 @@ pub struct Executor {
 }
 
 impl Executor {
-    /// Gives each backend its share of the resources. `progress` hears of each batch of weight bytes.
+    /// Gives each backend its share of the resources. `progress` is called with the bytes of each batch of weights.
     pub async fn load(
         mut backends: Vec<Box<dyn Backend>>,
         resources: Resources,
@@ -69,7 +71,7 @@ impl Executor {
     ) -> Result<Self> {
         assert_eq!(backends.len(), resources.placement().devices());
         let resources = resources.for_loading();
-        // Other machines come last, and are set going first.
+        // Remote ranks come last in the list. Starting them first lets them load while the local devices do.
         let all = backends.iter_mut().enumerate().rev();
         let loads =
             join_all(all.map(|(device, backend)| backend.load(&resources, device, capacity, progress)));
@@ -77,10 +79,11 @@ impl Executor {
         Ok(Self { backends, resources, capacity, crossed_bytes: 0 })
     }
 
-    /// Starts every backend anew. Caches are then empty, and no earlier program may be run.
+    /// Reopens and reloads every backend, as after a lost device. The KV cache is then empty, and no earlier program
+    /// may be run.
     pub async fn rebuild(&mut self) -> Result<()> {
         for (device, backend) in self.backends.iter_mut().enumerate() {
-            // The old one goes first: there is no room for the weights twice.
+            // The old backend is dropped before the new one loads: there is no room for the weights twice.
             *backend = backend.reopen().await?;
             backend.load(&self.resources, device, self.capacity, &|_| {}).await?;
         }
@@ -109,15 +112,20 @@ impl Executor {
 
     /// Totals over all backends.
     pub fn counters(&self) -> Counters {
-        let own = Counters { crossed_bytes: self.crossed_bytes, ..Counters::default() };
-        self.backends.iter().map(|backend| backend.counters()).chain([own]).sum()
+        let transfers = Counters { crossed_bytes: self.crossed_bytes, ..Counters::default() };
+        self.backends.iter().map(|backend| backend.counters()).chain([transfers]).sum()
     }
 
     /// Sets scratch memory aside for graphs no larger than these.
     pub fn reserve(&mut self, graphs: &[Graph]) -> Result<()> {
         let mut envelopes = vec![SlotEnvelope::default(); self.backends.len()];
-        graphs.iter().flat_map(|graph| &graph.stages).for_each(|stage| envelopes[stage.device].cover(stage));
-        self.backends.iter_mut().zip(&envelopes).try_for_each(|(backend, slots)| backend.reserve(slots))
+        for stage in graphs.iter().flat_map(|graph| &graph.stages) {
+            envelopes[stage.device].cover(stage);
+        }
+        for (backend, slots) in self.backends.iter_mut().zip(&envelopes) {
+            backend.reserve(slots)?;
+        }
+        Ok(())
     }
 
     /// Compiles the pipelines of these graphs ahead of time, one backend after another. `progress` gets the number of that
@@ -139,21 +147,23 @@ impl Executor {
         Ok(Program { plans: plans.collect::<Result<_>>()?, graph })
     }
 
-    /// Whether any backend has just taken up other kernels.
+    /// Hot-reloads edited kernels on every backend, and says whether there were any.
     pub fn refresh(&mut self) -> bool {
         self.backends.iter_mut().fold(false, |changed, backend| backend.refresh() | changed)
     }
 
-    /// Runs a step. `held` has the graph's inputs, if it takes any. With a [pipeline](crate::Placement::pipeline_depth), a step may
-    /// have several times the bucket's prompt rows.
+    /// Runs a step. `held` has the graph's inputs, if it takes any. With [pipeline
+    /// parallelism](crate::Placement::pipeline_depth), a step may have several times the bucket's prefill rows, and is
+    /// cut into micro-batches.
     pub async fn run(&mut self, program: &Program, step: &Step, mut held: Results) -> Result<Results> {
         let Graph { stages, inputs, .. } = &program.graph;
         if self.resources.placement().pipeline_depth() == 1 {
-            return self.flow(program, &mut [(step, &mut held)]).await.map(|()| held);
+            return self.run_pipeline(program, &mut [(step, &mut held)]).await.map(|()| held);
         }
         let cuts = step.cuts(&stages[0].bucket).into_iter();
         let mut parts = Vec::from_iter(cuts.map(|rows| (step.part(rows.clone()), held.part(inputs, &rows))));
-        self.flow(program, &mut Vec::from_iter(parts.iter_mut().map(|(step, held)| (&*step, held)))).await?;
+        self.run_pipeline(program, &mut Vec::from_iter(parts.iter_mut().map(|(step, held)| (&*step, held))))
+            .await?;
         let mut whole = Results::default();
         for (block, rows) in parts.into_iter().flat_map(|(_, results)| results.0) {
             whole.0.entry(block).or_default().extend(rows);
@@ -161,10 +171,13 @@ impl Executor {
         Ok(whole)
     }
 
-    /// In each round every part moves on by a stage, one stage behind the part before it, and all devices work at once.
-    async fn flow(&mut self, program: &Program, parts: &mut [(&Step, &mut Results)]) -> Result<()> {
+    /// The pipeline's schedule. In each round every micro-batch advances by one stage, staying one stage behind the
+    /// micro-batch before it, and all devices work at once.
+    async fn run_pipeline(&mut self, program: &Program, parts: &mut [(&Step, &mut Results)]) -> Result<()> {
         let stages = &program.graph.stages;
-        parts.iter().for_each(|(step, _)| step.assert_fits(&stages[0].bucket, &self.capacity));
+        for (step, _) in parts.iter() {
+            step.assert_fits(&stages[0].bucket, &self.capacity);
+        }
         for round in 0..stages.len() + parts.len() - 1 {
             let moving = (round + 1).saturating_sub(stages.len())..parts.len().min(round + 1);
             let mut queues = Vec::from_iter(self.backends.iter_mut().map(|backend| (backend, Vec::new())));
@@ -183,23 +196,24 @@ impl Executor {
             });
             join_all(work).await.into_iter().collect::<Result<()>>()?;
             for number in moving {
-                let (stage, step) = (&stages[round - number], parts[number].0);
+                let stage = &stages[round - number];
+                let step = parts[number].0;
                 let crossed = stage.inputs.iter().filter(|value| !program.graph.inputs.contains(value));
                 self.crossed_bytes +=
-                    crossed.map(|own| 4 * (step.live(own.rows) * own.stride) as u64).sum::<u64>();
+                    crossed.map(|value| 4 * (step.live(value.rows) * value.stride) as u64).sum::<u64>();
                 self.mirror(stage, step).await?;
             }
         }
         Ok(())
     }
 
-    /// Copies the entries that a stage has just finished to the later devices that read them.
+    /// Copies the KV cache entries that a stage has just written to the later devices that read them.
     async fn mirror(&mut self, stage: &Stage, step: &Step) -> Result<()> {
         let mut ranges = Vec::new();
         for &cache in &stage.mirrored {
             for run in step.runs() {
-                let (sequence, positions) = (&step.sequences[run[0].sequence], [0, run.len()]);
-                let [first, end] = positions.map(|row| (run[0].position + row) / cache.ratio());
+                let sequence = &step.sequences[run[0].sequence];
+                let [first, end] = [0, run.len()].map(|row| (run[0].position + row) / cache.ratio());
                 ranges.extend(cache.ranges(&self.capacity, sequence, first..end));
             }
         }
@@ -213,12 +227,12 @@ impl Executor {
         Ok(())
     }
 
-    /// The bytes of these ranges, one after another.
+    /// Reads these KV cache ranges, concatenated.
     pub async fn read_caches(&mut self, ranges: &[CacheRange]) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         for (holders, ranges) in self.by_holders(ranges) {
             let part = self.backends[*holders.start()].read_caches(ranges).await?;
-            // A checkpoint has many MB, and copies of such sizes leave holes in the heap.
+            // A snapshot has many MB, and copies of such sizes leave holes in the heap.
             if bytes.is_empty() { bytes = part } else { bytes.extend(part) }
         }
         Ok(bytes)
@@ -236,6 +250,7 @@ impl Executor {
         Ok(())
     }
 
+    /// Splits `ranges` into runs that the same devices hold.
     fn by_holders<'a>(&self, ranges: &'a [CacheRange]) -> Vec<(RangeInclusive<usize>, &'a [CacheRange])> {
         let holders = |range: &CacheRange| self.resources.cache_holders(range.cache);
         ranges.chunk_by(|a, b| holders(a) == holders(b)).map(|run| (holders(&run[0]), run)).collect()

@@ -1,3 +1,5 @@
+//! A forward pass as data: a graph has stages, a stage has submissions, and a submission has nodes.
+
 use std::collections::HashSet;
 use std::fmt;
 
@@ -13,20 +15,20 @@ pub struct Node {
     pub scope: String,
     /// What it computes.
     pub op: Op,
-    /// Side by side in one block.
+    /// Its results, side by side in one activation block.
     pub results: Vec<Value>,
     /// How far its products may round.
     pub precision: Precision,
 }
 
 impl Node {
-    /// The op, if the host must supply its experts.
+    /// The op and what it fetches, if it runs streamed experts.
     pub fn fetch(&self) -> Option<(&Experts, Fetch)> {
         if let Op::Experts(op) = &self.op { op.fetch.map(|fetch| (op, fetch)) } else { None }
     }
 }
 
-/// One command buffer on one device. Its work is bounded, so no watchdog ends it.
+/// One command buffer on one device. Its work is bounded, so that the driver's watchdog does not end it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Submission {
     /// Run in order.
@@ -38,14 +40,16 @@ pub struct Submission {
 }
 
 impl Submission {
-    /// The scopes that it runs from and to.
+    /// Names it by the scopes of its first and last nodes.
     pub fn name(&self) -> String {
-        let (first, last) = (&self.nodes[0].scope, &self.nodes[self.nodes.len() - 1].scope);
+        let first = &self.nodes[0].scope;
+        let last = &self.nodes[self.nodes.len() - 1].scope;
         if first == last { first.clone() } else { format!("{first} to {last}") }
     }
 }
 
-/// Submissions that follow each other on one device. Within a stage, the host only supplies experts.
+/// Submissions that follow each other on one device: a pipeline stage. Within it, the host does nothing but stream
+/// experts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stage {
     /// The bucket of its graph.
@@ -73,7 +77,7 @@ impl Stage {
     }
 }
 
-/// A forward pass for one bucket of steps. Printing it shows every cut.
+/// A forward pass for one bucket of steps. Printing it shows every stage, submission and op.
 #[derive(Clone, Debug)]
 pub struct Graph {
     /// Run in order.
@@ -84,13 +88,15 @@ pub struct Graph {
     pub results: Vec<(String, Value)>,
 }
 
-/// The blocks that cross the edges of `nodes`, inwards and outwards. `needed` are those read afterwards; it
-/// gains the inward ones, so callers go from the last nodes to the first.
+/// The blocks that `nodes` read from outside, and those that they write for later. `needed` has the blocks that are
+/// read afterwards. It gains the inputs, so callers go from the last nodes to the first.
 pub(crate) fn edges<'a>(
     nodes: impl Iterator<Item = &'a Node>,
     needed: &mut HashSet<usize>,
 ) -> [Vec<Value>; 2] {
-    let (mut inputs, mut outputs, mut known) = (Vec::new(), Vec::new(), HashSet::new());
+    let mut inputs = Vec::new();
+    let mut outputs = Vec::new();
+    let mut known = HashSet::new();
     for node in nodes {
         inputs.extend(node.op.inputs().filter(|value| known.insert(value.block)).map(Value::whole));
         if let Some(result) = node.results.first() {
@@ -123,7 +129,7 @@ impl fmt::Display for Graph {
                 writeln!(
                     f,
                     "host mirrors the new entries of caches {}",
-                    list(mirrored.iter().map(|own| own.id))
+                    list(mirrored.iter().map(|cache| cache.id))
                 )?;
             }
         }

@@ -1,4 +1,4 @@
-//! What ops name their weights and rotations by.
+//! The handles by which ops refer to weights and RoPE tables.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,9 +9,9 @@ pub struct Matrix {
     pub id: usize,
     /// 1, or the number of experts.
     pub count: usize,
-    /// Outputs.
+    /// Output features.
     pub rows: usize,
-    /// Inputs: a multiple of 4.
+    /// Input features: a multiple of 4.
     pub cols: usize,
 }
 
@@ -24,22 +24,22 @@ pub struct Constant {
     pub len: usize,
 }
 
-/// Which two values of a head turn together.
+/// Which two values of a head RoPE rotates together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Pairing {
-    /// Values 2k and 2k + 1.
+    /// Values 2k and 2k + 1: interleaved, or GPT-J style.
     Adjacent,
-    /// Values k and k + dims / 2.
+    /// Values k and k + dims / 2: GPT-NeoX style.
     Halves,
 }
 
-/// A rotation of the last `dims` values of each head, by angles that follow the position.
+/// Rotary position embedding (RoPE) of the last `dims` values of each head.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rope {
     /// Where its cosines and sines start in [`Resources::turns`](crate::Resources::turns).
     pub offset: usize,
-    /// Values that turn.
+    /// The number of RoPE dimensions.
     pub dims: usize,
-    /// How they pair up.
+    /// How the RoPE dimensions pair up.
     pub pairing: Pairing,
 }

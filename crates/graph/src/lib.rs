@@ -1,8 +1,9 @@
-//! Describes a forward pass as data, and defines what runs one.
+//! Describes a forward pass as data, and defines the interface of the backends that run one.
 //!
-//! A model declares its [`Resources`] once, and adds [`ops`] to a [`Builder`] for each [`Bucket`] of steps. The
-//! result is a [`Graph`] of submissions, which an [`Executor`] compiles on [`Backend`]s and replays for each
-//! [`Step`]. Invariant: no wgpu, no I/O, no knowledge of any model.
+//! A model declares its [`Resources`] (weights, KV caches, RoPE tables) once, and adds [`ops`] to a [`Builder`] for
+//! each [`Bucket`] of batch sizes. The result is a [`Graph`] of submissions, which an [`Executor`] compiles on
+//! [`Backend`]s and replays for each [`Step`], much as vLLM replays a CUDA graph. Invariant: no wgpu, no I/O, no
+//! knowledge of any model.
 
 mod backend;
 mod builder;
@@ -13,7 +14,7 @@ mod graph;
 mod handles;
 mod offload;
 pub mod ops;
-mod parts;
+mod pipeline;
 mod placement;
 mod resources;
 mod slots;
@@ -32,7 +33,7 @@ pub use counters::Counters;
 pub use executor::{Executor, Program, Results};
 pub use graph::{Graph, Node, Stage, Submission};
 pub use handles::{Constant, Matrix, Pairing, Rope};
-pub use parts::PASS_ROWS;
+pub use pipeline::PASS_ROWS;
 pub use placement::{Home, Placement, Pool, StreamerFactory};
 pub use resources::Resources;
 pub use slots::{SlotEnvelope, SlotPlan};

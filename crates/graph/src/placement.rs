@@ -9,59 +9,59 @@ use serde::{Deserialize, Serialize};
 use crate::ops::Mlp;
 use crate::{Constant, ExpertStreamer, Resources, Result};
 
-/// One layer's routed experts.
+/// An expert pool: one layer's routed experts, which are placed together.
 #[derive(Clone, Copy, Debug)]
 pub struct Pool {
-    /// Their matrices.
+    /// The experts' weights.
     pub experts: Mlp,
-    /// How many a row chooses.
+    /// Experts that each row is routed to.
     pub k: usize,
-    /// `[vocabulary, k]`, if a row's token alone decides.
+    /// With hash routing, each token's experts, `[vocabulary, k]`.
     pub table: Option<Constant>,
 }
 
-/// Where a pool is kept.
+/// Where an expert pool is kept.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Home {
-    /// With its layer.
+    /// Resident on its layer's device.
     #[default]
     Device,
-    /// In its file. The layer's device has room for so many of its experts.
+    /// Streamed from its file, through an expert cache with this many slots on the layer's device.
     Slots(usize),
-    /// On one more device, which comes after those that have layers.
+    /// Offloaded to the host: one more device, which comes after those that have layers.
     Host,
 }
 
-/// Gives a backend the experts for its slots.
+/// Creates the [`ExpertStreamer`] of each backend that streams experts.
 pub trait StreamerFactory: Debug + Send + Sync {
-    /// For the pools that have slots on a device.
+    /// A streamer for the expert pools that have slots on `device`.
     fn open(&self, resources: &Resources, device: usize) -> Result<Box<dyn ExpertStreamer>>;
 }
 
-/// Where a model lies. By default, all on one device.
+/// How a model is spread over devices. By default, it is all on one.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Placement {
     /// The first layer of each device after device 0, ascending.
     pub cuts: Vec<usize>,
-    /// For each pool, or for none.
+    /// The home of each expert pool. If empty, all are resident.
     pub homes: Vec<Home>,
-    /// Needed if any has slots.
+    /// Needed if any expert pool is streamed.
     #[serde(skip)]
     pub streamer_factory: Option<Arc<dyn StreamerFactory>>,
 }
 
 impl Placement {
-    /// By layers alone.
+    /// Splits the model by layers, with all experts resident.
     pub fn cut_at(cuts: &[usize]) -> Self {
         Self { cuts: cuts.to_vec(), ..Self::default() }
     }
 
-    /// The devices that it takes.
+    /// The number of devices that it needs.
     pub fn devices(&self) -> usize {
         self.host() + usize::from(self.homes.contains(&Home::Host))
     }
 
-    /// The device of [`Home::Host`], which is also the number of those that have layers.
+    /// The index of the device for [`Home::Host`], which is also the number of devices that have layers.
     pub fn host(&self) -> usize {
         self.cuts.len() + 1
     }
@@ -71,7 +71,7 @@ impl Placement {
         self.cuts.partition_point(|&first| first <= layer)
     }
 
-    /// A pool's home.
+    /// Where an expert pool is kept.
     pub fn home(&self, pool: usize) -> Home {
         self.homes.get(pool).copied().unwrap_or_default()
     }
@@ -81,13 +81,13 @@ impl Placement {
         self.homes.iter().all(|&home| home == Home::Device)
     }
 
-    /// Whether any are read while the model runs.
+    /// Whether any experts are streamed from their files while the model runs.
     pub fn streams(&self) -> bool {
         self.homes.iter().any(|home| matches!(home, Home::Slots(_)))
     }
 
-    /// The chunks of a prompt that a step should have, to keep every device busy for most of it. A host serves all
-    /// devices at once, so with one there is nothing to gain.
+    /// For pipeline parallelism: the prefill chunks that a step should have, to keep every device busy for most of it.
+    /// A host with offloaded experts serves all devices at once, so with one there is nothing to gain.
     pub fn pipeline_depth(&self) -> usize {
         if self.host() > 1 && self.devices() == self.host() { 2 * self.host() } else { 1 }
     }

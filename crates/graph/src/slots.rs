@@ -1,13 +1,15 @@
+//! Memory planning for activations: which scratch slot holds each block.
+
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Stage, Value};
 
-/// Assigns a stage's blocks to a few slots, which are reused as soon as a block is dead.
+/// Assigns a stage's activation blocks to a few scratch slots, which are reused as soon as a block is dead.
 ///
-/// A slot is a buffer of its own, and no op's result shares one with its inputs: wgpu tracks use by buffer, and
-/// forbids reading one that the same dispatch writes.
+/// A slot is a buffer of its own, and no op's result shares one with its inputs: wgpu tracks use by buffer, and forbids
+/// reading one that the same dispatch writes.
 #[derive(Clone, Debug)]
 pub struct SlotPlan {
     slot_of: HashMap<usize, usize>,
@@ -59,22 +61,24 @@ impl SlotPlan {
     }
 }
 
-/// Sizes of slots, in words, among which each of several stages finds all that it needs.
+/// The sizes, in words, of a set of scratch slots that is large enough for each of several stages.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SlotEnvelope(Vec<usize>);
 
 impl SlotEnvelope {
-    /// Grows to serve a stage too: its values, and what its ops keep to themselves.
+    /// Grows to serve this stage too: its activations, and its ops' own scratch memory.
     pub fn cover(&mut self, stage: &Stage) {
         let private = stage.nodes().map(|node| node.op.signature().scratch(&stage.bucket)).max();
         let mut wanted = SlotPlan::new(stage).words;
         wanted.extend(private.filter(|&words| words > 0));
         wanted.sort_unstable_by(|a, b| b.cmp(a));
         self.0.resize(self.0.len().max(wanted.len()), 0);
-        self.0.iter_mut().zip(wanted).for_each(|(size, wanted)| *size = wanted.max(*size));
+        for (size, wanted) in self.0.iter_mut().zip(wanted) {
+            *size = wanted.max(*size);
+        }
     }
 
-    /// The largest first.
+    /// The size of each slot in words, largest first.
     pub fn words(&self) -> &[usize] {
         &self.0
     }

@@ -1,13 +1,15 @@
+//! The input of one forward pass, and the buckets of sizes that graphs are built for.
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Capacity, Rows};
 
-/// What fixes a row's arithmetic. The number of rows in a step never does.
+/// Prefill or decode. The phase fixes a row's arithmetic; the number of rows in a step never does (batch invariance).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Phase {
-    /// A token that is given in advance. It takes the tiled mat-mul kernels.
+    /// A token that is given in advance. It takes the tiled GEMM kernels.
     Prefill,
     /// A generated or drafted token. It takes the mat-vec kernels.
     Decode,
@@ -18,42 +20,43 @@ pub enum Phase {
 pub struct Row {
     /// An index into [`Step::sequences`].
     pub sequence: usize,
-    /// Counted from 0.
+    /// The position in the sequence, counted from 0.
     pub position: usize,
-    /// Inside the vocabulary.
+    /// The token's id, inside the vocabulary.
     pub token: u32,
-    /// Takes the place of the token's embedding.
+    /// Takes the place of the token's embedding, as for an image's rows.
     pub embedding: Option<Arc<[f32]>>,
-    /// Fixes the arithmetic.
+    /// Decides which kernels compute the row.
     pub phase: Phase,
-    /// The row may see positions `0..visible`: `position + 1`, unless it looks ahead within the step or the picture.
+    /// The row may attend to positions `0..visible`. That is `position + 1`, unless attention is bidirectional within
+    /// the step or the image.
     pub visible: usize,
-    /// Whether the graph's results are wanted for this row.
+    /// Whether this is an output row, for which logits and the graph's other results are computed.
     pub has_output: bool,
 }
 
-/// Where a sequence's cache lies.
+/// Where a sequence's KV cache lies: vLLM's block table, and a sequence slot.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PageTable {
-    /// Its place in every ring.
+    /// Its sequence slot in every ring buffer.
     pub slot: usize,
-    /// Its pages, in order of position.
+    /// Its KV pages, in order of position.
     pub pages: Vec<u32>,
 }
 
-/// The input of one forward pass. Prompt rows come first, and a sequence's rows stand together, in order.
+/// The input of one forward pass. Prefill rows come first, and a sequence's rows stand together, in order.
 #[derive(Clone, Debug, Default)]
 pub struct Step {
     /// What to compute.
     pub rows: Vec<Row>,
     /// The sequences that the rows belong to.
     pub sequences: Vec<PageTable>,
-    /// If positions count a picture's patches in reading order: how many are in a line.
+    /// For a vision encoder, whose positions count an image's patches in reading order: the image's width in patches.
     pub image_width: Option<usize>,
 }
 
 impl Step {
-    /// The number of rows of one class.
+    /// The number of rows in one phase.
     pub fn count(&self, phase: Phase) -> usize {
         self.rows.iter().filter(|row| row.phase == phase).count()
     }
@@ -66,7 +69,7 @@ impl Step {
         }
     }
 
-    /// The indices of the wanted rows.
+    /// The indices of the output rows.
     pub fn output_indices(&self) -> impl Iterator<Item = usize> {
         self.rows.iter().enumerate().filter_map(|(index, row)| row.has_output.then_some(index))
     }
@@ -96,8 +99,9 @@ impl Step {
             assert!(
                 run.len() <= capacity.slack && run.iter().map(|row| row.position).eq(run[0].position..end)
             );
-            let (paged, is_picture) = (pages.len() * capacity.page_tokens, self.image_width.is_some());
-            let farthest = if is_picture { paged } else { end };
+            let paged = pages.len() * capacity.page_tokens;
+            let is_image = self.image_width.is_some();
+            let farthest = if is_image { paged } else { end };
             assert!(run.iter().all(|row| (row.position + 1..=farthest).contains(&row.visible)));
             assert!(*slot < capacity.sequences && end <= paged);
             assert!(pages.iter().all(|&page| (page as usize) < capacity.pages));
@@ -108,21 +112,22 @@ impl Step {
 /// The upper bounds of the steps that one graph serves. Work follows each step's own rows, not these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Bucket {
-    /// Rows of class [`Phase::Prefill`].
+    /// Rows in [`Phase::Prefill`].
     pub prefill_rows: usize,
-    /// Rows of class [`Phase::Decode`].
+    /// Rows in [`Phase::Decode`].
     pub decode_rows: usize,
     /// Rows whose results are read back.
     pub output_rows: usize,
-    /// Positions that a row may see.
+    /// The context length: positions that a row may see.
     pub depth: usize,
     /// Entries whose index scores are held at once, for each row.
     pub score_tile: usize,
     /// Whether each layer's hidden state is a result too.
     pub taps: bool,
-    /// Whether the likeliest tokens are the result, in place of all logits.
+    /// Whether the result is the argmax, in place of all logits.
     pub greedy: bool,
-    /// Whether the graph ends with the last op that writes to pages. It then has no result, and leaves later rings stale.
+    /// Whether the graph ends with the last op that writes to KV pages. It then has no result, and leaves later layers'
+    /// ring buffers stale.
     pub early_exit: bool,
     /// How far products may round.
     pub precision: Precision,
@@ -131,16 +136,16 @@ pub struct Bucket {
 /// How far the operands of a product may be rounded. Sums are always F32 or exact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Precision {
-    /// Not at all.
+    /// No rounding: operands are F32.
     Exact,
-    /// To F16, in the tiles of cooperative matrices.
+    /// Operands may be rounded to F16, in the tiles of cooperative matrices.
     Fast,
-    /// That, and the inputs of quantised matrices to runs of 8-bit integers.
+    /// Like `Fast`, and the inputs of quantized matrices may also be rounded to runs of 8-bit integers.
     Int8,
 }
 
 impl Bucket {
-    /// One output row, with its logits and no rounding.
+    /// A bucket for one decode row, with its logits and no rounding.
     pub const fn one_row(depth: usize) -> Self {
         Self {
             prefill_rows: 0,

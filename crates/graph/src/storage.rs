@@ -1,4 +1,5 @@
-//! How a cache row's values are stored. The bytes are the same on every backend; `wgsl/lib/stored.wgsl` is the GPU's side.
+//! KV cache quantization: how a row's values are stored. The bytes are the same on every backend;
+//! `wgsl/lib/stored.wgsl` is the GPU's side.
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
@@ -11,9 +12,9 @@ use serde::{Deserialize, Serialize};
 pub enum CacheType {
     /// Nothing is rounded.
     F32,
-    /// Half the size.
+    /// Half-precision floats: half the size of F32.
     F16,
-    /// DeepSeek-V4's FP8 and FP4, with which it was trained: about a quarter.
+    /// DeepSeek-V4's FP8 and FP4, with which it was trained: about a quarter of the size of F32.
     Packed,
 }
 
@@ -29,27 +30,28 @@ impl CacheType {
     }
 }
 
-/// The layout of a row.
+/// The format of a KV cache row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Storage {
-    /// As they are.
+    /// Unrounded floats.
     F32,
-    /// Clamped to the finite range.
+    /// Half-precision floats, clamped to the finite range.
     F16,
-    /// So many values in E4M3; the rest, which are rotated, in BF16; then an E8M0 scale for each 64 of the former.
+    /// This many values in E4M3; then the RoPE dimensions in BF16; then an E8M0 scale for each 64 of the E4M3 values.
     Fp8(usize),
     /// The row's Hadamard transform in E2M1, then an E8M0 scale for each 32. It reads back transformed.
     Fp4,
 }
 
-/// A small float without infinities, in blocks under a power of two.
+/// A small float format without infinities. Each quant block of `block` values shares a power-of-two scale.
 #[derive(Clone, Copy)]
 struct Minifloat {
     exponent_bits: u32,
     mantissa_bits: u32,
+    /// The largest finite value.
     top: f32,
     block: usize,
-    /// The least that counts as a block's largest magnitude.
+    /// A block's largest magnitude counts as at least this, which bounds its scale from below.
     floor: f32,
 }
 
@@ -66,23 +68,23 @@ impl Minifloat {
         (1 << (self.exponent_bits - 1)) - 1
     }
 
-    /// Subnormal codes count in this.
+    /// The step between subnormal values.
     fn quantum(self) -> f32 {
         power_of_two(128 - self.bias() - self.mantissa_bits)
     }
 
-    /// The least power of two under which the block reaches no further than `top`, as E8M0.
+    /// The smallest power of two that scales the block down to at most `top`, as E8M0.
     fn scale(self, block: &[f32]) -> u8 {
         let peak = block.iter().fold(self.floor, |peak, value| peak.max(value.abs())).to_bits();
         ((peak + (127 << 23) - self.top.to_bits() + (1 << 23) - 1) >> 23) as u8
     }
 
-    /// To the nearest, and of two to the even one.
+    /// Rounds to the nearest code, with ties to even.
     fn encode(self, value: f32, scale: u8) -> u8 {
-        let (magnitude, dropped) =
-            ((value.abs() * power_of_two(254 - u32::from(scale))).min(self.top), 23 - self.mantissa_bits);
-        let (bits, sign) =
-            (magnitude.to_bits(), value.to_bits() >> 31 << (self.exponent_bits + self.mantissa_bits));
+        let magnitude = (value.abs() * power_of_two(254 - u32::from(scale))).min(self.top);
+        let dropped = 23 - self.mantissa_bits;
+        let bits = magnitude.to_bits();
+        let sign = value.to_bits() >> 31 << (self.exponent_bits + self.mantissa_bits);
         let code = if magnitude < power_of_two(128 - self.bias()) {
             (magnitude / self.quantum()).round_ties_even() as u32
         } else {
@@ -95,7 +97,8 @@ impl Minifloat {
     #[inline]
     fn decode(self, code: u8, scale: u8) -> f32 {
         let width = self.exponent_bits + self.mantissa_bits;
-        let (sign, code) = (u32::from(code) >> width << 31, u32::from(code) & ((1 << width) - 1));
+        let sign = u32::from(code) >> width << 31;
+        let code = u32::from(code) & ((1 << width) - 1);
         let normal = f32::from_bits((code << (23 - self.mantissa_bits)) + ((127 - self.bias()) << 23));
         let magnitude = if code >> self.mantissa_bits == 0 { code as f32 * self.quantum() } else { normal };
         f32::from_bits(sign | magnitude.to_bits()) * power_of_two(scale.into())
@@ -106,20 +109,26 @@ impl Minifloat {
 fn hadamard(values: &mut [f32]) {
     for stride in (0..values.len().ilog2()).map(|level| 1 << level) {
         for (low, high) in values.chunks_mut(2 * stride).map(|pair| pair.split_at_mut(stride)) {
-            low.iter_mut().zip(high).for_each(|(a, b)| (*a, *b) = (*a + *b, *a - *b));
+            for (a, b) in low.iter_mut().zip(high) {
+                let sum = *a + *b;
+                *b = *a - *b;
+                *a = sum;
+            }
         }
     }
     let factor = (1.0 / (values.len() as f64).sqrt()) as f32;
-    values.iter_mut().for_each(|value| *value *= factor);
+    for value in values.iter_mut() {
+        *value *= factor;
+    }
 }
 
 impl Storage {
-    /// Whether rows of this width can be stored so.
+    /// Whether rows of this width can be stored in this format.
     pub fn suits(self, width: usize) -> bool {
         self != Self::Fp4 || (width.is_power_of_two() && width >= E2M1.block)
     }
 
-    /// Bytes in so many values: a whole number of words. Packed rows cannot be taken in parts.
+    /// Bytes in `width` values: a whole number of words. FP8 and FP4 rows cannot be read or written in parts.
     pub fn bytes(self, width: usize) -> usize {
         match self {
             Self::F32 => 4 * width,
@@ -129,7 +138,7 @@ impl Storage {
         }
     }
 
-    /// `out` starts at a word.
+    /// Stores a row in `out`, which must be aligned to 4 bytes.
     pub fn encode(self, values: &[f32], out: &mut [u8]) {
         let out = &mut out[..self.bytes(values.len())];
         match self {
@@ -148,29 +157,32 @@ impl Storage {
                 }
             }
             Self::Fp4 => {
-                let (mut spread, mut codes) = (values.to_vec(), vec![0; values.len()]);
+                let mut spread = values.to_vec();
+                let mut codes = vec![0; values.len()];
                 let (pairs, scales) = out.split_at_mut(values.len() / 2);
                 hadamard(&mut spread);
                 pack(E2M1, &spread, &mut codes, scales);
-                pairs
-                    .iter_mut()
-                    .zip(codes.as_chunks().0)
-                    .for_each(|(pair, [low, high])| *pair = low | high << 4);
+                for (pair, [low, high]) in pairs.iter_mut().zip(codes.as_chunks().0) {
+                    *pair = low | high << 4;
+                }
             }
         }
     }
 
-    /// `bytes` start at a word.
+    /// Reads a row from `bytes`, which must be aligned to 4 bytes.
     #[inline]
     pub fn decode(self, bytes: &[u8], out: &mut [f32]) {
-        let (width, bytes) = (out.len(), &bytes[..self.bytes(out.len())]);
+        let width = out.len();
+        let bytes = &bytes[..self.bytes(out.len())];
         match self {
             Self::F32 => bytemuck::cast_slice_mut(out).copy_from_slice(bytes),
             Self::F16 => bytemuck::cast_slice::<u8, f16>(bytes).convert_to_f32_slice(out),
             Self::Fp8(plain) => {
                 let blocks = out[..plain].chunks_mut(E4M3.block).zip(bytes.chunks(E4M3.block));
                 for ((values, codes), &scale) in blocks.zip(&bytes[2 * width - plain..]) {
-                    values.iter_mut().zip(codes).for_each(|(value, &code)| *value = E4M3.decode(code, scale));
+                    for (value, &code) in values.iter_mut().zip(codes) {
+                        *value = E4M3.decode(code, scale);
+                    }
                 }
                 for (value, &bytes) in out[plain..].iter_mut().zip(bytes[plain..].as_chunks().0) {
                     *value = bf16::from_le_bytes(bytes).to_f32();
@@ -185,7 +197,7 @@ impl Storage {
         }
     }
 
-    /// What `values` would read back as.
+    /// Replaces `values` by what they would read back as after being stored.
     pub fn round(self, values: &mut [f32]) {
         let mut words = vec![0u32; self.bytes(values.len()) / 4];
         self.encode(values, bytemuck::cast_slice_mut(&mut words));
@@ -198,6 +210,8 @@ fn pack(format: Minifloat, values: &[f32], codes: &mut [u8], scales: &mut [u8]) 
     for ((block, codes), scale) in values.chunks(format.block).zip(codes.chunks_mut(format.block)).zip(scales)
     {
         *scale = format.scale(block);
-        codes.iter_mut().zip(block).for_each(|(code, &value)| *code = format.encode(value, *scale));
+        for (code, &value) in codes.iter_mut().zip(block) {
+            *code = format.encode(value, *scale);
+        }
     }
 }

@@ -1,3 +1,5 @@
+//! Activations, as ops refer to them.
+
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -7,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub enum Rows {
     /// Every row.
     All,
-    /// Only the rows that have an output.
+    /// Only the output rows, whose logits are computed.
     Output,
 }
 
@@ -44,13 +46,13 @@ impl Value {
         Self { start: 0, width: self.stride, ..self }
     }
 
-    /// This and the result that follows it without a gap, as one value.
+    /// Joins this value and the one that follows it without a gap.
     pub fn join(self, next: Self) -> Self {
         assert!(next.block == self.block && next.start == self.start + self.width);
         Self { width: self.width + next.width, ..self }
     }
 
-    /// Its columns in parts of equal width, a multiple of 4.
+    /// Splits the columns into values of this width, a multiple of 4.
     pub fn split(self, width: usize) -> impl Iterator<Item = Self> {
         assert!(width.is_multiple_of(4) && self.width.is_multiple_of(width));
         (self.start..self.start + self.width).step_by(width).map(move |start| Self { start, width, ..self })

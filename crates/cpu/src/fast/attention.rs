@@ -1,3 +1,5 @@
+//! Flash-style attention and the indexer's scores, over tiles of KV cache rows.
+
 use bytemuck::cast_slice;
 use minke_graph::Storage;
 use minke_graph::ops::{IndexScores, SparseAttention};
@@ -22,11 +24,14 @@ const ENTRIES: usize = 16 * TILE;
 
 impl Fast<'_> {
     pub(super) fn index_scores(&self, op: &IndexScores, caches: &Caches, out: &mut Output) {
-        let (frame, d) = (self.frame, op.keys.width);
+        let frame = self.frame;
+        let d = op.keys.width;
         parallel(out.parts().into_iter().flatten().enumerate().collect(), |(r, scores)| {
-            let ((values, seen), mut q) =
-                (index_queries(op, frame, caches, r), Rows::new(op.weights.width, d));
-            values.chunks(d).enumerate().for_each(|(h, head)| q.row_mut(h)[..d].copy_from_slice(head));
+            let (values, seen) = index_queries(op, frame, caches, r);
+            let mut q = Rows::new(op.weights.width, d);
+            for (h, head) in values.chunks(d).enumerate() {
+                q.row_mut(h)[..d].copy_from_slice(head);
+            }
             parallel(
                 (op.first..).step_by(ENTRIES).zip(scores[..seen].chunks_mut(ENTRIES)).collect(),
                 |(first, scores)| {
@@ -37,7 +42,9 @@ impl Fast<'_> {
     }
 
     pub(super) fn sparse_attention(&self, op: &SparseAttention, caches: &Caches, out: &mut Output) {
-        let (frame, heads, sharing) = (self.frame, op.heads(), op.heads() / op.kv_heads);
+        let frame = self.frame;
+        let heads = op.heads();
+        let sharing = op.heads() / op.kv_heads;
         let places = out.words.chunks_mut(op.head_dim).enumerate();
         let mut queries = Vec::from_iter(places.map(|(i, y)| Query { r: i / heads, head: i % heads, y }));
         if op.unmasked {
@@ -68,7 +75,7 @@ fn fill<'a, S: Lanes>(
     }
 }
 
-/// Row `r` against the entries from `first` on.
+/// A task that computes row `r`'s index scores for the entries from `first` on.
 struct Score<'a> {
     op: &'a IndexScores,
     frame: &'a Frame<'a>,
@@ -85,10 +92,13 @@ impl Vectorised for Score<'_> {
     #[inline(always)]
     fn run<S: Lanes>(self, simd: S) {
         let Self { op, frame, caches, r, q, first, scores } = self;
-        let (d, weights) = (op.keys.width, frame.row(op.weights, r));
-        let (storage, stored) = (caches.storage(op.keys), caches.rows(op.keys, frame.sequence(r), 0));
-        let (mut keys, mut matches, q) =
-            (Rows::new(TILE, d), vec![[0.0; TILE]; weights.len()], q.first(weights.len()));
+        let d = op.keys.width;
+        let weights = frame.row(op.weights, r);
+        let storage = caches.storage(op.keys);
+        let stored = caches.rows(op.keys, frame.sequence(r), 0);
+        let mut keys = Rows::new(TILE, d);
+        let mut matches = vec![[0.0; TILE]; weights.len()];
+        let q = q.first(weights.len());
         let mut matches = Vec::from_iter(matches.iter_mut().map(|head| &mut head[..]));
         let entry = entries(op.candidates, frame, r);
         for (first, scores) in (first..).step_by(TILE).zip(scores.chunks_mut(TILE)) {
@@ -97,8 +107,8 @@ impl Vectorised for Score<'_> {
             scores.fill(0.0);
             for (matches, weight) in matches.iter().zip(weights) {
                 let weight = weight / (op.q.width as f32).sqrt();
-                for (score, &own) in scores.iter_mut().zip(&**matches) {
-                    *score += weight * own.max(0.0);
+                for (score, &dot) in scores.iter_mut().zip(&**matches) {
+                    *score += weight * dot.max(0.0);
                 }
             }
         }
@@ -112,7 +122,7 @@ struct Query<'y> {
     y: &'y mut [f32],
 }
 
-/// A streaming softmax for queries that see the same keys.
+/// A task that runs an online softmax for queries that see the same keys.
 struct Attend<'a, 'y> {
     op: &'a SparseAttention,
     frame: &'a Frame<'a>,
@@ -126,21 +136,25 @@ impl Vectorised for Attend<'_, '_> {
     #[inline(always)]
     fn run<S: Lanes>(self, simd: S) {
         let Self { op, frame, caches, queries } = self;
-        let (d, count, r) = (op.key_dim(), queries.len(), queries[0].r);
+        let d = op.key_dim();
+        let count = queries.len();
+        let r = queries[0].r;
         let column = queries[0].head / (op.heads() / op.kv_heads) * d;
         let [mut q, mut sums, mut tile] = [count, count, TILE].map(|rows| Rows::new(rows, d));
-        for (i, own) in queries.iter().enumerate() {
-            query(op, frame, [own.r, own.head], &mut q.row_mut(i)[..d]);
+        for (i, &Query { r, head, .. }) in queries.iter().enumerate() {
+            query(op, frame, [r, head], &mut q.row_mut(i)[..d]);
         }
 
         // For each query, the largest logit so far and the sum of weights relative to it.
-        let start =
-            |own: &Query| op.sinks.map_or((f32::MIN, 0.0), |sinks| (frame.constant(sinks)[own.head], 1.0));
-        let (mut softmax, mut weights, q) =
-            (Vec::from_iter(queries.iter().map(start)), vec![[0.0; TILE]; count], q.first(count));
+        let start = |query: &Query| {
+            op.sinks.map_or((f32::MIN, 0.0), |sinks| (frame.constant(sinks)[query.head], 1.0))
+        };
+        let mut softmax = Vec::from_iter(queries.iter().map(start));
+        let mut weights = vec![[0.0; TILE]; count];
+        let q = q.first(count);
         for (cache, indices) in attended(op, frame, r) {
-            let (storage, stored) =
-                (caches.storage(cache), |column| caches.rows(cache, frame.sequence(r), column));
+            let storage = caches.storage(cache);
+            let stored = |column| caches.rows(cache, frame.sequence(r), column);
             for indices in indices.chunks(TILE) {
                 let mut weights = Vec::from_iter(weights.iter_mut().map(|head| &mut head[..]));
                 fill(simd, (&mut tile, d), storage, indices.iter().copied().map(stored(column)));
@@ -150,9 +164,9 @@ impl Vectorised for Attend<'_, '_> {
                     fill(simd, (&mut tile, d), storage, indices.iter().copied().map(values));
                 }
                 for (h, ((max, total), weights)) in softmax.iter_mut().zip(&mut weights).enumerate() {
-                    let fade = weigh(simd, weights, indices.len(), (max, total));
+                    let rescale = weigh(simd, weights, indices.len(), (max, total));
                     for sum in sums.row_mut::<f32>(h) {
-                        *sum *= fade;
+                        *sum *= rescale;
                     }
                 }
                 accumulate(simd, &mut sums, &weights, &tile.first(indices.len()));
@@ -169,12 +183,14 @@ impl Vectorised for Attend<'_, '_> {
     }
 }
 
-/// Turns the first `count` of a tile's logits into weights, and returns the factor by which earlier ones fade.
+/// One update of the online softmax: turns the first `count` of a tile's logits into weights, and returns the factor
+/// that rescales the earlier sums.
 #[inline(always)]
 fn weigh<S: Lanes>(simd: S, logits: &mut [f32], count: usize, (max, total): (&mut f32, &mut f32)) -> f32 {
     let logits = &mut logits.as_chunks_mut::<TILE>().0[0];
     logits[count..].fill(f32::MIN);
-    let (mut peaks, mut sums) = (simd.splat_f32s(*max), simd.splat_f32s(0.0));
+    let mut peaks = simd.splat_f32s(*max);
+    let mut sums = simd.splat_f32s(0.0);
     for &vector in cast_slice(logits) {
         peaks = simd.max_f32s(peaks, vector);
     }
@@ -185,7 +201,7 @@ fn weigh<S: Lanes>(simd: S, logits: &mut [f32], count: usize, (max, total): (&mu
     for &vector in cast_slice(logits) {
         sums = simd.add_f32s(sums, vector);
     }
-    let fade = exp(std::mem::replace(max, peak) - peak);
-    *total = *total * fade + simd.reduce_sum_f32s(sums);
-    fade
+    let rescale = exp(std::mem::replace(max, peak) - peak);
+    *total = *total * rescale + simd.reduce_sum_f32s(sums);
+    rescale
 }

@@ -1,4 +1,4 @@
-//! Rows of floats as vectors want them, and the inner loops over them.
+//! Cache-line-aligned rows of floats, and the GEMM micro-kernels over them.
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
@@ -7,12 +7,12 @@ use super::simd::Lanes;
 /// Rows of the left side that one pass keeps in registers.
 pub(super) const PANEL: usize = 4;
 
-/// A cache line. A load that straddles two costs both.
+/// A CPU cache line. A load that straddles two costs as much as loading both.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 struct Line([f32; 16]);
 
-/// Zeros, in rows of whole cache lines.
+/// A matrix that starts as zeros, with each row padded to whole cache lines.
 pub(super) struct Rows {
     lines: Vec<Line>,
     stride: usize,
@@ -23,7 +23,7 @@ impl Rows {
         Self { lines: vec![Line::zeroed(); rows * cols.div_ceil(16)], stride: cols.div_ceil(16) }
     }
 
-    /// As floats or as vectors.
+    /// One row with its padding, as floats or as SIMD vectors.
     #[inline(always)]
     pub fn row<T: Pod>(&self, row: usize) -> &[T] {
         cast_slice(&self.lines[row * self.stride..][..self.stride])
@@ -34,7 +34,7 @@ impl Rows {
         cast_slice_mut(&mut self.lines[row * self.stride..][..self.stride])
     }
 
-    /// The first so many rows.
+    /// The first `rows` rows.
     #[inline(always)]
     pub fn first<T: Pod>(&self, rows: usize) -> Vec<&[T]> {
         (0..rows).map(|row| self.row(row)).collect()
@@ -64,7 +64,7 @@ pub(super) fn products<S: Lanes, L, R, const N: usize>(
     }
 }
 
-/// The same for plain vectors. The sums and their operands fill the registers.
+/// [`products`] for vectors of floats, with `N` chosen so that the sums and their operands fill the registers.
 #[inline(always)]
 pub(super) fn float_products<S: Lanes>(
     simd: S,
@@ -89,7 +89,8 @@ fn sweep<S: Lanes, L, R, const N: usize>(
     first: usize,
     mul_add: impl Fn(&L, &R, S::f32s) -> S::f32s,
 ) {
-    let (len, mut right) = (left[0].len(), *right);
+    let len = left[0].len();
+    let mut right = *right;
     for row in &mut right {
         *row = &row[..len];
     }
@@ -131,28 +132,31 @@ pub(super) fn accumulate<S: Lanes>(simd: S, sums: &mut Rows, weights: &[&mut [f3
         weights: &[&mut [f32]],
         values: &[&[S::f32s]],
     ) {
-        let mut own = [[simd.splat_f32s(0.0); WIDE]; N];
+        let mut registers = [[simd.splat_f32s(0.0); WIDE]; N];
         for j in 0..N {
-            own[j].copy_from_slice(&sums.row(row + j)[column..][..WIDE]);
+            registers[j].copy_from_slice(&sums.row(row + j)[column..][..WIDE]);
         }
         for (i, value) in values.iter().enumerate() {
             let value = &value[column..][..WIDE];
             for j in 0..N {
                 let weight = simd.splat_f32s(weights[row + j][i]);
                 for c in 0..WIDE {
-                    own[j][c] = simd.mul_add_e_f32s(weight, value[c], own[j][c]);
+                    registers[j][c] = simd.mul_add_e_f32s(weight, value[c], registers[j][c]);
                 }
             }
         }
         for j in 0..N {
-            sums.row_mut(row + j)[column..][..WIDE].copy_from_slice(&own[j]);
+            sums.row_mut(row + j)[column..][..WIDE].copy_from_slice(&registers[j]);
         }
     }
-    let (columns, mut row) = (values[0].len(), 0);
+    let columns = values[0].len();
+    let mut row = 0;
     while row < weights.len() {
-        let (rows, mut column) = (if weights.len() - row >= 3 { 3 } else { 1 }, 0);
+        let rows = if weights.len() - row >= 3 { 3 } else { 1 };
+        let mut column = 0;
         while column < columns {
-            let (wide, at) = (if columns - column >= 4 { 4 } else { 1 }, (&mut *sums, row, column));
+            let wide = if columns - column >= 4 { 4 } else { 1 };
+            let at = (&mut *sums, row, column);
             match (rows, wide) {
                 (3, 4) => block::<S, 3, 4>(simd, at, weights, values),
                 (3, _) => block::<S, 3, 1>(simd, at, weights, values),
@@ -165,17 +169,19 @@ pub(super) fn accumulate<S: Lanes>(simd: S, sums: &mut Rows, weights: &[&mut [f3
     }
 }
 
-/// Unlike the library's it cannot panic, so it vectorises. NaN stays NaN.
+/// Unlike `f32::clamp` this cannot panic, so it vectorises. NaN stays NaN.
 #[inline(always)]
 pub(super) fn clamp(x: f32, min: f32, max: f32) -> f32 {
     let x = if x < min { min } else { x };
     if x > max { max } else { x }
 }
 
-/// Adding this and taking it away rounds to a whole number, which meanwhile stands in the lowest bits.
+/// 1.5 × 2²³. Adding it to a float rounds that to an integer, which then stands in the sum's lowest bits; subtracting
+/// it again gives the rounded float.
 pub(super) const ROUNDER: f32 = 12_582_912.0;
 
-/// Within 2 ulps from -60 to 60. Beyond, it is constant, so that its products are not subnormal. Unlike the library's, it vectorises.
+/// An `exp` that vectorises, unlike `f32::exp`. It is within 2 ulps from -60 to 60, and constant beyond, so that its
+/// products are not subnormal.
 #[inline(always)]
 pub(super) fn exp(x: f32) -> f32 {
     let x = clamp(x, -60.0, 60.0);

@@ -1,4 +1,5 @@
-//! Tiles of 8-bit integers. Each lane of a vector sums one run of 16, so scales apply once for four instructions.
+//! Int8 dot products of quantized weights and activations. Each lane of a vector sums one run of 16 values, so scales
+//! apply once for four instructions.
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use minke_formats::{Codes, TILE};
@@ -6,7 +7,8 @@ use minke_formats::{Codes, TILE};
 use super::floats::ROUNDER;
 use super::simd::Lanes;
 
-/// A run with nothing larger counts as zeros: a product with a subnormal scale takes some CPUs a hundred times as long.
+/// A run whose values are all smaller than this counts as zeros: a product with a subnormal scale takes some CPUs a
+/// hundred times as long.
 const LEAST_PEAK: f32 = 1e-25;
 
 /// [`Codes`], with the bytes in the order of [`Lanes::columns`].
@@ -18,17 +20,18 @@ pub(super) struct Columns {
     offsets: [f32; 16],
 }
 
-/// A tile of inputs. In place of offsets it has the runs' sums, which the weights' offsets multiply.
+/// A tile of activations, quantized to 8 bits. In place of offsets it has the runs' sums, which the weights' offsets
+/// multiply.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Rounded {
     columns: Columns,
-    /// Takes back what [`Lanes::BIAS`] adds.
+    /// Each run's initial dot product, which cancels what [`Lanes::BIAS`] adds.
     start: [i32; 16],
 }
 
 impl Columns {
-    /// A tile of weights, with their bias.
+    /// A tile of weights, with [`Lanes::BIAS`] added to each code.
     #[inline(always)]
     pub fn new<S: Lanes>(simd: S, tile: &Codes) -> Self {
         Self::biased(simd, tile, S::BIAS)
@@ -36,14 +39,14 @@ impl Columns {
 
     #[inline(always)]
     fn biased<S: Lanes>(simd: S, tile: &Codes, bias: u8) -> Self {
-        let mut own = Self { codes: [0; 64], scales: tile.scales, offsets: tile.offsets };
-        let groups = cast_slice_mut::<_, S::i32s>(&mut own.codes).as_chunks_mut::<4>().0;
+        let mut columns = Self { codes: [0; 64], scales: tile.scales, offsets: tile.offsets };
+        let groups = cast_slice_mut::<_, S::i32s>(&mut columns.codes).as_chunks_mut::<4>().0;
         for (group, runs) in groups.iter_mut().zip(tile.codes.chunks_exact(S::I32_LANES)) {
-            for (own, column) in group.iter_mut().zip(simd.columns(runs)) {
-                *own = simd.xor_i32s(column, simd.splat_i32s(i32::from_ne_bytes([bias; 4])));
+            for (target, column) in group.iter_mut().zip(simd.columns(runs)) {
+                *target = simd.xor_i32s(column, simd.splat_i32s(i32::from_ne_bytes([bias; 4])));
             }
         }
-        own
+        columns
     }
 
     /// `sum + self · x`, lane by lane.
@@ -69,17 +72,22 @@ impl Columns {
 }
 
 impl Rounded {
-    /// Each run's largest magnitude becomes 127. What is not finite makes the scales so.
+    /// Scales each run so that its largest magnitude becomes 127. A NaN or an infinity anywhere makes all the scales
+    /// NaN.
     #[inline(always)]
     pub fn new<S: Lanes>(simd: S, values: &[f32; TILE]) -> Self {
-        let (mut tile, zero, mut rounded) = (Codes::ZERO, simd.splat_f32s(0.0), [0.0f32; TILE]);
-        let (runs, mut poison) = (cast_slice::<_, S::f32s>(values).chunks_exact(16 / S::F32_LANES), zero);
+        let mut tile = Codes::ZERO;
+        let zero = simd.splat_f32s(0.0);
+        let mut rounded = [0.0f32; TILE];
+        let runs = cast_slice::<_, S::f32s>(values).chunks_exact(16 / S::F32_LANES);
+        let mut poison = zero;
         let places = cast_slice_mut::<_, S::f32s>(&mut rounded).chunks_exact_mut(16 / S::F32_LANES);
         for ((run, places), scale) in runs.zip(places).zip(&mut tile.scales) {
             let mut peaks = zero;
             for &vector in run {
-                (peaks, poison) =
-                    (simd.max_f32s(peaks, simd.abs_f32s(vector)), simd.mul_add_e_f32s(vector, zero, poison));
+                peaks = simd.max_f32s(peaks, simd.abs_f32s(vector));
+                // Zero times a value is NaN only if the value is not finite.
+                poison = simd.mul_add_e_f32s(vector, zero, poison);
             }
             let peak = simd.reduce_max_f32s(peaks);
             let factor = simd.splat_f32s(127.0 / peak.max(LEAST_PEAK));
@@ -92,18 +100,20 @@ impl Rounded {
             *code = value.to_bits() as i8;
         }
 
-        let (mut columns, mut sums) = (Columns::biased(simd, &tile, 0), [0i32; 16]);
+        let mut columns = Columns::biased(simd, &tile, 0);
+        let mut sums = [0i32; 16];
         let groups = cast_slice::<_, S::i32s>(&columns.codes).as_chunks::<4>().0;
         for (sum, group) in cast_slice_mut(&mut sums).iter_mut().zip(groups) {
             for &column in group {
                 *sum = simd.dot(*sum, simd.splat_i32s(0x0101_0101), column);
             }
         }
-        let (mut start, poison) = ([0; 16], simd.reduce_sum_f32s(poison));
+        let mut start = [0; 16];
+        let poison = simd.reduce_sum_f32s(poison);
         for (run, start) in start.iter_mut().enumerate() {
             columns.scales[run] += poison;
-            (columns.offsets[run], *start) =
-                (columns.scales[run] * sums[run] as f32, -i32::from(S::BIAS) * sums[run]);
+            columns.offsets[run] = columns.scales[run] * sums[run] as f32;
+            *start = -i32::from(S::BIAS) * sums[run];
         }
         Self { columns, start }
     }

@@ -15,13 +15,13 @@ use crate::experts::Expert;
 use crate::frame::Output;
 use crate::reference::streams::{fold, unfold};
 
-/// The most weights in a task. Beyond it, the last task would keep the other threads waiting.
+/// The most weights in a task. With more, the last task would keep the other threads waiting.
 const TASK: usize = 1 << 20;
 
-/// Some rows of a matrix, against inputs that each have a place for the results.
+/// Some rows of a matrix, to be multiplied by each input in `x`, with the results in the matching slice of `out`.
 struct Job<'a> {
     matrix: &'a Tensor,
-    /// Makes `matrix` a gate: the up matrix, and the clamp.
+    /// For SwiGLU, where `matrix` is the gate: the up matrix, and the clamp.
     up: Option<(&'a Tensor, f32)>,
     rows: Range<usize>,
     x: Vec<&'a Input>,
@@ -71,8 +71,8 @@ impl Fast<'_> {
     fn run_jobs(&self, mut jobs: Vec<Job>) {
         jobs.retain(|job| !job.x.is_empty());
         let size = TASK.min(jobs.iter().map(Job::weights).sum::<usize>() / (4 * threads::count()));
-        let (outs, mut tasks) =
-            (Vec::from_iter(jobs.iter_mut().map(|job| std::mem::take(&mut job.out))), Vec::new());
+        let outs = Vec::from_iter(jobs.iter_mut().map(|job| std::mem::take(&mut job.out)));
+        let mut tasks = Vec::new();
         for (job, mut out) in jobs.iter().zip(outs) {
             let step = (size / job.matrix.cols()).max(1).next_multiple_of(4);
             for first in job.rows.clone().step_by(step) {
@@ -84,7 +84,8 @@ impl Fast<'_> {
         parallel(tasks, |(job, rows, mut out)| job.compute(self.vectors, rows, &mut out));
     }
 
-    /// Each of a step's rows has `count` inputs, side by side. Wanted rows count as output rows, as on a GPU.
+    /// Prepares each row of `x`, which holds `count` inputs side by side, for these matrices. A value that has only the
+    /// output rows takes the decode arithmetic, as on a GPU.
     fn inputs(&self, rows: Rows, x: Vec<&[f32]>, count: usize, matrices: &[Matrix]) -> Vec<Vec<Input>> {
         let rounds =
             self.rounds && matrices.iter().any(|&matrix| self.frame.tensor(matrix, 0).format().has_codes());
@@ -97,14 +98,14 @@ impl Fast<'_> {
     }
 
     pub(super) fn project(&self, op: &Project, out: &mut Output) {
-        let (x, mut jobs) =
-            (self.inputs(op.x.rows, self.frame.rows(op.x), op.groups, &op.matrices), Vec::new());
+        let x = self.inputs(op.x.rows, self.frame.rows(op.x), op.groups, &op.matrices);
+        let mut jobs = Vec::new();
         let mut out = out.parts();
         for (result, &matrix) in op.matrices.iter().enumerate() {
             let share = matrix.count * matrix.rows / op.groups;
             for group in 0..op.groups {
-                let (tensor, first) =
-                    (self.frame.tensor(matrix, group * share / matrix.rows), group * share % matrix.rows);
+                let tensor = self.frame.tensor(matrix, group * share / matrix.rows);
+                let first = group * share % matrix.rows;
                 let places = out.iter_mut().flat_map(|row| row[result].split_off_mut(..share));
                 let job = Job { rows: first..first + share, ..Job::new(tensor, None) };
                 jobs.push(job.with(x.iter().map(|row| &row[group]).zip(places)));
@@ -121,10 +122,11 @@ impl Fast<'_> {
 
     /// Each expert is decoded once, for all the rows that chose it.
     pub(crate) fn experts(&self, op: &Experts, experts: &[Expert], out: &mut Output) {
-        let gated = Vec::from_iter(experts.iter().flat_map(|own| [own.mlp.gate, own.mlp.up]));
+        let gated = Vec::from_iter(experts.iter().flat_map(|expert| [expert.mlp.gate, expert.mlp.up]));
         let x = self.inputs(Rows::All, self.frame.rows(op.x), 1, &gated);
-        let mut hidden =
-            Vec::from_iter(experts.iter().map(|own| vec![0.0; own.places.len() * own.mlp.gate.rows]));
+        let mut hidden = Vec::from_iter(
+            experts.iter().map(|expert| vec![0.0; expert.places.len() * expert.mlp.gate.rows]),
+        );
         let jobs = experts.iter().zip(&mut hidden).map(
             |(Expert { weights: [gate, up, _], mlp, places }, hidden)| {
                 let pairs = places.iter().map(|&(row, _)| &x[row][0]).zip(hidden.chunks_mut(gate.rows()));
@@ -134,25 +136,26 @@ impl Fast<'_> {
         self.run_jobs(jobs.collect());
 
         let hidden =
-            parallel(experts.iter().zip(hidden).collect(), |(own, hidden)| {
-                let rounds = self.rounds && own.weights[2].format().has_codes();
-                let rows = own.places.iter().zip(hidden.chunks(own.mlp.gate.rows));
+            parallel(experts.iter().zip(hidden).collect(), |(expert, hidden)| {
+                let rounds = self.rounds && expert.weights[2].format().has_codes();
+                let rows = expert.places.iter().zip(hidden.chunks(expert.mlp.gate.rows));
                 Vec::from_iter(rows.map(|(&(row, _), x)| {
                     Input::new(self.vectors, x, self.frame.step.rows[row].phase, rounds)
                 }))
             });
         let parts = out.results[0].width / op.x.width;
         let mut targets = Vec::from_iter(out.words.chunks_mut(op.x.width));
-        let jobs = experts.iter().zip(&hidden).map(|(own, hidden)| {
+        let jobs = experts.iter().zip(&hidden).map(|(expert, hidden)| {
             let targets =
-                own.places.iter().map(|&(row, part)| std::mem::take(&mut targets[row * parts + part]));
-            Job::new(own.weights[2], None).with(hidden.iter().zip(targets))
+                expert.places.iter().map(|&(row, part)| std::mem::take(&mut targets[row * parts + part]));
+            Job::new(expert.weights[2], None).with(hidden.iter().zip(targets))
         });
         self.run_jobs(jobs.collect());
     }
 
     pub(super) fn fold_streams(&self, op: &FoldStreams, out: &mut Output) {
-        let (Self { frame, vectors, .. }, mut rows) = (*self, out.parts());
+        let Self { frame, vectors, .. } = *self;
+        let mut rows = out.parts();
         parallel(rows.iter_mut().enumerate().collect(), |(r, results)| {
             vectors.plain(
                 #[inline(always)]

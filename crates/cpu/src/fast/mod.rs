@@ -1,4 +1,4 @@
-//! Threaded SIMD paths for the ops that take the time. The others run as their twins.
+//! Threaded SIMD paths for the ops that take the time. The others run their reference implementations.
 
 mod attention;
 mod floats;
@@ -21,7 +21,7 @@ use crate::reference;
 pub(crate) struct Fast<'a> {
     frame: &'a Frame<'a>,
     vectors: Vectors,
-    /// Whether the inputs of quantised matrices become integers.
+    /// Whether the inputs of quantized matrices are rounded to 8-bit integers.
     rounds: bool,
 }
 

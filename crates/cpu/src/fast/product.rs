@@ -1,7 +1,7 @@
-//! Some rows of a matrix against some inputs, on one thread.
+//! Mat-vec and GEMM on one thread: some rows of a matrix times some inputs.
 //!
-//! Output rows meet the tiles as they are decoded, so loads, decoding and sums overlap. For prompt rows a few weight rows are
-//! decoded first, and sums stay in registers.
+//! For decode rows, each tile of weights is multiplied as soon as it is dequantized, so loads, dequantization and sums
+//! overlap. For prefill rows, a few weight rows are dequantized first, and sums stay in registers.
 
 use bytemuck::{Zeroable, cast_slice};
 use minke_formats::TILE;
@@ -12,10 +12,10 @@ use super::integers::{Columns, Rounded};
 use super::simd::{Lanes, Vectorised, Vectors};
 use super::tiles::Tiles;
 
-/// Weight rows that prompt rows meet at once.
+/// Weight rows that are dequantized at once for prefill rows.
 const DECODED_ROWS: usize = 4 * PANEL;
 
-/// One row, in whole tiles.
+/// One row of activations, padded to whole tiles.
 pub(super) struct Input {
     pub phase: Phase,
     floats: Rows,
@@ -23,7 +23,7 @@ pub(super) struct Input {
 }
 
 impl Input {
-    /// With `rounds`, matrices that have codes take it as integers.
+    /// With `rounds`, it is also quantized to 8 bits, for the matrices whose format has integer codes.
     pub fn new(vectors: Vectors, values: &[f32], phase: Phase, rounds: bool) -> Self {
         struct Round<'a>(&'a [f32]);
         impl Vectorised for Round<'_> {
@@ -44,40 +44,41 @@ impl Input {
     }
 }
 
-/// Sets `out[j][i]` to the `i`th of the rows times `x[j]`. Prompt rows come first.
+/// Sets `out[j][i]` to the `i`th weight row times `x[j]`. Prefill rows come first in `x`.
 pub(super) fn multiply(weights: &Tiles, x: &[&Input], out: &mut [&mut [f32]]) {
-    let (vectors, rounds) =
-        (weights.vectors, weights.matrix.format().has_codes() && !x[0].rounded.is_empty());
-    let (prompts, outputs) = x.split_at(x.partition_point(|x| x.phase == Phase::Prefill));
-    let (for_prompts, for_outputs) = out.split_at_mut(prompts.len());
-    for (x, out) in outputs.chunks(PASS_ROWS).zip(for_outputs.chunks_mut(PASS_ROWS)) {
+    let vectors = weights.vectors;
+    let rounds = weights.matrix.format().has_codes() && !x[0].rounded.is_empty();
+    let (prefill, decode) = x.split_at(x.partition_point(|x| x.phase == Phase::Prefill));
+    let (prefill_out, decode_out) = out.split_at_mut(prefill.len());
+    for (x, out) in decode.chunks(PASS_ROWS).zip(decode_out.chunks_mut(PASS_ROWS)) {
         match x.len() {
-            1 => vectors.run(Outputs::<1> { weights, rounds, x, out }),
-            _ => vectors.run(Outputs::<PASS_ROWS> { weights, rounds, x, out }),
+            1 => vectors.run(MatVec::<1> { weights, rounds, x, out }),
+            _ => vectors.run(MatVec::<PASS_ROWS> { weights, rounds, x, out }),
         }
     }
-    match (prompts, for_prompts) {
+    match (prefill, prefill_out) {
         ([], _) => {}
-        (x, out) if rounds => vectors.run(Prompts::<true> { weights, x, out }),
-        (x, out) => vectors.run(Prompts::<false> { weights, x, out }),
+        (x, out) if rounds => vectors.run(Gemm::<true> { weights, x, out }),
+        (x, out) => vectors.run(Gemm::<false> { weights, x, out }),
     }
 }
 
-/// Up to `N` output rows. One alone keeps its sum in a register.
-struct Outputs<'a, 'b, const N: usize> {
+/// The mat-vec for up to `N` decode rows. A single row keeps its sum in a register.
+struct MatVec<'a, 'b, const N: usize> {
     weights: &'a Tiles<'a>,
     rounds: bool,
     x: &'a [&'a Input],
     out: &'a mut [&'b mut [f32]],
 }
 
-struct Prompts<'a, 'b, const ROUNDS: bool> {
+/// The GEMM for prefill rows, on 8-bit integers if `ROUNDS`.
+struct Gemm<'a, 'b, const ROUNDS: bool> {
     weights: &'a Tiles<'a>,
     x: &'a [&'a Input],
     out: &'a mut [&'b mut [f32]],
 }
 
-/// The running sums of output rows, for the weight row that is being decoded.
+/// The running sums of the decode rows, for the weight row that is being dequantized.
 #[repr(C, align(64))]
 struct Sums<'a, 'b, S: Lanes, T, const N: usize> {
     sums: [S::f32s; N],
@@ -103,7 +104,7 @@ impl<'a, 'b, S: Lanes, T, const N: usize> Sums<'a, 'b, S, T, N> {
     }
 }
 
-impl<const N: usize> Vectorised for Outputs<'_, '_, N> {
+impl<const N: usize> Vectorised for MatVec<'_, '_, N> {
     type Output = ();
 
     #[inline(always)]
@@ -140,7 +141,8 @@ impl<const N: usize> Vectorised for Outputs<'_, '_, N> {
     }
 }
 
-/// In four chains, so that no addition waits for the one before.
+/// The dot product of two tiles, lane by lane. It is summed in four chains, so that no addition waits for the one
+/// before.
 #[inline(always)]
 fn dot<S: Lanes>(simd: S, a: &[f32; TILE], b: &[f32; TILE]) -> S::f32s {
     let mut sums = [simd.splat_f32s(0.0); 4];
@@ -152,14 +154,16 @@ fn dot<S: Lanes>(simd: S, a: &[f32; TILE], b: &[f32; TILE]) -> S::f32s {
     simd.add_f32s(simd.add_f32s(sums[0], sums[1]), simd.add_f32s(sums[2], sums[3]))
 }
 
-impl Vectorised for Prompts<'_, '_, true> {
+impl Vectorised for Gemm<'_, '_, true> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Lanes>(self, simd: S) {
         let Self { weights, x, out } = self;
-        let (tiles, x) = (weights.count(), Vec::from_iter(x.iter().map(|x| &x.rounded[..])));
-        let (batch, mut decoded) = (batch(x.len()), Vec::with_capacity(batch(x.len()) * tiles));
+        let tiles = weights.count();
+        let x = Vec::from_iter(x.iter().map(|x| &x.rounded[..]));
+        let batch = batch(x.len());
+        let mut decoded = Vec::with_capacity(batch * tiles);
         for (first, weights) in weights.split(batch) {
             decoded.clear();
             weights.codes(
@@ -191,15 +195,15 @@ fn integer_products<S: Lanes, const OFFSETS: bool>(
     );
 }
 
-impl Vectorised for Prompts<'_, '_, false> {
+impl Vectorised for Gemm<'_, '_, false> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Lanes>(self, simd: S) {
         let Self { weights, x, out } = self;
-        let (len, x) =
-            (weights.matrix.cols().div_ceil(S::F32_LANES), Vec::from_iter(x.iter().map(|x| x.floats.row(0))));
-        // The extra line keeps the rows from sharing their cache sets.
+        let len = weights.matrix.cols().div_ceil(S::F32_LANES);
+        let x = Vec::from_iter(x.iter().map(|x| x.floats.row(0)));
+        // One extra cache line in each row keeps the rows from mapping to the same cache sets.
         let mut decoded = Rows::new(batch(x.len()), weights.count() * TILE + 16);
         for (first, weights) in weights.split(batch(x.len())) {
             weights.floats(
@@ -213,7 +217,8 @@ impl Vectorised for Prompts<'_, '_, false> {
     }
 }
 
-/// Few inputs want the decoded weights in the nearest cache; many want each input reused while it is there.
+/// The weight rows to dequantize at once. With few inputs they should stay in the L1 cache; with many, each input
+/// should be reused while it is there.
 fn batch(inputs: usize) -> usize {
     if inputs > 6 { DECODED_ROWS } else { PANEL }
 }

@@ -18,7 +18,7 @@ pub(crate) fn in_pool<T: Send>(step: impl FnOnce() -> T + Send) -> T {
     }
 }
 
-/// `task` of each item, in order.
+/// Runs `task` on each item, in parallel, and returns the results in order.
 pub(super) fn parallel<I: Send, T: Send>(items: Vec<I>, task: impl Fn(I) -> T + Send + Sync) -> Vec<T> {
     cfg_select! {
         feature = "threads" => items.into_par_iter().with_max_len(1).map(task).collect(),

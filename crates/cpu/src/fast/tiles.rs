@@ -1,7 +1,7 @@
-//! The tiles of a matrix, in the order in which they are stored.
+//! Dequantizes a matrix tile by tile, in the order in which it is stored.
 //!
-//! A few at a time are decoded into memory, by code that the compiler vectorises once for each kind of vector. Fused with
-//! their use, the same decoders come out byte by byte.
+//! A few tiles at a time are decoded into memory, by code that the compiler vectorises once for each instruction set.
+//! If the decoders were fused with their use, the compiler would emit them byte by byte.
 
 use std::ops::Range;
 
@@ -14,7 +14,7 @@ use super::simd::{Lanes, Vectors};
 
 /// Tiles that are decoded at once. Loads that were started before keep memory busy meanwhile.
 const BATCH: usize = 8;
-/// Bytes by which loads run ahead, since a CPU's own prefetcher stops at each page.
+/// The software prefetch distance in bytes. It is needed because a CPU's own prefetcher stops at each memory page.
 const AHEAD: usize = 4096;
 
 /// Some rows of a matrix.
@@ -30,22 +30,24 @@ impl<'a> Tiles<'a> {
         Self { vectors, matrix, rows, decoder: matrix.decoder() }
     }
 
-    /// In a row.
+    /// Tiles in a row.
     #[inline(always)]
     pub fn count(&self) -> usize {
         self.matrix.cols().div_ceil(TILE)
     }
 
-    /// So many rows at a time, each with the number before it.
+    /// Splits into parts of `rows` rows, each with the index of its first row within `self`.
     pub fn split(&self, rows: usize) -> impl Iterator<Item = (usize, Self)> {
         let part = move |first: usize| Self { rows: first..self.rows.end.min(first + rows), ..*self };
         self.rows.clone().step_by(rows).map(move |first| (first - self.rows.start, part(first)))
     }
 
-    /// Hands `each` a row, counted from the first, a tile's place in it, and the tile.
+    /// Calls `each` for every tile of integer codes, with the row's index within `self` and the tile's index in the
+    /// row.
     #[inline(always)]
     pub fn codes<S: Lanes>(&self, simd: S, mut each: impl FnMut(usize, usize, &Codes)) {
-        let (mut batch, is_q8_0) = ([Codes::ZERO; BATCH], self.matrix.format() == Format::Q8_0);
+        let mut batch = [Codes::ZERO; BATCH];
+        let is_q8_0 = self.matrix.format() == Format::Q8_0;
         self.walk(
             #[inline(always)]
             |row, tiles, ahead| {
@@ -67,7 +69,7 @@ impl<'a> Tiles<'a> {
         );
     }
 
-    /// The same in any format, as floats.
+    /// Like [`codes`](Self::codes), but for any format, with the tile dequantized to floats.
     #[inline(always)]
     pub fn floats<S: Lanes>(&self, simd: S, mut each: impl FnMut(usize, usize, &[f32; TILE])) {
         if self.matrix.format().has_codes() {
@@ -77,7 +79,8 @@ impl<'a> Tiles<'a> {
                 |row, index, codes| each(row, index, &values(simd, codes)),
             );
         }
-        let (mut batch, is_f16) = (Rows::new(1, BATCH * TILE), self.matrix.format() == Format::F16);
+        let mut batch = Rows::new(1, BATCH * TILE);
+        let is_f16 = self.matrix.format() == Format::F16;
         self.walk(
             #[inline(always)]
             |row, tiles, ahead| {
@@ -101,10 +104,11 @@ impl<'a> Tiles<'a> {
         );
     }
 
-    /// Hands `each` the batches of each row.
+    /// Calls `each` for every batch of tiles in every row.
     #[inline(always)]
     fn walk(&self, mut each: impl FnMut(usize, Range<usize>, &mut Ahead)) {
-        let (count, start) = (self.count(), self.decoder.stored_from(self.rows.start).as_ptr());
+        let count = self.count();
+        let start = self.decoder.stored_from(self.rows.start).as_ptr();
         let step = self.matrix.format().row_bytes(self.matrix.cols()).div_ceil(count);
         let mut ahead = Ahead { next: start, end: start.wrapping_add(AHEAD), step };
         for row in 0..self.rows.len() {
@@ -131,7 +135,7 @@ impl<'a> Tiles<'a> {
     }
 }
 
-/// Starts the loads of tiles to come.
+/// Prefetches the tiles to come.
 struct Ahead {
     next: *const u8,
     end: *const u8,
@@ -139,7 +143,7 @@ struct Ahead {
 }
 
 impl Ahead {
-    /// By one tile.
+    /// Moves the prefetch on by one tile.
     #[inline(always)]
     fn advance<S: Lanes>(&mut self, simd: S) {
         self.end = self.end.wrapping_add(self.step);
@@ -154,17 +158,20 @@ impl Ahead {
 fn values<S: Lanes>(simd: S, tile: &Codes) -> [f32; TILE] {
     let mut values = [0.0; TILE];
     for (i, vector) in cast_slice_mut::<_, S::f32s>(&mut values).iter_mut().enumerate() {
-        let (run, at) = (i * S::F32_LANES / 16, i * S::F32_LANES % 16);
-        let (scale, offset) = (simd.splat_f32s(tile.scales[run]), simd.splat_f32s(tile.offsets[run]));
+        let run = i * S::F32_LANES / 16;
+        let at = i * S::F32_LANES % 16;
+        let scale = simd.splat_f32s(tile.scales[run]);
+        let offset = simd.splat_f32s(tile.offsets[run]);
         *vector = simd.mul_add_e_f32s(simd.widen(&tile.codes[run][at..]), scale, offset);
     }
     values
 }
 
-/// Eight blocks of an F16 scale and 32 codes, straight into registers.
+/// Unpacks eight Q8_0 quant blocks, each an F16 scale and 32 codes, straight into registers.
 #[inline(always)]
 fn q8_0<S: Lanes>(simd: S, bytes: &[u8; 8 * 34]) -> Codes {
-    let (mut tile, mut scales) = (Codes::ZERO, [0u32; 8]);
+    let mut tile = Codes::ZERO;
+    let mut scales = [0u32; 8];
     let places = cast_slice_mut::<_, u32x8>(&mut tile.codes).iter_mut().zip(&mut scales);
     for ((codes, scale), block) in places.zip(bytes.as_chunks::<34>().0) {
         *codes = pod_read_unaligned(&block[2..]);

@@ -1,3 +1,5 @@
+//! Attention, KV cache writes and the KV compressor.
+
 use minke_graph::Cache;
 use minke_graph::ops::{Compress, Recall, SparseAttention, Store};
 
@@ -9,7 +11,8 @@ pub(super) fn store(op: &Store, frame: &Frame, caches: &mut Caches, out: &mut Ou
     if let Some(latent) = &op.latent {
         super::linear::norm(latent, frame, out);
     }
-    let (rows, ratio) = (frame.step.rows.iter().enumerate(), op.cache.ratio());
+    let rows = frame.step.rows.iter().enumerate();
+    let ratio = op.cache.ratio();
     for (r, row) in rows.filter(|(_, row)| (row.position + 1).is_multiple_of(ratio)) {
         let mut x = frame.row(op.x, r).to_vec();
         for (h, head) in x.chunks_mut(op.head_dim).enumerate() {
@@ -35,20 +38,25 @@ pub(super) fn recall(op: &Recall, frame: &Frame, caches: &Caches, out: &mut Outp
 
 pub(super) fn compress(op: &Compress, frame: &Frame, caches: &mut Caches, out: &mut Output) {
     out.words.fill(0.0);
-    let (d, ratio, width) = (op.entries.width, op.entries.ratio(), op.values.width);
+    let d = op.entries.width;
+    let ratio = op.entries.ratio();
+    let width = op.values.width;
     for (r, row) in frame.step.rows.iter().enumerate() {
-        let (sequence, end) = (frame.sequence(r), row.position + 1);
+        let sequence = frame.sequence(r);
+        let end = row.position + 1;
         caches.write(op.pending, sequence, row.position, 0, frame.row(op.values, r));
         caches.write(op.pending, sequence, row.position, width, frame.row(op.gates, r));
         if !end.is_multiple_of(ratio) {
             continue;
         }
 
-        // The values and gates of each pooled position: its own block gives the last `d` channels.
+        // The values and gates of each pooled position. The entry's own block gives its last `d` channels, and the
+        // block before it its first `d`.
         let mut items = Vec::new();
         for position in end.saturating_sub(op.blocks() * ratio)..end {
             let column = if position + ratio >= end { width - d } else { 0 };
-            let (mut values, mut gates) = (vec![0.0; d], vec![0.0; d]);
+            let mut values = vec![0.0; d];
+            let mut gates = vec![0.0; d];
             caches.read(op.pending, sequence, position, column, &mut values);
             caches.read(op.pending, sequence, position, width + column, &mut gates);
             if let Some(ape) = op.ape {
@@ -72,7 +80,7 @@ pub(super) fn compress(op: &Compress, frame: &Frame, caches: &mut Caches, out: &
     }
 }
 
-/// Everything that a row attends to, as indices in each cache: the window, then the entries.
+/// Everything that a row attends to, as indices in each cache: the sliding window, then the paged entries.
 pub(crate) fn attended(op: &SparseAttention, frame: &Frame, r: usize) -> Vec<(Cache, Vec<usize>)> {
     let row = &frame.step.rows[r];
     let window = op.window.map(|window| {
@@ -88,17 +96,20 @@ pub(crate) fn attended(op: &SparseAttention, frame: &Frame, r: usize) -> Vec<(Ca
 
 /// Puts row `r`'s query for head `h` into `head`, which is as long as a key: normed, scaled and rotated.
 pub(crate) fn query(op: &SparseAttention, frame: &Frame, [r, h]: [usize; 2], head: &mut [f32]) {
-    let (own, rest) = head.split_at_mut(op.head_dim);
-    own.copy_from_slice(&frame.row(op.q, r)[h * op.head_dim..][..op.head_dim]);
+    // Only MLA has RoPE dimensions beyond `head_dim`.
+    let (main, rope_part) = head.split_at_mut(op.head_dim);
+    main.copy_from_slice(&frame.row(op.q, r)[h * op.head_dim..][..op.head_dim]);
     let mut scales =
-        [op.query_norm.map_or(1.0, |eps| inverse_rms(own, eps)) / (op.head_dim as f32).sqrt(); 2];
+        [op.query_norm.map_or(1.0, |eps| inverse_rms(main, eps)) / (op.head_dim as f32).sqrt(); 2];
     if let Some(appended) = op.appended {
         let end = (h + 1) * appended.q.width / op.heads();
-        rest.copy_from_slice(&frame.row(appended.q, r)[end - op.rope.dims..end]);
+        rope_part.copy_from_slice(&frame.row(appended.q, r)[end - op.rope.dims..end]);
         scales = appended.scales;
     }
-    for (part, scale) in [own, rest].into_iter().zip(scales) {
-        part.iter_mut().for_each(|value| *value *= scale);
+    for (part, scale) in [main, rope_part].into_iter().zip(scales) {
+        for value in part.iter_mut() {
+            *value *= scale;
+        }
     }
     rotate(head, op.rope, frame.turns(op.rope, r), 1.0);
 }

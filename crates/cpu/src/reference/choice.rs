@@ -1,3 +1,5 @@
+//! The sparse attention indexer: its scores, and their top k.
+
 use minke_graph::Storage;
 use minke_graph::ops::{Among, Candidates, IndexScores, TopK};
 
@@ -11,7 +13,7 @@ fn scored(candidates: Option<Candidates>, ratio: usize, frame: &Frame, r: usize)
     candidates.map_or(visible, |candidates| candidates.places(visible))
 }
 
-/// Which entry each of those is.
+/// Maps the index of one of row `r`'s scores to the id of its entry.
 pub(crate) fn entries<'a>(
     candidates: Option<Candidates>,
     frame: &Frame<'a>,
@@ -24,9 +26,13 @@ pub(crate) fn entries<'a>(
 /// A row's rotated index queries, and how many entries of the tile it sees.
 pub(crate) fn index_queries(op: &IndexScores, frame: &Frame, caches: &Caches, r: usize) -> (Vec<f32>, usize) {
     let mut q = frame.row(op.q, r).to_vec();
-    q.chunks_mut(op.keys.width).for_each(|head| rotate(head, op.rope, frame.turns(op.rope, r), 1.0));
+    for head in q.chunks_mut(op.keys.width) {
+        rotate(head, op.rope, frame.turns(op.rope, r), 1.0);
+    }
     if caches.storage(op.keys) == Storage::Fp4 {
-        q.chunks_mut(op.keys.width).for_each(|head| Storage::Fp4.round(head));
+        for head in q.chunks_mut(op.keys.width) {
+            Storage::Fp4.round(head);
+        }
     }
     (q, scored(op.candidates, op.keys.ratio(), frame, r).saturating_sub(op.first).min(op.count))
 }
@@ -34,7 +40,8 @@ pub(crate) fn index_queries(op: &IndexScores, frame: &Frame, caches: &Caches, r:
 pub(super) fn index_scores(op: &IndexScores, frame: &Frame, caches: &Caches, out: &mut Output) {
     let mut key = vec![0.0; op.keys.width];
     for r in out.rows() {
-        let ((q, seen), entry) = (index_queries(op, frame, caches, r), entries(op.candidates, frame, r));
+        let (q, seen) = index_queries(op, frame, caches, r);
+        let entry = entries(op.candidates, frame, r);
         for (i, score) in out.row(0, r)[..seen].iter_mut().enumerate() {
             caches.read(op.keys, frame.sequence(r), entry(op.first + i), 0, &mut key);
             let matches: Vec<_> = q.chunks(key.len()).map(|head| dot(head, &key).max(0.0)).collect();
@@ -44,20 +51,24 @@ pub(super) fn index_scores(op: &IndexScores, frame: &Frame, caches: &Caches, out
 }
 
 pub(super) fn top_k(op: &TopK, frame: &Frame, out: &mut Output) {
-    let (candidates, block) = (op.among.candidates(), op.among.block());
+    let candidates = op.among.candidates();
+    let block = op.among.block();
     for r in out.rows() {
-        let (first, end) = (op.first / block, scored(candidates, op.ratio, frame, r).div_ceil(block));
-        let (mut ids, mut scores, entry) = (Vec::new(), Vec::new(), entries(candidates, frame, r));
+        let first = op.first / block;
+        let end = scored(candidates, op.ratio, frame, r).div_ceil(block);
+        let mut ids = Vec::new();
+        let mut scores = Vec::new();
+        let entry = entries(candidates, frame, r);
         if let Some([carried_ids, carried_scores]) = op.carried {
             let kept = end.min(first).min(op.k);
             ids.extend(&frame.ids(carried_ids, r)[..kept]);
             scores.extend(&frame.row(carried_scores, r)[..kept]);
         }
-        for (place, own) in (first..end).zip(frame.row(op.scores, r).chunks(block)) {
+        for (place, block_scores) in (first..end).zip(frame.row(op.scores, r).chunks(block)) {
             ids.push(entry(place) as u32);
             scores.push(match op.among {
                 Among::Blocks(_) if place + 1 == end => f32::MAX,
-                _ => own.iter().copied().fold(own[0], f32::max),
+                _ => block_scores.iter().copied().fold(block_scores[0], f32::max),
             });
         }
         let mut kept = best(&scores, op.k);

@@ -1,4 +1,6 @@
-use minke_graph::ops::{Experts, Route, Selection};
+//! MoE routing and the experts' MLPs.
+
+use minke_graph::ops::{Experts, Route, Scoring, Selection};
 
 use super::linear::{gated, multiply};
 use super::{best, softmax};
@@ -8,8 +10,17 @@ use crate::frame::{Frame, Output};
 pub(super) fn route(op: &Route, frame: &Frame, out: &mut Output) {
     let softplus = |x: f32| x.max(0.0) + (-x.abs()).exp().ln_1p();
     for r in out.rows() {
-        let (row, logits) = (&frame.step.rows[r], frame.row(op.logits, r));
-        let mut scores: Vec<_> = logits.iter().map(|&logit| softplus(logit).sqrt()).collect();
+        let row = &frame.step.rows[r];
+        let logits = frame.row(op.logits, r);
+        let mut scores = logits.to_vec();
+        match op.scoring {
+            Scoring::SqrtSoftplus => {
+                for score in &mut scores {
+                    *score = softplus(*score).sqrt();
+                }
+            }
+            Scoring::Softmax => softmax(&mut scores),
+        }
         let biased =
             |bias| Vec::from_iter(scores.iter().zip(frame.constant(bias)).map(|(score, bias)| score + bias));
         let chosen: Vec<usize> = match op.selection {
@@ -21,15 +32,11 @@ pub(super) fn route(op: &Route, frame: &Frame, out: &mut Output) {
             Selection::BiasedApart(biases) => {
                 best(&biased(biases[usize::from(row.embedding.is_some())]), op.k)
             }
-            Selection::Softmax => best(logits, op.k),
+            // Both scorings are monotonic, but may round different logits to one score.
+            Selection::TopK => best(logits, op.k),
         };
-        let sum = if matches!(op.selection, Selection::Softmax) {
-            scores.copy_from_slice(logits);
-            softmax(&mut scores);
-            1.0
-        } else {
-            chosen.iter().map(|&expert| scores[expert]).sum::<f32>() + 1e-20
-        };
+        let sum =
+            if op.normalise { chosen.iter().map(|&expert| scores[expert]).sum::<f32>() + 1e-20 } else { 1.0 };
         for (c, &expert) in chosen.iter().enumerate() {
             out.row(0, r)[c] = f32::from_bits(expert as u32);
             out.row(1, r)[c] = op.scale * scores[expert] / sum;
@@ -37,6 +44,7 @@ pub(super) fn route(op: &Route, frame: &Frame, out: &mut Output) {
     }
 }
 
+/// Writes the outputs of these experts: all that the op needs, or one wave of streamed ones.
 pub(crate) fn experts(op: &Experts, experts: &[Expert], frame: &Frame, out: &mut Output) {
     for Expert { weights: [gate, up, down], mlp, places } in experts {
         for &(row, part) in places {

@@ -1,3 +1,5 @@
+//! Embeddings, norms and dense matrices.
+
 use minke_formats::Tensor;
 use minke_graph::ops::{Add, ArgMax, Bias, Embed, Gather, Norm, Project, SwiGlu};
 
@@ -23,9 +25,11 @@ pub(super) fn gather(op: &Gather, frame: &Frame, out: &mut Output) {
 
 pub(super) fn add(op: &Add, frame: &Frame, out: &mut Output) {
     for r in out.rows() {
-        let mut sum = sum_parts(op.b, op.weights, frame, r);
+        let mut sum = sum_parts(op.b, op.weights, op.a.width, frame, r);
         accumulate(&mut sum, 1.0, frame.row(op.a, r));
-        (0..2).for_each(|result| out.row(result, r).copy_from_slice(&sum));
+        for result in 0..2 {
+            out.row(result, r).copy_from_slice(&sum);
+        }
         rms_norm(out.row(1, r), op.norm, frame);
     }
 }
@@ -60,7 +64,8 @@ pub(super) fn project(op: &Project, frame: &Frame, out: &mut Output) {
 }
 
 pub(super) fn swiglu(op: &SwiGlu, frame: &Frame, out: &mut Output) {
-    let (gate, up) = (frame.tensor(op.gate, 0), frame.tensor(op.up, 0));
+    let gate = frame.tensor(op.gate, 0);
+    let up = frame.tensor(op.up, 0);
     for r in out.rows() {
         out.row(0, r).copy_from_slice(&gated(gate, up, op.limit, frame.row(op.x, r)));
     }
@@ -81,7 +86,8 @@ pub(super) fn arg_max(op: &ArgMax, frame: &Frame, out: &mut Output) {
 
 /// `matrix · x`; block-diagonal if `x` is wider than the matrix.
 pub(super) fn multiply(matrix: &Tensor, x: &[f32]) -> Vec<f32> {
-    let (rows, cols) = (matrix.rows(), matrix.cols());
+    let rows = matrix.rows();
+    let cols = matrix.cols();
     let group_rows = rows / (x.len() / cols);
     let mut weights = vec![0.0; cols];
     let output = |row| {
@@ -91,6 +97,7 @@ pub(super) fn multiply(matrix: &Tensor, x: &[f32]) -> Vec<f32> {
     (0..rows).map(output).collect()
 }
 
+/// The first half of a SwiGLU MLP: the activations that the down projection takes.
 pub(super) fn gated(gate: &Tensor, up: &Tensor, limit: f32, x: &[f32]) -> Vec<f32> {
     multiply(gate, x).into_iter().zip(multiply(up, x)).map(|(gate, up)| activate(gate, up, limit)).collect()
 }

@@ -1,4 +1,5 @@
-//! What each op means, written for reading: one row at a time, with long sums in F64.
+//! The reference implementations, which define what each op means. They are written for reading: one row at a time,
+//! with long sums in F64.
 
 pub(crate) mod attention;
 pub(crate) mod choice;
@@ -42,7 +43,9 @@ fn dot(a: &[f32], b: &[f32]) -> f32 {
     // Several sums, so that no addition waits for the one before.
     let mut sums = [0.0; 8];
     for (a, b) in a.chunks(8).zip(b.chunks(8)) {
-        sums.iter_mut().zip(a.iter().zip(b)).for_each(|(sum, (&a, &b))| *sum += f64::from(a) * f64::from(b));
+        for (sum, (&a, &b)) in sums.iter_mut().zip(a.iter().zip(b)) {
+            *sum += f64::from(a) * f64::from(b);
+        }
     }
     sums.iter().sum::<f64>() as f32
 }
@@ -55,13 +58,13 @@ fn accumulate(sum: &mut [f32], weight: f32, x: &[f32]) {
     }
 }
 
-/// The last of a row's parts, plus each of the others times its weight, in order.
+/// A sublayer's output for row `r`, `[d]`. It starts from the unweighted last part (a shared expert's or a dense
+/// sublayer's), or from zero if there is none, and adds each routed expert's part times its weight, in order.
 #[inline(always)]
-fn sum_parts(parts: Value, weights: Option<Value>, frame: &Frame, r: usize) -> Vec<f32> {
+fn sum_parts(parts: Value, weights: Option<Value>, d: usize, frame: &Frame, r: usize) -> Vec<f32> {
     let weights = weights.map_or(&[][..], |weights| frame.row(weights, r));
-    let d = parts.width / (weights.len() + 1);
-    let (weighted, last) = frame.row(parts, r).split_at(weights.len() * d);
-    let mut sum = last.to_vec();
+    let (weighted, unweighted) = frame.row(parts, r).split_at(weights.len() * d);
+    let mut sum = if unweighted.is_empty() { vec![0.0; d] } else { unweighted.to_vec() };
     for (&weight, part) in weights.iter().zip(weighted.chunks(d)) {
         accumulate(&mut sum, weight, part);
     }
@@ -74,9 +77,13 @@ fn sigmoid(x: f32) -> f32 {
 
 fn softmax(logits: &mut [f32]) {
     let max = logits.iter().copied().fold(f32::MIN, f32::max);
-    logits.iter_mut().for_each(|logit| *logit = (*logit - max).exp());
+    for logit in logits.iter_mut() {
+        *logit = (*logit - max).exp();
+    }
     let sum = logits.iter().copied().map(f64::from).sum::<f64>() as f32;
-    logits.iter_mut().for_each(|weight| *weight /= sum);
+    for weight in logits.iter_mut() {
+        *weight /= sum;
+    }
 }
 
 fn inverse_rms(x: &[f32], eps: f32) -> f32 {
@@ -90,7 +97,7 @@ fn rms_norm(x: &mut [f32], norm: RmsNorm, frame: &Frame) {
     }
 }
 
-/// Turns the end of a head forwards, or with a `direction` of -1, back.
+/// Applies RoPE to the end of a head, or with a `direction` of -1 its inverse.
 pub(crate) fn rotate(head: &mut [f32], rope: Rope, turns: &[[f32; 2]], direction: f32) {
     let start = head.len() - rope.dims;
     for (k, &[cos, sin]) in turns.iter().enumerate() {
@@ -99,7 +106,9 @@ pub(crate) fn rotate(head: &mut [f32], rope: Rope, turns: &[[f32; 2]], direction
             Pairing::Halves => (start + k, start + k + rope.dims / 2),
         };
         let sin = sin * direction;
-        (head[i], head[j]) = (head[i] * cos - head[j] * sin, head[i] * sin + head[j] * cos);
+        let [x, y] = [i, j].map(|index| head[index]);
+        head[i] = x * cos - y * sin;
+        head[j] = x * sin + y * cos;
     }
 }
 

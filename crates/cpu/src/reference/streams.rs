@@ -1,3 +1,5 @@
+//! Hyper-connections (mHC), and the other ops on residual streams.
+
 use minke_graph::Value;
 use minke_graph::ops::{Engram, FoldStreams, Join, Sublayer, SumStreams, UnfoldStreams, Weighing};
 
@@ -13,19 +15,22 @@ pub(super) fn fold_streams(op: &FoldStreams, frame: &Frame, out: &mut Output) {
     }
 }
 
-/// Fills a row's other results from its streams and their projection.
+/// The mHC pre-mix for one row. Given its updated streams in `results[1]` and their projection `mix`, fills the other
+/// results.
 #[inline(always)]
 pub(crate) fn fold(op: &FoldStreams, frame: &Frame, r: usize, mix: &[f32], results: &mut [&mut [f32]]) {
     let [x, streams, rest @ ..] = results else { unreachable!("a fold has at least two results") };
-    let (n, base, scale) = (op.count(), frame.constant(op.base), frame.constant(op.scale));
+    let n = op.count();
+    let base = frame.constant(op.base);
+    let scale = frame.constant(op.scale);
     let normed = inverse_rms(streams, op.norm.eps);
     let logit = |part: usize, i: usize| scale[part] * mix[part * n + i] * normed + base[part * n + i];
-    let own = |i: usize| sigmoid(logit(0, i)) + op.eps;
+    let fold_weight = |i: usize| sigmoid(logit(0, i)) + op.eps;
 
     x.fill(0.0);
     for (i, stream) in streams.chunks(x.len()).enumerate() {
         let weight = match op.weighing {
-            Weighing::Own => own(i),
+            Weighing::Own => fold_weight(i),
             Weighing::First => f32::from(i == 0),
             Weighing::Lagged(weights) => frame.row(weights, r)[i],
         };
@@ -36,26 +41,39 @@ pub(crate) fn fold(op: &FoldStreams, frame: &Frame, r: usize, mix: &[f32], resul
     }
 
     if let [_, weights] = rest {
-        weights.iter_mut().enumerate().for_each(|(i, weight)| *weight = own(i));
+        for (i, weight) in weights.iter_mut().enumerate() {
+            *weight = fold_weight(i);
+        }
     }
     if let (Some(sinkhorn), [shares, ..]) = (op.sinkhorn, rest) {
         let (sublayer, matrix) = shares.split_at_mut(n);
-        sublayer.iter_mut().enumerate().for_each(|(j, share)| *share = 2.0 * sigmoid(logit(1, j)));
-        matrix.iter_mut().enumerate().for_each(|(ij, share)| *share = logit(2, ij));
-        balance(matrix, n, sinkhorn.rounds, op.eps);
+        for (j, share) in sublayer.iter_mut().enumerate() {
+            *share = 2.0 * sigmoid(logit(1, j));
+        }
+        for (ij, share) in matrix.iter_mut().enumerate() {
+            *share = logit(2, ij);
+        }
+        sinkhorn_knopp(matrix, n, sinkhorn.rounds, op.eps);
     }
 }
 
-fn balance(matrix: &mut [f32], n: usize, rounds: usize, eps: f32) {
+/// Sinkhorn-Knopp on an `n` by `n` matrix of logits.
+fn sinkhorn_knopp(matrix: &mut [f32], n: usize, rounds: usize, eps: f32) {
     // Line `a` has its element `b` at `a * across + b * along`.
     let normalise = |matrix: &mut [f32], across: usize, along: usize| {
         for a in 0..n {
             let sum = (0..n).map(|b| matrix[a * across + b * along]).sum::<f32>() + eps;
-            (0..n).for_each(|b| matrix[a * across + b * along] /= sum);
+            for b in 0..n {
+                matrix[a * across + b * along] /= sum;
+            }
         }
     };
-    matrix.chunks_mut(n).for_each(softmax);
-    matrix.iter_mut().for_each(|share| *share += eps);
+    for row in matrix.chunks_mut(n) {
+        softmax(row);
+    }
+    for share in matrix.iter_mut() {
+        *share += eps;
+    }
     normalise(matrix, 1, n);
     for _ in 1..rounds {
         normalise(matrix, n, 1);
@@ -69,12 +87,14 @@ pub(super) fn unfold_streams(op: &UnfoldStreams, frame: &Frame, out: &mut Output
     }
 }
 
+/// The mHC post-mix for one row: writes the residual streams with the previous sublayer's output mixed in.
 #[inline(always)]
 pub(crate) fn unfold(streams: Value, previous: Option<Sublayer>, frame: &Frame, r: usize, out: &mut [f32]) {
     let streams = frame.row(streams, r);
     let Some(previous) = previous else { return out.copy_from_slice(streams) };
-    let (d, shares) = (previous.width(), frame.row(previous.shares, r));
-    let y = sum_parts(previous.parts, previous.weights, frame, r);
+    let d = streams.len() / previous.stream_count();
+    let shares = frame.row(previous.shares, r);
+    let y = sum_parts(previous.parts, previous.weights, d, frame, r);
     for (j, stream) in out.chunks_mut(d).enumerate() {
         stream.fill(0.0);
         for (i, source) in std::iter::once(&y[..]).chain(streams.chunks(d)).enumerate() {
@@ -91,7 +111,9 @@ pub(super) fn sum_streams(op: &SumStreams, frame: &Frame, out: &mut Output) {
         {
             accumulate(x, weight, stream);
         }
-        op.norm.into_iter().for_each(|norm| rms_norm(x, norm, frame));
+        if let Some(norm) = op.norm {
+            rms_norm(x, norm, frame);
+        }
     }
 }
 
@@ -100,8 +122,12 @@ pub(super) fn join(op: &Join, frame: &Frame, out: &mut Output) {
     for r in out.rows() {
         for (&part, y) in op.parts.iter().zip(out.row(0, r).chunks_mut(op.width)) {
             let share = op.width as f32 / part.width as f32;
-            frame.row(part, r).chunks(op.width).for_each(|stream| accumulate(y, share, stream));
-            op.addend.into_iter().for_each(|addend| accumulate(y, 1.0, frame.row(addend, r)));
+            for stream in frame.row(part, r).chunks(op.width) {
+                accumulate(y, share, stream);
+            }
+            if let Some(addend) = op.addend {
+                accumulate(y, 1.0, frame.row(addend, r));
+            }
         }
     }
 }

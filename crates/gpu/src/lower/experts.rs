@@ -1,4 +1,6 @@
-use minke_graph::ops::{Experts, Mlp, Route, Selection};
+//! Lowers MoE routing and the experts' MLPs: grouped GEMM for prefill rows, mat-vec for decode rows.
+
+use minke_graph::ops::{Experts, Mlp, Route, Scoring, Selection};
 use minke_graph::{Matrix, PASS_ROWS, Rows, Value};
 
 use super::linear::OTHER_BINDINGS;
@@ -7,7 +9,7 @@ use super::{Lowering, Result, SCRATCH};
 use crate::block::Span;
 use crate::launch::{Batching, Extent, Launch, View};
 
-/// For each row, `k` places in a table of so many experts.
+/// For each row, `k` indices into a table of `experts` entries: expert ids, or expert slots when streaming.
 #[derive(Clone, Copy)]
 struct Choices {
     view: View,
@@ -15,14 +17,16 @@ struct Choices {
     experts: usize,
 }
 
-/// Gate with up, or down, of all experts at once.
+/// One projection of all experts at once: gate together with up, or down.
 struct Pass<'a> {
     routed: Vec<Piece<'a>>,
+    /// Empty without a shared expert.
     shared: Vec<Piece<'a>>,
-    /// Of each routed expert.
+    /// Output width of each routed expert.
     outputs: usize,
+    /// The input, then the output.
     views: [View; 2],
-    /// From one choice's input to the next.
+    /// Words from one choice's input to the next one's; 0 for gate and up, where all choices read the same input.
     x_step: usize,
 }
 
@@ -38,8 +42,10 @@ impl<'a> Lowering<'a> {
             ("EXPERTS", op.logits.width),
             ("K", op.k),
             ("HASHED", matches!(op.selection, Selection::Hashed(_)).into()),
-            ("SOFTMAX", matches!(op.selection, Selection::Softmax).into()),
+            ("BIASED", matches!(op.selection, Selection::Biased(_) | Selection::BiasedApart(_)).into()),
             ("APART", matches!(op.selection, Selection::BiasedApart(_)).into()),
+            ("SOFTMAX", (op.scoring == Scoring::Softmax).into()),
+            ("NORMALISE", op.normalise.into()),
         ];
         let mut launch = self.launch("route", &defines)?;
         launch.grid(Extent::Fixed(1), Extent::Rows(Span::All)).view("logits", self.view(op.logits));
@@ -53,21 +59,24 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
-    /// With slots, the shared expert runs first and alone. Each wave then runs the same kernels over slots in place of experts,
-    /// and over one more that is empty, for the choices of other waves.
+    /// With expert streaming, any shared expert runs first and alone. Each wave of routed experts then runs the usual
+    /// kernels, indexed by expert slot in place of id. One more slot is empty, and takes the choices that belong to
+    /// other waves.
     pub(super) fn experts(&mut self, op: &Experts, out: Value) -> Result {
-        let (k, experts) = (op.choices.width, self.placement.slabs(op.routed.gate).len());
+        let k = op.choices.width;
+        let experts = self.placement.slabs(op.routed.gate).len();
         let chosen = Choices { view: self.view(op.choices), k, experts };
         if op.fetch.is_none() {
             return self.passes(op, out, chosen, [Some(op.routed), op.shared]);
         }
-        let view = self.temporary("seats", self.bucket.rows(Rows::All), k);
+        let view = self.temporary("expert_slots", self.bucket.rows(Rows::All), k);
         self.passes(op, out, Choices { view, k, experts: experts + 1 }, [Some(op.routed), None])?;
         let wave = self.end_submission()?;
         self.lowered.waves.insert(self.lowered.submissions.len(), (wave, view));
         self.passes(op, out, Choices { experts: 0, ..chosen }, [None, op.shared])
     }
 
+    /// Launches the gate/up pass and then the down pass, for the routed experts, the shared one or both.
     fn passes(
         &mut self,
         op: &Experts,
@@ -75,18 +84,19 @@ impl<'a> Lowering<'a> {
         choices: Choices,
         [routed, shared]: [Option<Mlp>; 2],
     ) -> Result {
-        let (k, hidden) = (choices.k, self.temporary(SCRATCH, self.bucket.rows(Rows::All), op.hidden()));
+        let k = choices.k;
+        let hidden = self.temporary(SCRATCH, self.bucket.rows(Rows::All), op.hidden());
         let pass = |matrices: fn(Mlp) -> Vec<Matrix>, views, x_step| {
             let outputs = matrices(op.routed)[0].rows;
-            let dense = |own: Mlp| {
+            let dense = |mlp: Mlp| {
                 self.dense_pieces(
-                    &matrices(own),
-                    0..matrices(own)[0].rows,
+                    &matrices(mlp),
+                    0..matrices(mlp)[0].rows,
                     [k * x_step, k * outputs],
-                    own.limit,
+                    mlp.limit,
                 )
             };
-            let routed = routed.map_or(Vec::new(), |own| self.expert_pieces(&matrices(own), own.limit));
+            let routed = routed.map_or(Vec::new(), |mlp| self.expert_pieces(&matrices(mlp), mlp.limit));
             Pass { routed, shared: shared.map_or(Vec::new(), dense), outputs, views, x_step }
         };
         let passes = [
@@ -94,16 +104,18 @@ impl<'a> Lowering<'a> {
             pass(|mlp| vec![mlp.down], [hidden, self.view(out)], op.routed.gate.rows),
         ];
         let mut groups = None;
-        for (span, most) in self.spans(Rows::All) {
-            passes.iter().try_for_each(|pass| match span {
-                Span::Prefill => self.experts_matmul(choices, pass, &mut groups),
-                _ => self.experts_matvec(choices, pass, most.min(PASS_ROWS)),
-            })?;
+        for (span, max_rows) in self.spans(Rows::All) {
+            for pass in &passes {
+                match span {
+                    Span::Prefill => self.experts_matmul(choices, pass, &mut groups)?,
+                    _ => self.experts_matvec(choices, pass, max_rows.min(PASS_ROWS))?,
+                }
+            }
         }
         Ok(())
     }
 
-    /// Output rows have the shared expert in the same dispatch.
+    /// The mat-vec for decode rows. Any shared expert runs in the same dispatch as the routed ones.
     fn experts_matvec(
         &mut self,
         Choices { view, k, experts }: Choices,
@@ -114,8 +126,8 @@ impl<'a> Lowering<'a> {
         for batch in self.batches([&pass.routed[..], &pass.shared].concat(), OTHER_BINDINGS) {
             let (mut launch, shared_tiles) =
                 self.launch_over("experts_matvec", &[("ROWS", rows)], &batch, experts)?;
-            let ([shared, routed], tiles) =
-                (batch.bytes(), pass.outputs.div_ceil(launch.kernel.number("TILE")));
+            let [shared, routed] = batch.bytes();
+            let tiles = pass.outputs.div_ceil(launch.kernel.number("TILE"));
             launch.grid(Extent::Fixed(shared_tiles), groups).reads(shared, groups, None);
             if !pass.routed.is_empty() {
                 launch.grid(Extent::Fixed(tiles.max(shared_tiles)), Extent::ChoicesAndGroups { k, rows });
@@ -126,7 +138,7 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
-    /// Prompt rows are sorted by expert first, once for both passes.
+    /// The grouped GEMM for prefill rows. They are first sorted by expert into `groups`, once for both passes.
     fn experts_matmul(&mut self, choices: Choices, pass: &Pass<'a>, groups: &mut Option<View>) -> Result {
         let Choices { view, k, experts } = choices;
         for batch in self.batches(pass.routed.clone(), OTHER_BINDINGS) {
@@ -141,6 +153,7 @@ impl<'a> Lowering<'a> {
         self.multiply(pass.shared.clone(), Span::Prefill, &[], pass.views)
     }
 
+    /// Sorts the prefill rows' choices by expert, into batches for the grouped GEMM.
     fn experts_group(&mut self, choices: View, batching: Batching) -> Result<View> {
         let max_batches = batching.max_batches(self.bucket.prefill_rows);
         let groups = self.temporary("groups", 1, 1 + 3 * max_batches + self.bucket.prefill_rows * batching.k);

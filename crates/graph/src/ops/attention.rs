@@ -1,4 +1,4 @@
-//! Writing to the cache, and attending to it.
+//! Attention and the KV cache: storing keys and values, compressing them, and attending to them.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,22 +12,22 @@ pub(super) fn assert_head(dim: usize, rope: Option<Rope>) {
     }
 }
 
-/// Norms and rotates each head of `x`, and writes it to the cache at the row's position.
+/// Writes to the KV cache at the row's position, after an optional norm and RoPE on each head of `x`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Store {
     /// `[heads, head_dim]`.
     pub x: Value,
     /// Values in a head.
     pub head_dim: usize,
-    /// Its weight is `[head_dim]`, or covers only the part that does not turn.
+    /// Its weight is `[head_dim]`, or leaves out the RoPE dimensions.
     pub norm: Option<RmsNorm>,
     /// Applied after the norm.
     pub rope: Option<Rope>,
     /// If several positions make one of its rows, only the last of them is written.
     pub cache: Cache,
-    /// So many heads at the end are values, and are not rotated.
+    /// The number of heads at the end of `x` that are values, and get no RoPE.
     pub value_heads: usize,
-    /// The queries' latent, which is normed at the same point and is the only result. It saves a dispatch.
+    /// The norm of the queries' low-rank latent, fused in here to save a dispatch. Its output is the op's only result.
     pub latent: Option<Norm>,
 }
 
@@ -52,16 +52,16 @@ impl Signature for Store {
     }
 
     fn operands(&self) -> Vec<Operand> {
-        let own: Vec<_> =
+        let operands: Vec<_> =
             operands!(Value: [self.x]; Constant: self.norm.map(|norm| norm.weight); Cache: [self.cache];);
-        own.into_iter().chain(self.latent.iter().flat_map(Norm::operands)).collect()
+        operands.into_iter().chain(self.latent.iter().flat_map(Norm::operands)).collect()
     }
 }
 
-/// What a [`Store`] wrote for the position before, and zeros at position 0.
+/// Reads what a [`Store`] wrote for the previous position, or zeros at position 0.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Recall {
-    /// Unrounded. With a span of 1, a checkpoint has what the next position needs.
+    /// An F32 ring buffer. A span of 1 is enough for a snapshot to have what the next position needs.
     pub ring: Cache,
 }
 
@@ -76,27 +76,29 @@ impl Signature for Recall {
     }
 }
 
-/// Pools each finished block of `ratio` positions into one entry, then norms and rotates it.
+/// The KV compressor: pools each finished block of `ratio` positions into one cache entry, then applies a norm and
+/// RoPE.
 ///
-/// Each channel takes a softmax of `gates + ape` over the positions, and sums `values` by it. With two blocks,
-/// an entry pools the first half of the previous block's channels with the second half of its own.
+/// Each channel takes a softmax of `gates + ape` over the positions, and sums `values` by it. With two overlapping
+/// blocks, an entry pools the first half of the previous block's channels with the second half of its own block's.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Compress {
     /// `[blocks, d]`.
     pub values: Value,
     /// `[blocks, d]`.
     pub gates: Value,
-    /// `[ratio, blocks, d]`, by position within the block.
+    /// A learned position embedding, `[ratio, blocks, d]`, by position within the block.
     pub ape: Option<Constant>,
     /// Its weight is `[d]`.
     pub norm: RmsNorm,
-    /// Lags by `ratio - 1`, to the block's first position.
+    /// Lags by `ratio - 1`, so that an entry is rotated by its block's first position.
     pub rope: Rope,
-    /// Keeps `values` and `gates` until their blocks finish: an unrounded ring that spans `blocks * ratio`.
+    /// The compressor state, which keeps `values` and `gates` until their blocks finish: an F32 ring buffer that spans
+    /// `blocks * ratio`.
     pub pending: Cache,
-    /// Paged, `d` wide.
+    /// The compressed KV cache: paged, `d` wide.
     pub entries: Cache,
-    /// Whether there is a result, `[d]`: the entry before its rotation, and zeros in a row that ends no block.
+    /// Whether there is a result, `[d]`: the entry before RoPE, and zeros in a row that ends no block.
     pub shows_entry: bool,
 }
 
@@ -109,7 +111,9 @@ impl Compress {
 
 impl Signature for Compress {
     fn widths(&self) -> Vec<usize> {
-        let (d, ratio, width) = (self.entries.width, self.entries.ratio(), self.values.width);
+        let d = self.entries.width;
+        let ratio = self.entries.ratio();
+        let width = self.values.width;
         assert_head(d, Some(self.rope));
         assert_eq!(self.rope.pairing, Pairing::Adjacent);
         assert!(
@@ -132,9 +136,10 @@ impl Signature for Compress {
     }
 }
 
-/// One softmax over a row's window and its entries, gathered from the cache: `[heads, head_dim]`.
+/// Attention, in one softmax over a row's sliding window and its paged KV cache entries: `[heads, head_dim]`.
 ///
-/// A cache row starts with `kv_heads` keys, each shared by as many consecutive query heads.
+/// It covers dense causal attention, MLA and DeepSeek's sparse attention. A cache row starts with `kv_heads` keys, each
+/// shared by an equal number of consecutive query heads (GQA).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SparseAttention {
     /// `[heads, head_dim]`.
@@ -145,47 +150,50 @@ pub struct SparseAttention {
     pub kv_heads: usize,
     /// The `eps` of an RMS norm without a weight on each query head.
     pub query_norm: Option<f32>,
-    /// Turns the queries, after the norm.
+    /// Applied to the queries, after the norm.
     pub rope: Rope,
     /// Whether the keys serve as values. If not, values follow the keys.
     pub keys_are_values: bool,
-    /// A ring: of the positions that are visible to it, a row sees the last span.
+    /// The sliding window, a ring buffer: a row attends to the last `span` of the positions that are visible to it.
     pub window: Option<Cache>,
-    /// The window has nothing before this position, and no row stands there.
+    /// The sliding window holds nothing before this position, and no row has an earlier position.
     pub window_start: usize,
-    /// Paged: the row sees every finished entry, unless some are `chosen`.
+    /// The paged KV cache. A row attends to every finished entry, unless some are `chosen`.
     pub entries: Option<Cache>,
-    /// Ids from [`TopK`].
+    /// The ids of the entries to attend to, from [`TopK`](super::TopK).
     pub chosen: Option<Value>,
-    /// `[heads]`: one more logit in each softmax, with no value.
+    /// Attention sinks, `[heads]`: one more logit in each softmax, with no value.
     pub sinks: Option<Constant>,
-    /// Makes keys and queries longer than values, by the part that turns.
+    /// For MLA: makes keys and queries longer than values, by the RoPE dimensions.
     pub appended: Option<Appended>,
-    /// A promise that the step has one sequence, and that all its rows see as far. Rows then share each key that is loaded.
+    /// Asserts that the step has one sequence whose rows all see the same positions, as in a vision encoder. Rows then
+    /// share each key that is loaded.
     pub unmasked: bool,
 }
 
-/// DeepSeek-V2's form of [`SparseAttention`]. A cache row is a value, which does not turn, and then the rest of its key.
+/// DeepSeek-V2's multi-head latent attention (MLA), with absorbed projections. A cache row is the latent, which is the
+/// value and gets no RoPE, followed by the key's RoPE dimensions.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Appended {
-    /// `[heads, n]`. The end of each head is the rest of its query.
+    /// `[heads, n]`. The end of each head has that query's RoPE dimensions.
     pub q: Value,
-    /// What the two parts of a query are multiplied by, in place of `1 / sqrt(head_dim)`.
+    /// The factors for a query's latent part and for its RoPE dimensions, in place of `1 / sqrt(head_dim)`.
     pub scales: [f32; 2],
 }
 
 impl Appended {
-    /// The most values in the rest. With more, four queries would not fit a workgroup's memory.
+    /// The most RoPE dimensions. With more, four queries would not fit a workgroup's memory.
     pub const MAX_DIMS: usize = 128;
 }
 
 impl SparseAttention {
-    /// An output row's window and entries are cut into stretches of so many, which are dealt out among the splits.
+    /// For split-KV decoding (flash-decoding), a decode row's keys are cut into runs of this many, which are dealt out
+    /// among the splits.
     pub const STRETCH: usize = 128;
-    /// The most partial softmaxes for an output row. One alone would leave most of a device idle.
+    /// The most splits, each a partial softmax, for a decode row. One alone would leave most of a device idle.
     pub const MAX_SPLITS: usize = 8;
 
-    /// The usual form: each row sees every position so far, whose keys and values lie in pages.
+    /// Dense causal attention: each row sees every position so far, whose keys and values lie in pages.
     pub fn causal(q: Value, head_dim: usize, rope: Rope, cache: Cache) -> Self {
         Self {
             q,
@@ -209,19 +217,20 @@ impl SparseAttention {
         self.head_dim + self.appended.map_or(0, |_| self.rope.dims)
     }
 
-    /// Whether the values have been turned, so that the result must be turned back.
+    /// Whether the values carry RoPE, being the keys, so that the output needs the inverse rotation.
     pub fn turns_back(&self) -> bool {
         self.keys_are_values && self.appended.is_none()
     }
 
-    /// The most window positions and entries that a row has.
+    /// The most sliding-window positions, and the most entries, that a row attends to.
     fn lengths(&self, bucket: &Bucket) -> [usize; 2] {
         let entries = self.entries.map_or(0, |cache| bucket.depth / cache.ratio());
         let window = self.window.and_then(|cache| cache.span()).unwrap_or(0);
         [window, self.chosen.map_or(entries, |chosen| chosen.width.min(entries))]
     }
 
-    /// Splits that an output row may need, and words in each: every head's sums, then its peak and total.
+    /// The splits that a decode row may need, and the words in each: every head's weighted sums, then its largest logit
+    /// and its softmax denominator.
     pub fn partial_sums(&self, bucket: &Bucket) -> [usize; 2] {
         let [window, entries] = self.lengths(bucket);
         let stretches = window.div_ceil(Self::STRETCH) + entries.div_ceil(Self::STRETCH);

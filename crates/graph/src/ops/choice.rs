@@ -1,4 +1,5 @@
-//! Choosing the entries that a row attends to.
+//! The lightning indexer of DeepSeek's sparse attention: scores KV cache entries, and selects the top k for a row to
+//! attend to.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,7 +7,8 @@ use super::attention::assert_head;
 use super::{Operand, Signature, operands};
 use crate::{Bucket, Cache, Rope, Value};
 
-/// The blocks of entries that are still in the running. Their visible entries are numbered in order, as places.
+/// The blocks of entries that a first, coarse top-k has kept. Their visible entries are numbered in order, and such a
+/// number is called a *place*.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Candidates {
     /// From a [`TopK`] among blocks.
@@ -16,7 +18,8 @@ pub struct Candidates {
 }
 
 impl Candidates {
-    /// The places of a row that sees so many entries. Only its last block can be unfinished, and that is always listed.
+    /// The number of places for a row that sees `visible` entries. Only its last block can be unfinished, and that
+    /// block is always a candidate.
     pub fn places(self, visible: usize) -> usize {
         visible - self.size * visible.div_ceil(self.size).saturating_sub(self.blocks.width)
     }
@@ -27,21 +30,21 @@ impl Candidates {
     }
 }
 
-/// Scores a tile of entries: `Σ weights[h] * max(0, rope(q[h]) · key) / sqrt(heads * d)`.
+/// The indexer's scores for a tile of consecutive entries: `Σ weights[h] * max(0, rope(q[h]) · key) / sqrt(heads * d)`.
 ///
 /// Gives `[count]`, of which only the entries that the row sees are written. Where keys are stored in FP4, the queries
-/// are transformed and rounded alike.
+/// get the same Hadamard transform and rounding.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct IndexScores {
     /// `[heads, d]`.
     pub q: Value,
     /// `[heads]`.
     pub weights: Value,
-    /// Turns `q`.
+    /// Applied to `q`.
     pub rope: Rope,
-    /// Paged, `d` wide.
+    /// The indexer's keys: paged, `d` wide.
     pub keys: Cache,
-    /// With these, only they are scored, and the tile is one of places.
+    /// If given, only their entries are scored, and `first` and `count` count places.
     pub candidates: Option<Candidates>,
     /// The tile's first entry.
     pub first: usize,
@@ -57,10 +60,10 @@ impl Signature for IndexScores {
     }
 
     fn operands(&self) -> Vec<Operand> {
-        operands!(Value: [self.q, self.weights], self.candidates.map(|own| own.blocks); Cache: [self.keys];)
+        operands!(Value: [self.q, self.weights], self.candidates.map(|candidates| candidates.blocks); Cache: [self.keys];)
     }
 
-    /// The queries, where they are rounded as the keys are.
+    /// Room for the queries, in case they are rounded to FP4.
     fn scratch(&self, bucket: &Bucket) -> usize {
         bucket.rows(self.q.rows) * self.q.width
     }
@@ -75,19 +78,20 @@ impl Signature for IndexScores {
 pub enum Among {
     /// Every visible entry.
     Entries,
-    /// Blocks of so many entries, each with the best of their scores. The row's last has `f32::MAX`. Tiles start with a block.
+    /// Blocks of this many entries. A block scores as its best entry does, and the row's last block `f32::MAX`. Tiles
+    /// start on a block's boundary.
     Blocks(usize),
-    /// The entries at these places.
+    /// Only the entries of these candidate blocks.
     Candidates(Candidates),
 }
 
 impl Among {
-    /// Scores that count as one.
+    /// Consecutive scores that compete as one: a block's size, or 1.
     pub fn block(self) -> usize {
         if let Self::Blocks(size) = self { size } else { 1 }
     }
 
-    /// What [`IndexScores`] takes.
+    /// The matching [`IndexScores::candidates`].
     pub fn candidates(self) -> Option<Candidates> {
         if let Self::Candidates(candidates) = self { Some(candidates) } else { None }
     }
@@ -101,11 +105,11 @@ impl Among {
 pub struct TopK {
     /// `[count]`, from [`IndexScores`].
     pub scores: Value,
-    /// What the scores are of, and the ids.
+    /// What the scores and the resulting ids refer to.
     pub among: Among,
     /// The tile's first entry.
     pub first: usize,
-    /// Positions that make one entry.
+    /// The compression ratio: positions that make one entry.
     pub ratio: usize,
     /// Entries to keep.
     pub k: usize,
@@ -119,7 +123,8 @@ impl TopK {
         self.scores.width.div_ceil(self.among.block())
     }
 
-    /// Scores that are first cut down to `k` by themselves, where a few rows have so many that this pays.
+    /// The length of the slices that a first pass cuts down to `k` each, in parallel. That pays only for a few decode
+    /// rows with very many scores; otherwise `None`.
     pub fn slice(&self, bucket: &Bucket) -> Option<usize> {
         let count = self.count();
         (bucket.prefill_rows == 0 && count > 32 * self.k)
@@ -137,7 +142,7 @@ impl Signature for TopK {
     }
 
     fn operands(&self) -> Vec<Operand> {
-        let candidates = self.among.candidates().map(|own| own.blocks);
+        let candidates = self.among.candidates().map(|candidates| candidates.blocks);
         operands!(Value: [self.scores], self.carried.into_iter().flatten(), candidates;)
     }
 

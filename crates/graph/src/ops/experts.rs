@@ -1,51 +1,73 @@
-//! A mixture of experts. The choice leaves the device only if the experts are elsewhere.
+//! Mixture of experts (MoE): routing, and the experts' MLPs. The chosen ids leave the device only if the experts are
+//! offloaded or streamed.
 
 use serde::{Deserialize, Serialize};
 
 use super::{MAX_EXPERTS, Operand, Signature, operands};
 use crate::{Bucket, Constant, Matrix, Value};
 
-/// How a row's experts are picked.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Selection {
-    /// From a table of ids, `[vocabulary, k]`, by the row's token.
-    Hashed(Constant),
-    /// The `k` best by score plus this bias, `[experts]`, best first. Ties go to the lower id.
-    Biased(Constant),
-    /// The same with one bias for tokens, and a second for rows that bring their embedding.
-    BiasedApart([Constant; 2]),
-    /// The `k` largest logits. Scores are a softmax over all experts here, and weights are `scale` times them.
+/// The function that turns a router's logits into expert scores.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Scoring {
+    /// `sqrt(softplus(logit))`, as in DeepSeek-V4.
+    SqrtSoftplus,
+    /// A softmax over all experts. It goes only with [`Selection::TopK`].
     Softmax,
 }
 
+/// How a row's experts are selected.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Selection {
+    /// Hash routing: the row's token looks its experts up in a table of ids, `[vocabulary, k]`.
+    Hashed(Constant),
+    /// The top `k` by score plus this load-balancing bias, `[experts]`, best first. Ties go to the lower id.
+    Biased(Constant),
+    /// Like [`Biased`](Self::Biased), with one bias for text tokens and a second for image rows, which bring their own
+    /// embedding.
+    BiasedApart([Constant; 2]),
+    /// Plain top-k: the `k` largest logits, best first. Ties go to the lower id.
+    TopK,
+}
+
 impl Selection {
-    /// The table or bias for tokens, and for rows that bring their embedding.
+    /// The table or bias for text tokens, then that for image rows.
     pub fn constants(self) -> Option<[Constant; 2]> {
         match self {
             Self::Hashed(both) | Self::Biased(both) => Some([both; 2]),
             Self::BiasedApart(biases) => Some(biases),
-            Self::Softmax => None,
+            Self::TopK => None,
         }
     }
 }
 
-/// Scores experts by `sqrt(softplus(logit))` and picks `k`. Gives their ids, `[k]`, and their weights, `[k]`: the
-/// unbiased scores, scaled to sum to `scale`.
+/// MoE routing: scores the experts and selects `k` of them for each row.
+///
+/// Gives their ids, `[k]`, and their weights, `[k]`. A weight is `scale` times the expert's score, without any bias,
+/// and optionally normalised.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Route {
-    /// `[experts]`.
+    /// The router's output, `[experts]`.
     pub logits: Value,
-    /// How to pick.
+    /// How logits become scores.
+    pub scoring: Scoring,
+    /// How the `k` experts are selected.
     pub selection: Selection,
     /// Experts for each row.
     pub k: usize,
-    /// The sum of a row's weights.
+    /// Whether the selected scores are divided by their sum (`norm_topk_prob`), so that a row's weights sum to `scale`.
+    /// With [`Scoring::Softmax`], this equals a softmax after the top-k, as Mixtral has it.
+    pub normalise: bool,
+    /// Multiplies every weight (`routed_scaling_factor`).
     pub scale: f32,
 }
 
 impl Signature for Route {
     fn widths(&self) -> Vec<usize> {
         assert!((self.k..=MAX_EXPERTS).contains(&self.logits.width));
+        assert!(
+            self.scoring != Scoring::Softmax || matches!(self.selection, Selection::TopK),
+            "softmax scoring needs plain top-k: the kernel takes the first selected logit as the softmax's maximum"
+        );
         assert!(match self.selection {
             Selection::Hashed(table) => table.len.is_multiple_of(self.k),
             biased => biased.constants().iter().flatten().all(|bias| bias.len == self.logits.width),
@@ -58,7 +80,8 @@ impl Signature for Route {
     }
 }
 
-/// `down · swiglu(x)`, as in [`SwiGlu`](super::SwiGlu): one, or one for each expert.
+/// The weights of `down · swiglu(x)` (see [`SwiGlu`](super::SwiGlu)), for one dense MLP or for all routed experts of a
+/// layer.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Mlp {
     /// `[hidden, d]`.
@@ -67,7 +90,7 @@ pub struct Mlp {
     pub up: Matrix,
     /// `[d, hidden]`.
     pub down: Matrix,
-    /// The clamp; `f32::MAX` for none.
+    /// SwiGLU's clamp; `f32::MAX` for none.
     pub limit: f32,
 }
 
@@ -78,42 +101,48 @@ impl Mlp {
     }
 
     fn fits(&self, count: usize, d: usize) -> bool {
-        let (shapes, hidden) = (self.matrices().map(|m| (m.count, m.rows, m.cols)), self.gate.rows);
+        let shapes = self.matrices().map(|m| (m.count, m.rows, m.cols));
+        let hidden = self.gate.rows;
         shapes == [(count, hidden, d), (count, hidden, d), (count, d, hidden)]
     }
 }
 
-/// Runs each chosen expert, and then any shared one: `[k + 1, d]`, not yet weighted.
+/// Runs each chosen expert, and then the shared expert if there is one.
+///
+/// Gives `[k + 1, d]`, or `[k, d]` without a shared expert. The outputs are not yet weighted: the op that adds them to
+/// the residual does that ([`Add`](super::Add), or one that takes a [`Sublayer`](super::Sublayer)).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Experts {
     /// `[d]`.
     pub x: Value,
-    /// Ids, `[k]`.
+    /// Expert ids from [`Route`], `[k]`.
     pub choices: Value,
-    /// Those to choose from.
+    /// The routed experts, which `choices` index.
     pub routed: Mlp,
-    /// The one that every row takes.
+    /// The shared expert, which runs for every row.
     pub shared: Option<Mlp>,
-    /// Set by the builder, where the routed ones pass through slots.
+    /// Set by the builder if the routed experts are streamed from their file into expert slots.
     pub fetch: Option<Fetch>,
 }
 
-/// What a backend tells its [`ExpertStreamer`](crate::ExpertStreamer) for an op, which has a submission to itself.
+/// What a backend tells its [`ExpertStreamer`](crate::ExpertStreamer) about a streamed [`Experts`] op. Such an op has a
+/// submission to itself.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Fetch {
-    /// That of the routed experts.
+    /// The expert pool that holds the op's routed experts.
     pub pool: usize,
-    /// The next pool, and what its router would choose for this op's input, `[k]`.
+    /// For prefetching: the next expert pool, and the ids that its router would choose for this op's input, `[k]`.
     pub predicted: Option<(usize, Value)>,
 }
 
 impl Experts {
-    /// With a shared one.
-    pub fn new(x: Value, choices: Value, routed: Mlp, shared: Mlp) -> Self {
-        Self { x, choices, routed, shared: Some(shared), fetch: None }
+    /// An op whose experts are resident. The builder rewrites it if they are placed elsewhere.
+    pub fn new(x: Value, choices: Value, routed: Mlp, shared: Option<Mlp>) -> Self {
+        Self { x, choices, routed, shared, fetch: None }
     }
 
-    /// A row's values between the two passes: those of each choice, then the shared expert's.
+    /// Intermediate activations of a row, between the gate/up and the down projections: each choice's, then the shared
+    /// expert's.
     pub fn hidden(&self) -> usize {
         self.choices.width * self.routed.gate.rows + self.shared.map_or(0, |shared| shared.gate.rows)
     }
@@ -121,11 +150,12 @@ impl Experts {
 
 impl Signature for Experts {
     fn widths(&self) -> Vec<usize> {
-        let (count, d) = (self.routed.gate.count, self.x.width);
+        let count = self.routed.gate.count;
+        let d = self.x.width;
         assert!(
             count <= MAX_EXPERTS
                 && self.routed.fits(count, d)
-                && self.shared.is_none_or(|own| own.fits(1, d))
+                && self.shared.is_none_or(|shared| shared.fits(1, d))
         );
         vec![(self.choices.width + self.shared.iter().len()) * d]
     }

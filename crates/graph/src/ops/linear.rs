@@ -10,7 +10,7 @@ use crate::{Bucket, Constant, Matrix, Value};
 pub struct RmsNorm {
     /// As wide as `x`.
     pub weight: Constant,
-    /// Keeps the root positive.
+    /// Added to the mean square, to keep the divisor positive.
     pub eps: f32,
 }
 
@@ -33,10 +33,10 @@ impl Signature for Embed {
     }
 }
 
-/// The wanted rows of `x`.
+/// Keeps only the output rows of `x`: those whose logits are computed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gather {
-    /// Has every row.
+    /// A value with all of the step's rows.
     pub x: Value,
 }
 
@@ -51,29 +51,36 @@ impl Signature for Gather {
     }
 }
 
-/// A residual: `a + b`, and its RMS norm, which the next sublayer takes.
+/// A residual addition fused with the next sublayer's norm. Gives `a + b`, and its RMS norm.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Add {
-    /// `[d]`.
+    /// The residual, `[d]`.
     pub a: Value,
-    /// `[d]`. With `weights`, the outputs of [`Experts`](super::Experts), which are summed first.
+    /// The sublayer's output, `[d]`. With `weights`, the outputs of [`Experts`](super::Experts), which are summed
+    /// first: `[k + 1, d]`, or `[k, d]` without a shared expert.
     pub b: Value,
-    /// `[k]`, of the routed experts.
+    /// The routed experts' weights, `[k]`.
     pub weights: Option<Value>,
     /// Its weight is `[d]`.
     pub norm: RmsNorm,
 }
 
 impl Add {
-    /// The parts of `b` that have a weight.
+    /// The routed experts' outputs in `b`, each of which has a weight.
     pub fn choices(&self) -> usize {
         self.weights.map_or(0, |weights| weights.width)
+    }
+
+    /// Whether `b` ends with a part that has no weight: a shared expert's output, or a dense sublayer's.
+    pub fn has_unweighted_part(&self) -> bool {
+        self.b.width > self.choices() * self.a.width
     }
 }
 
 impl Signature for Add {
     fn widths(&self) -> Vec<usize> {
-        assert!((self.choices() + 1) * self.a.width == self.b.width && self.a.width.is_multiple_of(4));
+        let parts = self.choices() + usize::from(self.has_unweighted_part());
+        assert!(parts * self.a.width == self.b.width && self.a.width.is_multiple_of(4));
         assert!(self.norm.weight.len == self.a.width);
         vec![self.a.width; 2]
     }
@@ -90,7 +97,7 @@ pub struct Bias {
     pub x: Value,
     /// `[d]`.
     pub bias: Constant,
-    /// The exact one, with the error function.
+    /// Whether GELU is applied: the exact one, with the error function.
     pub gelu: bool,
 }
 
@@ -125,20 +132,21 @@ impl Signature for Norm {
     }
 }
 
-/// `matrix · x` for each of several matrices: one result each.
+/// Linear layers that share an input: `matrix · x` for each matrix, with one result each. A GEMM for prefill rows, and
+/// a mat-vec for decode rows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Project {
-    /// `[groups, n]`. Of each share, the first `cols` are read.
+    /// `[groups, n]`. The first `cols` values of each group are read.
     pub x: Value,
     /// Each `[rows, cols]`, in any mix of formats.
     pub matrices: Vec<Matrix>,
-    /// Above 1 the matrices are block-diagonal: the g-th share of the rows reads the g-th share of `x`. A
-    /// matrix may then also come as one tensor for each share.
+    /// Above 1 the matrices are block-diagonal: the g-th group of their rows reads the g-th group of `x`. A matrix may
+    /// then also come as one tensor for each group.
     pub groups: usize,
 }
 
 impl Project {
-    /// From one share of `x` to the next.
+    /// Values from one group of `x` to the next.
     pub fn share(&self) -> usize {
         self.x.width / self.groups
     }
@@ -173,7 +181,7 @@ pub struct SwiGlu {
     pub gate: Matrix,
     /// `[rows, cols]`.
     pub up: Matrix,
-    /// `f32::MAX` for none: Metal's fast maths does not keep infinities.
+    /// The clamp, or `f32::MAX` for none: Metal's fast maths does not keep infinities.
     pub limit: f32,
 }
 
@@ -196,9 +204,9 @@ impl Signature for SwiGlu {
     }
 }
 
-/// The first largest value in each slice of a row, so that a device shares the search and the host reads little.
+/// The argmax of each slice of a row, for greedy decoding: the device searches in parallel, and the host reads little.
 ///
-/// Gives their places in the row, `[slices]`, and the values, `[slices]`.
+/// Gives the index in the row of each slice's first largest value, `[slices]`, and those values, `[slices]`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ArgMax {
     /// `[n]`.
@@ -208,7 +216,7 @@ pub struct ArgMax {
 impl ArgMax {
     /// Values in a slice.
     pub const SLICE: usize = 2048;
-    /// The place for a slice in which anything is not finite. Its value is 0.
+    /// The index that is given for a slice with a NaN or an infinity. Its value is 0.
     pub const NOT_FINITE: u32 = 1 << 30;
 }
 

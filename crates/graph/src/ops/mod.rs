@@ -11,7 +11,7 @@ mod streams;
 
 pub use attention::{Appended, Compress, Recall, SparseAttention, Store};
 pub use choice::{Among, Candidates, IndexScores, TopK};
-pub use experts::{Experts, Fetch, Mlp, Route, Selection};
+pub use experts::{Experts, Fetch, Mlp, Route, Scoring, Selection};
 pub use linear::{Add, ArgMax, Bias, Embed, Gather, Norm, Project, RmsNorm, SwiGlu};
 pub use streams::{Engram, FoldStreams, Join, Sinkhorn, Sublayer, SumStreams, UnfoldStreams, Weighing};
 
@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Bucket, Cache, Constant, Matrix, Value};
 
-/// The widest head or cache entry, without any [`Appended`] part.
+/// The widest head or cache entry, not counting MLA's [`Appended`] RoPE dimensions.
 pub const MAX_HEAD_DIM: usize = 512;
 /// The most experts in a layer.
 pub const MAX_EXPERTS: usize = 1024;
@@ -41,10 +41,10 @@ pub trait Signature {
     /// The shape rule: checks the operands against each other and gives the width of each result.
     fn widths(&self) -> Vec<usize>;
 
-    /// Everything that it refers to.
+    /// Every value, weight and cache that the op refers to.
     fn operands(&self) -> Vec<Operand>;
 
-    /// Words that a backend needs only while the op runs.
+    /// 32-bit words of scratch memory that a backend needs only while the op runs.
     fn scratch(&self, _bucket: &Bucket) -> usize {
         0
     }
@@ -65,7 +65,7 @@ use operands;
 
 macro_rules! ops {
     ($($op:ident),*) => {
-        /// Any op. Its name also finds its twin, its kernels and its test cases.
+        /// Any op. Its name also finds its reference implementation, its kernels and its test cases.
         #[derive(Clone, Debug, Serialize, Deserialize)]
         #[allow(missing_docs, reason = "see the structs")]
         pub enum Op {

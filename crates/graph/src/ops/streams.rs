@@ -1,45 +1,60 @@
-//! Hyper-connections: a residual of `n` streams, folded into one for each sublayer.
+//! Manifold-constrained hyper-connections (mHC). The residual is `n` streams of width `d`. To *fold* is to mix them
+//! into one input for a sublayer, and to *unfold* is to mix the sublayer's output back into them.
 
 use serde::{Deserialize, Serialize};
 
 use super::{MAX_STREAMS, Operand, RmsNorm, Signature, operands};
 use crate::{Bucket, Constant, Matrix, Value};
 
-/// Makes a matrix doubly stochastic: a softmax along each row, then columns and rows are normalised in turn.
+/// Sinkhorn-Knopp, which makes a matrix doubly stochastic: a softmax along each row, then columns and rows are
+/// normalised in turn.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Sinkhorn {
-    /// Times that the columns are normalised; the rows are once less.
+    /// How often the columns are normalised. The rows are normalised once less.
     pub rounds: usize,
 }
 
-/// A sublayer's output, on its way into the streams: `out[j] = shares[0][j] * y + Σ shares[1 + i][j] * streams[i]`.
+/// A sublayer's output `y`, on its way into the residual streams:
+/// `out[j] = shares[0][j] * y + Σ shares[1 + i][j] * streams[i]`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Sublayer {
-    /// `[k + 1, d]`, where `y = parts[k] + Σ weights[c] * parts[c]`, summed in that order. This saves the experts a pass of
-    /// their own.
+    /// `[k + 1, d]`, where `y = parts[k] + Σ weights[c] * parts[c]`, summed in that order; `[k, d]` for an MoE without
+    /// a shared expert, whose sum starts from zero. Summing here saves the experts a pass of their own.
     pub parts: Value,
-    /// `[k]`, unless k is 0.
+    /// The routed experts' weights, `[k]`; `None` if k is 0.
     pub weights: Option<Value>,
-    /// `[1 + n, n]`, from [`FoldStreams`].
+    /// The mixing coefficients from [`FoldStreams`], `[1 + n, n]`: mHC's `H_post`, then `H_res`.
     pub shares: Value,
 }
 
 impl Sublayer {
-    /// `k`.
+    /// `k`, the number of weighted parts.
     pub fn choices(&self) -> usize {
         self.weights.map_or(0, |weights| weights.width)
     }
 
-    /// `d`.
+    /// `d`, provided that `parts` ends with an unweighted part.
     pub fn width(&self) -> usize {
         self.parts.width / (self.choices() + 1)
     }
 
+    /// `n`, the number of residual streams.
+    pub fn stream_count(&self) -> usize {
+        // n² ≤ (1 + n) * n < (n + 1)².
+        self.shares.width.isqrt()
+    }
+
+    /// Whether `parts` ends with one that has no weight, given the residual streams that it is added to, `[n, d]`.
+    pub fn has_unweighted_part(&self, streams: Value) -> bool {
+        self.parts.width > self.choices() * (streams.width / self.stream_count())
+    }
+
     fn fits(&self, streams: Value) -> bool {
-        let (n, d) = (streams.width / self.width(), self.width());
+        let n = self.stream_count();
+        let d = streams.width / n;
+        let parts = self.choices() + usize::from(self.has_unweighted_part(streams));
         d.is_multiple_of(4)
-            && [self.parts, streams, self.shares].map(|value| value.width)
-                == [(self.choices() + 1) * d, n * d, (1 + n) * n]
+            && [self.parts, streams, self.shares].map(|value| value.width) == [parts * d, n * d, (1 + n) * n]
     }
 
     fn values(self) -> impl Iterator<Item = Value> {
@@ -47,52 +62,53 @@ impl Sublayer {
     }
 }
 
-/// Which weights fold the streams.
+/// Which weights (mHC's `H_pre`) fold the residual streams into a sublayer's input.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Weighing {
-    /// Those that the fold computes itself.
+    /// The weights that this fold computes.
     Own,
     /// 1 for the first stream, and 0 for the others.
     First,
-    /// `[n]`, from the fold before.
+    /// The weights that the previous fold computed, `[n]`.
     Lagged(Value),
 }
 
 impl Weighing {
-    /// Whether the fold's own weights are left to the next.
+    /// Whether the weights that this fold computes are left for the next fold to use.
     pub fn lags(self) -> bool {
         !matches!(self, Self::Own)
     }
 
-    /// What it reads.
+    /// The previous fold's weights, if they are used.
     pub fn value(self) -> Option<Value> {
         if let Self::Lagged(weights) = self { Some(weights) } else { None }
     }
 }
 
-/// All that lies between two sublayers: the streams take in the output of one, and fold into the normed input of the next.
+/// The hyper-connection (mHC) mix between two sublayers: adds the output of one to the residual streams, and folds them
+/// into the normed input of the next.
 ///
-/// With `m = projection · streams / rms(streams)`, stream i weighs `sigmoid(scale[0] * m[i] + base[i]) + eps`. Gives the input,
-/// `[d]`, and the streams that were folded, `[n, d]`. With `sinkhorn`, a third result says how to unfold: `[1 + n, n]`, the
-/// sublayer's share in each stream, then each stream's. If the weighing lags, a fourth has the fold's own weights, `[n]`. Nothing is
-/// rounded at any precision.
+/// With `m = projection · streams / rms(streams)`, stream i weighs `sigmoid(scale[0] * m[i] + base[i]) + eps`. Gives
+/// the input, `[d]`, and the updated streams, `[n, d]`. With `sinkhorn`, a third result has the next
+/// [`Sublayer::shares`], `[1 + n, n]`: the sublayer's share in each stream, then each stream's. If the weighing lags, a
+/// fourth has the weights that this fold computed, `[n]`. Nothing is rounded at any precision.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FoldStreams {
     /// `[n, d]`.
     pub streams: Value,
-    /// Taken in first.
+    /// The previous sublayer's output, which is added to the streams first.
     pub previous: Option<Sublayer>,
-    /// It lags only with `sinkhorn`.
+    /// Which weights fold the streams. They may lag only with `sinkhorn`.
     pub weighing: Weighing,
     /// `[(2 + n) * n, n * d]` with `sinkhorn`, else `[n, n * d]`.
     pub projection: Matrix,
-    /// One for each of its rows.
+    /// A bias for each row of `projection`.
     pub base: Constant,
     /// `[3]` with `sinkhorn`, else `[1]`.
     pub scale: Constant,
     /// Keeps weights and divisors positive.
     pub eps: f32,
-    /// Absent at the head, where nothing is unfolded.
+    /// `None` before the output head, where nothing is unfolded.
     pub sinkhorn: Option<Sinkhorn>,
     /// Its weight is `[d]`; its `eps` serves `rms(streams)` too.
     pub norm: RmsNorm,
@@ -101,10 +117,10 @@ pub struct FoldStreams {
 }
 
 impl FoldStreams {
-    /// Values of the streams in one partial sum. The projection has too few rows to occupy a device.
+    /// Values of the streams in one partial sum (split-K). Unsplit, the projection has too few rows to occupy a device.
     pub const SLICE: usize = 128;
 
-    /// `n`.
+    /// `n`, the number of residual streams.
     pub fn count(&self) -> usize {
         self.streams.width / self.norm.weight.len
     }
@@ -117,10 +133,14 @@ impl FoldStreams {
 
 impl Signature for FoldStreams {
     fn widths(&self) -> Vec<usize> {
-        let (n, d, Matrix { count, rows, cols, .. }) = (self.count(), self.norm.weight.len, self.projection);
+        let n = self.count();
+        let d = self.norm.weight.len;
+        let Matrix { count, rows, cols, .. } = self.projection;
         let (mix, scale) = if self.sinkhorn.is_some() { ((2 + n) * n, 3) } else { (n, 1) };
         assert!(n <= MAX_STREAMS && d.is_multiple_of(4) && self.streams.width == n * d);
-        assert!(self.previous.is_none_or(|previous| previous.width() == d && previous.fits(self.streams)));
+        assert!(
+            self.previous.is_none_or(|previous| previous.stream_count() == n && previous.fits(self.streams))
+        );
         assert_eq!([count, rows, cols, self.base.len, self.scale.len], [1, mix, n * d, mix, scale]);
         assert!(self.sinkhorn.is_some() || !self.weighing.lags());
         assert!(self.weighing.value().is_none_or(|weights| weights.width == n));
@@ -141,13 +161,21 @@ impl Signature for FoldStreams {
     }
 }
 
-/// Takes in a sublayer's output where no fold follows at once: `[n, d]`.
+/// The second half of a hyper-connection on its own: adds a sublayer's output to the residual streams where no
+/// [`FoldStreams`] follows at once. Gives `[n, d]`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UnfoldStreams {
     /// `[n, d]`.
     pub streams: Value,
-    /// What they take in.
+    /// The sublayer's output and the mixing coefficients.
     pub previous: Sublayer,
+}
+
+impl UnfoldStreams {
+    /// `d`, the width of one residual stream.
+    pub fn width(&self) -> usize {
+        self.streams.width / self.previous.stream_count()
+    }
 }
 
 impl Signature for UnfoldStreams {
@@ -161,7 +189,7 @@ impl Signature for UnfoldStreams {
     }
 }
 
-/// The last fold of lagged streams: `norm(Σ weights[i] * streams[i])`.
+/// The last fold of a model whose weighing [lags](Weighing::Lagged): `norm(Σ weights[i] * streams[i])`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SumStreams {
     /// `[n, d]`.
@@ -185,14 +213,15 @@ impl Signature for SumStreams {
     }
 }
 
-/// The mean of each part's streams, plus any addend, side by side: `[parts, d]`.
+/// Concatenates values. Each part is first averaged over its residual streams, and gains any addend. Gives
+/// `[parts, d]`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Join {
     /// Each `[n, d]`, for any `n`.
     pub parts: Vec<Value>,
-    /// `d`.
+    /// `d`, the width of one stream.
     pub width: usize,
-    /// `[d]`.
+    /// Added to every part, `[d]`.
     pub addend: Option<Value>,
 }
 
@@ -209,7 +238,8 @@ impl Signature for Join {
     }
 }
 
-/// Adds a remembered value to each stream, as far as the stream matches its key: `[n, d]`.
+/// Engram's gate: adds a value from the n-gram memory to each residual stream, as far as the stream matches its key.
+/// Gives `[n, d]`.
 ///
 /// With `m = Σ gate[i] * streams[i] * keys[i] / (rms(streams[i]) * rms(keys[i]) * sqrt(d))`, stream i takes
 /// `sigmoid(±sqrt(max(|m|, 1e-6)))` of the value, with the sign of `m`.
@@ -221,12 +251,12 @@ pub struct Engram {
     pub memory: Value,
     /// `[n, d]`.
     pub gate: Constant,
-    /// Keeps the roots positive.
+    /// The epsilon of both RMS norms.
     pub eps: f32,
 }
 
 impl Engram {
-    /// `d`.
+    /// `d`, the width of one residual stream.
     pub fn width(&self) -> usize {
         self.memory.width - self.streams.width
     }

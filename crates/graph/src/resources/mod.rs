@@ -1,3 +1,5 @@
+//! The weights, KV caches and RoPE tables that a model declares.
+
 mod placed;
 
 use std::ops::RangeInclusive;
@@ -10,22 +12,23 @@ use crate::{Cache, CacheLayout, Constant, Matrix, Pairing, Placement, Pool, Resu
 #[derive(Clone, Debug)]
 struct Entry<T> {
     item: T,
-    /// From its own to the last that reads it.
+    /// From the layer that declared it to the last layer that reads it.
     layers: RangeInclusive<usize>,
+    /// Its expert pool, if it is a matrix of routed experts.
     pool: Option<usize>,
 }
 
-/// Everything that a model's graphs refer to: weights, caches and rotations.
+/// Everything that a model's graphs refer to: weights, KV caches and RoPE tables.
 ///
-/// Each belongs to a layer and each layer to a device. An op runs where its resources are, so a [`Placement`]
-/// is all that it takes to cut a graph across devices.
+/// Each belongs to a layer and each layer to a device. An op runs where its resources are, so a [`Placement`] is all
+/// that it takes to cut a graph across devices.
 #[derive(Clone, Debug, Default)]
 pub struct Resources {
     matrices: Vec<Entry<Arc<[Tensor]>>>,
     constants: Vec<Entry<Tensor>>,
     caches: Vec<Entry<Cache>>,
     pools: Vec<Pool>,
-    /// For each rotation, its radians per position and its lag.
+    /// For each RoPE, its frequencies in radians per position, and its lag in positions.
     ropes: Vec<(Vec<f64>, usize)>,
     layer: usize,
     placement: Placement,
@@ -67,23 +70,24 @@ impl Resources {
         cache
     }
 
-    /// Declares that this layer reads the pages of an earlier one. Each device up to its own then has a copy of them.
+    /// Declares that the current layer reads an earlier layer's KV pages. Every device from that layer's to this one's
+    /// then has a copy of them.
     pub fn share(&mut self, cache: Cache) {
         assert!(cache.span().is_none());
         let layers = &mut self.caches[cache.id].layers;
         *layers = *layers.start()..=self.layer;
     }
 
-    /// Declares that some matrices are routed experts, which may be kept elsewhere.
+    /// Declares that some matrices are an expert pool, which may be offloaded or streamed.
     pub fn pool(&mut self, pool: Pool) {
-        pool.experts
-            .matrices()
-            .iter()
-            .for_each(|matrix| self.matrices[matrix.id].pool = Some(self.pools.len()));
+        for matrix in pool.experts.matrices() {
+            self.matrices[matrix.id].pool = Some(self.pools.len());
+        }
         self.pools.push(pool);
     }
 
-    /// Declares a rotation of pair k by `(position - lag) * frequencies[k]`. Equal ones share their angles.
+    /// Declares a RoPE that rotates pair k by `(position - lag) * frequencies[k]`. Equal declarations share their
+    /// table.
     pub fn rope(&mut self, frequencies: &[f64], lag: usize, pairing: Pairing) -> Rope {
         let rope = (frequencies.to_vec(), lag);
         let offset =
@@ -94,8 +98,9 @@ impl Resources {
         Rope { offset, dims: 2 * frequencies.len(), pairing }
     }
 
-    /// The cosine and sine of every pair of every rotation at a position. In a picture that is so many patches wide, half of
-    /// a rotation's pairs turn by the line, and the others by the column.
+    /// The RoPE table for one position: the cosine and sine of every pair of every declared RoPE. For an image that is
+    /// `image_width` patches wide it is 2D RoPE: half of the pairs rotate by the patch's row, and the others by its
+    /// column.
     ///
     /// Computed in F64 on the host: angles reach 10^6 radians, where a GPU's sine is noise.
     pub fn turns(&self, position: usize, image_width: Option<usize>) -> impl Iterator<Item = f32> {
@@ -138,12 +143,12 @@ impl Resources {
         self.caches.iter().map(|entry| entry.item)
     }
 
-    /// Every pool.
+    /// Every expert pool.
     pub fn pools(&self) -> &[Pool] {
         &self.pools
     }
 
-    /// The pool that a matrix is part of.
+    /// The expert pool that a matrix is part of.
     pub fn pool_of(&self, matrix: Matrix) -> Option<usize> {
         self.matrices[matrix.id].pool
     }
@@ -153,7 +158,7 @@ impl Resources {
         self.pools[pool].experts.matrices().iter().map(|&matrix| self.tensors(matrix)[0].size()).sum()
     }
 
-    /// Bytes in all of them.
+    /// Bytes in all experts of a pool.
     pub fn pool_bytes(&self, pool: usize) -> u64 {
         self.pools[pool].experts.gate.count as u64 * self.expert_bytes(pool)
     }
@@ -167,7 +172,9 @@ impl Resources {
     /// Bytes in each layer's matrices.
     pub fn layer_bytes(&self) -> Vec<u64> {
         let mut bytes = vec![0; self.layer + 1];
-        self.matrices.iter().for_each(|entry| bytes[*entry.layers.start()] += size(&entry.item));
+        for entry in &self.matrices {
+            bytes[*entry.layers.start()] += size(&entry.item);
+        }
         bytes
     }
 
@@ -183,7 +190,7 @@ impl Resources {
         }
     }
 
-    /// Takes other tensors for the matrix with this id.
+    /// Replaces the tensors of the matrix with this id.
     pub fn replace(&mut self, matrix: usize, tensors: Vec<Tensor>) {
         self.matrices[matrix].item = tensors.into();
     }

@@ -10,13 +10,14 @@ use crate::ops::Operand;
 use crate::{Cache, ExpertStreamer, Home, Placement, Result};
 
 impl Resources {
-    /// The same, placed so.
+    /// These resources with another placement.
     pub fn placed(self, placement: Placement) -> Self {
         assert!(placement.cuts.is_sorted() && [0, self.pools.len()].contains(&placement.homes.len()));
         Self { placement, ..self }
     }
 
-    /// As backends take them. While any are streamed, none is read through a mapping.
+    /// Prepares the resources for backends to load. If any experts are streamed, no weight is read through a memory
+    /// mapping.
     pub fn for_loading(mut self) -> Arc<Self> {
         if self.placement.streams() {
             self.detach();
@@ -24,18 +25,18 @@ impl Resources {
         Arc::new(self)
     }
 
-    /// How they are placed.
+    /// How the resources are spread over devices.
     pub fn placement(&self) -> &Placement {
         &self.placement
     }
 
-    /// The id and tensors of each matrix that a device holds whole.
+    /// The id and tensors of each matrix that is resident on a device.
     pub fn matrices_on(&self, device: usize) -> impl Iterator<Item = (usize, &[Tensor])> {
-        let whole = |(_, entry): &(usize, &Entry<_>)| !matches!(self.home(entry), Home::Slots(_));
-        self.on(device, &self.matrices).filter(whole).map(|(id, entry)| (id, &*entry.item))
+        let is_resident = |(_, entry): &(usize, &Entry<_>)| !matches!(self.home(entry), Home::Slots(_));
+        self.on(device, &self.matrices).filter(is_resident).map(|(id, entry)| (id, &*entry.item))
     }
 
-    /// Each pool that has slots on a device, and how many.
+    /// Each expert pool that is streamed to a device, with its number of expert slots.
     pub fn slots_on(&self, device: usize) -> impl Iterator<Item = (usize, usize)> {
         (0..self.pools.len()).filter_map(move |pool| match self.placement.home(pool) {
             Home::Slots(slots) if self.device_of_pool(pool) == device => Some((pool, slots)),
@@ -43,10 +44,15 @@ impl Resources {
         })
     }
 
-    /// What fills a device's slots, if it has any.
+    /// Opens the expert streamer for a device, if it has expert slots.
     pub fn supply(&self, device: usize) -> Result<Option<Box<dyn ExpertStreamer>>> {
-        let open =
-            |_| self.placement.streamer_factory.as_ref().expect("slots have a supplier").open(self, device);
+        let open = |_| {
+            self.placement
+                .streamer_factory
+                .as_ref()
+                .expect("a placement that streams has a streamer factory")
+                .open(self, device)
+        };
         self.slots_on(device).next().map(open).transpose()
     }
 
@@ -65,7 +71,7 @@ impl Resources {
         self.on(device, &self.caches).map(|(_, entry)| entry.item)
     }
 
-    /// Bytes on a device: in whole matrices, in slots, and in constants once they are decoded.
+    /// Bytes on a device: in resident matrices, in expert slots, and in constants once they are decoded.
     pub fn bytes_on(&self, device: usize) -> [u64; 3] {
         let decoded =
             |(_, entry): (usize, &Entry<Tensor>)| 4 * (entry.item.rows() * entry.item.cols()) as u64;
@@ -105,7 +111,7 @@ impl Resources {
         }
     }
 
-    /// The first writes it, and the others have copies.
+    /// The devices that hold a cache. The first writes it, and the others have copies.
     pub(crate) fn cache_holders(&self, cache: Cache) -> RangeInclusive<usize> {
         self.devices(&self.caches[cache.id])
     }

@@ -1,10 +1,14 @@
-//! What of an op decides its speed, read from a model's graph and built again on seeded inputs.
+//! The dimensions and formats that decide an op's speed, read from a model's graph and rebuilt on seeded inputs.
+//!
+//! A shape's `Debug`, `Display` and serde forms are keys in stored device records and tunings. Those of existing models
+//! must not change, so a new kind of op gets a new variant and not a new field.
 
 use std::fmt;
 
 use minke_formats::Format;
 use minke_graph::ops::{
-    Among, Embed, Experts, Mlp, Norm, Op, Project, Selection, SparseAttention, SwiGlu, UnfoldStreams,
+    Among, Embed, Experts, Mlp, Norm, Op, Project, Route, Scoring, Selection, SparseAttention, SwiGlu,
+    UnfoldStreams,
 };
 use minke_graph::{Matrix, Resources};
 use serde::{Deserialize, Serialize};
@@ -13,14 +17,14 @@ use super::{DEPTH, Size};
 use crate::cases::{CLOSE, attention, choice, experts, streams};
 use crate::setup::{Setup, VOCABULARY};
 
-/// Of a matrix. Only a vocabulary is longer, and more rows show nothing new.
+/// The most rows that a rebuilt matrix gets. Only a vocabulary has more, and more rows show nothing new.
 const MAX_ROWS: usize = 32_768;
 
-/// A format's name, rows and columns.
+/// A matrix: its format's name, its rows and its columns.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Weights(String, usize, usize);
 
-/// Each has the name of its op.
+/// One variant for each op that is checked and timed on a model's dimensions, under the op's name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Shape {
     Embed(Weights),
@@ -28,7 +32,8 @@ pub(super) enum Shape {
     SwiGlu([Weights; 2]),
     Experts {
         matrices: [Weights; 3],
-        shared: [Weights; 3],
+        /// Gate, up and down, or nothing without a shared expert.
+        shared: Vec<Weights>,
         experts: usize,
         k: usize,
     },
@@ -78,13 +83,60 @@ pub(super) enum Shape {
     },
 }
 
-/// A [`Selection`] without its tables.
+/// The kind of MoE routing: a [`Route`] without its tables. Unless its name says otherwise, scores are sqrt-softplus
+/// and weights are normalised.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Routing {
     Hash,
     Bias,
     BiasForImages,
+    TopK,
+    UnnormalisedHash,
+    UnnormalisedBias,
+    UnnormalisedBiasForImages,
+    UnnormalisedTopK,
+    /// Plain top-k on a softmax, not normalised.
     Softmax,
+    NormalisedSoftmax,
+}
+
+impl Routing {
+    fn of(op: &Route) -> Self {
+        match (op.scoring, op.selection, op.normalise) {
+            (Scoring::Softmax, _, false) => Self::Softmax,
+            (Scoring::Softmax, _, true) => Self::NormalisedSoftmax,
+            (Scoring::SqrtSoftplus, Selection::Hashed(_), true) => Self::Hash,
+            (Scoring::SqrtSoftplus, Selection::Hashed(_), false) => Self::UnnormalisedHash,
+            (Scoring::SqrtSoftplus, Selection::Biased(_), true) => Self::Bias,
+            (Scoring::SqrtSoftplus, Selection::Biased(_), false) => Self::UnnormalisedBias,
+            (Scoring::SqrtSoftplus, Selection::BiasedApart(_), true) => Self::BiasForImages,
+            (Scoring::SqrtSoftplus, Selection::BiasedApart(_), false) => Self::UnnormalisedBiasForImages,
+            (Scoring::SqrtSoftplus, Selection::TopK, true) => Self::TopK,
+            (Scoring::SqrtSoftplus, Selection::TopK, false) => Self::UnnormalisedTopK,
+        }
+    }
+
+    /// An op of this kind, with seeded logits and tables.
+    fn build(self, s: &mut Setup, experts: usize, k: usize) -> Route {
+        let logits = s.value(experts, 4.0);
+        let selection = match self {
+            Self::Hash | Self::UnnormalisedHash => Selection::Hashed(experts::hash_table(s, experts, k)),
+            Self::Bias | Self::UnnormalisedBias => Selection::Biased(s.constant(experts, -0.5..0.5)),
+            Self::BiasForImages | Self::UnnormalisedBiasForImages => {
+                Selection::BiasedApart([(); 2].map(|()| s.constant(experts, -0.5..0.5)))
+            }
+            Self::TopK | Self::UnnormalisedTopK | Self::Softmax | Self::NormalisedSoftmax => Selection::TopK,
+        };
+        let scoring = match self {
+            Self::Softmax | Self::NormalisedSoftmax => Scoring::Softmax,
+            _ => Scoring::SqrtSoftplus,
+        };
+        let normalise = matches!(
+            self,
+            Self::Hash | Self::Bias | Self::BiasForImages | Self::TopK | Self::NormalisedSoftmax
+        );
+        Route { scoring, normalise, ..experts::route(logits, selection, k) }
+    }
 }
 
 fn format_named(name: &str) -> Format {
@@ -103,10 +155,11 @@ impl Weights {
 }
 
 impl Shape {
+    /// `None` for an op that is not timed, or whose weights are in a format that cases cannot generate.
     pub fn of(op: &Op, resources: &Resources) -> Option<Self> {
         let weights = |matrix: Matrix, stacked: usize| {
             let format = Some(resources.tensors(matrix)[0].format())
-                .filter(|&own| Format::weights().any(|format| format == own))?;
+                .filter(|&format| Format::weights().any(|known| known == format))?;
             Some(Weights(format.to_string(), (stacked * matrix.rows).min(MAX_ROWS), matrix.cols))
         };
         Some(match op {
@@ -116,8 +169,13 @@ impl Shape {
             ),
             Op::SwiGlu(op) => Self::SwiGlu([weights(op.gate, 1)?, weights(op.up, 1)?]),
             Op::Experts(op) => {
-                let of = |mlp: Mlp| Some([weights(mlp.gate, 1)?, weights(mlp.up, 1)?, weights(mlp.down, 1)?]);
-                let (matrices, shared) = (of(op.routed)?, of(op.shared?)?);
+                let mlp_weights =
+                    |mlp: Mlp| Some([weights(mlp.gate, 1)?, weights(mlp.up, 1)?, weights(mlp.down, 1)?]);
+                let matrices = mlp_weights(op.routed)?;
+                let shared = match op.shared {
+                    Some(shared) => mlp_weights(shared)?.into(),
+                    None => Vec::new(),
+                };
                 Self::Experts { matrices, shared, experts: op.routed.gate.count, k: op.choices.width }
             }
             Op::SparseAttention(op) => Self::SparseAttention {
@@ -146,18 +204,10 @@ impl Shape {
                 }
             }
             Op::UnfoldStreams(op) => {
-                let dim = op.previous.width();
+                let dim = op.width();
                 Self::UnfoldStreams { streams: op.streams.width / dim, dim, k: op.previous.choices() }
             }
-            Op::Route(op) => {
-                let by = match op.selection {
-                    Selection::Hashed(_) => Routing::Hash,
-                    Selection::Biased(_) => Routing::Bias,
-                    Selection::BiasedApart(_) => Routing::BiasForImages,
-                    Selection::Softmax => Routing::Softmax,
-                };
-                Self::Route { experts: op.logits.width, k: op.k, by }
-            }
+            Op::Route(op) => Self::Route { experts: op.logits.width, k: op.k, by: Routing::of(op) },
             Op::Norm(op) => Self::Norm { dim: op.x.width },
             Op::Gather(_)
             | Op::Add(_)
@@ -189,9 +239,9 @@ impl Shape {
         matrices.into_iter().map(|matrix| matrix.0.as_str()).collect()
     }
 
-    /// With matrices as small as they can be while they get the same pipelines.
+    /// This shape with matrices as small as they can be while they still get the same pipelines.
     pub fn shrunk(&self) -> Self {
-        // A block has at most 256 values, so a size keeps its remainder.
+        // A quant block has at most 256 values, so each size keeps its remainder modulo 256.
         let shrink = |size: usize, to: usize| size.min(to + size % 256);
         // The mat-vec's workgroup depends on whether there are more than 512 rows, and at least 4,096 columns.
         let dense = |Weights(format, rows, cols): &Weights| {
@@ -205,7 +255,7 @@ impl Shape {
             Self::SwiGlu(matrices) => Self::SwiGlu(matrices.each_ref().map(dense)),
             &Self::Experts { ref matrices, ref shared, experts, k } => Self::Experts {
                 matrices: matrices.each_ref().map(expert),
-                shared: shared.each_ref().map(expert),
+                shared: shared.iter().map(expert).collect(),
                 experts,
                 k,
             },
@@ -213,8 +263,9 @@ impl Shape {
         }
     }
 
+    /// Adds the op to a case, with seeded inputs and at most `max_experts` routed experts.
     pub fn build(&self, s: &mut Setup, max_experts: usize) {
-        // The cases turn 16 or 24 values of a head.
+        // The cases have 16 or 24 RoPE dimensions, which a head must hold.
         let head = |dim: usize| dim.max(24);
         match *self {
             Self::Embed(ref table) => {
@@ -224,7 +275,7 @@ impl Shape {
             Self::Project(ref matrices) => {
                 let op = Project {
                     x: s.value(matrices[0].2, 1.0),
-                    matrices: matrices.iter().map(|own| own.add(s, 1)).collect(),
+                    matrices: matrices.iter().map(|matrix| matrix.add(s, 1)).collect(),
                     groups: 1,
                 };
                 s.check_each(op, CLOSE);
@@ -236,25 +287,28 @@ impl Shape {
             }
             Self::Experts { ref matrices, ref shared, experts, k } => {
                 let count = experts.min(max_experts);
-                let [routed, shared] = [(matrices, count), (shared, 1)].map(|(all, count)| {
-                    let [gate, up, down] = all.each_ref().map(|own| own.add(s, count));
+                let mut mlp = |matrices: &[Weights; 3], count| {
+                    let [gate, up, down] = matrices.each_ref().map(|matrix| matrix.add(s, count));
                     Mlp { gate, up, down, limit: 10.0 }
-                });
+                };
+                let routed = mlp(matrices, count);
+                let shared = shared.first_chunk().map(|shared| mlp(shared, 1));
                 let op = Experts::new(s.value(routed.gate.cols, 1.0), s.ids(k, |_| count), routed, shared);
                 s.check_each(op, CLOSE);
             }
-            Self::SparseAttention { heads, dim, appended: Some(turned), .. } => {
-                attention::appended(s, heads, dim, turned)
+            Self::SparseAttention { heads, dim, appended: Some(rope_dims), .. } => {
+                attention::appended(s, heads, dim, rope_dims)
             }
             Self::SparseAttention { heads, dim, kv_heads, span, ratio, k, .. } => {
-                let (dim, own) = (head(dim), attention::attention(s, heads, head(dim), span.unwrap_or(1)));
+                let dim = head(dim);
+                let windowed = attention::attention(s, heads, dim, span.unwrap_or(1));
                 let entries =
                     ratio.map(|ratio| s.paged(if span.is_some() { dim } else { 2 * kv_heads * dim }, ratio));
                 let op = match span {
                     Some(_) => SparseAttention {
                         entries,
                         chosen: k.zip(ratio).map(|(k, ratio)| s.ids(k, |row| row.visible / ratio)),
-                        ..own
+                        ..windowed
                     },
                     None => SparseAttention {
                         entries,
@@ -263,7 +317,7 @@ impl Shape {
                         keys_are_values: false,
                         query_norm: None,
                         sinks: None,
-                        ..own
+                        ..windowed
                     },
                 };
                 s.check_each(op, CLOSE);
@@ -284,16 +338,8 @@ impl Shape {
                 s.check_each(op, CLOSE);
             }
             Self::Route { experts, k, by } => {
-                let logits = s.value(experts, 4.0);
-                let selection = match by {
-                    Routing::Hash => Selection::Hashed(experts::hash_table(s, experts, k)),
-                    Routing::Bias => Selection::Biased(s.constant(experts, -0.5..0.5)),
-                    Routing::BiasForImages => {
-                        Selection::BiasedApart([(); 2].map(|()| s.constant(experts, -0.5..0.5)))
-                    }
-                    Routing::Softmax => Selection::Softmax,
-                };
-                experts::route(s, logits, selection, k);
+                let op = by.build(s, experts, k);
+                experts::check_route(s, op);
             }
             Self::Norm { dim } => {
                 let op = Norm { x: s.value(dim, 0.5), norm: s.norm(dim) };
@@ -302,17 +348,21 @@ impl Shape {
         }
     }
 
+    /// Estimates the bytes that one run reads, and its FLOPs.
     pub fn cost(&self, Size { rows, max_experts, .. }: Size) -> (usize, usize) {
         let sum = |all: &[Weights]| {
-            all.iter().fold((0, 0), |(bytes, flops), own| (bytes + own.bytes(), flops + 2 * own.1 * own.2))
+            all.iter().fold((0, 0), |(bytes, flops), matrix| {
+                (bytes + matrix.bytes(), flops + 2 * matrix.1 * matrix.2)
+            })
         };
         let (bytes, flops) = match *self {
             Self::Embed(ref table) => (table.bytes() / table.1, 0),
             Self::Project(ref matrices) => sum(matrices),
             Self::SwiGlu(ref matrices) => sum(matrices),
             Self::Experts { ref matrices, ref shared, experts, k } => {
-                let ((bytes, flops), shared) = (sum(matrices), sum(shared));
-                (bytes * (k * rows).min(experts.min(max_experts)) + shared.0, flops * k + shared.1)
+                let (bytes, flops) = sum(matrices);
+                let (shared_bytes, shared_flops) = sum(shared);
+                (bytes * (k * rows).min(experts.min(max_experts)) + shared_bytes, flops * k + shared_flops)
             }
             Self::SparseAttention { heads, dim, kv_heads, span, ratio, k, appended } => {
                 let keys =
@@ -344,7 +394,7 @@ impl fmt::Display for Shape {
         let list = |all: &[Weights]| {
             let alike = all.chunk_by(|a, b| a.0 == b.0 && a.2 == b.2);
             Vec::from_iter(alike.map(|run| {
-                format!("{} {}×{}", run[0].0, run.iter().map(|own| own.1).sum::<usize>(), run[0].2)
+                format!("{} {}×{}", run[0].0, run.iter().map(|matrix| matrix.1).sum::<usize>(), run[0].2)
             }))
             .join(" + ")
         };
@@ -352,7 +402,10 @@ impl fmt::Display for Shape {
             Self::Embed(table) => write!(f, "{}", list(std::slice::from_ref(table))),
             Self::Project(matrices) => write!(f, "{}", list(matrices)),
             Self::SwiGlu(matrices) => write!(f, "gated {}", list(matrices)),
-            Self::Experts { matrices, experts, k, .. } => write!(f, "{k} of {experts}, {}", list(matrices)),
+            Self::Experts { matrices, shared, experts, k } => {
+                let suffix = if shared.is_empty() { ", no shared expert" } else { "" };
+                write!(f, "{k} of {experts}, {}{suffix}", list(matrices))
+            }
             other => {
                 let fields = format!("{other:?}").replace("Some(", "").replace([')', '}', ':', '"'], "");
                 let stated = fields

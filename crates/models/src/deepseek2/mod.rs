@@ -1,4 +1,4 @@
-//! DeepSeek-V2-Lite and Coder-V2-Lite: latent attention, and experts chosen by a softmax.
+//! DeepSeek-V2-Lite and Coder-V2-Lite: multi-head latent attention (MLA), and MoE routing by a softmax.
 
 mod attention;
 pub(crate) mod config;
@@ -6,7 +6,7 @@ pub(crate) mod tensors;
 
 use minke_formats::{Checkpoint, Result};
 use minke_graph::Resources;
-use minke_graph::ops::Selection;
+use minke_graph::ops::{Scoring, Selection};
 
 use self::attention::Attention;
 use self::config::Config;
@@ -65,21 +65,23 @@ fn feed_forward(w: &mut Weights, config: &Config, index: usize) -> Box<dyn Subla
     }
     let moe = Moe {
         router: w.linear("mlp.gate"),
-        selection: Selection::Softmax,
+        scoring: Scoring::Softmax,
+        selection: Selection::TopK,
         k: config.chosen,
+        normalise: false,
         scale: config.route_scale,
-        shared: w.mlp("mlp.shared_experts", PROJECTIONS, f32::MAX),
+        shared: Some(w.mlp("mlp.shared_experts", PROJECTIONS, f32::MAX)),
         routed: w.mlp("mlp.experts.{n}", PROJECTIONS, f32::MAX),
     };
     Box::new(moe.pooled(&mut w.resources))
 }
 
-/// Both models declare 163,840 positions, and only a name tells them apart.
+/// The context length on the model card. Both models declare 163,840 positions, and only their names tell them apart.
 fn documented_context(checkpoint: &Checkpoint) -> usize {
     let names = ["general.name", "general.basename"].map(|key| checkpoint.config().raw(key)?.as_str());
     let says_coder = |name: &str| {
         let words = Vec::from_iter(name.split(|c: char| !c.is_ascii_alphanumeric()).map(str::to_lowercase));
-        // The model's own name, and not any that has the word in it.
+        // The name must be DeepSeek-Coder's: merely containing "coder" is not enough.
         ["deepseekcoder", "coderv2"].iter().any(|part| words.concat().contains(part))
             && words.iter().any(|word| word.starts_with("coder") || word.starts_with("deepseekcoder"))
     };

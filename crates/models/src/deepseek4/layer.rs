@@ -1,5 +1,7 @@
+//! One DeepSeek-V4 layer: attention and an MoE block, each wrapped in a hyper-connection (mHC).
+
 use minke_graph::Builder;
-use minke_graph::ops::Selection;
+use minke_graph::ops::{Scoring, Selection};
 
 use super::attention::{Attention, Shared};
 use super::config::{Config, LayerConfig};
@@ -10,6 +12,7 @@ use crate::feed_forward::{Moe, Sublayer};
 use crate::weights::Weights;
 
 pub(super) struct Layer {
+    /// The Engram lookup, in the layers that have one.
     pub memory: Option<Memory>,
     pub attn_hc: HyperConnection,
     pub attn: Attention,
@@ -19,9 +22,10 @@ pub(super) struct Layer {
 
 impl Layer {
     pub fn load(w: &mut Weights, config: &Config, index: usize, shared: &mut Shared) -> Self {
-        let place = config.engram.as_ref().and_then(|engram| engram.shape.layers.binary_search(&index).ok());
+        let engram_index =
+            config.engram.as_ref().and_then(|engram| engram.shape.layers.binary_search(&index).ok());
         Self {
-            memory: place.map(|place| Memory::load(w, place, config.norm_eps)),
+            memory: engram_index.map(|engram_index| Memory::load(w, engram_index, config.norm_eps)),
             attn_hc: HyperConnection::load(w, config, "hc_attn", "attn_norm"),
             attn: Attention::load(w, config, index, shared),
             moe_hc: HyperConnection::load(w, config, "hc_ffn", "ffn_norm"),
@@ -32,6 +36,7 @@ impl Layer {
     fn load_moe(w: &mut Weights, config: &Config, layer: LayerConfig) -> Moe {
         Moe {
             router: w.linear("ffn.gate"),
+            scoring: Scoring::SqrtSoftplus,
             selection: if layer.hashed {
                 Selection::Hashed(w.constant("ffn.gate.tid2eid"))
             } else if config.image_bias {
@@ -40,13 +45,15 @@ impl Layer {
                 Selection::Biased(w.constant("ffn.gate.bias"))
             },
             k: config.chosen,
+            normalise: true,
             scale: config.route_scale,
-            shared: w.mlp("ffn.shared_experts", ["w1", "w3", "w2"], layer.shared_limit),
+            shared: Some(w.mlp("ffn.shared_experts", ["w1", "w3", "w2"], layer.shared_limit)),
             routed: w.mlp("ffn.experts.{n}", ["w1", "w3", "w2"], layer.routed_limit),
         }
     }
 
-    /// The streams fold into one for each sublayer, then absorb its output.
+    /// For each sublayer, the hyper-connection mixes the residual streams into one input, and adds the output back to
+    /// them.
     pub fn forward(&self, g: &mut Builder, name: &str, streams: Streams, choice: &mut Choice) -> Streams {
         g.scope(format!("{name}.attn"));
         let (x, mix) = self.attn_hc.fold(g, streams); // [n, d] -> [d]

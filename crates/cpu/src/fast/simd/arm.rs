@@ -18,7 +18,7 @@ pub(super) fn with_neon<W: Vectorised>(simd: Neon, work: W) -> W::Output {
     work.run(simd)
 }
 
-/// Its intrinsic is not yet stable.
+/// The SDOT instruction, in assembly because its intrinsic is not yet stable.
 #[inline]
 #[target_feature(enable = "dotprod")]
 fn sdot(mut sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
@@ -39,8 +39,10 @@ impl Lanes for Neon {
     fn columns(self, runs: &[[i8; 16]]) -> [i32x4; 4] {
         let [a, b, c, d] = cast::<[_; 4], _>(runs.as_chunks().0[0]);
         unsafe {
-            let (ab02, ab13, cd02, cd13) =
-                (vuzp1q_s32(a, b), vuzp2q_s32(a, b), vuzp1q_s32(c, d), vuzp2q_s32(c, d));
+            let ab02 = vuzp1q_s32(a, b);
+            let ab13 = vuzp2q_s32(a, b);
+            let cd02 = vuzp1q_s32(c, d);
+            let cd13 = vuzp2q_s32(c, d);
             cast([
                 vuzp1q_s32(ab02, cd02),
                 vuzp1q_s32(ab13, cd13),

@@ -1,4 +1,4 @@
-//! The vectors that the CPU turns out to have: pulp's, and the few instructions that it lacks.
+//! SIMD with runtime dispatch: pulp's vectors, and the few instructions that it lacks.
 #![allow(unsafe_code)]
 
 #[cfg(target_arch = "aarch64")]
@@ -10,9 +10,10 @@ use std::sync::LazyLock;
 
 use pulp::{Scalar, Simd};
 
-/// Vectors of 32-bit lanes. A value shows that the CPU has them, since only [`Vectors::run`] hands one out.
+/// SIMD vectors of 32-bit lanes. Having a value of such a type proves that the CPU has its instructions, since only
+/// [`Vectors::run`] hands one out.
 pub(super) trait Lanes: Simd {
-    /// 128 where [`dot`](Self::dot) takes its weights unsigned, and so that much higher.
+    /// What is added to each weight: 128 where [`dot`](Self::dot) takes its weights unsigned, and otherwise 0.
     const BIAS: u8 = 0;
 
     /// Takes a run of 16 bytes for each lane. Vector j gets the jth four bytes of each.
@@ -23,13 +24,13 @@ pub(super) trait Lanes: Simd {
 
     fn to_floats(self, x: Self::i32s) -> Self::f32s;
 
-    /// From a byte for each lane, at the start of `codes`.
+    /// Converts the first bytes of `codes` to floats, one for each lane.
     fn widen(self, codes: &[i8]) -> Self::f32s;
 
-    /// From an F16 for each lane, at the start of `bytes`.
+    /// Converts the first F16 values in `bytes` to floats, one for each lane.
     fn halves(self, bytes: &[u8]) -> Self::f32s;
 
-    /// The sum of each one's lanes.
+    /// The horizontal sum of each of four vectors.
     #[inline(always)]
     fn totals(self, [a, b, c, d]: [Self::f32s; 4]) -> [f32; 4] {
         [self.reduce_sum_f32s(a), self.reduce_sum_f32s(b), self.reduce_sum_f32s(c), self.reduce_sum_f32s(d)]
@@ -47,14 +48,15 @@ fn load<T: bytemuck::Pod>(items: &[impl bytemuck::Pod]) -> T {
     bytemuck::pod_read_unaligned(&bytemuck::cast_slice(items)[..size_of::<T>()])
 }
 
-/// Work that is compiled once for each kind of vector. All that it calls must be inlined to get them.
+/// Work that is compiled once for each instruction set. Everything that it calls must be inlined, or it is compiled
+/// without those instructions.
 pub(super) trait Vectorised {
     type Output;
 
     fn run<S: Lanes>(self, simd: S) -> Self::Output;
 }
 
-/// A kind of vector that this CPU has. It decides the order of sums.
+/// A SIMD instruction set that this CPU has. It decides the order of sums.
 #[derive(Clone, Copy, Debug)]
 pub struct Vectors(Kind);
 
@@ -70,7 +72,7 @@ enum Kind {
 }
 
 impl Vectors {
-    /// The widest first.
+    /// Every instruction set that this CPU has, widest first.
     pub fn all() -> &'static [Self] {
         static ALL: LazyLock<Vec<Vectors>> = LazyLock::new(|| {
             let kinds = cfg_select! {
@@ -83,7 +85,7 @@ impl Vectors {
         &ALL
     }
 
-    /// For people.
+    /// The name that users see.
     pub fn name(self) -> &'static str {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
@@ -98,20 +100,20 @@ impl Vectors {
 
     pub(super) fn run<W: Vectorised>(self, work: W) -> W::Output {
         match self.0 {
-            // SAFETY: `all` has found the features that each of these enables.
+            // SAFETY: `all` has found the features that this function enables.
             #[cfg(target_arch = "x86_64")]
             Kind::Avx512(simd) => unsafe { x86::with_avx512(simd, work) },
-            // SAFETY: as above.
+            // SAFETY: `all` has found the features that this function enables.
             #[cfg(target_arch = "x86_64")]
             Kind::Avx2(simd) => unsafe { x86::with_avx2(simd, work) },
-            // SAFETY: as above.
+            // SAFETY: `all` has found the features that this function enables.
             #[cfg(target_arch = "aarch64")]
             Kind::Neon(simd) => unsafe { arm::with_neon(simd, work) },
             Kind::Scalar => work.run(Scalar::new()),
         }
     }
 
-    /// Lets the compiler vectorise plain loops.
+    /// Runs plain loops with this instruction set enabled, so that the compiler can vectorise them.
     pub(super) fn plain<T>(self, work: impl FnMut() -> T) -> T {
         struct Plain<F>(F);
         impl<T, F: FnMut() -> T> Vectorised for Plain<F> {

@@ -33,8 +33,10 @@ impl Lanes for V3 {
         let [a, b, c, d]: [__m256i; 4] =
             cast([[runs[0], runs[4]], [runs[1], runs[5]], [runs[2], runs[6]], [runs[3], runs[7]]]);
         unsafe {
-            let (ab01, ab23) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
-            let (cd01, cd23) = (_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
+            let ab01 = _mm256_unpacklo_epi32(a, b);
+            let ab23 = _mm256_unpackhi_epi32(a, b);
+            let cd01 = _mm256_unpacklo_epi32(c, d);
+            let cd23 = _mm256_unpackhi_epi32(c, d);
             cast([
                 _mm256_unpacklo_epi64(ab01, cd01),
                 _mm256_unpackhi_epi64(ab01, cd01),
@@ -44,7 +46,7 @@ impl Lanes for V3 {
         }
     }
 
-    /// The weights' signs move to `x`. A pair of products then fits 16 bits.
+    /// `maddubs` needs one unsigned operand, so the weights' signs move to `x`. A pair of products then fits 16 bits.
     #[inline(always)]
     fn dot(self, sums: i32x8, weights: i32x8, x: i32x8) -> i32x8 {
         let [sums, weights, x] = cast([sums, weights, x]);
@@ -94,10 +96,10 @@ impl Lanes for V4 {
             // Words 0 and 1, or 2 and 3, of eight runs.
             let first = cast([0, 4, 8, 12, 16, 20, 24, 28, 1, 5, 9, 13, 17, 21, 25, 29]);
             let last = _mm512_add_epi32(first, _mm512_set1_epi32(2));
-            let (ab01, ab23) =
-                (_mm512_permutex2var_epi32(a, first, b), _mm512_permutex2var_epi32(a, last, b));
-            let (cd01, cd23) =
-                (_mm512_permutex2var_epi32(c, first, d), _mm512_permutex2var_epi32(c, last, d));
+            let ab01 = _mm512_permutex2var_epi32(a, first, b);
+            let ab23 = _mm512_permutex2var_epi32(a, last, b);
+            let cd01 = _mm512_permutex2var_epi32(c, first, d);
+            let cd23 = _mm512_permutex2var_epi32(c, last, d);
             cast([
                 _mm512_shuffle_i32x4::<0x44>(ab01, cd01),
                 _mm512_shuffle_i32x4::<0xee>(ab01, cd01),
