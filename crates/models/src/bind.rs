@@ -1,4 +1,4 @@
-//! Finds the tensors that a model needs in a file, and checks them.
+//! Finds the tensors that a model needs in a checkpoint, and checks their shapes and types.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -8,18 +8,23 @@ use minke_formats::{Checkpoint, Error, Result, Table, Tensor};
 use crate::dialect::{Dialect, Location, PART};
 use crate::spec::{Kind, Spec};
 
-/// Every spec with its matrices: one, or one for each expert, or for each block if the file parts them.
+/// The tensors that were found for a model's specs.
 pub(crate) struct Bound {
+    /// The name of the detected dialect.
     pub dialect: &'static str,
+    /// Each spec with its matrices: one, or one for each expert, or one for each diagonal block if the file stores them
+    /// apart.
     pub tensors: Vec<(Spec, Vec<Tensor>)>,
+    /// Engram tables, which stay on disk.
     pub tables: Vec<(Spec, Table)>,
-    /// The file's other tensors.
+    /// The names of the checkpoint's tensors that no spec asked for.
     pub unused: Vec<String>,
 }
 
 pub(crate) fn bind(checkpoint: &Checkpoint, dialects: &[&Dialect], specs: Vec<Spec>) -> Result<Bound> {
     let dialect = Dialect::choose(dialects, checkpoint, &specs);
-    let (mut tensors, mut tables) = (Vec::new(), Vec::new());
+    let mut tensors = Vec::new();
+    let mut tables = Vec::new();
     for spec in specs {
         let usual = || Location { name: dialect.name(&spec), half: None };
         let location = dialect.locate(checkpoint, &spec).unwrap_or_else(usual);
@@ -41,12 +46,14 @@ fn table(checkpoint: &Checkpoint, name: &str, spec: &Spec) -> Result<Table> {
         let what = format!("has the shape {shape:?}, but the model's settings make it {:?}", spec.shape);
         return Err(Error::BadTensor { tensor: name.to_owned(), what });
     }
-    // This opens its files, which may then be replaced or removed.
+    // Reading a row opens the table's files, so that they may be replaced or removed afterwards.
     table.read(0..1).map(|_| table)
 }
 
 fn find(checkpoint: &Checkpoint, Location { name, half }: &Location, spec: &Spec) -> Result<Vec<Tensor>> {
-    let (parts, rows, cols) = (spec.parts(), spec.rows() / spec.parts(), spec.cols());
+    let parts = spec.parts();
+    let rows = spec.rows() / spec.parts();
+    let cols = spec.cols();
     if name.contains(PART) {
         let part =
             |n: usize| checked(checkpoint, &name.replace(PART, &n.to_string()), &[rows, cols], spec.kind);
@@ -77,7 +84,7 @@ fn find(checkpoint: &Checkpoint, Location { name, half }: &Location, spec: &Spec
     }
 }
 
-/// Part of a matrix that holds several.
+/// Slices one matrix out of a stacked or fused tensor. Fails if a tile of quantization scales would be cut.
 pub(crate) fn rows_of(matrix: &Tensor, rows: Range<usize>) -> Result<Tensor> {
     if !rows.start.is_multiple_of(matrix.format().tile_rows()) {
         return Err(matrix.bad("has scales that run across its parts".to_owned()));
@@ -85,10 +92,10 @@ pub(crate) fn rows_of(matrix: &Tensor, rows: Range<usize>) -> Result<Tensor> {
     Ok(matrix.slice_rows(rows))
 }
 
-/// The tensor as a matrix, once it has the shape.
+/// Checks a tensor's shape, type and any expert ids, and returns it as a 2-D matrix.
 fn checked(checkpoint: &Checkpoint, name: &str, shape: &[usize], kind: Kind) -> Result<Tensor> {
     let mut tensor = checkpoint.tensor(name)?.with_cols(shape[shape.len() - 1]);
-    // GGUF has a matrix over patches as a convolution.
+    // GGUF stores the vision encoder's patch embedding as a 4-D convolution kernel.
     if let [rows, channels, height, width] = *tensor.shape() {
         tensor = Tensor::new(name, tensor.format(), &[rows, channels * height * width], tensor.planes())?;
     }
@@ -104,7 +111,8 @@ fn checked(checkpoint: &Checkpoint, name: &str, shape: &[usize], kind: Kind) -> 
     if let (Kind::ExpertIds(experts), Some(ids)) = (kind, tensor.to_i64())
         && let Some(at) = ids.iter().position(|id| !(0..experts as i64).contains(id))
     {
-        let (token, id) = (at / shape[1], ids[at]);
+        let token = at / shape[1];
+        let id = ids[at];
         return Err(tensor.bad(format!(
             "sends token {token} to expert {id}, but expert ids run from 0 to {}",
             experts - 1

@@ -17,7 +17,8 @@ const PIECE: usize = 1 << 22;
 pub struct Conversion {
     keys: Vec<(String, Value)>,
     jobs: Vec<Job>,
-    /// The last tensor, and the tables that make it up, each with the rows that are used of it.
+    /// The merged Engram table, which is written last, and the per-layer tables that make it up, each with its number
+    /// of used rows.
     merged: Option<(Entry, Vec<(usize, Table)>)>,
 }
 
@@ -28,25 +29,30 @@ pub(crate) struct GgufSource {
     pub bound: Bound,
     /// The tensor names that llama.cpp expects.
     pub dialect: &'static Dialect,
-    /// The head size, if queries and keys pair each RoPE dimension with one in the head's other half.
+    /// The head dimension, if RoPE pairs dimension i of a query or key head with i + half (NeoX style), so that rows
+    /// need permuting.
     pub rope_halves: Option<usize>,
     /// A tensor that llama.cpp needs and the checkpoint lacks.
     pub extra: Option<Tensor>,
 }
 
+/// One tensor of the output, and the matrices that it is concatenated from.
 struct Job {
     entry: Entry,
     sources: Vec<Tensor>,
-    /// Rows in a head whose two halves are to be interleaved: in a GGUF, values that turn together are neighbours.
+    /// The rows in a head, if its two halves are to be interleaved: in a GGUF, RoPE rotates adjacent dimensions
+    /// together.
     interleave: Option<usize>,
 }
 
 impl Conversion {
-    /// `matrices` is BF16, Q8_0 or Q4_0. `more_keys` go into the header, such as the tokenizer's.
+    /// Plans the conversion. `matrices` is the format to quantize to: BF16, Q8_0 or Q4_0. `more_keys`, such as the
+    /// tokenizer's, go into the header.
     pub fn new(checkpoint: &Checkpoint, matrices: Format, more_keys: Vec<(String, Value)>) -> Result<Self> {
         let info = Model::load(checkpoint)?.0.info;
         let GgufSource { mut keys, bound, dialect, rope_halves, extra } =
             info.family.gguf_source(checkpoint)?;
+        // llama.cpp's `llama_ftype` numbers.
         let file_type = match matrices {
             Format::Q4_0 => 2,
             Format::Q8_0 => 7,
@@ -60,26 +66,26 @@ impl Conversion {
         let job = |(spec, sources): (Spec, Vec<Tensor>)| Job {
             entry: Entry {
                 name: dialect.name(&spec),
-                format: target(&spec, sources[0].format(), matrices),
+                format: output_format(&spec, sources[0].format(), matrices),
                 shape: spec.shape.clone(),
             },
             interleave: rope_halves.filter(|_| spec.name.contains("q_proj") || spec.name.contains("k_proj")),
             sources,
         };
-        let as_it_is =
+        let unconverted =
             |tensor: Tensor| Job { entry: Entry::from(&tensor), sources: vec![tensor], interleave: None };
         let merged = bound.tables.first().map(|(spec, table)| {
             let parts = Vec::from_iter(bound.tables.iter().map(|(spec, table)| (spec.rows(), table.clone())));
             let entry = Entry {
                 name: dialect.name(&Spec { layer: None, ..spec.clone() }),
-                format: target(spec, table.format(), matrices),
+                format: output_format(spec, table.format(), matrices),
                 shape: vec![parts.iter().map(|(rows, _)| rows).sum(), spec.cols()],
             };
             (entry, parts)
         });
         Ok(Self {
             keys,
-            jobs: bound.tensors.into_iter().map(job).chain(extra.map(as_it_is)).collect(),
+            jobs: bound.tensors.into_iter().map(job).chain(extra.map(unconverted)).collect(),
             merged,
         })
     }
@@ -99,13 +105,15 @@ impl Conversion {
         let mut writer = Writer::new(out, &self.keys, &entries)?;
         for Job { entry, sources, interleave } in &self.jobs {
             for source in sources {
-                // Whole heads, and whole tiles of scales.
+                // A piece holds whole heads, and whole tiles of quantization scales.
                 let unit = interleave.unwrap_or(1) * source.format().tile_rows();
                 let rows = PIECE.div_ceil(source.cols()).next_multiple_of(unit);
                 for first in (0..source.rows()).step_by(rows) {
                     let piece = source.slice_rows(first..source.rows().min(first + rows));
                     let bytes = piece.encode(entry.format);
-                    piece.planes().iter().for_each(|plane| plane.release());
+                    for plane in piece.planes() {
+                        plane.release();
+                    }
                     match interleave {
                         Some(head) => {
                             writer.write(&interleaved(&bytes, bytes.len() / piece.rows(), *head))?
@@ -128,12 +136,14 @@ impl Conversion {
     }
 }
 
-fn target(spec: &Spec, source: Format, matrices: Format) -> Format {
+/// The format that a tensor is written in.
+fn output_format(spec: &Spec, source: Format, matrices: Format) -> Format {
     match spec.kind {
         Kind::ExpertIds(_) => Format::I32,
         Kind::Constant => Format::F32,
         Kind::Experts(_) if matches!(source, Format::FP4 | Format::MXFP4) => Format::MXFP4,
-        // They are small, and rounding them changes which experts run and how all streams mix.
+        // Routers and hyper-connection matrices are small, and rounding them changes which experts run and how the
+        // residual streams mix.
         _ if matches!(spec.role(), Role::Router | Role::Streams) => {
             if source == Format::BF16 {
                 source
@@ -146,6 +156,7 @@ fn target(spec: &Spec, source: Format, matrices: Format) -> Format {
     }
 }
 
+/// Permutes each head's rows from two halves to alternating ones.
 fn interleaved(bytes: &[u8], row_bytes: usize, head_rows: usize) -> Vec<u8> {
     let heads = bytes.chunks(head_rows * row_bytes).map(|head| head.split_at(head.len() / 2));
     let pairs = heads.flat_map(|(first, second)| first.chunks(row_bytes).zip(second.chunks(row_bytes)));

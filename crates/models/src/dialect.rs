@@ -1,29 +1,32 @@
-//! Models use their official names for tensors. A dialect is a table from those to a file's own.
+//! Tensor name mapping. The code calls each tensor by its name in the official checkpoint. A dialect is a table from
+//! those names to the ones that a publisher uses: GGUF, MLX or `transformers`.
 
 use minke_formats::Checkpoint;
 
 use crate::spec::Spec;
 
-/// In a name, the number of an expert or a block. Without it, all of them are in one tensor.
+/// In a name, stands for the index of an expert or a diagonal block. A name without it has them all stacked in one
+/// tensor.
 pub(crate) const PART: &str = "{n}";
-/// After a name: each expert's rows are the first or the second half of what the tensor has for it.
+/// Suffixes for fused tensors such as `gate_up_proj`: the matrix, or each expert's, is the first or second half of the
+/// rows.
 const HALVES: [&str; 2] = ["[first half]", "[second half]"];
-/// What wrappers put before names. One file may mix them.
+/// Prefixes that wrapper modules put before names. One file may mix them.
 const ROOTS: [&str; 5] = ["", "model.", "language_model.", "language_model.model.", "model.language_model."];
-/// What they put after a layer's number. oMLX does, in a drafter.
+/// What wrapper modules put after a layer's index. oMLX does so in a drafter.
 const INNER: [&str; 2] = ["", "block."];
-/// Tensors that a dialect is judged by: more than a layer has.
+/// How many tensors are looked up to detect the dialect: more than one layer has.
 const SAMPLE: usize = 64;
 
-/// Official names, each with one or more of a dialect's. The official one is always tried last. One that starts with `/`
-/// stands outside its layer.
+/// Pairs of an official name and the dialect's name for it. An official name may have several pairs, and is itself
+/// tried last. A dialect's name that starts with `/` gets no layer prefix.
 pub(crate) type Names = &'static [(&'static str, &'static str)];
 
 pub(crate) struct Dialect {
     pub name: &'static str,
-    /// Comes before a layer's number.
+    /// The prefix before a layer's index, such as `blk.`.
     pub layers: &'static str,
-    /// One that it adds to.
+    /// The dialect that this one extends.
     pub base: Option<&'static Dialect>,
     pub names: Names,
 }
@@ -32,16 +35,17 @@ pub(crate) struct Dialect {
 pub(crate) struct Location {
     /// May contain [`PART`].
     pub name: String,
+    /// 0 or 1, if the tensor is only that half of the rows of a fused one.
     pub half: Option<usize>,
 }
 
 impl Dialect {
-    /// The same with more names, which are tried first.
+    /// Extends this dialect with a layer prefix and more names, which are tried first.
     pub const fn with(&'static self, layers: &'static str, names: Names) -> Self {
         Self { name: self.name, layers, base: Some(self), names }
     }
 
-    /// The one that finds the most, and of equals the first.
+    /// Detects a checkpoint's dialect: the one that finds the most tensors, and the first of those on a tie.
     pub fn choose<'a>(all: &[&'a Self], checkpoint: &Checkpoint, specs: &[Spec]) -> &'a Self {
         let misses = |dialect: &&&Self| {
             specs.iter().take(SAMPLE).filter(|spec| dialect.locate(checkpoint, spec).is_none()).count()
@@ -49,11 +53,12 @@ impl Dialect {
         all.iter().min_by_key(misses).expect("a family has a dialect")
     }
 
-    /// The usual name, without any root.
+    /// The name that this dialect writes a tensor under, without any wrapper prefix.
     pub fn name(&self, spec: &Spec) -> String {
         self.spellings(spec).next().expect("there is the official name").name
     }
 
+    /// The first spelling of a tensor that the checkpoint has.
     pub fn locate(&self, checkpoint: &Checkpoint, spec: &Spec) -> Option<Location> {
         self.spellings(spec)
             .flat_map(|Location { name, half }| {
@@ -65,8 +70,8 @@ impl Dialect {
     fn spellings(&self, spec: &Spec) -> impl Iterator<Item = Location> {
         let rows =
             std::iter::successors(Some(self), |dialect| dialect.base).flat_map(|dialect| dialect.names);
-        let own = rows.filter(|(official, _)| *official == spec.name).map(|(_, own)| *own);
-        let names = own.chain([spec.name.as_str()]);
+        let aliases = rows.filter(|(official, _)| *official == spec.name).map(|(_, alias)| *alias);
+        let names = aliases.chain([spec.name.as_str()]);
         INNER.into_iter().flat_map(move |inner| names.clone().map(move |name| (inner, name))).map(
             |(inner, name)| {
                 let half = HALVES.iter().position(|half| name.ends_with(half));

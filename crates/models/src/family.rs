@@ -1,4 +1,5 @@
-//! The table of model families. A new family is a folder and a line here.
+//! The table of model families. A new family is a folder, a variant of [`Family`] and an entry in `FAMILIES`: see
+//! docs/adding-a-model.md.
 
 use minke_formats::{Checkpoint, Container, Error, ModelPart, Result};
 use minke_graph::Resources;
@@ -34,15 +35,15 @@ pub enum PromptFormat {
 
 struct Entry {
     family: Family,
-    /// As users know it.
+    /// The name that users see.
     name: &'static str,
     /// The values of GGUF's `general.architecture` and of `model_type` in `config.json`.
     architectures: &'static [&'static str],
     prompt_format: PromptFormat,
-    /// Whether it is published with a DSpark or MTP drafter.
+    /// Whether the family is published with a DSpark or MTP (multi-token prediction) drafter.
     has_drafters: bool,
     load: fn(&Checkpoint) -> Result<(Model, Resources)>,
-    /// Reads it for conversion to a GGUF.
+    /// Reads a checkpoint for conversion to a GGUF.
     gguf_source: fn(&Checkpoint) -> Result<GgufSource>,
 }
 
@@ -108,17 +109,17 @@ impl Family {
         FAMILIES.iter().find(|entry| entry.family == self).expect("every family is in the table")
     }
 
-    /// Its name as users know it.
+    /// The name that users see.
     pub fn name(self) -> &'static str {
         self.entry().name
     }
 
-    /// What renders its conversations.
+    /// What renders the family's conversations as prompts.
     pub fn prompt_format(self) -> PromptFormat {
         self.entry().prompt_format
     }
 
-    /// Whether it is published with a drafter for speculative decoding.
+    /// Whether the family is published with a drafter for speculative decoding.
     pub fn has_drafters(self) -> bool {
         self.entry().has_drafters
     }

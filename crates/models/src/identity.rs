@@ -1,5 +1,7 @@
-//! A quick fingerprint of a model, whatever its files are called. It only samples the weights, so the disk cache adds a hash
-//! of the whole files. Entries of version 1 are filed under it alone, so it must come out the same in every release.
+//! A quick fingerprint of a model, whatever its files are called.
+//!
+//! It only samples the weights, so the disk cache adds a hash of the whole files. Disk cache entries of format version
+//! 1 are filed under this fingerprint alone, so it must come out the same in every release.
 
 use blake3::Hasher;
 use minke_formats::Metadata;
@@ -7,12 +9,12 @@ use minke_graph::Resources;
 
 use crate::Model;
 
-/// A model up to this size is hashed whole, and of a larger one about this much.
+/// A model up to this size is hashed whole. Of a larger one, about this many bytes are sampled.
 const SAMPLED_BYTES: u64 = 32 << 20;
 const SAMPLE_BYTES: usize = 4096;
 
-/// The keys that can change a result.
-pub(crate) fn of_header(config: &Metadata) -> blake3::Hash {
+/// Hashes the metadata keys that can change the model's output.
+pub(crate) fn hash_header(config: &Metadata) -> blake3::Hash {
     let keys = config.entries().filter(|(key, _)| {
         !["general.", "tokenizer.", "split.", "_name"].iter().any(|start| key.starts_with(start))
     });
@@ -21,7 +23,8 @@ pub(crate) fn of_header(config: &Metadata) -> blake3::Hash {
     blake3::hash(keys.to_string().as_bytes())
 }
 
-/// Every tensor's format and shape, and samples from each. The experts that a file stacks count as one.
+/// Hashes every tensor's name, format and shape, and evenly spaced samples of its bytes. Experts that a file stacks are
+/// sampled as one tensor.
 pub(crate) fn sample(resources: &Resources, hasher: &mut Hasher) {
     let mut tensors: Vec<_> = resources.all_tensors().collect();
     tensors.sort_by_key(|tensor| tensor.name());
@@ -37,7 +40,7 @@ pub(crate) fn sample(resources: &Resources, hasher: &mut Hasher) {
         for plane in tensor.planes() {
             let starts = (0..plane.len()).step_by(SAMPLE_BYTES);
             for start in starts.clone().skip((skip - passed % skip) % skip).step_by(skip) {
-                // A file that cannot be read gives a hash that no sound one has.
+                // An unreadable file gives a hash that no intact file has.
                 let sample = plane.slice(start..plane.len().min(start + SAMPLE_BYTES)).load();
                 hasher.update(sample.as_deref().unwrap_or_default());
             }
@@ -50,7 +53,8 @@ pub(crate) fn sample(resources: &Resources, hasher: &mut Hasher) {
 }
 
 impl Model {
-    /// A hash of its header and its tensors. A drafter is part of it, since its rings are in every checkpoint, and a tower is not.
+    /// A fingerprint of the hyperparameters and the weights. It covers a drafter, whose ring buffers are in every
+    /// snapshot of the KV cache, but not a vision encoder.
     pub fn identity(&self, resources: &Resources) -> [u8; 32] {
         let mut hasher = Hasher::new();
         sample(resources, hasher.update(self.header.as_bytes()));

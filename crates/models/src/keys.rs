@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 use minke_formats::gguf::Value;
 use minke_formats::{Checkpoint, Container, Error, FromMetadata, Result};
 
-/// A key's name in `config.json`, and in a GGUF after the architecture's. `|` parts alternatives.
+/// A hyperparameter's name in `config.json`, then its name in a GGUF after the architecture prefix. `|` separates
+/// alternative spellings, and an empty name means that the container has no such key.
 #[derive(Clone, Copy)]
 pub(crate) struct Key(pub &'static str, pub &'static str);
 
@@ -23,7 +24,7 @@ pub(crate) const MLP_WIDTH: Key = Key("intermediate_size", "feed_forward_length"
 pub(crate) const ROPE_DIMS: Key = Key("qk_rope_head_dim", "rope.dimension_count");
 pub(crate) const Q_RANK: Key = Key("q_lora_rank", "attention.q_lora_rank");
 pub(crate) const EXPERTS: Key = Key("n_routed_experts", "expert_count");
-pub(crate) const CHOSEN: Key = Key("num_experts_per_tok", "expert_used_count");
+pub(crate) const EXPERTS_PER_TOKEN: Key = Key("num_experts_per_tok", "expert_used_count");
 pub(crate) const SHARED: Key = Key("n_shared_experts", "expert_shared_count");
 pub(crate) const EXPERT_WIDTH: Key = Key("moe_intermediate_size", "expert_feed_forward_length");
 pub(crate) const ROUTE_SCALE: Key = Key("routed_scaling_factor", "expert_weights_scale");
@@ -34,10 +35,11 @@ pub(crate) const SCORING: Key = Key("scoring_func", "expert_gating_func");
 pub(crate) const MAX_LAYERS: usize = 1024;
 pub(crate) const MAX_HEADS: usize = 1024;
 pub(crate) const MAX_WIDTH: usize = 1 << 17;
-pub(crate) const MAX_CHOSEN: usize = 64;
+pub(crate) const MAX_EXPERTS_PER_TOKEN: usize = 64;
 pub(crate) const MAX_CONTEXT: usize = 1 << 28;
 const MAX_VOCABULARY: usize = 1 << 22;
 
+/// Reads and range-checks a checkpoint's hyperparameters, in either container.
 pub(crate) struct Keys<'a> {
     checkpoint: &'a Checkpoint,
     architecture: &'static str,
@@ -52,11 +54,12 @@ impl<'a> Keys<'a> {
         self.checkpoint.container() == Container::Gguf
     }
 
-    /// V4.1 nests its config, and ds4 keeps the config's names in a GGUF.
+    /// The spelling of a key that the checkpoint has, or else the usual one. V4.1 nests its config under `text_config`,
+    /// and the converter of ds4 (antirez/ds4) keeps `config.json`'s names in a GGUF.
     fn name(&self, Key(json, gguf): Key) -> String {
-        let own = format!("{}.", self.architecture);
+        let prefix = format!("{}.", self.architecture);
         let places = if self.is_gguf() {
-            [(&*own, gguf), (&*own, json)]
+            [(&*prefix, gguf), (&*prefix, json)]
         } else {
             [("", json), ("text_config.", json)]
         };
@@ -93,7 +96,7 @@ impl<'a> Keys<'a> {
             .map(|()| value)
     }
 
-    /// A dimension that kernels read as vectors.
+    /// A dimension that kernels read four values at a time, so it must be a multiple of 4.
     pub fn width(&self, key: Key, max: usize) -> Result<usize> {
         let value = self.count(key, 4..=max)?;
         self.require(key, value.is_multiple_of(4), "a multiple of 4").map(|()| value)
@@ -108,19 +111,20 @@ impl<'a> Keys<'a> {
         if self.has(key) { self.positive(key) } else { Ok(default) }
     }
 
-    /// A setting that minke supports in one value only. It may be absent. Another value is no damage, but another model.
+    /// Requires a key to be absent or equal to `only`. Any other value is reported as an unsupported model, not as a
+    /// damaged file.
     pub fn fixed<T: FromMetadata<'a> + PartialEq + std::fmt::Debug>(&self, key: Key, only: T) -> Result<()> {
         let Some(found) = self.optional::<T>(key)?.filter(|found| *found != only) else { return Ok(()) };
         let what = format!("{:?} set to {:.60} in place of {only:?}", self.name(key), format!("{found:?}"));
         Err(self.checkpoint.unsupported(what, "use another model"))
     }
 
-    /// The start of the keys of its RoPE scaling, if it has one. Any type but the `supported` one is refused.
+    /// The key prefix of the checkpoint's RoPE scaling, if it has one. Any type but the `supported` one is refused.
     pub fn rope_scaling(&self, supported: &str) -> Result<Option<String>> {
         crate::rope::scaling(self.checkpoint, self.architecture, supported)
     }
 
-    /// Most GGUFs leave this to the embedding's shape.
+    /// The vocabulary size. Most GGUFs have no key for it, so it comes from the embedding's shape.
     pub fn vocabulary(&self) -> Result<usize> {
         if self.is_gguf() && !self.has(VOCABULARY) {
             return Ok(self.checkpoint.tensor("token_embd.weight")?.rows().min(MAX_VOCABULARY));
@@ -128,7 +132,7 @@ impl<'a> Keys<'a> {
         self.count(VOCABULARY, 1..=MAX_VOCABULARY)
     }
 
-    /// Whether the embedding also serves as the head.
+    /// Whether the word embeddings are tied: the embedding matrix also serves as the LM head.
     pub fn tied(&self, gguf_may_tie: bool) -> Result<bool> {
         if self.is_gguf() {
             return Ok(gguf_may_tie && !self.checkpoint.has("output.weight"));
@@ -137,25 +141,25 @@ impl<'a> Keys<'a> {
     }
 }
 
-/// The first of a key's alternatives, if it has a name at all.
+/// The first of a key's `|`-separated spellings, or `None` if it has none.
 pub(crate) fn usual(names: &str) -> Option<&str> {
     names.split('|').next().filter(|name| !name.is_empty())
 }
 
-/// Keys under their names in a GGUF.
+/// Turns keys into GGUF header entries, leaving out those that have no GGUF name.
 pub(crate) fn in_gguf(architecture: &str, keys: Vec<(Key, Value)>) -> Vec<(String, Value)> {
-    let own = keys
+    let entries = keys
         .into_iter()
         .filter_map(|(Key(_, names), value)| Some((format!("{architecture}.{}", usual(names)?), value)));
     let general = [("architecture", architecture), ("quantized_by", "minke")];
     general
         .map(|(key, value)| (format!("general.{key}"), Value::String(value.to_owned())))
         .into_iter()
-        .chain(own)
+        .chain(entries)
         .collect()
 }
 
-/// RoPE's radians per position for each pair, before any scaling.
+/// RoPE's inverse frequencies before any scaling: radians per position for each pair of dimensions.
 pub(crate) fn frequencies(base: f32, dims: usize) -> Vec<f64> {
     (0..dims / 2).map(|pair| f64::from(base).powf(-2.0 * pair as f64 / dims as f64)).collect()
 }

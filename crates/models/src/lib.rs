@@ -1,7 +1,12 @@
-//! The model families: for each a config, tables of tensor names, and blocks that build a graph.
+//! The model families. Each has a config, tables of tensor names, and blocks that build the forward pass as a graph of
+//! ops.
 //!
-//! Start at [`Model`]. Invariant: no device. Every dimension comes from the file and is checked here, as is every
-//! id that a kernel will use as an index.
+//! Start at [`Model`]. Loading goes through four steps: `keys` reads the hyperparameters, `spec` lists the tensors that
+//! they imply, `bind` finds those in the checkpoint under one `dialect` of names, and `weights` hands them to the
+//! blocks.
+//!
+//! Invariant: no device. Every dimension comes from the file and is checked here, as is every id that a kernel will use
+//! as an index.
 
 mod bind;
 mod convert;
@@ -35,42 +40,45 @@ pub use deepseek4::drafter::{DSpark, Drafter, FEATURES, MAX_DRAFT_TOKENS, Mtp, P
 pub use deepseek4::origin::Revision;
 pub use engram::Ngram;
 pub use family::{Family, PromptFormat};
-pub use inventory::{Inventory, Share};
+pub use inventory::{Inventory, RoleBytes};
 pub use sampling::Sampling;
 pub use spec::Role;
 pub use vision::VisionEncoder;
 
-/// The name of the graph's result that holds the wanted rows' logits. Any others are taps.
+/// The name of the graph result that holds the output rows' logits. Any other results are taps: intermediate values,
+/// for debugging.
 pub const LOGITS: &str = "logits";
-/// The names of a greedy graph's only results: those of [`ArgMax`] over the logits.
-pub const ARGMAX: [&str; 2] = ["likeliest.ids", "likeliest.logits"];
+/// The names of a greedy graph's only two results: the token ids and the logits that [`ArgMax`] finds.
+pub const ARGMAX: [&str; 2] = ["argmax.ids", "argmax.logits"];
 
 /// What callers need to know of a model.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ModelInfo {
-    /// Its family.
+    /// The model's family.
     pub family: Family,
-    /// For DeepSeek-V4, its release and what shows that, if anything does.
+    /// DeepSeek-V4's release, and in words the evidence for it. `None` for other families, or if the files do not tell.
     pub revision: Option<(Revision, &'static str)>,
     /// Transformer layers.
     pub layers: usize,
-    /// Routed experts that a token uses in a layer, and how many there are.
+    /// For a mixture of experts (MoE): the routed experts that a token uses in a layer, and how many a layer has.
     pub experts: Option<(usize, usize)>,
-    /// Token ids are below this.
+    /// The vocabulary size: token ids are below this.
     pub vocabulary: usize,
-    /// Values in an embedding.
+    /// The hidden size: values in an embedding.
     pub hidden: usize,
-    /// The positions that its files declare.
+    /// The context length that the model's files declare, in tokens.
     pub max_context: usize,
-    /// Those that its makers vouch for, which may be fewer.
+    /// The context length that the model's makers document, which may be shorter than `max_context`.
     pub documented_context: usize,
-    /// If its last layers keep only windows: the positions that those must have run on for logits or a state to be right.
-    /// Earlier ones may take [shallow](Bucket::early_exit) steps.
+    /// The receptive field, in positions, of the last layers, if they keep only sliding windows (V4.1).
+    ///
+    /// Logits or a snapshot are right once those layers have run on this many preceding positions. Earlier positions
+    /// may [exit early](Bucket::early_exit).
     pub reach: Option<usize>,
-    /// Whether it has been trained on a vision tower's embeddings.
+    /// Whether the model was trained on images: its MoE routers then have a second bias, for image tokens.
     pub routes_images: bool,
-    /// The checkpoint's own settings.
+    /// The default sampling settings, from the checkpoint or else the family.
     pub sampling: Sampling,
     /// Tokens that end an answer.
     pub stop_tokens: Vec<u32>,
@@ -78,13 +86,13 @@ pub struct ModelInfo {
 
 /// The forward pass of one family.
 trait Forward: Send + Sync {
-    /// Gives what the head starts from, for every row.
-    fn trunk(&self, g: &mut Builder, drafter: Option<&Drafter>) -> Value;
+    /// Adds the embedding and all layers to the graph. Returns the final hidden state of every row.
+    fn backbone(&self, g: &mut Builder, drafter: Option<&Drafter>) -> Value;
 
-    /// From some rows of that to their logits.
+    /// Adds the LM head, from the output rows' final hidden states to their logits.
     fn head(&self, g: &mut Builder, x: Value) -> Value;
 
-    /// Loads a drafter for it, and adds that to its resources.
+    /// Loads a drafter for speculative decoding, and adds its weights and caches to the model's resources.
     fn drafter(&self, checkpoint: &Checkpoint, _: &mut Resources) -> Result<(Drafter, Inventory)> {
         Err(Error::NoDrafter { file: checkpoint.name().to_owned() })
     }
@@ -95,6 +103,7 @@ trait Forward: Send + Sync {
 pub struct Model {
     info: ModelInfo,
     inventory: Inventory,
+    /// A hash of the hyperparameters, for [`Self::identity`].
     header: blake3::Hash,
     files: Vec<Arc<ModelFile>>,
     blocks: Arc<dyn Forward>,
@@ -110,7 +119,7 @@ impl Model {
         inventory: Inventory,
         blocks: impl Forward + 'static,
     ) -> Self {
-        let header = identity::of_header(checkpoint.config());
+        let header = identity::hash_header(checkpoint.config());
         let files = checkpoint.weight_files().to_vec();
         Self {
             info,
@@ -129,7 +138,8 @@ impl Model {
         Family::of(checkpoint)?.load(checkpoint)
     }
 
-    /// Lets a model that [can see](ModelInfo::routes_images) take images, by the tower in its own checkpoint or in another.
+    /// Lets a model that was [trained on images](ModelInfo::routes_images) take them. The vision encoder is in
+    /// `checkpoint`, which may be the model's own.
     pub fn add_vision_encoder(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         assert!(self.info.routes_images);
         let (vision_encoder, others) = VisionEncoder::load(checkpoint, self.info.hidden)?;
@@ -139,31 +149,31 @@ impl Model {
         Ok(())
     }
 
-    /// Its vision tower, if one has been added.
+    /// The vision encoder, if one has been added.
     pub fn vision_encoder(&self) -> Option<&Arc<VisionEncoder>> {
         self.vision_encoder.as_ref()
     }
 
-    /// The same with the drafter that its own checkpoint or another has, and the resources of both.
+    /// Returns this model with the drafter in `checkpoint`, which may be the model's own, and the resources of both.
     pub fn with_drafter(&self, checkpoint: &Checkpoint, resources: &Resources) -> Result<(Self, Resources)> {
         assert!(self.drafter.is_none());
         let mut resources = resources.clone();
-        let (drafter, own) = self.blocks.drafter(checkpoint, &mut resources)?;
+        let (drafter, drafter_inventory) = self.blocks.drafter(checkpoint, &mut resources)?;
         let mut model = Self { drafter: Some(drafter.into()), ..self.clone() };
         // A draft starts one position before the logits that it goes with.
         model.info.reach = self.info.reach.map(|reach| reach + 1);
         model.add_files(checkpoint);
-        model.inventory.note_use(checkpoint, &own.unused);
-        model.inventory.drafter_bytes = own.roles.values().map(Share::bytes).sum();
+        model.inventory.note_use(checkpoint, &drafter_inventory.unused);
+        model.inventory.drafter_bytes = drafter_inventory.roles.values().map(RoleBytes::bytes).sum();
         Ok((model, resources))
     }
 
-    /// Its drafter, if it has been given one.
+    /// The drafter for speculative decoding, if one has been added.
     pub fn drafter(&self) -> Option<&Drafter> {
         self.drafter.as_deref()
     }
 
-    /// The files that its weights are in, with those of its drafter and its vision tower.
+    /// The files that hold the weights, including the drafter's and the vision encoder's.
     pub fn files(&self) -> &[Arc<ModelFile>] {
         &self.files
     }
@@ -176,7 +186,7 @@ impl Model {
         }
     }
 
-    /// Whether its steps read rows of Engram tables from its files.
+    /// Whether each step reads rows of Engram tables from the model's files.
     pub fn reads_tables(&self) -> bool {
         self.lookup.is_some()
     }
@@ -188,17 +198,17 @@ impl Model {
         }
     }
 
-    /// What its files hold.
+    /// What the model's files hold, by role and format.
     pub fn inventory(&self) -> &Inventory {
         &self.inventory
     }
 
-    /// Its sizes and defaults.
+    /// The model's sizes and defaults.
     pub fn info(&self) -> &ModelInfo {
         &self.info
     }
 
-    /// What one of its graphs takes from the host, for these rows.
+    /// The inputs that `graph` takes from the host: the Engram table rows for each row's n-gram. Empty without Engram.
     pub fn inputs(&self, graph: &Graph, rows: impl Iterator<Item = Ngram>) -> Result<Results> {
         let mut inputs = Results::default();
         if let Some(lookup) = &self.lookup {
@@ -207,24 +217,26 @@ impl Model {
         Ok(inputs)
     }
 
-    /// Starts to bring in from disk what [`inputs`](Self::inputs) will read for these rows.
+    /// Prefetches from disk, in the background, what [`inputs`](Self::inputs) will read for these rows.
     pub fn read_ahead(&self, rows: impl Iterator<Item = Ngram>) {
         if let Some(lookup) = &self.lookup {
             lookup.read_ahead(rows.collect());
         }
     }
 
-    /// The forward pass for one bucket of steps.
+    /// Builds the forward pass for one bucket of step shapes.
     pub fn graph(&self, bucket: Bucket, resources: &Resources) -> Graph {
         let mut g = Builder::new(bucket);
-        let x = self.blocks.trunk(&mut g, self.drafter());
+        let x = self.blocks.backbone(&mut g, self.drafter());
         if bucket.output_rows > 0 {
             g.scope("head");
             let [x] = g.add(Gather { x });
             let x = self.blocks.head(&mut g, x);
             if bucket.greedy {
                 let found: [_; 2] = g.add(ArgMax { x });
-                ARGMAX.into_iter().zip(found).for_each(|(name, value)| g.result(name, value));
+                for (name, value) in ARGMAX.into_iter().zip(found) {
+                    g.result(name, value);
+                }
             } else {
                 g.result(LOGITS, x);
             }

@@ -1,4 +1,4 @@
-//! The ordinary pre-norm transformer, with one residual stream: Llama's and DeepSeek-V2's.
+//! The ordinary pre-norm transformer with one residual stream, which Llama and DeepSeek-V2 share.
 
 use minke_graph::ops::{Add, Embed, Norm, RmsNorm};
 use minke_graph::{Builder, Matrix, Value};
@@ -11,7 +11,7 @@ use crate::{Drafter, Forward};
 
 const NORMS: [&str; 2] = ["input_layernorm", "post_attention_layernorm"];
 
-/// The names that both families have in a GGUF.
+/// The GGUF names of the tensors that Llama and DeepSeek-V2 have in common.
 pub(crate) const GGUF: Dialect = Dialect {
     name: "GGUF",
     layers: "blk.",
@@ -30,17 +30,19 @@ pub(crate) const GGUF: Dialect = Dialect {
     ],
 };
 
-/// Attention, then feed-forward.
+/// A layer's sublayers: attention, then feed-forward.
 pub(crate) type Layer = [Box<dyn Sublayer>; 2];
 
 pub(crate) struct Residual {
     table: Matrix,
+    /// Each layer's sublayers, with the norm that comes before each.
     layers: Vec<([RmsNorm; 2], Layer)>,
     norm: RmsNorm,
     head: Matrix,
 }
 
-/// Its own tensors, and those that `sublayers` gives for each layer.
+/// The specs of the embedding, the norms and the LM head, and those that `sublayers` gives for each layer. `table` is
+/// `[vocabulary, hidden]`.
 pub(crate) fn specs(
     layers: usize,
     table @ [_, d]: [usize; 2],
@@ -78,11 +80,12 @@ impl Residual {
 }
 
 impl Forward for Residual {
-    fn trunk(&self, g: &mut Builder, _: Option<&Drafter>) -> Value {
+    fn backbone(&self, g: &mut Builder, _: Option<&Drafter>) -> Value {
         g.scope("embed");
         let [mut x] = g.add(Embed { table: self.table, copies: 1 });
         let [mut normed] = g.add(Norm { x, norm: self.layers[0].0[0] });
         for (index, ([_, between], [attn, ffn])) in self.layers.iter().enumerate() {
+            // Each residual add is fused with the norm of whatever comes next.
             let next = self.layers.get(index + 1).map_or(self.norm, |([first, _], _)| *first);
             for (name, sublayer, norm) in [("attn", attn, *between), ("ffn", ffn, next)] {
                 g.scope(format!("layers.{index}.{name}"));

@@ -4,11 +4,12 @@
 use minke_formats::{Checkpoint, Container, Result};
 use serde_json::Value;
 
-/// The objects of `config.json` that can hold a scaling, in the order in which they count. V4 has one for each kind of layer.
+/// The objects of `config.json` that can hold a RoPE scaling, in order of precedence. V4 has one for each kind of
+/// layer.
 const JSON_OBJECTS: [&str; 4] = ["rope_scaling", "rope_parameters.compress", "rope_parameters", UNSCALED];
-/// That of V4's layers without compression.
+/// The object for V4's layers without compression, which must have no scaling.
 const UNSCALED: &str = "rope_parameters.main";
-/// Parameters that change the rotation, and the values in which they do not.
+/// Unsupported RoPE parameters, each with the values at which it has no effect.
 const NEUTRAL: [(&str, &[f64]); 6] = [
     ("attention_factor", &[1.0]),
     ("attn_factor", &[1.0]),
@@ -19,7 +20,7 @@ const NEUTRAL: [(&str, &[f64]); 6] = [
 ];
 const ADVICE: &str = "use the model's release without it";
 
-/// The start of the keys of the checkpoint's scaling, if it has one. That can only be of the `supported` type.
+/// The key prefix of the checkpoint's RoPE scaling, if it has one. Any type but the `supported` one is refused.
 pub(crate) fn scaling(
     checkpoint: &Checkpoint,
     architecture: &str,
@@ -43,7 +44,7 @@ pub(crate) fn scaling(
         if !is_among(&linear, &[0.0, 1.0]) {
             return Err(refusal(&linear));
         }
-        // ds4 keeps the config's names.
+        // ds4's converter keeps `config.json`'s names in a GGUF.
         objects.extend(
             ["rope.scaling"].iter().chain(&JSON_OBJECTS).map(|name| format!("{architecture}.{name}")),
         );
@@ -66,7 +67,8 @@ pub(crate) fn scaling(
             ["rope_type", "type"].map(key).into_iter().filter(|key| config.raw(key).is_some()),
         );
         if types.is_empty() && !is_among(&key("factor"), &[0.0, 1.0]) {
-            // ds4 copies only the config's numbers, and only YaRN has `beta_fast`. To llama.cpp, a bare factor is a linear one.
+            // ds4 copies only the config's numbers and drops the type, but only YaRN has `beta_fast`. To llama.cpp, a
+            // factor without a type means linear scaling.
             let is_yarn = config.raw(&key("beta_fast")).is_some();
             if !is_yarn || supported != "yarn" || object.ends_with(UNSCALED) {
                 return Err(refusal(&key("factor")));

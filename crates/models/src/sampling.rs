@@ -1,24 +1,26 @@
+//! A checkpoint's generation defaults: its sampling settings and its stop tokens.
+
 use minke_formats::gguf::Value;
 use minke_formats::{Checkpoint, Container, Metadata, Result};
 
 use crate::Revision;
 
-/// How a token is picked from logits. The filters apply in the order of the fields.
+/// How a token is sampled from logits. The filters apply in the order of the fields.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Sampling {
-    /// Divides the logits; 0 always picks the likeliest token.
+    /// Divides the logits; 0 is greedy decoding, which always takes the argmax.
     pub temperature: f32,
     /// Keeps this many tokens; 0 keeps all.
     pub top_k: usize,
     /// Keeps the fewest tokens that reach this probability together.
     pub top_p: f32,
-    /// Drops tokens whose probability is below this share of the likeliest's.
+    /// Drops tokens whose probability is below this fraction of the highest probability.
     pub min_p: f32,
 }
 
 impl Sampling {
-    /// Always the likeliest token.
+    /// Greedy decoding: always the argmax.
     pub const GREEDY: Self = Self::at(0.0);
 
     /// The model's whole distribution at a temperature.
@@ -26,7 +28,7 @@ impl Sampling {
         Self { temperature, top_k: 0, top_p: 1.0, min_p: 0.0 }
     }
 
-    /// DeepSeek runs 0731 at a top-p of 0.95, though its files still have April's settings.
+    /// DeepSeek runs V4's 0731 release at a top-p of 0.95, though its files still have the April release's settings.
     #[doc(hidden)]
     pub fn for_release(self, revision: Option<Revision>) -> Self {
         if revision == Some(Revision::July) && self == Self::at(1.0) {
@@ -59,7 +61,8 @@ impl Sampling {
             ("top_p", Value::F32(self.top_p)),
             ("min_p", Value::F32(self.min_p)),
         ];
-        // Greedy is only the lack of a setting, and other programs have their own default.
+        // Greedy settings are not written: they only mean that the checkpoint has none, and other programs have their
+        // own default.
         all.into_iter()
             .filter(|_| self.temperature > 0.0)
             .map(|(name, value)| (format!("general.sampling.{name}"), value))

@@ -1,25 +1,30 @@
+//! The tensors that a family expects in a checkpoint: the name, kind, shape and role of each.
+
 /// A tensor that a model needs.
 #[derive(Clone, Debug)]
 pub(crate) struct Spec {
+    /// `None` for a tensor outside the layers, such as the embedding.
     pub layer: Option<usize>,
     /// The official name, after the layer's prefix.
     pub name: String,
     pub kind: Kind,
-    /// For experts, that of the stack.
+    /// Row-major, so a matrix is `[outputs, inputs]`. Routed experts are one stack: `[experts, outputs, inputs]`.
     pub shape: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
+    /// A weight matrix, which stays in its stored format.
     Matrix,
-    /// A block-diagonal matrix of so many blocks.
+    /// A block-diagonal (grouped) matrix, with its number of diagonal blocks.
     Blocks(usize),
-    /// A stack of which a token uses so many.
+    /// One matrix for each routed expert, with the number of experts that a token uses.
     Experts(usize),
+    /// A small tensor, such as a norm's weight or a bias.
     Constant,
-    /// Ids of one of so many experts.
+    /// Hash routing's table from token id to expert ids, with the number of experts.
     ExpertIds(usize),
-    /// It stays on disk, and may have more rows.
+    /// An Engram table. It stays on disk, and the file may have more rows than the spec.
     Table,
 }
 
@@ -40,7 +45,7 @@ pub enum Role {
 }
 
 impl Role {
-    /// In words.
+    /// The name that users see.
     pub fn name(self) -> &'static str {
         match self {
             Self::RoutedExperts => "routed experts",
@@ -57,7 +62,7 @@ impl Role {
     }
 }
 
-/// The first part that an official name contains decides.
+/// Substrings of official names. The first one that a name contains gives the tensor's role.
 const ROLES: [(&str, Role); 12] = [
     ("engram.", Role::Engram),
     ("norm.", Role::Norms),
@@ -86,7 +91,7 @@ impl Spec {
         self.shape[self.shape.len() - 1]
     }
 
-    /// The experts or blocks that a file may store apart.
+    /// The number of experts or diagonal blocks, which a file may store as separate tensors.
     pub fn parts(&self) -> usize {
         match self.kind {
             Kind::Experts(_) => self.shape[0],
@@ -95,7 +100,7 @@ impl Spec {
         }
     }
 
-    /// Over all parts.
+    /// Rows of all experts or diagonal blocks together.
     pub fn rows(&self) -> usize {
         self.shape.iter().rev().skip(1).product()
     }

@@ -1,3 +1,5 @@
+//! Hands a checkpoint's checked tensors to the blocks that use them.
+
 use std::collections::HashMap;
 
 use minke_formats::Tensor;
@@ -8,7 +10,9 @@ use crate::bind::Bound;
 
 /// Checked tensors, which become resources as the blocks take them.
 pub(crate) struct Weights {
+    /// The tensors not yet taken, by layer and official name.
     bound: HashMap<(Option<usize>, String), Vec<Tensor>>,
+    /// The layer that names are currently relative to.
     layer: Option<usize>,
     norm_eps: f32,
     pub resources: Resources,
@@ -30,7 +34,7 @@ impl Weights {
         layers.collect()
     }
 
-    /// Inside `load`, names are relative to a layer.
+    /// Runs `load` with tensor names relative to `layer`.
     pub fn within<T>(&mut self, layer: usize, load: impl FnOnce(&mut Self) -> T) -> T {
         self.layer = Some(layer);
         let loaded = load(self);
@@ -38,12 +42,12 @@ impl Weights {
         loaded
     }
 
-    /// Whether the model has a tensor that only some have.
+    /// Whether an optional tensor is present.
     pub fn has(&self, name: &str) -> bool {
         self.bound.contains_key(&(self.layer, name.to_owned()))
     }
 
-    /// A spec's tensors, for a block that does not use them as they are.
+    /// Takes a spec's raw tensors, for a block that transforms them before use.
     pub fn take(&mut self, name: &str) -> Vec<Tensor> {
         self.bound.remove(&(self.layer, name.to_owned())).unwrap_or_else(|| panic!("{name} has a spec"))
     }
@@ -63,13 +67,13 @@ impl Weights {
         self.resources.constant(tensor)
     }
 
-    /// The gate, up and down matrices under `NAME`.
+    /// The SwiGLU MLP under `NAME`. `parts` name its gate, up and down matrices, and `limit` clamps its activations.
     pub fn mlp(&mut self, name: &str, parts: [&str; 3], limit: f32) -> Mlp {
         let [gate, up, down] = parts.map(|part| self.linear(&format!("{name}.{part}")));
         Mlp { gate, up, down, limit }
     }
 
-    /// The norm in `NAME.weight`.
+    /// The RMSNorm whose weight is `NAME.weight`.
     pub fn norm(&mut self, name: &str) -> RmsNorm {
         RmsNorm { weight: self.constant(&format!("{name}.weight")), eps: self.norm_eps }
     }

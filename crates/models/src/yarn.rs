@@ -1,4 +1,5 @@
-//! YaRN, which stretches RoPE's slow pairs over a longer context.
+//! YaRN, the RoPE scaling that extends the context: low frequencies are divided by a factor, high ones are kept, and a
+//! linear ramp joins the two.
 
 use std::f64::consts::TAU;
 
@@ -24,9 +25,13 @@ const SLOW: Key = yarn_key!("beta_slow", "yarn_beta_slow");
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Yarn {
+    /// How many times longer the extended context is.
     pub factor: f32,
+    /// The context length before the extension, in tokens.
     pub context: usize,
+    /// A pair of dimensions that makes more rotations than this over `context` is not scaled.
     pub beta_fast: f32,
+    /// A pair of dimensions that makes fewer rotations than this over `context` is scaled in full.
     pub beta_slow: f32,
 }
 
@@ -43,7 +48,7 @@ impl Yarn {
         }))
     }
 
-    /// Typed as llama.cpp's converter types them.
+    /// The metadata keys to write, with the types that llama.cpp's converter gives them.
     pub fn keys(&self) -> [(Key, Value); 5] {
         [
             (TYPE, Value::String("yarn".to_owned())),
@@ -54,18 +59,18 @@ impl Yarn {
         ]
     }
 
-    /// Radians per position for each pair.
+    /// RoPE's inverse frequencies, scaled by `yarn` if there is one: radians per position for each pair of dimensions.
     pub fn frequencies(yarn: Option<Self>, base: f32, dims: usize) -> Vec<f64> {
         let plain = keys::frequencies(base, dims);
         let Some(yarn) = yarn else { return plain };
 
-        // The pair that makes so many turns over the original context.
+        // The fractional index of the pair that makes this many rotations over the original context.
         let dims = dims as f64;
         let pair = |turns: f32| {
             dims * (yarn.context as f64 / (TAU * f64::from(turns))).ln() / (2.0 * f64::from(base).ln())
         };
-        let (low, high) =
-            (pair(yarn.beta_fast).floor().max(0.0), pair(yarn.beta_slow).ceil().min(dims - 1.0));
+        let low = pair(yarn.beta_fast).floor().max(0.0);
+        let high = pair(yarn.beta_slow).ceil().min(dims - 1.0);
         let ramp =
             |k: usize| ((k as f64 - low) / if high == low { 1e-3 } else { high - low }).clamp(0.0, 1.0);
         plain

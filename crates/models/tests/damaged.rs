@@ -46,7 +46,8 @@ fn check(open: impl FnOnce() -> Result<Checkpoint>) {
 }
 
 fn check_shard(bytes: Vec<u8>, config: &Value) {
-    let (shards, config) = ([("shard".to_owned(), Bytes::from(bytes))], config.to_string());
+    let shards = [("shard".to_owned(), Bytes::from(bytes))];
+    let config = config.to_string();
     check(|| Checkpoint::from_safetensors("folder", Metadata::from_json("config", &config)?, &shards));
 }
 

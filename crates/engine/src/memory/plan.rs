@@ -1,70 +1,74 @@
+//! The memory planner's result: how each device's budget is spent.
+
 use super::{FULL_CONTEXT, MAX_HEADROOM};
 
-/// What a model takes on each of its devices. The first also has the vision tower and the checkpoints.
+/// What a model takes on each of its devices. The first also holds the vision encoder and the prefix cache's snapshots.
 #[derive(Clone, Debug)]
 pub struct Plan(pub Vec<MemoryPlan>);
 
 impl Plan {
-    /// Whether it fits every device.
+    /// Whether the plan fits every device.
     pub fn fits(&self) -> bool {
         self.0.iter().all(MemoryPlan::fits)
     }
 
-    /// Tokens in a sequence.
+    /// The context length: the most tokens in a sequence.
     pub fn context(&self) -> usize {
         self.0[0].context
     }
 
-    /// Over all devices, but for the checkpoints.
+    /// Bytes on all devices together, without the snapshots.
     pub fn total(&self) -> u64 {
         self.0.iter().map(MemoryPlan::total).sum()
     }
 
-    /// Whether it fits, and has all of another plan's context that agents need.
+    /// Whether this plan fits and has as long a context as `other`. Context beyond what agents need does not count.
     pub fn rivals(&self, other: &Self) -> bool {
         self.fits() && self.context() >= other.context().min(FULL_CONTEXT)
     }
 }
 
-/// How one device's budget is spent, in bytes and in order: weights, scratch, the cache, then the prefix cache.
+/// How one device's budget is spent, in bytes and in order of priority: weights, scratch, the KV cache, then the prefix
+/// cache.
 #[derive(Clone, Copy, Debug)]
 pub struct MemoryPlan {
-    /// What may be spent.
+    /// Bytes that may be spent, headroom included.
     pub budget: u64,
     /// What is left unspent: 5% of the budget, and at most 4 GB.
     pub headroom: u64,
     /// Matrices as they are stored, and small tensors decoded. A drafter's are among them.
     pub weights: u64,
-    /// Slots for streamed experts, and room for those that are on their way.
+    /// The expert cache's slots for streamed experts, and staging buffers for the pending reads.
     pub experts: u64,
-    /// The vision tower with all that it needs, which it takes at the first image.
+    /// The vision encoder's weights, caches and scratch, which are allocated at the first image.
     pub vision: u64,
-    /// A step's values.
+    /// A step's activations, and its upload and readback buffers.
     pub scratch: u64,
-    /// Pages and tails.
+    /// The KV cache: pages, and the ring buffers of sliding-window and compressor state.
     pub cache: u64,
-    /// The most that checkpoints will take. They get a little before the context does, and the rest after it.
+    /// The most that the prefix cache's snapshots take. A few are reserved before the context is sized, and more from
+    /// what is left.
     pub snapshots: u64,
-    /// Tokens in a sequence.
+    /// The context length: the most tokens in a sequence.
     pub context: usize,
-    /// Prompt rows in a step.
+    /// The prefill chunk size: the most prefill rows in a step.
     pub chunk: usize,
-    /// Whether the device can bind each layer's cache.
+    /// Whether each layer's KV cache is within the device's limits on buffer bindings.
     pub binds: bool,
 }
 
 impl MemoryPlan {
-    /// All but the checkpoints.
+    /// Bytes in use, without the snapshots and the headroom.
     pub fn total(&self) -> u64 {
         self.weights + self.experts + self.vision + self.scratch + self.cache
     }
 
-    /// Whether that leaves the headroom, and can be bound.
+    /// Whether everything fits the budget with the headroom left over, and the KV cache can be bound.
     pub fn fits(&self) -> bool {
         self.binds && self.total() + self.snapshots + self.headroom <= self.budget
     }
 
-    /// A budget that it would fit, with little to spare.
+    /// About the smallest budget that this plan would fit.
     pub fn least_budget(&self) -> u64 {
         let spent = self.total() + self.snapshots;
         spent + spent.div_ceil(19).min(MAX_HEADROOM)

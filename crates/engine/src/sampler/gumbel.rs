@@ -5,7 +5,7 @@ use minke_models::Sampling;
 
 use crate::{Generation, Xtc};
 
-/// In logits at temperature 1. A guess passes over tokens so far below the likeliest, which are nearly all of them.
+/// Draft sampling skips tokens whose logit is this far below the largest, at temperature 1. That is nearly all of them.
 const NEGLIGIBLE_LOGIT_GAP: f32 = 12.0;
 
 /// Samples the token for a position. Logits may be minus infinity.
@@ -33,7 +33,7 @@ pub(crate) fn probability(logits: &[f32], token: u32) -> f32 {
     (logits[token as usize] - peak).exp() / total
 }
 
-/// Only tokens within `max_gap` of the likeliest take part.
+/// Samples among the tokens whose logit is within `max_gap` of the largest.
 fn gumbel_max(logits: &[f32], generation: &Generation, position: usize, max_gap: f32) -> u32 {
     let argmax = argmax(logits);
     if generation.sampling.temperature == 0.0 || !logits[argmax].is_finite() {
@@ -46,7 +46,7 @@ fn gumbel_max(logits: &[f32], generation: &Generation, position: usize, max_gap:
         filters.temperature = 1.0;
     }
     let mut kept = candidates(logits, logits[argmax], max_gap, &filters);
-    // No token has this number.
+    // XTC's random draw uses an index that is no token id, so it is independent of the tokens' draws.
     if uniform(1 << 32) < generation.xtc.probability.into() {
         exclude_top(&mut kept, &generation.xtc);
     }
@@ -57,14 +57,16 @@ fn gumbel_max(logits: &[f32], generation: &Generation, position: usize, max_gap:
             *weight = ((logits[*id as usize] - peak) / generation.sampling.temperature).exp();
         }
     }
-    let (mut winner, mut earliest) = (argmax as u32, f64::INFINITY);
+    let mut winner = argmax as u32;
+    let mut earliest = f64::INFINITY;
     for Candidate { id, weight } in kept {
         let uniform = uniform(id.into());
         // The time is at least 1 - uniform, which spares nearly every logarithm.
         if 1.0 - uniform < earliest * f64::from(weight) {
             let time = -uniform.ln() / f64::from(weight);
             if time < earliest {
-                (winner, earliest) = (id, time);
+                winner = id;
+                earliest = time;
             }
         }
     }
@@ -80,10 +82,11 @@ pub(crate) fn argmax(logits: &[f32]) -> usize {
 #[derive(Clone, Copy)]
 struct Candidate {
     id: u32,
-    /// Its probability over the likeliest token's.
+    /// The token's probability divided by the highest probability.
     weight: f32,
 }
 
+/// The tokens that pass top-k, top-p and min-p, in that order. `peak` is the largest logit.
 fn candidates(logits: &[f32], peak: f32, max_gap: f32, sampling: &Sampling) -> Vec<Candidate> {
     let near = (0..).zip(logits).filter(|(_, logit)| peak - *logit <= max_gap);
     let mut kept = Vec::with_capacity(logits.len());
@@ -112,6 +115,7 @@ fn candidates(logits: &[f32], peak: f32, max_gap: f32, sampling: &Sampling) -> V
     kept
 }
 
+/// XTC ("exclude top choices"): of the tokens whose probability reaches the threshold, only the least probable stays.
 fn exclude_top(kept: &mut Vec<Candidate>, xtc: &Xtc) {
     let bar =
         kept.iter().map(|candidate| f64::from(candidate.weight)).sum::<f64>() * f64::from(xtc.threshold);
@@ -130,7 +134,7 @@ mod tests {
 
     const PROBABILITIES: [f32; 5] = [0.1, 0.4, 0.05, 0.3, 0.15];
 
-    /// 20,000 draws put each frequency within 0.014 of its probability at four deviations.
+    /// 20,000 draws put each frequency within 0.014 of its probability, at four standard deviations.
     fn assert_generates(adjust: impl FnOnce(&mut Generation), weights: [f32; 5]) {
         let mut generation = Generation::new(Sampling::at(1.0));
         adjust(&mut generation);
@@ -154,7 +158,11 @@ mod tests {
         assert_draws(|s| s.top_p = 0.8, [0.0, 0.4, 0.0, 0.3, 0.15]);
         assert_draws(|s| s.top_p = 0.0, [0.0, 1.0, 0.0, 0.0, 0.0]);
         assert_draws(|s| s.min_p = 0.2, [0.1, 0.4, 0.0, 0.3, 0.15]);
-        assert_draws(|s| (s.top_k, s.top_p) = (3, 0.8), [0.0, 0.4, 0.0, 0.3, 0.0]);
+        let top_k_then_top_p = |s: &mut Sampling| {
+            s.top_k = 3;
+            s.top_p = 0.8;
+        };
+        assert_draws(top_k_then_top_p, [0.0, 0.4, 0.0, 0.3, 0.0]);
     }
 
     fn assert_draws(adjust: impl FnOnce(&mut Sampling), weights: [f32; 5]) {
@@ -185,10 +193,11 @@ mod tests {
         assert_ne!(draws(1), draws(2));
     }
 
-    /// Drawn apart, the two would agree at 27% of positions, and the likeliest token would be right at 40%.
+    /// With independent noise, the two would agree at 27% of positions. Drafting the argmax would be right at 40%.
     #[test]
-    fn a_guess_from_similar_logits_mostly_agrees() {
-        let (generation, similar) = (Generation::new(Sampling::at(1.0)), [0.13, 0.35, 0.05, 0.32, 0.15f32]);
+    fn a_draft_token_from_similar_logits_mostly_agrees() {
+        let generation = Generation::new(Sampling::at(1.0));
+        let similar = [0.13, 0.35, 0.05, 0.32, 0.15f32];
         let agrees = |&at: &usize| {
             sample_roughly(&similar.map(f32::ln), &generation, at)
                 == sample(&PROBABILITIES.map(f32::ln), &generation, at)

@@ -1,21 +1,23 @@
-//! Notices an answer that has fallen into a loop.
+//! Detects an answer that has fallen into an endless repetition loop.
 //!
-//! Only exact repeats count, so a table or a count, in which something always changes, is none. Nor is a copy of a
-//! repetitive file: the prompt's own longest repeat is allowed on top.
+//! Only exact repeats count, so a table or a list of numbers, in which something always changes, is no loop. Nor is a
+//! copy of a repetitive file: the answer may repeat for as much longer as the prompt itself does.
 
 use std::collections::HashMap;
 
-/// The longest loop that is noticed, in tokens.
+/// The longest period that is detected, in tokens.
 const MAX_PERIOD: usize = 2048;
-/// Tokens that must repeat. A table of a hundred equal rows is shorter.
+/// The fewest repeated tokens that count as a loop. A table of a hundred equal rows is shorter.
 const MIN_REPEATED: usize = 2048;
-/// And so many whole turns of the loop.
-const MIN_TURNS: usize = 4;
+/// The fewest whole repetitions of the period that count as a loop.
+const MIN_REPETITIONS: usize = 4;
 
 pub(crate) struct LoopGuard {
-    /// For each period less one, how many of the last tokens equal the one that far before them.
+    /// `runs[period - 1]` is how many of the answer's last tokens in a row equal the token `period` positions before
+    /// them.
     runs: Vec<usize>,
-    /// The same at its longest in the prompt, for the periods that have come into question.
+    /// For each period, the longest such run in the prompt. It is computed when the answer first loops with that
+    /// period.
     in_prompt: HashMap<usize, usize>,
 }
 
@@ -24,13 +26,13 @@ impl LoopGuard {
         Self { runs: vec![0; MAX_PERIOD], in_prompt: HashMap::new() }
     }
 
-    /// Hears of the answer's last token, and says whether it has now gone on too long.
+    /// Whether the answer is now in a loop. Call it once after each new token.
     pub fn trips(&mut self, prompt: &[u32], answer: &[u32]) -> bool {
         let Some((newest, before)) = answer.split_last() else { return false };
         let mut tripped = false;
         for ((period, run), earlier) in (1..).zip(&mut self.runs).zip(before.iter().rev()) {
             *run = if earlier == newest { *run + 1 } else { 0 };
-            if let Some(excess) = run.checked_sub(MIN_REPEATED.max(MIN_TURNS * period)) {
+            if let Some(excess) = run.checked_sub(MIN_REPEATED.max(MIN_REPETITIONS * period)) {
                 tripped |=
                     excess >= *self.in_prompt.entry(period).or_insert_with(|| longest_run(prompt, period));
             }
@@ -51,7 +53,7 @@ fn longest_run(tokens: &[u32], period: usize) -> usize {
 mod tests {
     use super::*;
 
-    /// The length at which it trips, with a token for each byte.
+    /// The answer's length when the guard trips, with a token for each byte.
     fn trips_at(prompt: &str, answer: &str) -> Option<usize> {
         let [prompt, answer] = [prompt, answer].map(|text| Vec::from_iter(text.bytes().map(u32::from)));
         let mut guard = LoopGuard::new();

@@ -1,17 +1,20 @@
+//! Logit penalties against repetition: the repetition, presence and frequency penalties, and DRY.
+
 use std::collections::{HashMap, HashSet};
 
 use crate::{Dry, Penalties};
 
-/// A longer repeat counts as this long, which bounds the search. The default penalty is then over 10^14.
+/// DRY counts a longer repeat as this many tokens, which bounds the search. The default penalty is then over 10^14.
 const MAX_REPEAT: usize = 64;
-/// Keeps logits finite.
+/// Caps DRY's penalty, to keep logits finite.
 const MAX_PENALTY: f32 = 1e30;
 
 fn last(tokens: &[u32], count: usize) -> &[u32] {
     &tokens[tokens.len().saturating_sub(count)..]
 }
 
-/// `tokens` are prompt and answer, and `counts` how often the answer has each.
+/// Applies the repetition, presence and frequency penalties. `tokens` are the prompt and the answer so far, and
+/// `counts` says how often each token occurs in the answer.
 pub(crate) fn penalise(
     logits: &mut [f32],
     penalties: &Penalties,
@@ -31,17 +34,20 @@ pub(crate) fn penalise(
     }
 }
 
+/// Applies DRY ("don't repeat yourself"): a token that would extend a repeated sequence is penalised, exponentially in
+/// the repeat's length. No repeat runs across one of the `breakers`.
 pub(crate) fn dry(logits: &mut [f32], dry: &Dry, tokens: &[u32], breakers: &HashSet<u32>) {
     if dry.multiplier == 0.0 {
         return;
     }
     let tokens = last(tokens, dry.window);
-    let ending: Vec<_> =
+    let suffix: Vec<_> =
         tokens.iter().rev().take_while(|token| !breakers.contains(token)).take(MAX_REPEAT).collect();
-    // For each token, the longest part of the ending that it has followed before.
+    // For each token, the length of the longest suffix of the sequence that it has followed before.
     let mut longest = HashMap::new();
     for (at, next) in tokens.iter().enumerate() {
-        let len = tokens[..at].iter().rev().zip(&ending).take_while(|(earlier, own)| earlier == *own).count();
+        let len =
+            tokens[..at].iter().rev().zip(&suffix).take_while(|(earlier, recent)| earlier == *recent).count();
         if len >= dry.allowed && !breakers.contains(next) {
             let known = longest.entry(*next).or_insert(len);
             *known = len.max(*known);

@@ -1,4 +1,6 @@
-//! The draft-length policy: how many draft tokens are worth verifying. Times are in steps of one row, and all of them are measured.
+//! The draft-length policy: how many draft tokens are worth verifying.
+//!
+//! Costs are measured on the running device, in units of the time of a decode step with one row.
 
 use std::collections::VecDeque;
 use std::time::Instant;
@@ -7,25 +9,30 @@ use minke_graph::PASS_ROWS;
 
 use super::DraftToken;
 
-/// Measurements that count. Their median ignores a step that compiled kernels or lost the processor.
+/// How many recent measurements of each cost are kept. Their median ignores a step that compiled kernels or was
+/// descheduled.
 const SAMPLES: usize = 15;
-/// What a further row and a further pass are taken to cost until they are measured.
+/// The assumed costs of a further row and of a further pass over the weights, until they are measured.
 const ASSUMED: [f32; 2] = [0.15, 0.3];
-/// After so many steps with one number of rows, one step gets another. Else a bad measurement would stand.
+/// After this many steps with the same number of rows, one step gets another number. Otherwise a bad measurement would
+/// stand.
 const PROBE_INTERVAL: usize = 64;
 
-/// Guesses are judged among those of a like confidence, in so many classes.
+/// Acceptance rates are kept apart for this many equal ranges of the drafter's confidence.
 const CONFIDENCE_BINS: usize = 8;
-/// The outcomes that a drafter's own confidence counts for, and what is left of it, or of an outcome, after each later one.
+/// How many observed outcomes the drafter's own confidence is worth, as a prior.
 const PRIOR_WEIGHT: f32 = 2.0;
-const FADE: f32 = 0.95;
+/// The exponential decay of the prior and of each outcome, with every later outcome in the same bin.
+const DECAY: f32 = 0.95;
 
-/// The share of its time that an answer may lose to drafts that fail.
+/// The fraction of its time that an answer may lose to rejected drafts: the credit, in tokens, that each step adds.
 const ALLOWANCE: f32 = 0.02;
-/// The tokens that it may lose at first, and the most that earlier gains let it lose.
+/// The tokens' worth of time that an answer may lose to rejected drafts at its start.
 const FIRST_CREDIT: f32 = 2.0;
+/// The most credit that accepted drafts can save up, in tokens.
 const MAX_CREDIT: f32 = 8.0;
 
+/// The running median of the last [`SAMPLES`] measurements.
 struct Median(VecDeque<f32>);
 
 impl Median {
@@ -41,16 +48,20 @@ impl Median {
     }
 }
 
-/// What drafting costs on this device. A step's time rises with each further output row, and leaps with each further pass over the weights.
+/// The cost model of speculative decoding on this device. A step's time rises with each further decode row, and leaps
+/// with each further pass over the weights, which takes [`PASS_ROWS`] rows.
 pub(super) struct DraftLengthPolicy {
-    /// Without one, it costs nothing.
+    /// Without a clock, drafting and verification are taken to be free.
     clock: Option<fn() -> Instant>,
+    /// The cost of a further row.
     row: Median,
+    /// The cost of a further pass over the weights.
     pass: Median,
-    /// Of the drafter, for each sequence.
+    /// The cost of running the drafter for one sequence.
     drafting: Median,
-    /// The rows and the seconds of the last step that had no prompt rows.
+    /// The rows and the seconds of the last step that had no prefill rows.
     last: Option<(usize, f32)>,
+    /// Steps since the number of rows last changed, which is when a cost can be measured.
     unmeasured_steps: usize,
 }
 
@@ -73,82 +84,96 @@ impl DraftLengthPolicy {
         self.clock.map_or(0.0, |_| self.row.get().clamp(0.01, 1.0))
     }
 
-    /// The time of a step, given its rows.
+    /// The cost of a step, as a function of its rows.
     fn step(&self) -> impl Fn(usize) -> f32 + use<> {
-        let (row, pass) = (self.row_cost(), self.pass.get().clamp(0.0, 1.0));
+        let row = self.row_cost();
+        let pass = self.pass.get().clamp(0.0, 1.0);
         move |rows| 1.0 + row * (rows - 1) as f32 + pass * ((rows - 1) / PASS_ROWS) as f32
     }
 
-    /// Takes the time of a step of so many decode rows, and no others. Only neighbouring steps are compared, since steps get
-    /// slower with depth and with the machine's load.
+    /// Records the time of a step that had only decode rows. Only consecutive steps are compared, since steps get
+    /// slower with the context's length and with the machine's load.
     pub fn note_step(&mut self, rows: usize, seconds: f32) {
         self.unmeasured_steps += 1;
-        let own = (rows, seconds);
-        let Some(last) = self.last.replace(own).filter(|last| last.0 != rows) else { return };
-        let ((few, of_few), (many, of_many)) = if last.0 < rows { (last, own) } else { (own, last) };
-        let rise = (of_many / of_few.max(f32::MIN_POSITIVE) - 1.0) * self.step()(few);
-        match ((many - few) as f32, (many - 1) / PASS_ROWS - (few - 1) / PASS_ROWS) {
-            (rows, 0) => self.row.push(rise / rows),
-            (rows, passes) => self.pass.push((rise - self.row_cost() * rows) / passes as f32),
+        let current = (rows, seconds);
+        let Some(last) = self.last.replace(current).filter(|last| last.0 != rows) else { return };
+        let (few, few_seconds) = if last.0 < rows { last } else { current };
+        let (many, many_seconds) = if last.0 < rows { current } else { last };
+        let rise = (many_seconds / few_seconds.max(f32::MIN_POSITIVE) - 1.0) * self.step()(few);
+        let extra_rows = (many - few) as f32;
+        match (many - 1) / PASS_ROWS - (few - 1) / PASS_ROWS {
+            0 => self.row.push(rise / extra_rows),
+            extra_passes => self.pass.push((rise - self.row_cost() * extra_rows) / extra_passes as f32),
         }
         self.unmeasured_steps = 0;
     }
 
+    /// Records the time since `start` that the drafter took for this many sequences.
     pub fn note_drafting(&mut self, start: Option<Instant>, sequences: usize) {
-        if let Some((seconds, (rows, of_step))) = self.since(start).zip(self.last) {
-            let one_row = of_step.max(f32::MIN_POSITIVE) / self.step()(rows);
+        if let Some((seconds, (rows, step_seconds))) = self.since(start).zip(self.last) {
+            let one_row = step_seconds.max(f32::MIN_POSITIVE) / self.step()(rows);
             self.drafting.push(seconds / one_row / sequences as f32);
         }
     }
 
-    /// How many guesses of each draft to check, for the most tokens in a time. The step has `rows` already, and `room` for more.
+    /// How many tokens of each draft to verify, for the most expected tokens per unit of time.
+    ///
+    /// `probabilities` has each draft's [acceptance probabilities](AcceptanceStats::acceptance_probabilities). The step
+    /// has `rows` rows already, and `room` for so many more.
     pub fn lengths(&self, probabilities: &[Vec<f32>], rows: usize, room: usize) -> Vec<usize> {
-        let all = probabilities
-            .iter()
-            .enumerate()
-            .flat_map(|(draft, own)| own.iter().map(move |&probability| (probability, draft)));
-        let mut all = Vec::from_iter(all);
-        // Within a draft, chances fall.
-        all.sort_by(|a, b| b.0.total_cmp(&a.0));
-        all.truncate(room);
-
-        let (step, drafting) = (self.step(), self.drafting.get() * probabilities.len() as f32);
-        let (mut tokens, mut best) = (rows as f32, (rows as f32 / (step(rows) + drafting), 0));
-        for (count, (probability, _)) in (1..).zip(&all) {
-            tokens += probability;
-            let speed = tokens / (step(rows + count) + drafting);
-            best = if speed >= best.0 { (speed, count) } else { best };
+        let mut ranked = Vec::new();
+        for (draft, probabilities) in probabilities.iter().enumerate() {
+            ranked.extend(probabilities.iter().map(|&probability| (probability, draft)));
         }
-        let repeats = self.last.is_some_and(|(last, _)| last == rows + best.1);
-        let count = match (repeats && self.unmeasured_steps >= PROBE_INTERVAL, best.1) {
-            (false, count) => count,
-            // One row's cost would be lost in the noise.
-            (true, 0) => 2,
-            (true, _) => 0,
-        };
+        // Probabilities fall within a draft, so the best tokens overall are a prefix of each draft.
+        ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+        ranked.truncate(room);
+
+        let step = self.step();
+        let drafting = self.drafting.get() * probabilities.len() as f32;
+        let mut expected_tokens = rows as f32;
+        let mut best_speed = expected_tokens / (step(rows) + drafting);
+        let mut best_count = 0;
+        for (count, (probability, _)) in (1..).zip(&ranked) {
+            expected_tokens += probability;
+            let speed = expected_tokens / (step(rows + count) + drafting);
+            if speed >= best_speed {
+                best_speed = speed;
+                best_count = count;
+            }
+        }
+        let repeats_rows = self.last.is_some_and(|(last_rows, _)| last_rows == rows + best_count);
+        if repeats_rows && self.unmeasured_steps >= PROBE_INTERVAL {
+            // A probe adds two rows, since the cost of one would be lost in the noise.
+            best_count = if best_count == 0 { 2 } else { 0 };
+        }
         let mut lengths = vec![0; probabilities.len()];
-        all.iter().take(count).for_each(|&(_, draft)| lengths[draft] += 1);
+        for &(_, draft) in ranked.iter().take(best_count) {
+            lengths[draft] += 1;
+        }
         lengths
     }
 
-    /// The tokens that plain decoding of `rows` at a time would have made while one draft was made and checked.
+    /// A draft's cost in tokens: what plain decoding of `rows` rows a step would have generated in the time that it
+    /// took to make the draft and verify `verified` of its tokens.
     pub fn price(&self, verified: usize, rows: usize) -> f32 {
         let step = self.step();
         (self.drafting.get() + step(rows + verified) - step(rows)) * rows as f32 / step(rows)
     }
 }
 
-/// How an answer's drafts have fared.
+/// One sequence's acceptance statistics. They calibrate the drafter's confidence, and pause drafting while it loses
+/// time.
 pub(super) struct AcceptanceStats {
-    /// For each class, the guesses that were right and all of them.
+    /// For each confidence bin, decayed counts of the accepted draft tokens and of all draft tokens.
     outcomes: [[f32; 2]; CONFIDENCE_BINS],
-    /// Tokens that drafts may yet lose.
+    /// The time, in tokens, that rejected drafts may still lose. Drafting pauses unless this is positive.
     credit: f32,
 }
 
-/// A confidence that is no number counts as none.
-fn confidence_bin(drafted: &DraftToken) -> (usize, f32) {
-    let confidence = if drafted.confidence > 0.0 { drafted.confidence.min(1.0) } else { 0.0 };
+/// A draft token's confidence bin, and its confidence clamped to the range from 0 to 1. NaN counts as 0.
+fn confidence_bin(draft_token: &DraftToken) -> (usize, f32) {
+    let confidence = if draft_token.confidence > 0.0 { draft_token.confidence.min(1.0) } else { 0.0 };
     (((confidence * CONFIDENCE_BINS as f32) as usize).min(CONFIDENCE_BINS - 1), confidence)
 }
 
@@ -157,27 +182,29 @@ impl AcceptanceStats {
         Self { outcomes: [[0.0; 2]; CONFIDENCE_BINS], credit: FIRST_CREDIT }
     }
 
-    /// Asked once for each step.
+    /// Whether the sequence drafts in this step. Call it once a step, since it also adds the step's credit.
     pub fn may_draft(&mut self) -> bool {
         self.credit = MAX_CREDIT.min(self.credit + ALLOWANCE);
         self.credit > 0.0
     }
 
-    /// For each guess, how likely it and all before it are right.
+    /// For each draft token, the probability that it and all before it are accepted.
     pub fn acceptance_probabilities(&self, draft: &[DraftToken]) -> impl Iterator<Item = f32> {
         draft.iter().map(confidence_bin).scan(1.0, |probability, (bin, confidence)| {
-            let [right, all] = self.outcomes[bin];
-            let prior = PRIOR_WEIGHT * (1.0 - all * (1.0 - FADE)).max(0.0);
-            *probability *= (right + prior * confidence) / (all + prior);
+            let [accepted, total] = self.outcomes[bin];
+            let prior = PRIOR_WEIGHT * (1.0 - total * (1.0 - DECAY)).max(0.0);
+            *probability *= (accepted + prior * confidence) / (total + prior);
             Some(*probability)
         })
     }
 
-    /// `sampled` are the step's tokens. The last of them also judges a guess that was not checked, at no cost.
+    /// Updates the statistics from the tokens that the step sampled and the draft's `price`. The last sampled token may
+    /// also be compared with a draft token that was not verified, which is an outcome for free.
     pub fn learn(&mut self, draft: &[DraftToken], sampled: &[u32], price: f32) {
-        for (drafted, &token) in draft.iter().zip(sampled) {
-            let [right, all] = &mut self.outcomes[confidence_bin(drafted).0];
-            (*right, *all) = (*right * FADE + f32::from(drafted.token == token), *all * FADE + 1.0);
+        for (draft_token, &token) in draft.iter().zip(sampled) {
+            let [accepted, total] = &mut self.outcomes[confidence_bin(draft_token).0];
+            *accepted = *accepted * DECAY + f32::from(draft_token.token == token);
+            *total = *total * DECAY + 1.0;
         }
         self.credit += sampled.len().saturating_sub(1) as f32 - price;
     }
@@ -189,28 +216,32 @@ mod tests {
 
     use super::*;
 
-    /// The speed over plain decoding's in each phase, on a noisy device. A drafter is always 90% sure of five guesses, and a
-    /// phase says how often it is right.
+    /// Simulates a noisy device, and returns the speedup over plain decoding in each phase. The drafter always proposes
+    /// five tokens with confidence 0.9, and each of `phases` is a true acceptance rate.
     fn speeds<const N: usize>(batch: usize, [row, pass, drafting]: [f32; 3], phases: [f32; N]) -> [f32; N] {
-        let (mut policy, mut rng) = (DraftLengthPolicy::new(Some(Instant::now)), Rng::new(1));
+        let mut policy = DraftLengthPolicy::new(Some(Instant::now));
+        let mut rng = Rng::new(1);
         let mut all_stats = Vec::from_iter((0..batch).map(|_| AcceptanceStats::new()));
         let draft = vec![DraftToken { token: 1, confidence: 0.9, logits: Vec::new() }; 5];
         let step = |rows: usize| 1.0 + row * (rows - 1) as f32 + pass * (rows.div_ceil(8) - 1) as f32;
-        phases.map(|right| {
-            let (mut tokens, mut time) = (0, 0.0);
+        phases.map(|rate| {
+            let mut tokens = 0;
+            let mut time = 0.0;
             while tokens < 1000 * batch {
-                let due =
-                    Vec::from_iter(all_stats.iter_mut().filter_map(|own| own.may_draft().then_some(own)));
+                let due = Vec::from_iter(
+                    all_stats.iter_mut().filter_map(|stats| stats.may_draft().then_some(stats)),
+                );
                 let probabilities =
-                    Vec::from_iter(due.iter().map(|own| own.acceptance_probabilities(&draft).collect()));
+                    Vec::from_iter(due.iter().map(|stats| stats.acceptance_probabilities(&draft).collect()));
                 let lengths = policy.lengths(&probabilities, batch, 7 * batch);
                 let seconds = step(batch + lengths.iter().sum::<usize>());
                 policy.note_step(batch + lengths.iter().sum::<usize>(), seconds * rng.uniform(0.9..1.1));
-                (tokens, time) = (tokens + batch, time + seconds + drafting * due.len() as f32);
+                tokens += batch;
+                time = time + seconds + drafting * due.len() as f32;
                 for (stats, verified) in due.into_iter().zip(lengths) {
                     let mut sampled = Vec::new();
                     while sampled.len() <= verified && sampled.last() != Some(&0) {
-                        sampled.push(u32::from(rng.uniform(0.0..1.0) < right));
+                        sampled.push(u32::from(rng.uniform(0.0..1.0) < rate));
                     }
                     policy.drafting.push(drafting);
                     stats.learn(&draft, &sampled, policy.price(verified, batch));
@@ -234,21 +265,23 @@ mod tests {
     }
 
     #[test]
-    fn rows_that_cost_a_whole_step_are_hardly_checked() {
+    fn rows_that_cost_a_whole_step_are_hardly_verified() {
         assert!(speeds(1, [1.0, 0.0, 0.0], [0.7])[0] > 0.96);
     }
 
-    /// At best, four answers gain 1.36 times by filling one pass, and eight 1.74 times in six passes.
+    /// The best possible speedups are 1.36 for four sequences, by filling one pass over the weights, and 1.74 for
+    /// eight, in six passes.
     #[test]
     fn a_batch_pays_for_a_further_pass_only_when_it_gains() {
-        let ([filling], [beyond]) = (speeds(4, [0.02, 0.9, 0.0], [0.46]), speeds(8, [0.02, 0.4, 0.0], [1.0]));
+        let [filling] = speeds(4, [0.02, 0.9, 0.0], [0.46]);
+        let [beyond] = speeds(8, [0.02, 0.4, 0.0], [1.0]);
         assert!(filling > 1.28 && beyond > 1.6, "{filling} {beyond}");
     }
 
     #[test]
-    fn the_likeliest_guesses_of_a_batch_get_its_room() {
-        let (policy, probabilities) =
-            (DraftLengthPolicy::new(Some(Instant::now)), [vec![0.9, 0.8, 0.1], vec![0.85], vec![0.2]]);
+    fn spare_rows_go_to_the_most_probable_draft_tokens() {
+        let policy = DraftLengthPolicy::new(Some(Instant::now));
+        let probabilities = [vec![0.9, 0.8, 0.1], vec![0.85], vec![0.2]];
         assert_eq!(
             [policy.lengths(&probabilities, 3, 8), policy.lengths(&probabilities, 3, 2)],
             [[2, 1, 0], [1, 1, 0]]

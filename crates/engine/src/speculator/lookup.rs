@@ -1,11 +1,13 @@
+//! Speculative decoding without a draft model, by prompt lookup.
+
 use minke_graph::BoxFuture;
 
 use super::{Draft, DraftToken, Drafter};
 use crate::DraftRunner;
 
-/// The shortest ending that counts, and one so long that no longer is looked for.
+/// The lengths of a matching suffix, in tokens: a shorter match is ignored, and the search stops at the longest.
 const MATCHES: std::ops::RangeInclusive<usize> = 2..=48;
-/// The length of an ending that is followed as before half of the time.
+/// The match length at which a draft token's confidence is 0.5.
 const EVEN_ODDS: f32 = 3.0;
 
 /// Prompt lookup (n-gram) drafting: proposes what followed the sequence's last tokens when they last occurred. It needs no weights.
@@ -15,7 +17,7 @@ impl Drafter for Lookup {
     fn draft<'a>(&'a mut self, drafts: &'a mut [Draft], _: DraftRunner<'a>) -> BoxFuture<'a, ()> {
         for draft in drafts {
             let Some((next, len)) = longest_match(draft.ids()) else { continue };
-            // A repeat that runs into the present goes round again.
+            // A continuation that reaches the end of the sequence wraps around, as a periodic text would.
             for (at, len) in (next..draft.ids().len()).cycle().zip(len..) {
                 if !draft.wants_more() {
                     break;
@@ -28,15 +30,21 @@ impl Drafter for Lookup {
     }
 }
 
-/// The position after the latest of the longest stretches that equal the ending, and its length.
+/// Finds the longest earlier occurrence of a suffix of `ids`, and the latest on a tie. Returns the position after it,
+/// and its length.
 ///
 /// A plain search keeps no state, and takes about a millisecond for a million tokens.
 fn longest_match(ids: &[u32]) -> Option<(usize, usize)> {
-    let (ending, mut best) = (ids.iter().rev().take(*MATCHES.end()), None);
+    let suffix = ids.iter().rev().take(*MATCHES.end());
+    let mut best = None;
     let last = ids.last()?;
     for next in (1..ids.len()).rev().filter(|&next| ids[next - 1] == *last) {
-        let len =
-            ids[..next].iter().rev().zip(ending.clone()).take_while(|(earlier, own)| earlier == own).count();
+        let len = ids[..next]
+            .iter()
+            .rev()
+            .zip(suffix.clone())
+            .take_while(|(earlier, recent)| earlier == recent)
+            .count();
         if MATCHES.contains(&len) && best.is_none_or(|(_, known)| len > known) {
             best = Some((next, len));
         }

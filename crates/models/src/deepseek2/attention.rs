@@ -1,3 +1,5 @@
+//! DeepSeek-V2's multi-head latent attention (MLA), with absorbed projections.
+
 use minke_graph::ops::{Appended, Norm, Project, RmsNorm, SparseAttention, Store};
 use minke_graph::{Builder, Cache, CacheLayout, Matrix, Pairing, Rope, Storage, Value};
 
@@ -6,18 +8,25 @@ use crate::feed_forward::{Addend, Sublayer};
 use crate::weights::Weights;
 use crate::yarn::Yarn;
 
-/// Every head's key and value are linear in one latent vector, so only that is cached, with a part that turns. The keys'
-/// matrices move to the queries' side, and the values' come after the softmax.
+/// One layer's MLA. Every head's key and value are linear in one latent vector, so the KV cache holds only that latent
+/// and the key's RoPE dimensions, which all heads share.
+///
+/// The up-projections are absorbed, in prefill as in decode: `k_b` is applied to the queries and `v_b` after the
+/// softmax, so per-head keys and values are never computed.
 pub(super) struct Attention {
-    /// Gives the queries, or with `q_b` their latent.
+    /// Projects to the queries, or to their low-rank latent if there is a `q_b`.
     q_a: Matrix,
     q_b: Option<(RmsNorm, Matrix)>,
+    /// Projects to the KV latent, followed by the key's RoPE dimensions.
     kv: Matrix,
     kv_norm: RmsNorm,
+    /// The keys' up-projection, transposed: `[heads, kv_rank, nope_dims]`.
     k_b: Matrix,
+    /// The values' up-projection: `[heads, value_dim, kv_rank]`.
     v_b: Matrix,
     output: Matrix,
     heads: usize,
+    /// The softmax scales of the non-RoPE and the RoPE dimensions.
     scales: [f32; 2],
     rope: Rope,
     cache: Cache,
@@ -59,9 +68,9 @@ impl Sublayer for Attention {
             value_heads: 0,
             latent: self.q_b.map(|(norm, _)| Norm { x: q, norm }),
         });
-        let q = self.q_b.map_or(q, |(_, matrix)| g.project(normed[0], matrix)); // [heads, plain + turned]
+        let q = self.q_b.map_or(q, |(_, matrix)| g.project(normed[0], matrix)); // [heads, nope_dims + rope_dims]
 
-        let [absorbed] = g.add(Project { x: q, matrices: vec![self.k_b], groups: heads }); // [heads, latent]
+        let [absorbed] = g.add(Project { x: q, matrices: vec![self.k_b], groups: heads }); // [heads, kv_rank]
         let [latents] = g.add(SparseAttention {
             kv_heads: 1,
             keys_are_values: true,

@@ -1,3 +1,5 @@
+//! DeepSeek-V2's hyperparameters, read from `config.json` or a GGUF header and written back for conversion.
+
 use minke_formats::gguf::Value;
 use minke_formats::{Checkpoint, Result};
 use minke_graph::ops::{Appended, MAX_EXPERTS, MAX_HEAD_DIM};
@@ -8,15 +10,15 @@ use crate::yarn::Yarn;
 pub(crate) const ARCHITECTURE: &str = "deepseek2";
 
 const KV_RANK: Key = Key("kv_lora_rank", "attention.kv_lora_rank");
-const PLAIN_DIMS: Key = Key("qk_nope_head_dim", "");
-// Since April 2025, the keys without `_mla` are those of the cache.
+const NOPE_DIMS: Key = Key("qk_nope_head_dim", "");
+// In GGUFs since April 2025, the keys without `_mla` describe the cached latent and not a head.
 const KEY_DIM: Key = Key("", "attention.key_length_mla|attention.key_length");
 const VALUE_DIM: Key = Key("v_head_dim", "attention.value_length_mla|attention.value_length");
 const DENSE_LAYERS: Key = Key("first_k_dense_replace", "leading_dense_block_count");
 const MSCALE: Key = Key("rope_scaling.mscale|rope_parameters.mscale", "");
 const MSCALE_ALL: Key =
     Key("rope_scaling.mscale_all_dim|rope_parameters.mscale_all_dim", "rope.scaling.yarn_log_multiplier");
-/// GGUF's number for it.
+/// GGUF's `expert_gating_func` for softmax.
 const SOFTMAX: u32 = 1;
 
 pub(crate) struct Config {
@@ -28,23 +30,28 @@ pub(crate) struct Config {
     pub layers: usize,
 
     pub heads: usize,
-    /// The Lite models project their queries directly.
+    /// The rank of the queries' latent. `None` for the Lite models, which project their queries directly.
     pub q_rank: Option<usize>,
+    /// The width of the MLA latent.
     pub kv_rank: usize,
-    /// The parts of a key that do not turn and that do.
-    pub plain_dims: usize,
+    /// The dimensions of a query or key head that RoPE leaves alone.
+    pub nope_dims: usize,
+    /// The RoPE dimensions of a query or key head.
     pub rope_dims: usize,
     pub value_dim: usize,
     pub rope_base: f32,
     pub yarn: Option<Yarn>,
-    /// For those two parts, what YaRN adds to their magnitude for each e-fold of its factor.
-    pub growth: [f32; 2],
+    /// YaRN's magnitude factor (mscale) is `1 + slope * ln(factor)`. These are the slopes of the non-RoPE and the RoPE
+    /// dimensions.
+    pub mscale_slopes: [f32; 2],
 
-    /// The first layers have an MLP in place of experts.
+    /// The number of leading layers that have a dense MLP in place of experts.
     pub dense_layers: usize,
     pub mlp_width: usize,
     pub experts: usize,
+    /// Routed experts that a token uses in a layer.
     pub chosen: usize,
+    /// Shared experts, which are stored as one that is so many times as wide.
     pub shared: usize,
     pub expert_width: usize,
     pub route_scale: f32,
@@ -62,15 +69,15 @@ impl Config {
 
         let kv_rank = keys.width(KV_RANK, MAX_HEAD_DIM)?;
         let rope_dims = keys.width(keys::ROPE_DIMS, Appended::MAX_DIMS.min(kv_rank))?;
-        let plain_dims = if keys.is_gguf() {
+        let nope_dims = if keys.is_gguf() {
             keys.count(KEY_DIM, rope_dims + 4..=MAX_WIDTH).and(keys.width(KEY_DIM, MAX_WIDTH))? - rope_dims
         } else {
-            keys.width(PLAIN_DIMS, MAX_WIDTH)?
+            keys.width(NOPE_DIMS, MAX_WIDTH)?
         };
         let has_q_rank =
             checkpoint.names().any(|name| name.contains("q_a_proj") || name.contains("attn_q_a"));
-        let (layers, experts) =
-            (keys.count(keys::LAYERS, 1..=MAX_LAYERS)?, keys.count(keys::EXPERTS, 1..=MAX_EXPERTS)?);
+        let layers = keys.count(keys::LAYERS, 1..=MAX_LAYERS)?;
+        let experts = keys.count(keys::EXPERTS, 1..=MAX_EXPERTS)?;
         Ok(Self {
             vocabulary: keys.vocabulary()?,
             context: keys.count(keys::CONTEXT, 1..=keys::MAX_CONTEXT)?,
@@ -81,30 +88,32 @@ impl Config {
             heads: keys.count(keys::HEADS, 1..=MAX_HEADS)?,
             q_rank: has_q_rank.then(|| keys.width(keys::Q_RANK, MAX_WIDTH)).transpose()?,
             kv_rank,
-            plain_dims,
+            nope_dims,
             rope_dims,
             value_dim: keys.width(VALUE_DIM, MAX_WIDTH)?,
             rope_base: keys.positive_or(keys::ROPE_BASE, 10_000.0)?,
             yarn: Yarn::read(&keys)?,
-            growth: growth(&keys)?,
+            mscale_slopes: mscale_slopes(&keys)?,
             dense_layers: keys.optional(DENSE_LAYERS)?.unwrap_or(0).min(layers),
             mlp_width: keys.width(keys::MLP_WIDTH, MAX_WIDTH)?,
             experts,
-            chosen: keys.count(keys::CHOSEN, 1..=experts.min(keys::MAX_CHOSEN))?,
+            chosen: keys.count(keys::EXPERTS_PER_TOKEN, 1..=experts.min(keys::MAX_EXPERTS_PER_TOKEN))?,
             shared: keys.count(keys::SHARED, 1..=64)?,
             expert_width: keys.width(keys::EXPERT_WIDTH, MAX_WIDTH)?,
             route_scale: keys.positive_or(keys::ROUTE_SCALE, 1.0)?,
         })
     }
 
-    /// What the products of a key's two parts are multiplied by. The width is a key's, however it is cached.
+    /// The softmax scales of the non-RoPE and the RoPE dimensions: `mscale² / sqrt(width)`, where the width is that of
+    /// a key head and not of the cached latent.
     pub fn scales(&self) -> [f32; 2] {
-        let (folds, width) =
-            (self.yarn.map_or(0.0, |yarn| yarn.factor.max(1.0).ln()), self.plain_dims + self.rope_dims);
-        self.growth.map(|growth| (1.0 + growth * folds).powi(2) / (width as f32).sqrt())
+        let log_factor = self.yarn.map_or(0.0, |yarn| yarn.factor.max(1.0).ln());
+        let width = self.nope_dims + self.rope_dims;
+        self.mscale_slopes.map(|slope| (1.0 + slope * log_factor).powi(2) / (width as f32).sqrt())
     }
 
-    /// Typed as llama.cpp's converter types them. `None` if a GGUF cannot state its YaRN.
+    /// The metadata keys to write, with the types that llama.cpp's converter gives them. `None` if the two mscale
+    /// slopes differ in a way that a GGUF cannot state.
     pub fn keys(&self) -> Option<Vec<(Key, Value)>> {
         let counts = [
             (keys::LAYERS, self.layers),
@@ -117,13 +126,13 @@ impl Config {
             (KV_RANK, self.kv_rank),
             (keys::HEAD_DIM, self.kv_rank + self.rope_dims),
             (keys::VALUE_LENGTH, self.kv_rank),
-            (KEY_DIM, self.plain_dims + self.rope_dims),
+            (KEY_DIM, self.nope_dims + self.rope_dims),
             (VALUE_DIM, self.value_dim),
             (keys::ROPE_DIMS, self.rope_dims),
             (DENSE_LAYERS, self.dense_layers),
             (keys::MLP_WIDTH, self.mlp_width),
             (keys::EXPERTS, self.experts),
-            (keys::CHOSEN, self.chosen),
+            (keys::EXPERTS_PER_TOKEN, self.chosen),
             (keys::SHARED, self.shared),
             (keys::EXPERT_WIDTH, self.expert_width),
         ];
@@ -136,28 +145,30 @@ impl Config {
         all.extend(numbers.map(|(key, number)| (key, Value::F32(number))));
         if let Some(yarn) = &self.yarn {
             all.extend(yarn.keys());
-            if self.growth != PLAIN_YARN {
-                all.push(
-                    (self.growth[0] == self.growth[1]).then_some((MSCALE_ALL, Value::F32(self.growth[0])))?,
-                );
+            if self.mscale_slopes != DEFAULT_MSCALE_SLOPES {
+                if self.mscale_slopes[0] != self.mscale_slopes[1] {
+                    return None;
+                }
+                all.push((MSCALE_ALL, Value::F32(self.mscale_slopes[0])));
             }
         }
         Some(all)
     }
 }
 
-/// Where a file says nothing, only the part that turns grows.
-const PLAIN_YARN: [f32; 2] = [0.0, 0.1];
+/// The mscale slopes where a file states none: only the RoPE dimensions are scaled.
+const DEFAULT_MSCALE_SLOPES: [f32; 2] = [0.0, 0.1];
 
-/// A GGUF has one number for both parts, and it includes the factor 0.1.
-fn growth(keys: &Keys) -> Result<[f32; 2]> {
+/// Reads YaRN's mscale slopes. A GGUF has one number for both, which already includes the factor 0.1.
+fn mscale_slopes(keys: &Keys) -> Result<[f32; 2]> {
     let Some(all) = keys.optional::<f32>(MSCALE_ALL)?.filter(|&all| all != 0.0) else {
-        return Ok(PLAIN_YARN);
+        return Ok(DEFAULT_MSCALE_SLOPES);
     };
     Ok(if keys.is_gguf() { [all; 2] } else { [0.1 * all, 0.1 * keys.positive_or(MSCALE, 1.0)?] })
 }
 
-/// A plain softmax over all experts, with no groups, and not normalised again.
+/// Whether MoE routing is V2-Lite's: a softmax over all experts, with no expert groups and no renormalisation of the
+/// top k.
 fn routes_as_lite(keys: &Keys) -> Result<bool> {
     let is_plain = if keys.is_gguf() {
         keys.optional::<u32>(keys::SCORING)?.is_none_or(|function| function <= SOFTMAX)

@@ -1,4 +1,4 @@
-//! Every tensor with its shape, its name in each dialect, and the two layouts of the matrices that expand a latent.
+//! DeepSeek-V2's tensors with their shapes, their names in each dialect, and the two layouts of MLA's up-projections.
 
 use minke_formats::{Format, Tensor};
 
@@ -10,7 +10,7 @@ use crate::residual;
 use crate::spec::Kind::{Blocks, Constant, Experts, Matrix};
 use crate::spec::{Kind, Spec};
 
-/// For each head, the rows that make its key, then those that make its value.
+/// MLA's up-projections in one matrix: for each head, the rows that make its key, then those that make its value.
 const JOINED: &str = "self_attn.kv_b_proj.weight";
 
 pub(super) const ALL: [&Dialect; 4] = [&OFFICIAL, &TRANSFORMERS, &MLX, &GGUF];
@@ -61,13 +61,14 @@ pub(crate) const GGUF: Dialect = residual::GGUF.with(
 );
 
 pub(super) fn specs(c: &Config, is_joined: bool) -> Vec<Spec> {
-    let (d, queries) = (c.hidden, c.heads * (c.plain_dims + c.rope_dims));
+    let d = c.hidden;
+    let queries = c.heads * (c.nope_dims + c.rope_dims);
     residual::specs(c.layers, [c.vocabulary, d], c.tied, |index| {
-        let joined = [c.heads * (c.plain_dims + c.value_dim), c.kv_rank];
+        let joined = [c.heads * (c.nope_dims + c.value_dim), c.kv_rank];
         let mut specs = if is_joined {
             vec![Spec::new(Some(index), JOINED, Matrix, &joined)]
         } else {
-            apart(c, Some(index)).to_vec()
+            absorbed_specs(c, Some(index)).to_vec()
         };
         let mut add =
             |name: &str, kind: Kind, shape: &[usize]| specs.push(Spec::new(Some(index), name, kind, shape));
@@ -99,45 +100,53 @@ pub(super) fn specs(c: &Config, is_joined: bool) -> Vec<Spec> {
     })
 }
 
-/// As GGUFs have them since April 2025. The keys' matrices are transposed, so that they take a query to the latent.
-fn apart(c: &Config, layer: Option<usize>) -> [Spec; 2] {
+/// MLA's up-projections as two tensors, as GGUFs have them since April 2025. The keys' matrices are transposed, so that
+/// they take a query into the latent space (absorption).
+fn absorbed_specs(c: &Config, layer: Option<usize>) -> [Spec; 2] {
     [
-        Spec::new(layer, "self_attn.k_b_proj.weight", Blocks(c.heads), &[c.heads, c.kv_rank, c.plain_dims]),
+        Spec::new(layer, "self_attn.k_b_proj.weight", Blocks(c.heads), &[c.heads, c.kv_rank, c.nope_dims]),
         Spec::new(layer, "self_attn.v_b_proj.weight", Blocks(c.heads), &[c.heads, c.value_dim, c.kv_rank]),
     ]
 }
 
-/// Brings older files into that layout. The values' rows stay in the file, and the keys' are copied without loss.
+/// Splits each joined `kv_b_proj` into the layout of [`absorbed_specs`]. The values' rows stay in the file, and the keys' are
+/// copied without loss.
 pub(super) fn part(c: &Config, bound: &mut Bound) {
     while let Some(at) = bound.tensors.iter().position(|(spec, _)| spec.name == JOINED) {
         let (spec, tensors) = &bound.tensors[at];
-        // A tile of scales may run across heads.
+        // A tile of quantization scales may run across heads, so such a matrix is dequantized first.
         let joined =
-            if tensors[0].format().tile_rows() > 1 { widened(&tensors[0]) } else { tensors[0].clone() };
-        let starts = (0..joined.rows()).step_by(c.plain_dims + c.value_dim);
-        let keys = starts.clone().map(|start| joined.slice_rows(start..start + c.plain_dims));
+            if tensors[0].format().tile_rows() > 1 { dequantized(&tensors[0]) } else { tensors[0].clone() };
+        let starts = (0..joined.rows()).step_by(c.nope_dims + c.value_dim);
+        let keys = starts.clone().map(|start| joined.slice_rows(start..start + c.nope_dims));
         let values = starts
-            .map(|start| start + c.plain_dims)
+            .map(|start| start + c.nope_dims)
             .map(|start| joined.slice_rows(start..start + c.value_dim));
-        let parted = apart(c, spec.layer).into_iter().zip([vec![transposed(keys)], values.collect()]);
-        // In its place, so that both layouts convert to one file.
+        let parted =
+            absorbed_specs(c, spec.layer).into_iter().zip([vec![transposed(keys)], values.collect()]);
+        // The two tensors take the joined one's position, so that both layouts convert to the same GGUF.
         bound.tensors.splice(at..=at, parted);
     }
 }
 
-fn widened(matrix: &Tensor) -> Tensor {
+fn dequantized(matrix: &Tensor) -> Tensor {
     Tensor::from_f32(matrix.name(), matrix.shape(), &matrix.to_f32())
 }
 
-/// Each of some matrices transposed, one under the other. Blocks run along rows, so quantised ones become F32.
+/// Transposes each matrix and stacks the results. Quant blocks run along rows, so quantized matrices become F32.
 fn transposed(matrices: impl Iterator<Item = Tensor>) -> Tensor {
-    let is_plain = |own: &Tensor| matches!(own.format(), Format::F32 | Format::F16 | Format::BF16);
-    let matrices = Vec::from_iter(matrices.map(|own| if is_plain(&own) { own } else { widened(&own) }));
-    let (first, mut bytes) = (&matrices[0], Vec::new());
+    let is_float = |matrix: &Tensor| matches!(matrix.format(), Format::F32 | Format::F16 | Format::BF16);
+    let matrices =
+        Vec::from_iter(matrices.map(|matrix| if is_float(&matrix) { matrix } else { dequantized(&matrix) }));
+    let first = &matrices[0];
     let size = first.format().block_bytes();
-    for (matrix, column) in matrices.iter().flat_map(|own| (0..own.cols()).map(move |column| (own, column))) {
-        let values = matrix.planes()[0].chunks(size).skip(column).step_by(matrix.cols());
-        values.for_each(|value| bytes.extend_from_slice(value));
+    let mut bytes = Vec::new();
+    for matrix in &matrices {
+        for column in 0..matrix.cols() {
+            for value in matrix.planes()[0].chunks(size).skip(column).step_by(matrix.cols()) {
+                bytes.extend_from_slice(value);
+            }
+        }
     }
     let shape = [matrices.len() * first.cols(), first.rows()];
     Tensor::new(format!("{}, transposed", first.name()), first.format(), &shape, [bytes.into()])

@@ -1,36 +1,47 @@
+//! DeepSeek-V4's attention: a sliding window, compressed sparse attention (CSA) and heavily compressed attention (HCA).
+
 use minke_graph::ops::{Norm, Project, RmsNorm, SparseAttention};
 use minke_graph::{
     Builder, Cache, CacheLayout, Constant, Matrix, Pairing, Projections, Rope, Storage, Value,
 };
 
+use super::compressor::{KvSource, store};
 use super::config::{Config, Generation};
-use super::entries::{Source, store};
 use super::indexer::{Choice, Indexer};
 use crate::weights::Weights;
 
-/// One vector for each position serves every head as both key and value. A row attends to the last few of them,
-/// and in most layers also to compressed entries that reach back to the start.
+/// One layer's attention. It is multi-query attention in which one cached vector is both key and value for every head.
+///
+/// One softmax covers an attention sink, the sliding window and, in most layers, compressed entries that reach back to
+/// the start of the sequence. HCA attends to all the entries, and CSA to those that the lightning indexer selects.
 pub(super) struct Attention {
     q_a: Matrix,
     q_norm: RmsNorm,
     q_b: Matrix,
-    /// V4 norms each query head too.
+    /// The epsilon of V4's weightless RMSNorm of each query head. V4.1 has no such norm.
     head_norm: Option<f32>,
     pub kv: Matrix,
     kv_norm: RmsNorm,
     rope: Rope,
+    /// The sliding window's ring buffer.
     window: Cache,
+    /// The first position that the sliding window may attend to: 1 in the MTP drafter, and else 0.
     pub window_start: usize,
-    source: Option<Source>,
+    /// Present if this layer compresses its own entries.
+    source: Option<KvSource>,
+    /// The compressed entries that the layer attends to: its own, or an earlier KV source's.
     entries: Option<Cache>,
     indexer: Option<Indexer>,
+    /// Each head's attention sink: a logit that only adds to the softmax's denominator.
     sinks: Constant,
+    /// The first, grouped half of the low-rank output projection.
     o_a: Matrix,
     o_groups: usize,
     o_b: Matrix,
 }
 
-/// The caches of the last source so far.
+/// While layers are loaded: the compressed entries and index keys of the latest KV source, which later layers may
+/// share.
 #[derive(Default)]
 pub(super) struct Shared {
     entries: Option<Cache>,
@@ -39,15 +50,18 @@ pub(super) struct Shared {
 
 impl Attention {
     pub fn load(w: &mut Weights, config: &Config, index: usize, shared: &mut Shared) -> Self {
-        let (layer, packed) = (config.layers[index], Storage::Fp8(config.head_dim - config.rope_dims));
+        let layer = config.layers[index];
+        let packed = Storage::Fp8(config.head_dim - config.rope_dims);
         let window = w.resources.cache(config.head_dim, CacheLayout::Ring { span: config.window }, packed);
-        let source = layer.is_source.then(|| Source::load(w, config, layer, packed));
+        let source = layer.is_kv_source.then(|| KvSource::load(w, config, layer, packed));
         if let Some(source) = &source {
             *shared = Shared { entries: Some(source.entries()), keys: source.keys() };
         }
-        let (entries, keys) =
-            (shared.entries.filter(|_| layer.ratio > 0), shared.keys.filter(|_| layer.chooses));
-        entries.into_iter().chain(keys).for_each(|cache| w.resources.share(cache));
+        let entries = shared.entries.filter(|_| layer.ratio > 0);
+        let keys = shared.keys.filter(|_| layer.has_indexer);
+        for cache in entries.into_iter().chain(keys) {
+            w.resources.share(cache);
+        }
         Self {
             q_a: w.linear("attn.wq_a"),
             q_norm: w.norm("attn.q_norm"),
@@ -68,35 +82,45 @@ impl Attention {
         }
     }
 
-    /// Writes only its window, from a product of `kv`.
-    pub fn remember(&self, g: &mut Builder, key: Value) {
+    /// Writes only the sliding window. `key` is a hidden state that `kv` has projected.
+    pub fn store_window(&self, g: &mut Builder, key: Value) {
         g.add_any(store(key, self.kv_norm, self.rope, self.window, None));
     }
 
-    /// Writes all its caches. Gives the projections of `x`, and the queries' latent.
+    /// Writes all of the layer's KV cache. Returns the projections of `x`, and the queries' normed latent.
     pub fn store(&self, g: &mut Builder, x: Value) -> (Projections, Value) {
-        let pooled = self.source.iter().flat_map(Source::matrices);
+        let pooled = self.source.iter().flat_map(KvSource::matrices);
         let weights =
             self.indexer.as_ref().filter(|indexer| indexer.is_needed(g)).map(|indexer| indexer.weights);
-        let of_x = g.project_all(x, [self.q_a, self.kv].into_iter().chain(pooled).chain(weights));
-        let latent = Norm { x: of_x[self.q_a], norm: self.q_norm };
-        let [latent] = g.add(store(of_x[self.kv], self.kv_norm, self.rope, self.window, Some(latent)));
-        self.source.iter().for_each(|source| source.forward(g, &of_x));
-        (of_x, latent)
+        let projections = g.project_all(x, [self.q_a, self.kv].into_iter().chain(pooled).chain(weights));
+        let latent = Norm { x: projections[self.q_a], norm: self.q_norm };
+        let [latent] = g.add(store(projections[self.kv], self.kv_norm, self.rope, self.window, Some(latent)));
+        if let Some(source) = &self.source {
+            source.forward(g, &projections);
+        }
+        (projections, latent)
     }
 
     pub fn forward(&self, g: &mut Builder, x: Value, choice: &mut Choice) -> Value {
-        let (of_x, latent) = self.store(g, x);
+        let (projections, latent) = self.store(g, x);
         let indexer = self.indexer.as_ref().filter(|indexer| indexer.is_needed(g));
-        let of_latent = g.project_all(latent, std::iter::once(self.q_b).chain(indexer.map(|own| own.q_b)));
+        let latent_projections =
+            g.project_all(latent, std::iter::once(self.q_b).chain(indexer.map(|indexer| indexer.q_b)));
+        // An earlier layer's selection refers to other entries than this layer's new ones.
         if self.source.is_some() {
             *choice = Choice::default();
         }
         if let Some(indexer) = indexer {
-            indexer.choose(g, of_latent[indexer.q_b], of_x[indexer.weights], self.rope, choice);
+            indexer.choose(
+                g,
+                latent_projections[indexer.q_b],
+                projections[indexer.weights],
+                self.rope,
+                choice,
+            );
         }
         let [heads] = g.add(SparseAttention {
-            q: of_latent[self.q_b], // [heads, head_dim]
+            q: latent_projections[self.q_b], // [heads, head_dim]
             head_dim: self.window.width,
             kv_heads: 1,
             query_norm: self.head_norm,

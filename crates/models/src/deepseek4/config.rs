@@ -1,7 +1,9 @@
+//! The hyperparameters of DeepSeek-V4 and V4.1, read from `config.json` or a GGUF header. `header` writes them back.
+
 use minke_formats::{Checkpoint, Result};
 use minke_graph::ops::{MAX_EXPERTS, MAX_HEAD_DIM, MAX_STREAMS};
 
-use super::sharing::{self, Shortlist};
+use super::sharing::{self, CandidateConfig};
 use crate::engram;
 use crate::keys::{self, Key, Keys, MAX_HEADS, MAX_LAYERS, MAX_WIDTH};
 use crate::yarn::Yarn;
@@ -23,7 +25,7 @@ pub(crate) const SINKHORN_ROUNDS: Key = Key("hc_sinkhorn_iters", "hyper_connecti
 pub(crate) const STREAM_EPS: Key = Key("hc_eps", "hyper_connection.epsilon");
 pub(crate) const ROPE_BASE: Key = Key("rope_theta|rope_parameters.main.rope_theta", "rope.freq_base");
 
-// What transformers saves in place of the ratios and the number of hashed layers.
+// What transformers saves in place of the compression ratios and the number of hash-routed layers.
 const LAYER_TYPES: Key = Key("layer_types", "");
 const MLP_TYPES: Key = Key("mlp_layer_types", "");
 const RATES: [(&str, Key); 2] = [
@@ -31,11 +33,12 @@ const RATES: [(&str, Key); 2] = [
     ("heavily_compressed_attention", Key("compress_rates.heavily_compressed_attention", "")),
 ];
 
-/// GGUF's number for `sqrt(softplus(x))`.
+/// GGUF's `expert_gating_func` for `sqrt(softplus(x))`.
 pub(crate) const SQRT_SOFTPLUS: u32 = 4;
-/// V4's layers of this ratio overlap their blocks, and choose among their entries with an indexer.
-pub(crate) const INDEXED_RATIO: usize = 4;
-/// Ratios are powers of two up to this, so that every page holds whole blocks.
+/// The compression ratio of V4's compressed sparse attention (CSA) layers: they pool overlapping groups of positions,
+/// and select among the entries with the lightning indexer. Other ratios are heavily compressed attention (HCA).
+pub(crate) const CSA_RATIO: usize = 4;
+/// Compression ratios are powers of two up to this, so that every KV page holds whole entries.
 pub(crate) const MAX_RATIO: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +48,7 @@ pub(crate) enum Generation {
 }
 
 impl Generation {
-    /// Its name in a GGUF.
+    /// The value of `general.architecture` in a GGUF.
     pub fn architecture(self) -> &'static str {
         match self {
             Self::V4 => "deepseek4",
@@ -64,28 +67,37 @@ pub(crate) struct Config {
     pub norm_eps: f32,
     pub layers: Vec<LayerConfig>,
 
+    /// The number of residual streams that hyper-connections mix (`hc_mult`).
     pub streams: usize,
     pub sinkhorn_rounds: usize,
     pub stream_eps: f32,
 
     pub heads: usize,
     pub head_dim: usize,
+    /// The width of the queries' low-rank latent.
     pub q_rank: usize,
+    /// The output projection first takes each of this many groups of heads to `o_rank` values.
     pub o_groups: usize,
     pub o_rank: usize,
+    /// The sliding window, in positions.
     pub window: usize,
     pub index_heads: usize,
     pub index_dim: usize,
+    /// The compressed entries that the lightning indexer selects for each row.
     pub index_top_k: usize,
-    pub shortlist: Option<Shortlist>,
+    pub candidate_config: Option<CandidateConfig>,
 
+    /// The RoPE dimensions, which are the last of each head.
     pub rope_dims: usize,
     pub rope_base: f32,
+    /// The RoPE base of layers with compressed entries. `rope_base` is that of the others.
     pub compress_rope_base: f32,
     pub yarn: Option<Yarn>,
 
     pub experts: usize,
+    /// Routed experts that a token uses in a layer.
     pub chosen: usize,
+    /// Shared experts, which are stored as one that is so many times as wide.
     pub shared: usize,
     pub expert_width: usize,
     pub route_scale: f32,
@@ -97,21 +109,25 @@ pub(crate) struct Config {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LayerConfig {
-    /// Positions in a compressed entry; 0 where the layer has only its window.
+    /// The compression ratio: positions for each compressed KV entry. 0 where the layer has only its sliding window.
     pub ratio: usize,
-    /// Unless it is a source, it reads the entries of the nearest one before it.
-    pub is_source: bool,
-    /// Whether it has an indexer. In V4.1, a layer without one takes the last choice.
-    pub chooses: bool,
+    /// Whether the layer compresses its own entries. Otherwise it reads those of the nearest KV source before it
+    /// (V4.1).
+    pub is_kv_source: bool,
+    /// Whether the layer has a lightning indexer. In V4.1, a layer without one reuses the latest indexer's selection.
+    pub has_indexer: bool,
+    /// Whether MoE routing is hash routing: the experts come from a table indexed by token id.
     pub hashed: bool,
+    /// The SwiGLU clamp of the routed experts, or `f32::MAX` for none.
     pub routed_limit: f32,
+    /// The SwiGLU clamp of the shared expert, or `f32::MAX` for none.
     pub shared_limit: f32,
 }
 
 impl Config {
     pub fn read(checkpoint: &Checkpoint, generation: Generation) -> Result<Self> {
-        let (keys, is_v41) =
-            (Keys::new(checkpoint, generation.architecture()), generation == Generation::V41);
+        let keys = Keys::new(checkpoint, generation.architecture());
+        let is_v41 = generation == Generation::V41;
         keys.fixed(keys::KV_HEADS, 1u32)?;
         keys.fixed(keys::ROUTE_NORM, true)?;
         if keys.has(Key("", keys::SCORING.1)) {
@@ -120,24 +136,28 @@ impl Config {
             keys.fixed(keys::SCORING, "sqrtsoftplus")
         }?;
 
-        let (head_dim, index_dim) =
-            (keys.width(keys::HEAD_DIM, MAX_HEAD_DIM)?, keys.width(INDEX_DIM, MAX_HEAD_DIM)?);
-        let (heads, experts) =
-            (keys.count(keys::HEADS, 1..=MAX_HEADS)?, keys.count(keys::EXPERTS, 1..=MAX_EXPERTS)?);
-        let (o_groups, o_rank) = (keys.count(O_GROUPS, 1..=heads)?, keys.count(O_RANK, 1..=MAX_WIDTH)?);
+        let head_dim = keys.width(keys::HEAD_DIM, MAX_HEAD_DIM)?;
+        let index_dim = keys.width(INDEX_DIM, MAX_HEAD_DIM)?;
+        let heads = keys.count(keys::HEADS, 1..=MAX_HEADS)?;
+        let experts = keys.count(keys::EXPERTS, 1..=MAX_EXPERTS)?;
+        let o_groups = keys.count(O_GROUPS, 1..=heads)?;
+        let o_rank = keys.count(O_RANK, 1..=MAX_WIDTH)?;
         keys.require(
             O_GROUPS,
             (heads * head_dim / 4).is_multiple_of(o_groups),
             "a divisor of the number of heads",
         )?;
         keys.require(O_RANK, (o_groups * o_rank).is_multiple_of(4), "a multiple of 4")?;
-        // SGLang's FP8 repacking leaves these to transformers' defaults.
+        // SGLang's FP8 repacking omits some keys, and relies on transformers' defaults for them.
         let defaulted =
             |key, default| if keys.is_gguf() { keys.positive(key) } else { keys.positive_or(key, default) };
-        let (vocabulary, index_top_k) = (keys.vocabulary()?, keys.count(INDEX_TOP_K, 1..=1 << 16)?);
-        let (mut layers, mut shortlist, mut engram) = (LayerConfig::read(&keys, generation)?, None, None);
+        let vocabulary = keys.vocabulary()?;
+        let index_top_k = keys.count(INDEX_TOP_K, 1..=1 << 16)?;
+        let mut layers = LayerConfig::read(&keys, generation)?;
+        let mut candidate_config = None;
+        let mut engram = None;
         if is_v41 {
-            shortlist = sharing::read(&keys, &mut layers, index_top_k)?;
+            candidate_config = sharing::read(&keys, &mut layers, index_top_k)?;
             engram = engram::Config::read(checkpoint, &keys, layers.len(), vocabulary)?;
         }
         Ok(Self {
@@ -160,13 +180,13 @@ impl Config {
             index_heads: keys.count(INDEX_HEADS, 1..=MAX_HEADS)?,
             index_dim,
             index_top_k,
-            shortlist,
+            candidate_config,
             rope_dims: keys.width(keys::ROPE_DIMS, head_dim.min(index_dim))?,
             rope_base: defaulted(ROPE_BASE, 10_000.0)?,
             compress_rope_base: keys.positive(COMPRESS_ROPE_BASE)?,
             yarn: Yarn::read(&keys)?,
             experts,
-            chosen: keys.count(keys::CHOSEN, 1..=experts.min(keys::MAX_CHOSEN))?,
+            chosen: keys.count(keys::EXPERTS_PER_TOKEN, 1..=experts.min(keys::MAX_EXPERTS_PER_TOKEN))?,
             shared: keys.count(keys::SHARED, 1..=64)?,
             expert_width: keys.width(keys::EXPERT_WIDTH, MAX_WIDTH)?,
             route_scale: defaulted(keys::ROUTE_SCALE, 1.5)?,
@@ -175,7 +195,8 @@ impl Config {
         })
     }
 
-    /// A layer's ratio picks one table for everything in it, its window too. YaRN has no magnitude factor here.
+    /// The RoPE frequencies of a layer with this compression ratio, for its sliding window as for its entries. Only
+    /// compressed layers use YaRN, and without its magnitude factor (mscale).
     pub fn frequencies(&self, ratio: usize) -> Vec<f64> {
         let base = if ratio == 0 { self.rope_base } else { self.compress_rope_base };
         Yarn::frequencies(self.yarn.filter(|_| ratio > 0), base, self.rope_dims)
@@ -183,12 +204,12 @@ impl Config {
 }
 
 impl LayerConfig {
-    /// With its own entries, as in V4.
+    /// A layer as in V4, which shares no entries with other layers.
     pub fn new(ratio: usize, hashed: bool, [routed_limit, shared_limit]: [f32; 2]) -> Self {
         Self {
             ratio,
-            is_source: ratio > 0,
-            chooses: ratio == INDEXED_RATIO,
+            is_kv_source: ratio > 0,
+            has_indexer: ratio == CSA_RATIO,
             hashed,
             routed_limit,
             shared_limit,
@@ -197,7 +218,7 @@ impl LayerConfig {
 
     fn read(keys: &Keys, generation: Generation) -> Result<Vec<Self>> {
         let count = keys.count(keys::LAYERS, 1..=MAX_LAYERS)?;
-        // The list goes on with an entry for each block of the drafter.
+        // The list may be longer than the model: it goes on with a ratio for each layer of the drafter.
         let ratios = if keys.has(LAYER_TYPES) && !keys.has(RATIOS) {
             Self::ratios_by_type(keys)?
         } else {

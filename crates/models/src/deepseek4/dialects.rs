@@ -51,7 +51,7 @@ const TRANSFORMERS: Dialect = Dialect {
         ("ffn.shared_experts.w1.weight", "mlp.shared_experts.gate_proj.weight"),
         ("ffn.shared_experts.w3.weight", "mlp.shared_experts.up_proj.weight"),
         ("ffn.shared_experts.w2.weight", "mlp.shared_experts.down_proj.weight"),
-        // By default it saves official names, but for this one and the first five above.
+        // By default transformers saves the official names, except for the next one and the first five of this table.
         ("attn.kv_norm.weight", "attn.norm.weight"),
     ],
 };
@@ -79,7 +79,7 @@ pub(crate) const MLX: Dialect = Dialect {
         ("ffn.experts.{n}.w1.weight", "ffn.switch_mlp.gate_proj.weight"),
         ("ffn.experts.{n}.w3.weight", "ffn.switch_mlp.up_proj.weight"),
         ("ffn.experts.{n}.w2.weight", "ffn.switch_mlp.down_proj.weight"),
-        // Those were mlx-community's. Other publishers keep the official names, but for these.
+        // The names above are mlx-community's. Other MLX publishers keep the official names, except for those below.
         ("ffn.experts.{n}.w1.weight", "ffn.experts.gate_proj.weight"),
         ("ffn.experts.{n}.w3.weight", "ffn.experts.up_proj.weight"),
         ("ffn.experts.{n}.w2.weight", "ffn.experts.down_proj.weight"),

@@ -1,4 +1,4 @@
-//! A config as keys again, for the files that minke writes.
+//! Turns a config back into metadata keys, for the GGUF headers and `config.json` files that minke writes.
 
 use minke_formats::gguf::Value;
 use serde_json::json;
@@ -9,12 +9,16 @@ use crate::keys::{self, Key};
 use crate::yarn::Yarn;
 
 impl Config {
-    /// Typed as llama.cpp's converter types them.
+    /// The metadata keys to write, with the types that llama.cpp's converter gives them.
     pub fn keys(&self) -> Vec<(Key, Value)> {
         let count = |value: usize| Value::U32(value as u32);
-        let limits = |of: fn(&LayerConfig) -> f32| {
+        let limits = |limit_of: fn(&LayerConfig) -> f32| {
             Value::F32s(
-                self.layers.iter().map(of).map(|limit| if limit == f32::MAX { 0.0 } else { limit }).collect(),
+                self.layers
+                    .iter()
+                    .map(limit_of)
+                    .map(|limit| if limit == f32::MAX { 0.0 } else { limit })
+                    .collect(),
             )
         };
         let mut all = vec![
@@ -40,7 +44,7 @@ impl Config {
             (config::INDEX_DIM, count(self.index_dim)),
             (config::INDEX_TOP_K, count(self.index_top_k)),
             (keys::EXPERTS, count(self.experts)),
-            (keys::CHOSEN, count(self.chosen)),
+            (keys::EXPERTS_PER_TOKEN, count(self.chosen)),
             (keys::SHARED, count(self.shared)),
             (keys::EXPERT_WIDTH, count(self.expert_width)),
             (keys::ROUTE_SCALE, Value::F32(self.route_scale)),
@@ -55,12 +59,14 @@ impl Config {
         ];
         all.extend(self.yarn.iter().flat_map(Yarn::keys));
         if self.generation == Generation::V41 {
-            all.extend(sharing::keys(self).into_iter().chain(self.engram.iter().flat_map(|own| own.keys())));
+            all.extend(
+                sharing::keys(self).into_iter().chain(self.engram.iter().flat_map(|engram| engram.keys())),
+            );
         }
         all
     }
 
-    /// The official `config.json`.
+    /// The config as the official `config.json` spells it.
     pub fn to_json(&self) -> serde_json::Value {
         let mut json = json!({});
         for (Key(names, _), value) in self.keys() {
@@ -77,8 +83,10 @@ impl Config {
                 ("DeepseekV41ForCausalLM", "deepseek_v41")
             }
         };
-        (json["architectures"], json["model_type"]) = (json!([class]), json!(kind));
-        (json["bos_token_id"], json["eos_token_id"]) = (json!(0), json!(1));
+        json["architectures"] = json!([class]);
+        json["model_type"] = json!(kind);
+        json["bos_token_id"] = json!(0);
+        json["eos_token_id"] = json!(1);
         json
     }
 }

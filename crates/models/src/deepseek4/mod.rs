@@ -1,12 +1,24 @@
-//! DeepSeek-V4 and V4.1: several residual streams, attention over a window and compressed entries, and experts.
+//! DeepSeek-V4 and V4.1.
 //!
-//! Like most ports, this leaves out the reference's FP8 rounding of activations. That of the cache is a choice of storage.
+//! | Concept | Module |
+//! |---|---|
+//! | Hyper-connections (mHC) over several residual streams | `streams` |
+//! | Sliding window, compressed sparse attention (CSA), heavily compressed attention (HCA) | `attention` |
+//! | The compressor, which makes the compressed KV entries and the index keys | `compressor` |
+//! | The lightning indexer, which selects entries | `indexer` |
+//! | MoE with hash routing or learned routing | `layer` |
+//! | V4.1's cross-layer sharing of entries and selections | `sharing` |
+//! | V4.1's Engram | `memory` |
+//! | DSpark and multi-token prediction (MTP) | `drafter` |
+//!
+//! Like most ports, this leaves out the FP8 rounding of activations that DeepSeek's code does. Whether the KV cache is
+//! rounded depends on the storage that is chosen for it.
 
 mod attention;
+mod compressor;
 pub(crate) mod config;
 pub(crate) mod dialects;
 pub(crate) mod drafter;
-mod entries;
 mod header;
 mod indexer;
 mod layer;
@@ -34,16 +46,17 @@ use crate::sampling::stop_tokens;
 use crate::weights::Weights;
 use crate::{Family, Forward, Inventory, Model, ModelInfo, Sampling};
 
-/// For configs that do not name it.
+/// The end-of-sentence token id, for configs that do not name one.
 const END_OF_SENTENCE: u32 = 1;
 
 struct DeepSeekV4 {
     config: Config,
     embed: Embed,
-    /// The width of the tables' rows, for each layer with Engram.
-    recalled: Vec<usize>,
+    /// For each Engram layer, the values that a token reads from its table. They are the graph's inputs.
+    engram_widths: Vec<usize>,
     layers: Vec<Layer>,
-    last_source: Option<usize>,
+    /// The last layer that writes to KV pages, where an early exit ends the forward pass.
+    last_kv_source: Option<usize>,
     last_fold: LastFold,
     head: Matrix,
 }
@@ -63,17 +76,18 @@ pub(crate) fn gguf_source(checkpoint: &Checkpoint, generation: Generation) -> Re
 }
 
 pub(crate) fn load(checkpoint: &Checkpoint, generation: Generation) -> Result<(Model, Resources)> {
-    let ((config, mut bound), is_v4) = (bind(checkpoint, generation)?, generation == Generation::V4);
+    let (config, mut bound) = bind(checkpoint, generation)?;
+    let is_v4 = generation == Generation::V4;
     let mut inventory = Inventory::of(&bound);
-    inventory
-        .dialect
-        .extend(origin::gguf_maker(checkpoint, generation).map(|maker| format!(" from {maker}")));
+    if let Some(maker) = origin::gguf_maker(checkpoint, generation) {
+        inventory.dialect = format!("{} from {maker}", inventory.dialect);
+    }
     memory::join_gates(&mut bound);
     let tables = bound.tables.drain(..).map(|(_, table)| table).collect();
     let mut w = Weights::new(bound, config.norm_eps);
     let blocks = DeepSeekV4::load(&mut w, &config);
-    // Each layer after the last source looks back through one more window.
-    let later = blocks.last_source.map(|source| config.layers.len() - 1 - source);
+    // Each layer after the last KV source widens the receptive field by one sliding window.
+    let later_layers = blocks.last_kv_source.map(|source| config.layers.len() - 1 - source);
     let info = ModelInfo {
         family: if is_v4 { Family::DeepSeekV4 } else { Family::DeepSeekV41 },
         revision: origin::revision(checkpoint, &config).filter(|_| is_v4),
@@ -83,7 +97,7 @@ pub(crate) fn load(checkpoint: &Checkpoint, generation: Generation) -> Result<(M
         hidden: config.hidden,
         max_context: config.context,
         documented_context: config.context,
-        reach: later.filter(|&later| later > 0 && !is_v4).map(|later| later * (config.window - 1) + 1),
+        reach: later_layers.filter(|&count| count > 0 && !is_v4).map(|count| count * (config.window - 1) + 1),
         routes_images: config.image_bias,
         sampling: Sampling::of(checkpoint, Sampling::at(1.0))?,
         stop_tokens: Some(stop_tokens(checkpoint)?)
@@ -96,15 +110,16 @@ pub(crate) fn load(checkpoint: &Checkpoint, generation: Generation) -> Result<(M
 
 impl DeepSeekV4 {
     fn load(w: &mut Weights, config: &Config) -> Self {
-        let (table, mut shared) = (w.linear("embed"), Shared::default());
+        let table = w.linear("embed");
+        let mut shared = Shared::default();
         let shape = config.engram.as_ref().map(|engram| &engram.shape);
         Self {
             config: config.clone(),
             embed: Embed { table, copies: config.streams },
-            recalled: shape
+            engram_widths: shape
                 .map_or(Vec::new(), |shape| vec![shape.columns() * shape.width; shape.layers.len()]),
             layers: w.layers(config.layers.len(), |w, index| Layer::load(w, config, index, &mut shared)),
-            last_source: config.layers.iter().rposition(|layer| layer.is_source),
+            last_kv_source: config.layers.iter().rposition(|layer| layer.is_kv_source),
             last_fold: LastFold::load(w, config),
             head: if config.tied { table } else { w.linear("head") },
         }
@@ -112,33 +127,40 @@ impl DeepSeekV4 {
 }
 
 impl Forward for DeepSeekV4 {
-    fn trunk(&self, g: &mut Builder, drafter: Option<&Drafter>) -> Value {
+    fn backbone(&self, g: &mut Builder, drafter: Option<&Drafter>) -> Value {
         g.scope("embed");
-        let recalled = if self.recalled.is_empty() { Vec::new() } else { g.input(&self.recalled) };
+        let engram_rows =
+            if self.engram_widths.is_empty() { Vec::new() } else { g.input(&self.engram_widths) };
         let [embedded] = g.add(self.embed.clone()); // [n, d]
-        let (mut streams, mut choice) = (self.last_fold.begin(embedded), Choice::default());
-        let (taps, mut tapped) = (|layer| drafter.is_some_and(|drafter| drafter.taps(layer)), Vec::new());
+        let mut streams = self.last_fold.begin(embedded);
+        let mut choice = Choice::default();
+        let drafter_reads = |layer| drafter.is_some_and(|drafter| drafter.reads_layer(layer));
+        let mut hidden_states = Vec::new();
         for (index, layer) in self.layers.iter().enumerate() {
             if let Some(memory) = &layer.memory {
                 g.scope(format!("layers.{index}.engram"));
-                streams = memory.forward(g, streams, &recalled);
+                streams = memory.forward(g, streams, &engram_rows);
             }
             g.scope(format!("layers.{index}.attn"));
-            tapped.extend(taps(index).then(|| streams.settle(g)));
-            if g.bucket().early_exit && self.last_source == Some(index) {
+            if drafter_reads(index) {
+                hidden_states.push(streams.materialize(g));
+            }
+            if g.bucket().early_exit && self.last_kv_source == Some(index) {
                 let (x, _) = layer.attn_hc.fold(g, streams);
                 return layer.attn.store(g, x).1;
             }
             streams = layer.forward(g, &format!("layers.{index}"), streams, &mut choice);
             if g.bucket().taps {
-                let whole = streams.settle(g);
+                let whole = streams.materialize(g);
                 g.tap(format!("layers.{index}.streams"), whole);
             }
         }
-        let last = self.last_fold.settle(g, streams);
+        let last = self.last_fold.materialize(g, streams);
         if let Some(drafter) = drafter {
-            tapped.extend(taps(self.layers.len()).then_some(last));
-            drafter.observe(g, tapped);
+            if drafter_reads(self.layers.len()) {
+                hidden_states.push(last);
+            }
+            drafter.fill_ring_buffers(g, hidden_states);
         }
         last
     }

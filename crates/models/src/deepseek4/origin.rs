@@ -6,17 +6,17 @@ use super::config::{Config, Generation, RATIOS, SHARED_LIMIT};
 use super::drafter::Drafter;
 use crate::keys::{self, Keys};
 
-/// A release of DeepSeek-V4. Their shapes are the same, but they ask for reasoning in different words.
+/// A release of DeepSeek-V4. All have the same shapes, but their prompts ask for reasoning in different words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Revision {
-    /// The first, of April 2026.
+    /// The first release, of April 2026.
     April,
-    /// 0731.
+    /// The release named 0731.
     July,
 }
 
 impl Revision {
-    /// As users know it.
+    /// The name that users see.
     pub fn name(self) -> &'static str {
         match self {
             Self::April => "april",
@@ -25,12 +25,12 @@ impl Revision {
     }
 }
 
-/// The revision, and what shows it. `None` if nothing does.
+/// Detects the revision, and says in words what the evidence is. `None` if there is none.
 pub(super) fn revision(checkpoint: &Checkpoint, config: &Config) -> Option<(Revision, &'static str)> {
     let has_tensor = |part: &str| checkpoint.names().any(|name| name.contains(part));
     let text = |key: &str| checkpoint.config().raw(key).and_then(|value| value.as_str()).unwrap_or_default();
     let says_0731 = |text: &str| text.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| word == "0731");
-    // The list has an entry for each block of the drafter, even where the drafter was left out.
+    // The list of compression ratios has one for each layer of the drafter, even where the drafter was left out.
     let listed = Keys::new(checkpoint, Generation::V4.architecture())
         .get::<Vec<usize>>(RATIOS)
         .map_or(0, |ratios| ratios.len());
@@ -55,10 +55,10 @@ pub(super) fn revision(checkpoint: &Checkpoint, config: &Config) -> Option<(Revi
     signs.into_iter().find_map(|(shown, revision, by)| shown.then_some((revision, by)))
 }
 
-/// GGUFs share their names. Their makers differ in small habits.
+/// Detects which converter wrote a GGUF. All use the same tensor names, but their metadata differs in small ways.
 pub(super) fn gguf_maker(checkpoint: &Checkpoint, generation: Generation) -> Option<&'static str> {
-    let (keys, text) =
-        (Keys::new(checkpoint, generation.architecture()), |key| checkpoint.config().raw(key)?.as_str());
+    let keys = Keys::new(checkpoint, generation.architecture());
+    let text = |key| checkpoint.config().raw(key)?.as_str();
     let signs = [
         (text("general.quantized_by").is_some_and(|by| by.eq_ignore_ascii_case("unsloth")), "Unsloth"),
         (keys.has(keys::VOCABULARY) && !keys.has(keys::Key("", SHARED_LIMIT.1)), "ds4"),
@@ -71,17 +71,20 @@ pub(super) fn gguf_maker(checkpoint: &Checkpoint, generation: Generation) -> Opt
         .find_map(|(shown, maker)| (shown && checkpoint.container() == Container::Gguf).then_some(maker))
 }
 
+/// Whether the MoE routers have a second bias, for image tokens.
 pub(super) fn routes_images(checkpoint: &Checkpoint) -> bool {
     checkpoint.names().any(|name| name.contains("bias_vl") || name.contains("exp_probs_b_vl"))
 }
 
-/// Left to the loader, these would fail on some missing tensor or key, or run and be wrong.
+/// Refuses unsupported variants of V4, and files that hold only a drafter. Left to the loader, they would fail on some
+/// missing tensor or key, or run and be wrong.
 pub(crate) fn refuse_relatives(checkpoint: &Checkpoint) -> Result<()> {
     let has_tensor = |part: &str| checkpoint.names().any(|name| name.contains(part));
     let text = |key: &str| checkpoint.config().raw(key).and_then(|value| value.as_str());
-    let is_trunks = |name: &str| ["layers.0.", "blk.0."].iter().any(|layer| name.contains(layer));
+    let is_in_first_layer = |name: &str| ["layers.0.", "blk.0."].iter().any(|layer| name.contains(layer));
     let is_dflash = text("general.architecture") == Some("dflash");
-    let only_drafter = is_dflash || (Drafter::is_in(checkpoint) && !checkpoint.names().any(is_trunks));
+    let only_drafter =
+        is_dflash || (Drafter::is_in(checkpoint) && !checkpoint.names().any(is_in_first_layer));
     let is_v41 = text("general.architecture").or(text("model_type")).is_some_and(|name| name.contains("41"));
     let relatives = [
         (

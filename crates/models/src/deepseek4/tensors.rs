@@ -1,4 +1,4 @@
-//! Every tensor of the trunk, with its official name and its shape.
+//! The tensors of DeepSeek-V4 and V4.1, with their official names and shapes. A drafter's are in `drafter::tensors`.
 
 use super::config::{Config, Generation};
 use crate::spec::Kind::{Blocks, Constant, ExpertIds, Experts, Matrix};
@@ -6,14 +6,17 @@ use crate::spec::{Kind, Spec};
 
 pub(crate) fn specs(c: &Config) -> Vec<Spec> {
     let table = |name| Spec::new(None, name, Matrix, &[c.vocabulary, c.hidden]);
-    let mut specs = [vec![table("embed.weight")], of_layers(c), of_last_fold(c)].concat();
+    let mut specs = [vec![table("embed.weight")], layer_specs(c), last_fold_specs(c)].concat();
     specs.extend((!c.tied).then(|| table("head.weight")));
     specs.extend(c.engram.iter().flat_map(|engram| engram.tables()));
     specs
 }
 
-pub(super) fn of_layers(c: &Config) -> Vec<Spec> {
-    let (d, n, is_v4, mut specs) = (c.hidden, c.streams, c.generation == Generation::V4, Vec::new());
+pub(super) fn layer_specs(c: &Config) -> Vec<Spec> {
+    let d = c.hidden;
+    let n = c.streams;
+    let is_v4 = c.generation == Generation::V4;
+    let mut specs = Vec::new();
     for (index, layer) in c.layers.iter().enumerate() {
         let mut add =
             |name: &str, kind: Kind, shape: &[usize]| specs.push(Spec::new(Some(index), name, kind, shape));
@@ -21,8 +24,11 @@ pub(super) fn of_layers(c: &Config) -> Vec<Spec> {
             add("engram.wkv.weight", Matrix, &[(n + 1) * d, engram.shape.columns() * engram.shape.width]);
             let gates =
                 if engram.merged { &["engram.gate"][..] } else { &["engram.q_weight", "engram.k_weight"] };
-            gates.iter().for_each(|gate| add(gate, Constant, &[n, d]));
+            for gate in gates {
+                add(gate, Constant, &[n, d]);
+            }
         }
+        // A hyper-connection computes n pre weights, n post weights and an n × n mixing matrix.
         for sublayer in ["attn", "ffn"] {
             add(&format!("hc_{sublayer}_fn"), Matrix, &[(2 + n) * n, n * d]);
             add(&format!("hc_{sublayer}_base"), Constant, &[(2 + n) * n]);
@@ -42,10 +48,12 @@ pub(super) fn of_layers(c: &Config) -> Vec<Spec> {
             &[c.o_groups * c.o_rank, c.heads * c.head_dim / c.o_groups],
         );
         add("attn.wo_b.weight", Matrix, &[d, c.o_groups * c.o_rank]);
-        let compressors =
-            [("attn", c.head_dim, layer.is_source), ("attn.indexer", c.index_dim, is_v4 && layer.chooses)];
+        let compressors = [
+            ("attn", c.head_dim, layer.is_kv_source),
+            ("attn.indexer", c.index_dim, is_v4 && layer.has_indexer),
+        ];
         for (owner, dim, _) in compressors.into_iter().filter(|&(.., present)| present) {
-            let width = if is_v4 && layer.chooses { 2 * dim } else { dim };
+            let width = if is_v4 && layer.has_indexer { 2 * dim } else { dim };
             add(&format!("{owner}.compressor.wkv.weight"), Matrix, &[width, d]);
             if is_v4 || layer.ratio > 1 {
                 add(&format!("{owner}.compressor.wgate.weight"), Matrix, &[width, d]);
@@ -55,11 +63,11 @@ pub(super) fn of_layers(c: &Config) -> Vec<Spec> {
             }
             add(&format!("{owner}.compressor.norm.weight"), Constant, &[dim]);
         }
-        if layer.is_source && !is_v4 {
+        if layer.is_kv_source && !is_v4 {
             add("attn.indexer.wk.weight", Matrix, &[c.index_dim, c.head_dim]);
             add("attn.indexer.k_norm.weight", Constant, &[c.index_dim]);
         }
-        if layer.chooses {
+        if layer.has_indexer {
             add("attn.indexer.wq_b.weight", Matrix, &[c.index_heads * c.index_dim, c.q_rank]);
             add("attn.indexer.weights_proj.weight", Matrix, &[c.index_heads, d]);
         }
@@ -83,8 +91,10 @@ pub(super) fn of_layers(c: &Config) -> Vec<Spec> {
     specs
 }
 
-pub(super) fn of_last_fold(c: &Config) -> Vec<Spec> {
-    let (d, n, mut specs) = (c.hidden, c.streams, Vec::new());
+pub(super) fn last_fold_specs(c: &Config) -> Vec<Spec> {
+    let d = c.hidden;
+    let n = c.streams;
+    let mut specs = Vec::new();
     if c.generation == Generation::V4 {
         specs.extend([
             Spec::new(None, "hc_head_fn", Matrix, &[n, n * d]),

@@ -1,4 +1,4 @@
-//! The hash from n-grams to rows, as each publisher states it or leaves it to be derived.
+//! Engram's hash from n-grams to table rows. Some publishers store its constants, and for the others they are derived.
 
 use minke_formats::gguf::Value;
 use minke_formats::{Checkpoint, Result};
@@ -24,47 +24,51 @@ const MAX_LAYERS: usize = 16;
 const MAX_HEADS: usize = 32;
 const MAX_ROWS: usize = 1 << 30;
 
-/// The sizes.
+/// The sizes of a model's Engram.
 #[derive(Clone, Debug)]
 pub(crate) struct Shape {
-    /// Those of the model that have Engram, ascending.
+    /// The indices of the layers that have Engram, ascending.
     pub layers: Vec<usize>,
-    /// N-grams have from 2 up to so many tokens.
+    /// The longest n-gram, in tokens. Every length from 2 up to this is looked up.
     pub order: usize,
-    /// Rows for each n-gram.
+    /// Hash heads: the table rows that are read for each n-gram length.
     pub heads: usize,
-    /// Values in a row.
+    /// Values in a table row.
     pub width: usize,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
     pub shape: Shape,
-    /// As in llama.cpp's files: the layers share one table, and the gate's two weights are multiplied already.
+    /// Whether the layout is llama.cpp's: the layers share one table, and the gate's two weights are multiplied
+    /// already.
     pub merged: bool,
-    /// `[layers, columns]`: the rows that each hash spreads over, and the first of them in its table.
+    /// `[layers, columns]`: each hash's modulus, which is the number of table rows that it spreads over.
     pub(super) primes: Vec<u64>,
+    /// `[layers, columns]`: each hash's first row in its table.
     offsets: Vec<u64>,
     /// `[layers, order]`.
     multipliers: Vec<u64>,
-    /// For each token, an id that it shares with its other spellings.
+    /// For each token id, the folded id that it shares with its other spellings.
     pub(super) map: Vec<u32>,
-    /// The folded id that stands in before the start.
+    /// The folded id that pads an n-gram before the start of the sequence.
     pad: u32,
 }
 
 impl Shape {
-    /// Rows that a token reads in a layer.
+    /// The table rows that a token reads in one layer: one for each n-gram length and hash head.
     pub fn columns(&self) -> usize {
         (self.order - 1) * self.heads
     }
 
     fn read(keys: &Keys, layers: Vec<usize>) -> Result<Self> {
         if keys.has(ORDER) || !keys.has(MULTIPLIERS) {
-            let (order, heads) = (keys.count(ORDER, 2..=MAX_ORDER)?, keys.count(HEADS, 1..=MAX_HEADS)?);
+            let order = keys.count(ORDER, 2..=MAX_ORDER)?;
+            let heads = keys.count(HEADS, 1..=MAX_HEADS)?;
             return Ok(Self { layers, order, heads, width: keys.width(WIDTH, 4096)? });
         }
-        // ds4 leaves these to the lengths of its lists, and to the name of its encoding.
+        // ds4's GGUFs have no keys for the sizes. They follow from the lengths of its lists and the name of its
+        // encoding.
         let each = |key| keys.get::<Vec<u64>>(key).map(|list| list.len() / layers.len());
         let order = each(MULTIPLIERS)?.clamp(2, MAX_ORDER);
         let heads = (each(PRIMES)? / (order - 1)).clamp(1, MAX_HEADS);
@@ -77,18 +81,21 @@ impl Shape {
 }
 
 impl Config {
-    /// The hash as DeepSeek derives it.
+    /// Derives the hash's primes and multipliers as DeepSeek does.
     pub fn derived(shape: Shape, least_prime: usize, map: Vec<u32>, pad_token: usize) -> Self {
         let is_prime = |n: &u64| (2..=n.isqrt()).all(|divisor| !n.is_multiple_of(divisor));
         let primes = (least_prime as u64..).filter(is_prime).take(shape.layers.len() * shape.columns());
         let ids = token_map::count(&map);
         let multipliers =
-            shape.layers.iter().flat_map(|&layer| multipliers::of(layer, ids).take(shape.order));
-        let (primes, multipliers, pad) = (primes.collect(), multipliers.collect(), map[pad_token]);
+            shape.layers.iter().flat_map(|&layer| multipliers::for_layer(layer, ids).take(shape.order));
+        let primes = primes.collect();
+        let multipliers = multipliers.collect();
+        let pad = map[pad_token];
         Self { shape, merged: false, primes, offsets: Vec::new(), multipliers, map, pad }.laid_out(false)
     }
 
-    /// With each hash's rows right after those of the one before.
+    /// Sets the offsets, so that each hash's rows follow the previous hash's: in one `merged` table, or in one for each
+    /// layer.
     pub fn laid_out(self, merged: bool) -> Self {
         let tables = self.primes.chunks(if merged { self.primes.len() } else { self.shape.columns() });
         let starts =
@@ -108,7 +115,7 @@ impl Config {
         keys.require(LAYERS, ascend, &format!("up to {MAX_LAYERS} of the {depth} layers, in order"))?;
         let shape = Shape::read(keys, layers)?;
 
-        let mut map = keys.optional(MAP)?.map_or_else(|| token_map::of(checkpoint), Ok)?;
+        let mut map = keys.optional(MAP)?.map_or_else(|| token_map::read(checkpoint), Ok)?;
         keys.require(MAP, !map.is_empty(), "a list with an id for each token")?;
         let ids = token_map::count(&map);
         let expected = format!("the {ids} that the model's own tokenizer gives");
@@ -130,25 +137,25 @@ impl Config {
         }
 
         let list = |key, each: usize, allowed: std::ops::RangeInclusive<u64>| {
-            let (list, len) = (keys.get::<Vec<u64>>(key)?, each * shape.layers.len());
+            let list = keys.get::<Vec<u64>>(key)?;
+            let len = each * shape.layers.len();
             let fits = list.len() == len && list.iter().all(|item| allowed.contains(item));
             let expected = format!("{len} numbers from {} to {}", allowed.start(), allowed.end());
             keys.require(key, fits, &expected).map(|()| list)
         };
-        let (primes, multipliers) = (
-            list(PRIMES, shape.columns(), 1..=MAX_ROWS as u64)?,
-            list(MULTIPLIERS, shape.order, 0..=u64::MAX)?,
-        );
+        let primes = list(PRIMES, shape.columns(), 1..=MAX_ROWS as u64)?;
+        let multipliers = list(MULTIPLIERS, shape.order, 0..=u64::MAX)?;
         let merged = keys.has(OFFSETS);
         let offsets = if merged { list(OFFSETS, shape.columns(), 0..=1 << 40)? } else { Vec::new() };
         let stated = Self { pad: map[pad], shape, merged, primes, offsets, multipliers, map };
         Ok(Some(if merged { stated } else { stated.laid_out(false) }))
     }
 
-    /// Typed as llama.cpp's converter types them. Those for a GGUF describe a merged table.
+    /// The metadata keys to write, with the types that llama.cpp's converter gives them. The GGUF keys describe a
+    /// merged table.
     pub fn keys(&self) -> Vec<(Key, Value)> {
-        let (Shape { layers, order, heads, width }, count) =
-            (&self.shape, |value: usize| Value::U32(value as u32));
+        let Shape { layers, order, heads, width } = &self.shape;
+        let count = |value: usize| Value::U32(value as u32);
         let rows = self.primes.chunks(self.shape.columns()).map(|primes| primes.iter().sum());
         vec![
             (LAYERS, Value::U32s(layers.iter().map(|&layer| layer as u32).collect())),
@@ -166,6 +173,7 @@ impl Config {
         ]
     }
 
+    /// The specs of the tables.
     pub fn tables(&self) -> impl Iterator<Item = Spec> {
         let each = if self.merged { self.primes.len() } else { self.shape.columns() };
         let tables = self.primes.chunks(each).zip(self.offsets.chunks(each)).zip(&self.shape.layers);
@@ -176,10 +184,11 @@ impl Config {
         })
     }
 
-    /// The table and row for one of all layers' columns. `ids` run backwards from the row's own.
+    /// Hashes an n-gram to a table and a row in it. `column` counts through all layers' columns, and `ids` are newest
+    /// first.
     pub(super) fn locate(&self, ids: &[Option<u32>], column: usize) -> (usize, usize) {
-        let (layer, tokens) =
-            (column / self.shape.columns(), column % self.shape.columns() / self.shape.heads + 2);
+        let layer = column / self.shape.columns();
+        let tokens = column % self.shape.columns() / self.shape.heads + 2;
         let folded = ids[..tokens].iter().map(|id| id.map_or(self.pad, |id| self.map[id as usize]));
         let products = folded.zip(&self.multipliers[layer * self.shape.order..]);
         let hash = products.fold(0, |hash, (id, multiplier)| hash ^ multiplier.wrapping_mul(id.into()));

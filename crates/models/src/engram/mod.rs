@@ -1,5 +1,7 @@
-//! Engram's tables, which remember n-grams. The host hashes each row's last tokens and reads what they point to, so the
-//! tables need no memory on any device.
+//! V4.1's Engram lookup: embedding tables indexed by hashes of n-grams.
+//!
+//! The host hashes each row's last tokens and reads the table rows from disk, so the tables need no memory on any
+//! device. `deepseek4::memory` mixes what was read into the residual streams.
 
 mod config;
 mod multipliers;
@@ -15,32 +17,34 @@ pub(crate) use self::config::{Config, Shape};
 
 /// The longest n-gram.
 const MAX_ORDER: usize = 8;
-/// Rows of a table that go into the model's identity.
+/// How many rows of each table are hashed into the model's identity.
 const SAMPLES: usize = 64;
 
-/// Reads wait for the disk, so there are more than there are cores. A browser has no threads.
+/// The threads that read table rows. They mostly wait for the disk, so there are more of them than cores. `None` in a
+/// browser, which has no threads.
 static READERS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
     ThreadPoolBuilder::new().num_threads(16).thread_name(|_| "engram".to_owned()).build().ok()
 });
 
-/// A row's token, and those before it up to the start of the sequence or an image.
+/// A row's token and the tokens before it, newest first, back to the start of the sequence or to an image.
 #[derive(Clone, Copy, Debug)]
 pub struct Ngram([Option<u32>; MAX_ORDER]);
 
 impl Ngram {
-    /// The most tokens in one.
+    /// The most tokens in an n-gram.
     pub const MAX_LEN: usize = MAX_ORDER;
 
-    /// `token` gives the id at a position, unless that is part of an image.
+    /// The n-gram that ends at `position`. `token` gives the id at a position, or `None` inside an image.
     pub fn at(position: usize, token: impl Fn(usize) -> Option<u32>) -> Self {
         let mut ids = (0..=position).rev().map_while(token).fuse();
         Self(std::array::from_fn(|_| ids.next()))
     }
 }
 
+/// Reads the Engram table rows that n-grams hash to.
 pub(crate) struct Lookup {
     config: Config,
-    /// One for each layer, or one for all.
+    /// One table for each Engram layer, or a single merged one.
     tables: Vec<Table>,
 }
 
@@ -49,26 +53,32 @@ impl Lookup {
         Arc::new(Self { config, tables })
     }
 
-    /// `[rows, layers, columns, width]`. A row in an image gets zeros.
+    /// Reads and decodes each n-gram's table rows: `[rows, layers, columns, width]`. A position inside an image gets
+    /// zeros.
     pub fn read(&self, rows: &[Ngram]) -> Result<Vec<f32>> {
-        let (width, columns) = (self.config.shape.width, self.config.primes.len());
+        let width = self.config.shape.width;
+        let columns = self.config.primes.len();
         let mut values = vec![0.0; rows.len() * columns * width];
-        let one = |(index, out): (usize, &mut [f32])| {
-            let (Ngram(ids), column) = (&rows[index / columns], index % columns);
+        let read_row = |(index, out): (usize, &mut [f32])| -> Result<()> {
+            let Ngram(ids) = &rows[index / columns];
             if ids[0].is_some() {
-                let (table, row) = self.config.locate(ids, column);
+                let (table, row) = self.config.locate(ids, index % columns);
                 self.tables[table].read(row..row + 1)?.decode_row(0, out);
             }
             Ok(())
         };
-        match &*READERS {
-            Some(readers) => readers.install(|| values.par_chunks_mut(width).enumerate().try_for_each(one)),
-            None => values.chunks_mut(width).enumerate().try_for_each(one),
+        if let Some(readers) = &*READERS {
+            readers.install(|| values.par_chunks_mut(width).enumerate().try_for_each(read_row))?;
+        } else {
+            for destination in values.chunks_mut(width).enumerate() {
+                read_row(destination)?;
+            }
         }
-        .map(|()| values)
+        Ok(values)
     }
 
-    /// Leaves the rows in the system's cache. A failure shows when they are needed.
+    /// Prefetches table rows into the operating system's page cache. Errors are ignored here, and recur when the rows
+    /// are read.
     pub fn read_ahead(self: &Arc<Self>, rows: Vec<Ngram>) {
         if let Some(readers) = READERS.as_ref().filter(|_| !rows.is_empty()) {
             let lookup = self.clone();
@@ -76,7 +86,8 @@ impl Lookup {
         }
     }
 
-    /// Enough to tell one lookup from another: publishers offer the same weights with several tables.
+    /// Sample rows and the token map, for the model's identity: publishers offer the same weights with differently
+    /// quantized tables.
     pub fn samples(&self) -> impl Iterator<Item = Bytes> {
         let rows = self.tables.iter().flat_map(|table| {
             let [rows, _] = table.shape();

@@ -1,8 +1,8 @@
-//! The hash's multipliers. DeepSeek draws them with NumPy's default generator, so this follows that bit for bit: O'Neill's seed
-//! sequence and PCG64, and Lemire's bounded integers.
+//! The multipliers of Engram's n-gram hash. DeepSeek draws them with NumPy's default generator, so this follows that
+//! bit for bit: O'Neill's seed sequence and PCG64, and Lemire's bounded integers.
 
-/// A layer's, for so many folded ids. No product with one overflows 63 bits.
-pub(super) fn of(layer: usize, ids: u64) -> impl Iterator<Item = u64> {
+/// A layer's odd multipliers, for a vocabulary of `ids` folded ids. The product of an id and a multiplier fits 63 bits.
+pub(super) fn for_layer(layer: usize, ids: u64) -> impl Iterator<Item = u64> {
     let bound = (i64::MAX as u64 / ids / 2).max(1);
     let scaled =
         pcg64(seed_words(10_007 * layer as u32)).map(move |word| u128::from(word) * u128::from(bound));
@@ -10,7 +10,7 @@ pub(super) fn of(layer: usize, ids: u64) -> impl Iterator<Item = u64> {
     unbiased.map(|product| 2 * (product >> 64) as u64 + 1)
 }
 
-/// A hash whose constant moves on with every use.
+/// The hash of NumPy's `SeedSequence`, whose constant advances with every call.
 fn hasher(mut constant: u32, step: u32) -> impl FnMut(u32) -> u32 {
     move |word| {
         let mixed = word ^ constant;
@@ -51,9 +51,9 @@ fn pcg64([a, b, c, d]: [u64; 4]) -> impl Iterator<Item = u64> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn they_are_those_in_the_published_ggufs() {
-        let of = |layer| Vec::from_iter(super::of(layer, 99_092).take(4));
-        assert_eq!(of(1), [76632096046245, 4839876093313, 35959672319349, 73987337458391]);
-        assert_eq!(of(14), [67716810739261, 51510806800915, 30921347202721, 82619226485591]);
+    fn multipliers_match_the_published_ggufs() {
+        let first_four = |layer| Vec::from_iter(super::for_layer(layer, 99_092).take(4));
+        assert_eq!(first_four(1), [76632096046245, 4839876093313, 35959672319349, 73987337458391]);
+        assert_eq!(first_four(14), [67716810739261, 51510806800915, 30921347202721, 82619226485591]);
     }
 }

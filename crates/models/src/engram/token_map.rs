@@ -1,18 +1,20 @@
-//! Folds the tokens that differ only in case, accents or spacing into one id. GGUFs store the map; the official files do not.
+//! Engram's compressed vocabulary: tokens that differ only in case, accents or spacing are folded into one id before
+//! hashing. GGUFs store the map; the official files do not.
 
 use std::collections::{BTreeMap, HashMap};
 
 use minke_formats::{Checkpoint, Error, Result, byte_level_alphabet};
 use serde_json::Value;
-// The tables of the `tokenizers` library, with which DeepSeek made the map. Newer ones give another.
+// These are the Unicode tables of the `tokenizers` library, with which DeepSeek made the map. Newer tables give another
+// map.
 use unicode_normalization_alignments::UnicodeNormalization;
 use unicode_normalization_alignments::char::is_combining_mark;
 
 const SHIPPED: &str = "engram_token_map.json";
 const TOKENIZER: &str = "tokenizer.json";
 
-/// The one that MLX conversions may ship, or else the tokenizer's.
-pub(super) fn of(checkpoint: &Checkpoint) -> Result<Vec<u32>> {
+/// Reads the map file that MLX conversions may ship, or else derives the map from the tokenizer.
+pub(super) fn read(checkpoint: &Checkpoint) -> Result<Vec<u32>> {
     let file = |name: &str| format!("{}/{name}", checkpoint.name());
     let json = |name, cause| Error::Json { file: file(name), cause };
     match (checkpoint.sidecar(SHIPPED), checkpoint.sidecar(TOKENIZER)) {
@@ -27,7 +29,7 @@ pub(super) fn count(map: &[u32]) -> u64 {
     map.iter().max().map_or(0, |&last| u64::from(last) + 1)
 }
 
-/// From a `tokenizer.json`. Ids are given out in the order of the tokens.
+/// Derives the map from a `tokenizer.json`. Folded ids are given out in the order of the token ids.
 pub(crate) fn derived(tokenizer: &Value) -> Vec<u32> {
     let plain = tokenizer["model"]["vocab"].as_object().into_iter().flatten();
     let plain = plain.filter_map(|(token, id)| Some((id.as_u64()?, token.as_str())));
@@ -39,14 +41,15 @@ pub(crate) fn derived(tokenizer: &Value) -> Vec<u32> {
     let fold = |token: &str| {
         let decoded: Option<Vec<u8>> = token.chars().map(|letter| bytes.get(&letter).copied()).collect();
         let text = String::from_utf8_lossy(decoded.as_deref().unwrap_or(token.as_bytes()));
-        let (key, next) =
-            (if text.contains('\u{fffd}') { token.to_owned() } else { key(&text) }, ids.len() as u32);
+        let key = if text.contains('\u{fffd}') { token.to_owned() } else { normalized(&text) };
+        let next = ids.len() as u32;
         *ids.entry(key).or_insert(next)
     };
     plain.chain(added).collect::<BTreeMap<_, _>>().into_values().map(fold).collect()
 }
 
-fn key(text: &str) -> String {
+/// A token's text in lower case, without accents, and with its white space collapsed and trimmed.
+fn normalized(text: &str) -> String {
     let composed: String = text.nfkc().map(|(letter, _)| letter).collect();
     let bare = composed.nfd().map(|(letter, _)| letter).filter(|&letter| !is_combining_mark(letter));
     let spaced =

@@ -1,3 +1,5 @@
+//! Llama's hyperparameters, read from `config.json` or a GGUF header and written back for conversion.
+
 use std::f64::consts::TAU;
 
 use minke_formats::gguf::Value;
@@ -7,7 +9,7 @@ use minke_graph::ops::MAX_HEAD_DIM;
 
 use crate::keys::{self, Key, Keys, MAX_HEADS, MAX_LAYERS, MAX_WIDTH};
 
-/// A GGUF holds Llama 3's scaling as a divisor for each pair.
+/// The tensor in which a GGUF holds Llama 3's RoPE scaling: a divisor for each frequency.
 pub(crate) const DIVISORS: &str = "rope_freqs.weight";
 
 pub(crate) struct Config {
@@ -18,10 +20,12 @@ pub(crate) struct Config {
     pub norm_eps: f32,
     pub layers: usize,
     pub heads: usize,
+    /// Fewer than `heads` with grouped-query attention (GQA).
     pub kv_heads: usize,
     pub head_dim: usize,
     pub mlp_width: usize,
     pub rope_base: f32,
+    /// RoPE's inverse frequencies after any scaling, in radians per position.
     pub frequencies: Vec<f64>,
     pub pairing: Pairing,
 }
@@ -35,7 +39,8 @@ impl Config {
             return Err(checkpoint.unsupported("a Llama with biases", "use one without"));
         }
 
-        let (hidden, heads) = (keys.width(keys::HIDDEN, MAX_WIDTH)?, keys.count(keys::HEADS, 1..=MAX_HEADS)?);
+        let hidden = keys.width(keys::HIDDEN, MAX_WIDTH)?;
+        let heads = keys.count(keys::HEADS, 1..=MAX_HEADS)?;
         let kv_heads = if keys.has(keys::KV_HEADS) { keys.count(keys::KV_HEADS, 1..=heads)? } else { heads };
         keys.require(keys::KV_HEADS, heads.is_multiple_of(kv_heads), "a divisor of the number of heads")?;
         let head_dim = keys.optional(keys::HEAD_DIM)?.unwrap_or(hidden / heads);
@@ -65,7 +70,7 @@ impl Config {
         })
     }
 
-    /// Typed as llama.cpp's converter types them.
+    /// The metadata keys to write, with the types that llama.cpp's converter gives them.
     pub fn keys(&self) -> Vec<(Key, Value)> {
         let counts = [
             (keys::LAYERS, self.layers),
@@ -88,7 +93,7 @@ impl Config {
     pub fn divisors(&self) -> Option<Tensor> {
         let plain = keys::frequencies(self.rope_base, self.head_dim);
         let divisors: Vec<_> =
-            plain.iter().zip(&self.frequencies).map(|(plain, own)| (plain / own) as f32).collect();
+            plain.iter().zip(&self.frequencies).map(|(plain, scaled)| (plain / scaled) as f32).collect();
         (plain != self.frequencies).then(|| Tensor::from_f32(DIVISORS, &[divisors.len()], &divisors))
     }
 }
@@ -96,7 +101,7 @@ impl Config {
 const DEFAULT_BASE: f32 = 10_000.0;
 
 fn gguf_rope(checkpoint: &Checkpoint, keys: &Keys, plain: Vec<f64>) -> Result<Vec<f64>> {
-    // A GGUF has Llama 3's scaling as a tensor, and as no type.
+    // A GGUF states Llama 3's RoPE scaling only as a tensor, so any scaling type in its header is another kind.
     keys.rope_scaling("none")?;
     keys.fixed(Key("", "rope.dimension_count"), 2 * plain.len())?;
     if !checkpoint.has(DIVISORS) {
@@ -124,9 +129,12 @@ fn json_rope(checkpoint: &Checkpoint, keys: &Keys, plain: Vec<f64>) -> Result<Ve
     }
     let Some(object) = scaling else { return Ok(plain) };
     let number = |name| checkpoint.config().get::<f32>(&format!("{object}.{name}")).map(f64::from);
-    let (factor, context) = (number("factor")?, number("original_max_position_embeddings")?);
-    let (low, high) = (number("low_freq_factor")?, number("high_freq_factor")?);
-    // Pairs that make many turns over the original context stay as they are.
+    let factor = number("factor")?;
+    let context = number("original_max_position_embeddings")?;
+    let low = number("low_freq_factor")?;
+    let high = number("high_freq_factor")?;
+    // Llama 3's scaling keeps the frequencies that make many rotations over the original context, and divides the low
+    // ones.
     let kept = |frequency: f64| ((context * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
     Ok(plain.iter().map(|&plain| plain * (kept(plain) + (1.0 - kept(plain)) / factor)).collect())
 }

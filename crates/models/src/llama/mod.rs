@@ -1,4 +1,5 @@
-//! Llama. Small ones are trained and freely available, so they put real weights through the same kernels.
+//! Llama: grouped-query attention with RoPE, and a dense SwiGLU MLP. Small trained ones are freely available, so they
+//! put real weights through the kernels that DeepSeek's models use.
 
 pub(crate) mod config;
 pub(crate) mod tensors;
@@ -60,12 +61,13 @@ pub(crate) fn load(checkpoint: &Checkpoint) -> Result<(Model, Resources)> {
     Ok((Model::new(checkpoint, info, inventory, blocks), w.resources))
 }
 
+/// Causal grouped-query attention (GQA), which is multi-head attention where there are as many KV heads as query heads.
 struct Attention {
     qkv: [Matrix; 3],
     output: Matrix,
     head_dim: usize,
     rope: Rope,
-    /// A position's keys, then its values.
+    /// The layer's KV cache. A row holds one position's keys, then its values.
     cache: Cache,
 }
 

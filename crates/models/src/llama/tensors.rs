@@ -1,4 +1,4 @@
-//! Every tensor with its shape, and its name in each dialect.
+//! Llama's tensors with their shapes, and their names in each dialect.
 
 use super::config::Config;
 use crate::dialect::Dialect;
@@ -15,7 +15,9 @@ pub(crate) const GGUF: Dialect = residual::GGUF.with(
 );
 
 pub(super) fn specs(c: &Config) -> Vec<Spec> {
-    let (d, q, kv) = (c.hidden, c.heads * c.head_dim, c.kv_heads * c.head_dim);
+    let d = c.hidden;
+    let q = c.heads * c.head_dim;
+    let kv = c.kv_heads * c.head_dim;
     let matrices = [
         ("self_attn.q_proj.weight", [q, d]),
         ("self_attn.k_proj.weight", [kv, d]),

@@ -24,27 +24,29 @@ use crate::spec::{Kind, Role, Spec};
 pub const NAME: &str = "random weights from minke synth";
 /// Rows are made in pieces of about this many values, so that memory stays small.
 const PIECE: usize = 1 << 23;
-/// Of a table, only this many values at the end are written. The rest is a hole, and reads as zeros.
+/// Only the last so many values of an Engram table are written. The rest is a hole in a sparse file, and reads as
+/// zeros.
 const TABLE_VALUES: usize = 1 << 20;
 
 /// What to write. The same settings give the same bytes on every machine.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
-    /// The widths.
+    /// The model's dimensions.
     pub preset: Preset,
-    /// The formats.
+    /// The container, and each tensor's format.
     pub recipe: Recipe,
     /// Each layer's compression ratio; the preset's if empty.
     pub layers: Vec<usize>,
     /// Routed experts in a layer, in place of the preset's.
     pub experts: Option<usize>,
-    /// Tokens, in place of the preset's.
+    /// The vocabulary size, in place of the preset's.
     pub vocabulary: Option<usize>,
-    /// A drafter, in the same files.
+    /// A drafter to write into the same files.
     pub drafter: Option<Drafting>,
-    /// Gives every layer a router, and makes that prefer some experts.
+    /// Gives every layer learned routing in place of hash routing, and larger biases, so that some experts are
+    /// preferred.
     pub skewed: bool,
-    /// Decides every weight.
+    /// The random seed of all weights.
     pub seed: u64,
 }
 
@@ -76,13 +78,13 @@ pub struct Synth {
     drafter: Option<drafter::config::Config>,
     convention: Option<Convention>,
     tensors: Vec<(Spec, Entry)>,
-    /// The deviation of biases.
+    /// The standard deviation of biases.
     bias: f32,
     seed: u64,
 }
 
 impl Synth {
-    /// Lists the tensors.
+    /// Checks the settings and lists the tensors. No weight is generated yet.
     pub fn new(settings: &Settings) -> Result<Self, InvalidSettings> {
         let config = presets::config(settings)?;
         let convention = settings.recipe.convention();
@@ -114,7 +116,7 @@ impl Synth {
         self.tensors.iter().map(|(_, entry)| entry.size()).sum()
     }
 
-    /// How many of those lie in holes, and take no room.
+    /// How many of [`bytes`](Self::bytes) lie in holes of a sparse file, and take no disk space.
     pub fn hollow_bytes(&self) -> u64 {
         self.tensors.iter().flat_map(|(spec, entry)| holes(spec, entry.format)).sum()
     }
@@ -176,7 +178,7 @@ impl Synth {
         Writer::new(out, &keys, &Vec::from_iter(self.tensors.iter().map(|(_, entry)| entry.clone())))
     }
 
-    /// The header of its GGUF, and the most bytes that the file has.
+    /// The GGUF header, and an upper bound on the file's size in bytes.
     pub fn header(&self) -> io::Result<(Vec<u8>, u64)> {
         let mut header = Vec::new();
         self.gguf(&mut header)?;
@@ -184,13 +186,16 @@ impl Synth {
         Ok((header, size))
     }
 
-    /// Its tensors, for a recipe of GGUF, in little time and memory: a large one repeats its first rows, and those that are
-    /// alike share their bytes. A device holds a copy of each, so speeds are those of the file. Tables are left out.
+    /// The tensors of a GGUF recipe, made in little time and memory for benchmarks. A large tensor repeats its first
+    /// rows, and tensors that differ only in their layer share their bytes.
+    ///
+    /// A device holds a separate copy of each, so speeds are those of the real file. Engram tables are left out.
     pub fn repeating(&self) -> impl Iterator<Item = Tensor> {
         let mut made = HashMap::<_, Bytes>::new();
         self.tensors.iter().filter(|(spec, _)| spec.kind != Kind::Table).map(
             move |(spec, entry @ Entry { name, format, shape })| {
-                let (cols, size) = (spec.cols(), entry.size() as usize);
+                let cols = spec.cols();
+                let size = entry.size() as usize;
                 // The name without its layer.
                 let kind =
                     (name.replace(|c: char| c.is_ascii_digit(), ""), format.to_string(), shape.clone());
@@ -205,23 +210,35 @@ impl Synth {
         )
     }
 
+    /// Generates all tensors in file order, a piece at a time.
     fn stream(&self, mut write: impl FnMut(Part) -> io::Result<()>) -> io::Result<()> {
         for (spec, Entry { name, format, shape }) in &self.tensors {
-            let (mut rng, cols) = (Rng::named(self.seed, name), spec.cols());
-            let (rows, holes) = (shape.iter().product::<usize>() / cols, holes(spec, *format));
+            let mut rng = Rng::named(self.seed, name);
+            let cols = spec.cols();
+            let rows = shape.iter().product::<usize>() / cols;
+            let holes = holes(spec, *format);
             let piece_rows = PIECE.div_ceil(cols).next_multiple_of(format.tile_rows());
-            let mut pieces = (hollow_rows(spec)..rows)
+            let pieces = (hole_rows(spec)..rows)
                 .step_by(piece_rows)
                 .map(|first| piece(&mut rng, spec, *format, [piece_rows.min(rows - first), cols], self.bias));
-            // Scales and biases follow all the codes, and are small enough to wait.
+            // In the file, a tensor's quantization scales and biases follow all its codes. They are small enough to
+            // hold until then.
             let mut later: [Vec<Bytes>; 2] = Default::default();
-            holes.first().map_or(Ok(()), |&len| write(Part::Hole(len)))?;
-            pieces.try_for_each(|piece| {
-                later.iter_mut().zip(&piece.planes()[1..]).for_each(|(held, plane)| held.push(plane.clone()));
-                write(Part::Bytes(&piece.planes()[0]))
-            })?;
-            holes.get(1).map_or(Ok(()), |&len| write(Part::Hole(len)))?;
-            later.iter().flatten().try_for_each(|plane| write(Part::Bytes(plane)))?;
+            if let Some(&len) = holes.first() {
+                write(Part::Hole(len))?;
+            }
+            for piece in pieces {
+                for (held, plane) in later.iter_mut().zip(&piece.planes()[1..]) {
+                    held.push(plane.clone());
+                }
+                write(Part::Bytes(&piece.planes()[0]))?;
+            }
+            if let Some(&len) = holes.get(1) {
+                write(Part::Hole(len))?;
+            }
+            for plane in later.iter().flatten() {
+                write(Part::Bytes(plane))?;
+            }
         }
         Ok(())
     }
@@ -232,16 +249,17 @@ enum Part<'a> {
     Hole(u64),
 }
 
-fn hollow_rows(spec: &Spec) -> usize {
+/// The leading rows of a tensor that are left as a hole. Only Engram tables have any.
+fn hole_rows(spec: &Spec) -> usize {
     if spec.kind == Kind::Table { spec.rows().saturating_sub(TABLE_VALUES / spec.cols()) } else { 0 }
 }
 
-/// Their bytes in each plane; none if there are no such rows.
+/// The size of a tensor's hole in each plane (codes, then scales), in bytes. Empty if it has no hole.
 fn holes(spec: &Spec, format: Format) -> Vec<u64> {
-    Tensor::plane_bytes(&spec.name, format, &[hollow_rows(spec), spec.cols()]).unwrap_or_default()
+    Tensor::plane_bytes(&spec.name, format, &[hole_rows(spec), spec.cols()]).unwrap_or_default()
 }
 
-/// A tensor as the recipe's publisher stores it.
+/// The header entries under which the recipe's publisher stores a tensor: one, or one for each expert.
 fn entries(
     spec: &Spec,
     [official, mlx, gguf]: [&Dialect; 3],
@@ -269,7 +287,8 @@ fn entries(
     }
 }
 
-/// Scaled so that activations stay near 1 and logits near 2, and so that every part changes the result.
+/// Random rows of a tensor, scaled so that activations stay near 1 and logits near 2, and so that every tensor affects
+/// the logits.
 fn piece(rng: &mut Rng, spec: &Spec, format: Format, shape @ [rows, cols]: [usize; 2], bias: f32) -> Tensor {
     let name = spec.name.as_str();
     let stored =
@@ -294,7 +313,7 @@ fn piece(rng: &mut Rng, spec: &Spec, format: Format, shape @ [rows, cols]: [usiz
     rng.tensor(name, format, &shape, deviation)
 }
 
-/// For each token, `k` different experts.
+/// A hash routing table: for each token, `k` different experts, by a partial Fisher-Yates shuffle.
 fn expert_ids(rng: &mut Rng, tokens: usize, k: usize, experts: usize) -> impl Iterator<Item = i64> {
     let mut ids: Vec<_> = (0..experts as i64).collect();
     (0..tokens).flat_map(move |_| 0..k).map(move |choice| {

@@ -1,15 +1,17 @@
+//! The dimensions of the synthetic models.
+
 use minke_graph::ops::MAX_EXPERTS;
 
 use super::vocabulary::Vocabulary;
 use super::{InvalidSettings, Setting, Settings};
 use crate::deepseek4::config::{Config, Generation, LayerConfig, is_ratio, ratios_in_words};
 use crate::deepseek4::drafter::config::{self as drafter, DSparkConfig, Method};
-use crate::deepseek4::sharing::Shortlist;
+use crate::deepseek4::sharing::CandidateConfig;
 use crate::engram::{self, Shape, token_map};
 use crate::keys::MAX_LAYERS;
 use crate::yarn::Yarn;
 
-/// A set of widths.
+/// A set of model dimensions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Preset {
     /// A few MB, with the real head geometry and every kind of layer.
@@ -17,7 +19,7 @@ pub enum Preset {
     Tiny,
     /// V4-Flash's real shapes, and by default its first four layers.
     Flash,
-    /// V4-Pro's, and by default its first three layers.
+    /// V4-Pro's real shapes, and by default its first three layers.
     Pro,
     /// A few MB of V4.1, with every kind of layer.
     V41Tiny,
@@ -28,14 +30,14 @@ pub enum Preset {
 /// A kind of drafter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Drafting {
-    /// Three layers, which take the trunk's last three.
+    /// DSpark: three layers, which read the target model's last three.
     DSpark,
-    /// One layer, for V4.
+    /// Multi-token prediction (MTP): one layer, only for V4.
     Mtp,
 }
 
 impl Preset {
-    /// Ratios for so many layers, in the pattern of the real model.
+    /// Compression ratios for a model of `layers` layers, in the pattern of the real model.
     pub fn ratios(self, layers: usize) -> Vec<usize> {
         let ratio = |layer: usize| match self {
             _ if layer < 2 => 0,
@@ -74,12 +76,16 @@ pub(super) fn config(settings: &Settings) -> Result<Config, InvalidSettings> {
     within(Setting::Vocabulary, config.vocabulary, Vocabulary::least(config.generation), 1 << 18)?;
     match settings.preset {
         Preset::V41Tiny => {
-            share(&mut config, [2, 2], [12, 4]);
-            remember(&mut config, Shape { layers: vec![0, 3], order: 3, heads: 2, width: 64 }, 90);
+            share_across_layers(&mut config, [2, 2], [12, 4]);
+            add_engram(&mut config, Shape { layers: vec![0, 3], order: 3, heads: 2, width: 64 }, 90);
         }
         Preset::V41Flash => {
-            share(&mut config, [6, 4], [2048, 8]);
-            remember(&mut config, Shape { layers: vec![1, 14], order: 4, heads: 8, width: 256 }, 16_000_000);
+            share_across_layers(&mut config, [6, 4], [2048, 8]);
+            add_engram(
+                &mut config,
+                Shape { layers: vec![1, 14], order: 4, heads: 8, width: 256 },
+                16_000_000,
+            );
         }
         _ => {}
     }
@@ -87,39 +93,48 @@ pub(super) fn config(settings: &Settings) -> Result<Config, InvalidSettings> {
     Ok(config)
 }
 
-pub(super) fn drafter(kind: Drafting, trunk: &Config) -> Result<drafter::Config, InvalidSettings> {
-    let is_v4 = trunk.generation == Generation::V4;
+pub(super) fn drafter(kind: Drafting, target: &Config) -> Result<drafter::Config, InvalidSettings> {
+    let is_v4 = target.generation == Generation::V4;
     match kind {
-        Drafting::Mtp if is_v4 => Ok(drafter::Config::new(trunk, 1, Method::Mtp { joined: false })),
+        Drafting::Mtp if is_v4 => Ok(drafter::Config::new(target, 1, Method::Mtp { joined: false })),
         Drafting::Mtp => {
             Err(InvalidSettings { setting: Setting::Drafter, expected: "dspark for V4.1".to_owned() })
         }
         Drafting::DSpark => {
-            let layers = trunk.layers.len();
-            let taps = (layers.saturating_sub(3)..layers).map(|layer| layer + usize::from(is_v4)).collect();
-            let own = DSparkConfig { block: 5, noise: trunk.vocabulary as u32 - 1, taps, rank: 256 };
-            let mut config = drafter::Config::new(trunk, 3, Method::DSpark(own));
+            let layers = target.layers.len();
+            let target_layers =
+                (layers.saturating_sub(3)..layers).map(|layer| layer + usize::from(is_v4)).collect();
+            let dspark =
+                DSparkConfig { block: 5, noise: target.vocabulary as u32 - 1, target_layers, rank: 256 };
+            let mut config = drafter::Config::new(target, 3, Method::DSpark(dspark));
             if !is_v4 {
-                (config.body.experts, config.body.chosen) = ((trunk.experts / 3).max(4), 3);
+                config.body.experts = (target.experts / 3).max(4);
+                config.body.chosen = 3;
             }
             Ok(config)
         }
     }
 }
 
-/// Among layers of one ratio, every so many is a source. At ratio 1 only the first is, and every so many chooses anew.
-fn share(config: &mut Config, [sources, choosers]: [usize; 2], [blocks, size]: [usize; 2]) {
+/// Sets up V4.1's cross-layer sharing. In a run of layers of one ratio, every `kv_sources`-th is a KV source with an
+/// indexer. At ratio 1 only the first is a KV source, and every `index_sources`-th has an indexer.
+fn share_across_layers(
+    config: &mut Config,
+    [kv_sources, index_sources]: [usize; 2],
+    [blocks, size]: [usize; 2],
+) {
     for run in config.layers.chunk_by_mut(|a, b| a.ratio == b.ratio) {
         for (place, layer) in run.iter_mut().enumerate().filter(|(_, layer)| layer.ratio > 0) {
-            layer.chooses = place.is_multiple_of(if layer.ratio == 1 { choosers } else { sources });
-            layer.is_source = layer.chooses && (place == 0 || layer.ratio > 1);
+            layer.has_indexer =
+                place.is_multiple_of(if layer.ratio == 1 { index_sources } else { kv_sources });
+            layer.is_kv_source = layer.has_indexer && (place == 0 || layer.ratio > 1);
         }
     }
-    let last_source = config.layers.iter().rposition(|layer| layer.is_source);
-    config.shortlist = last_source.map(|layer| Shortlist { layer, blocks, size });
+    let last_kv_source = config.layers.iter().rposition(|layer| layer.is_kv_source);
+    config.candidate_config = last_kv_source.map(|layer| CandidateConfig { layer, blocks, size });
 }
 
-fn remember(config: &mut Config, mut shape: Shape, least_prime: usize) {
+fn add_engram(config: &mut Config, mut shape: Shape, least_prime: usize) {
     shape.layers.retain(|&layer| layer < config.layers.len());
     let map = token_map::derived(&Vocabulary::new(config).into_json());
     config.engram = (!shape.layers.is_empty()).then(|| engram::Config::derived(shape, least_prime, map, 2));
@@ -146,7 +161,7 @@ fn flash() -> Config {
         index_heads: 64,
         index_dim: 128,
         index_top_k: 512,
-        shortlist: None,
+        candidate_config: None,
         rope_dims: 64,
         rope_base: 10_000.0,
         compress_rope_base: 160_000.0,

@@ -1,4 +1,4 @@
-//! The formats of the published files.
+//! Quantization recipes: the format of each tensor in the published files.
 
 use minke_formats::safetensors::Convention;
 use minke_formats::{Format, Scale};
@@ -12,9 +12,9 @@ pub enum Recipe {
     /// ds4's 2-bit GGUF.
     #[default]
     Q2,
-    /// The same with Q4_K experts.
+    /// ds4's GGUF with Q4_K experts.
     Q4,
-    /// The same with MXFP4 experts.
+    /// ds4's GGUF with MXFP4 experts.
     Mxfp4,
     /// hf2q's agentic-q2.
     Hf2qQ2,
@@ -34,7 +34,7 @@ const fn affine(bits: u8, group: u8) -> Format {
     Format::Affine { bits, group, scale: Scale::BF16 }
 }
 
-/// For each part of an official name, a format. The first that matches counts.
+/// Substrings of official tensor names, each with a format. The first that matches counts.
 type Table = &'static [(&'static str, Format)];
 
 const ROUTED: &str = "{n}";
@@ -42,7 +42,7 @@ const ROUTED_DOWN: &str = "{n}.w2";
 const ANY: &str = "";
 
 impl Recipe {
-    /// `None` for a GGUF.
+    /// How the recipe's safetensors store quantized weights. `None` for a GGUF.
     pub(super) fn convention(self) -> Option<Convention> {
         match self {
             Self::Official => Some(Convention::DeepSeek),
@@ -51,7 +51,7 @@ impl Recipe {
         }
     }
 
-    /// What sets it apart, then what it shares with its maker's other files.
+    /// The formats that are particular to this recipe, then those that all its publisher's recipes share.
     fn tables(self) -> [Table; 2] {
         use Format::*;
         const FP8: Format = Format::OFFICIAL_FP8;

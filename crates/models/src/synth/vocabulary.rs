@@ -19,7 +19,7 @@ const CONTROL_TOKENS: [&str; 9] = [
     "<｜System｜>",
 ];
 
-/// Only V4.1 has the last.
+/// A generation's control tokens. Only V4.1 has the system token, which is the last.
 fn controls(generation: Generation) -> &'static [&'static str] {
     &CONTROL_TOKENS[..CONTROL_TOKENS.len() - usize::from(generation == Generation::V4)]
 }
@@ -31,12 +31,15 @@ pub(super) struct Vocabulary {
 }
 
 impl Vocabulary {
+    /// The smallest vocabulary size: the control tokens, the bytes and one merge.
     pub fn least(generation: Generation) -> usize {
         controls(generation).len() + 256 + 1
     }
 
     pub fn new(config: &Config) -> Self {
-        let (size, controls, bytes) = (config.vocabulary, controls(config.generation), byte_level_alphabet());
+        let size = config.vocabulary;
+        let controls = controls(config.generation);
+        let bytes = byte_level_alphabet();
         let mut tokens: Vec<_> =
             controls.iter().map(|&token| token.to_owned()).chain(bytes.map(String::from)).collect();
         let mut stems: Vec<_> =

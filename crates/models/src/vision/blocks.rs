@@ -1,3 +1,5 @@
+//! The vision encoder's transformer block.
+
 use std::ops::Range;
 
 use minke_formats::{Result, Tensor};
@@ -8,7 +10,7 @@ use crate::bind::rows_of;
 use crate::feed_forward::Sublayer;
 use crate::weights::Weights;
 
-/// A matrix with a bias.
+/// A linear layer with a bias.
 pub(super) struct Affine {
     pub matrix: Matrix,
     bias: Constant,
@@ -26,7 +28,7 @@ impl Affine {
     }
 }
 
-/// A transformer block in which every patch sees every other.
+/// A transformer block with bidirectional attention: every patch attends to every other.
 pub(super) struct Block {
     pub norm: RmsNorm,
     queries: Affine,
@@ -40,7 +42,7 @@ pub(super) struct Block {
 
 impl Block {
     pub fn load(w: &mut Weights, rope: Rope, cache: Cache) -> Result<Self> {
-        // They are needed in different passes.
+        // The fused QKV projection is split, because the keys and values are computed one pass before the queries.
         let [matrix, bias] = ["attn.wqkv.weight", "attn.wqkv.bias"].map(|name| w.take(name).remove(0));
         let mut part = |rows: Range<usize>| -> Result<Affine> {
             let bias = Tensor::from_f32(bias.name(), &[rows.len()], &bias.to_f32()[rows.clone()]);
@@ -61,10 +63,11 @@ impl Block {
         })
     }
 
-    /// Caches the keys and values of some patches.
+    /// The block's first half: writes the keys and values of the graph's patches to the KV cache.
     pub fn store(&self, g: &mut Builder, normed: Value) {
         let Self { rope, cache, .. } = *self;
-        let (x, value_heads) = (self.keys_and_values.forward(g, normed, false), normed.width / rope.dims);
+        let x = self.keys_and_values.forward(g, normed, false);
+        let value_heads = normed.width / rope.dims;
         let [] = g.add(Store {
             x,
             head_dim: rope.dims,
@@ -76,7 +79,8 @@ impl Block {
         });
     }
 
-    /// The rest, once all patches are stored. Gives the residual, and that under the `next` norm.
+    /// The block's second half, once all patches are stored: attention and the MLP. Returns the residual, and the
+    /// residual normed by `next`.
     pub fn forward(&self, g: &mut Builder, x: Value, next: RmsNorm) -> [Value; 2] {
         let [normed] = g.add(Norm { x, norm: self.norm });
         let q = self.queries.forward(g, normed, false);

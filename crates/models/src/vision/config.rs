@@ -1,3 +1,5 @@
+//! The vision encoder's hyperparameters, from `config.json` or an mmproj GGUF.
+
 use minke_formats::{Checkpoint, Result};
 use minke_graph::ops::MAX_HEAD_DIM;
 use minke_image::Geometry;
@@ -12,7 +14,7 @@ const PATCH: Key = Key("vision_config.patch_size", "vision.patch_size");
 const MERGE: Key = Key("vision_config.downsample_ratio", "vision.projector.scale_factor");
 const MIN_PIXELS: Key = Key("vision_config.min_pixels", "vision.image_min_pixels");
 const NORM_EPS: Key = Key("vision_config.rms_norm_eps", "vision.attention.layer_norm_epsilon");
-// A GGUF has neither of these.
+// A GGUF stores neither the token limit nor the RoPE base.
 const MAX_TOKENS: Key = Key("vision_config.max_image_tokens", "");
 const ROPE_BASE: Key = Key("vision_config.rope_theta", "");
 
@@ -24,7 +26,7 @@ pub(super) struct Config {
     pub mlp_width: usize,
     pub norm_eps: f32,
     pub rope_base: f32,
-    /// Values in the model's embeddings.
+    /// The language model's hidden size.
     pub hidden: usize,
 }
 
@@ -33,13 +35,16 @@ impl Config {
         let keys = Keys::new(checkpoint, "clip");
         let projector = keys.optional::<&str>(Key("", "projector_type|vision.projector_type"))?;
         if !keys.has(LAYERS) || (keys.is_gguf() && projector != Some("deepseek41v")) {
-            return Err(checkpoint
-                .unsupported("other contents than V4.1's vision tower", "pass the model's own mmproj file"));
+            return Err(checkpoint.unsupported(
+                "other contents than V4.1's vision encoder",
+                "pass the model's own mmproj file",
+            ));
         }
         keys.fixed(Key("", "vision.projection_dim"), hidden)?;
 
-        let (width, heads, patch) =
-            (keys.width(WIDTH, MAX_WIDTH)?, keys.count(HEADS, 1..=MAX_HEADS)?, keys.count(PATCH, 2..=64)?);
+        let width = keys.width(WIDTH, MAX_WIDTH)?;
+        let heads = keys.count(HEADS, 1..=MAX_HEADS)?;
+        let patch = keys.count(PATCH, 2..=64)?;
         let fits = width.is_multiple_of(8 * heads) && width / heads <= MAX_HEAD_DIM;
         keys.require(
             HEADS,
@@ -65,7 +70,7 @@ impl Config {
         })
     }
 
-    /// The same for a patch's line and for its column.
+    /// The frequencies of 2-D RoPE: one set for a patch's row in the image, then the same set for its column.
     pub fn frequencies(&self) -> Vec<f64> {
         keys::frequencies(self.rope_base, self.head_dim / 2).repeat(2)
     }

@@ -1,7 +1,8 @@
-//! V4.1's vision tower and aligner: from a picture's patches to the embeddings of its block of tokens.
+//! V4.1's vision encoder (a ViT) and aligner (the projector): from an image's patches to the embeddings of its tokens.
 //!
-//! No patch can attend until all have their keys, and a picture is far too much work for one step. So the tower is a series
-//! of passes over all patches, each of which finishes one block and stores the keys of the next.
+//! No patch can attend until all have their keys, and an image is far too much work for one step. So the encoder runs
+//! as a series of passes over all patches. Each pass finishes one transformer block and stores the keys and values of
+//! the next.
 
 mod blocks;
 mod config;
@@ -19,7 +20,7 @@ use self::config::Config;
 use crate::weights::Weights;
 use crate::{bind, identity};
 
-/// A checked tower, with resources of its own.
+/// A checked vision encoder. Its resources are separate from the language model's.
 pub struct VisionEncoder {
     config: Config,
     resources: Resources,
@@ -32,14 +33,15 @@ pub struct VisionEncoder {
 }
 
 impl VisionEncoder {
-    /// For a model whose embeddings are so wide. Also gives the checkpoint's other tensors.
+    /// Loads the encoder for a language model of hidden size `hidden`. Also returns the names of the tensors that it
+    /// does not use.
     pub(crate) fn load(checkpoint: &Checkpoint, hidden: usize) -> Result<(Self, Vec<String>)> {
         let config = Config::read(checkpoint, hidden)?;
         let mut bound = bind::bind(checkpoint, &tensors::ALL, tensors::specs(&config))?;
         let unused = std::mem::take(&mut bound.unused);
         let mut w = Weights::new(bound, config.norm_eps);
         let rope = w.resources.rope(&config.frequencies(), 0, Pairing::Halves);
-        // A pass reads one and fills the other.
+        // Two KV caches alternate: a pass attends to one and fills the other.
         let caches = [(); 2]
             .map(|()| w.resources.cache(2 * config.width, CacheLayout::Paged { ratio: 1 }, Storage::F16));
         let blocks = w.layers(config.layers, |w, index| Block::load(w, rope, caches[index % 2]));
@@ -56,17 +58,17 @@ impl VisionEncoder {
         Ok((vision_encoder, unused))
     }
 
-    /// How it takes images.
+    /// How images are resized and cut into patches.
     pub fn geometry(&self) -> Geometry {
         self.config.geometry
     }
 
-    /// What its graphs refer to.
+    /// The weights and caches that the encoder's graphs refer to.
     pub fn resources(&self) -> &Resources {
         &self.resources
     }
 
-    /// A hash of its settings, and of samples from its weights.
+    /// A hash of the encoder's hyperparameters, and of samples from its weights.
     pub fn identity(&self) -> [u8; 32] {
         *self.identity.get_or_init(|| {
             let Config { head_dim, norm_eps, rope_base, .. } = self.config;
@@ -77,17 +79,20 @@ impl VisionEncoder {
         })
     }
 
-    /// The passes over patches. One more, over the rows that [`merge`](Self::merge) makes of them, is the aligner.
+    /// The number of passes over the patches. The aligner is one further pass, over the rows from
+    /// [`merge`](Self::merge).
     pub fn passes(&self) -> usize {
         self.blocks.len() + 1
     }
 
-    /// One pass for some rows. Its one input is the result of the pass before, or the patches.
+    /// Builds one pass for a bucket of rows. Its only input is the previous pass's result, or the patches in pass 0.
     pub fn graph(&self, pass: usize, bucket: Bucket) -> Graph {
-        let (mut g, [first, second]) = (Builder::new(bucket), &self.aligner);
-        let (before, next) = (pass.checked_sub(1).map(|index| self.blocks.get(index)), self.blocks.get(pass));
+        let mut g = Builder::new(bucket);
+        let [first, second] = &self.aligner;
+        let next = self.blocks.get(pass);
         g.scope(format!("vision.{pass}"));
-        let [x, normed] = match before {
+        let [x, normed] = match pass.checked_sub(1).map(|previous| self.blocks.get(previous)) {
+            // The patch embedding.
             None => {
                 let patches = g.input(&[self.embed.matrix.cols])[0];
                 let x = self.embed.forward(&mut g, patches, false);
@@ -97,6 +102,7 @@ impl VisionEncoder {
                 let x = g.input(&[self.config.width])[0];
                 block.forward(&mut g, x, next.map_or(self.norm, |next| next.norm))
             }
+            // The aligner, after the last block.
             Some(None) => {
                 let merged = g.input(&[first.matrix.cols])[0];
                 let hidden = first.forward(&mut g, merged, true);
@@ -106,32 +112,35 @@ impl VisionEncoder {
         if let Some(next) = next {
             next.store(&mut g, normed);
         }
-        // Otherwise both would be read back.
+        // Gather copies out the one value that is needed. Without it, both `x` and `normed` would be read back.
         let [result] = g.add(Gather { x: if next.is_some() { x } else { normed } });
         g.result("rows", result);
         g.finish(&self.resources)
     }
 
-    /// A row for each token, `[channels, merge, merge]`, from those of the patches. Past the edges there are zeros.
+    /// The aligner's input (pixel unshuffle): gathers each square of encoded patches into one row, `[channels, merge,
+    /// merge]`. Squares that cross the image's edge are padded with zeros.
     pub fn merge(&self, plan: Plan, patches: &[f32]) -> Vec<f32> {
-        let (merge, d, [lines, columns]) = (plan.geometry.merge, self.config.width, plan.patches);
+        let merge = plan.geometry.merge;
+        let d = self.config.width;
+        let [lines, columns] = plan.patches;
         let mut tokens = vec![0.0; plan.grid().iter().product::<usize>() * merge * merge * d];
         for (index, patch) in patches.chunks(d).enumerate().take(lines * columns) {
-            let (y, x) = (index / columns, index % columns);
+            let y = index / columns;
+            let x = index % columns;
             let first =
                 (y / merge * plan.grid()[1] + x / merge) * merge * merge * d + y % merge * merge + x % merge;
-            tokens[first..]
-                .iter_mut()
-                .step_by(merge * merge)
-                .zip(patch)
-                .for_each(|(place, &value)| *place = value);
+            for (place, &value) in tokens[first..].iter_mut().step_by(merge * merge).zip(patch) {
+                *place = value;
+            }
         }
         tokens
     }
 
-    /// An embedding for each position of a picture's block, from the aligner's rows.
+    /// The embeddings of all of an image's tokens: the aligner's rows, with the start, newline and end markers.
     pub fn block(&self, plan: Plan, rows: &[f32]) -> Vec<Arc<[f32]>> {
-        let ([start, newline, end], d) = (self.markers.clone(), self.config.hidden);
+        let [start, newline, end] = self.markers.clone();
+        let d = self.config.hidden;
         let lines = rows
             .chunks(plan.grid()[1] * d)
             .flat_map(|line| line.chunks(d).map(Arc::from).chain([newline.clone()]));

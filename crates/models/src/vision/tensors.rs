@@ -1,11 +1,11 @@
-//! Every tensor of the tower with its shape, and its name in each dialect.
+//! The vision encoder's tensors with their shapes, and their names in each dialect.
 
 use super::config::Config;
 use crate::dialect::Dialect;
 use crate::spec::Kind::{Constant, Matrix};
 use crate::spec::Spec;
 
-/// The embeddings before a picture, after each line of it, and at its end.
+/// The learned embeddings that go before an image, after each of its rows of tokens, and at its end.
 pub(super) const MARKERS: [&str; 3] = ["image_start", "image_newline", "image_end"];
 
 pub(super) const ALL: [&Dialect; 2] = [&OFFICIAL, &GGUF];
@@ -48,7 +48,9 @@ const GGUF: Dialect = Dialect {
 };
 
 pub(super) fn specs(c: &Config) -> Vec<Spec> {
-    let (d, patch, merge) = (c.width, c.geometry.patch, c.geometry.merge);
+    let d = c.width;
+    let patch = c.geometry.patch;
+    let merge = c.geometry.merge;
     let affine = |layer, name: &str, shape: [usize; 2]| {
         [
             Spec::new(layer, format!("{name}.weight"), Matrix, &shape),

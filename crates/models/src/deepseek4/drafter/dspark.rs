@@ -1,3 +1,5 @@
+//! DSpark, the drafter of V4's 0731 release and of V4.1.
+
 use minke_graph::ops::{Embed, Join, Norm, RmsNorm};
 use minke_graph::{Builder, Matrix, Value};
 
@@ -6,31 +8,34 @@ use super::{Body, FEATURES};
 use crate::LOGITS;
 use crate::weights::Weights;
 
-/// Guesses a block of tokens in one pass. The block's rows are the last token and then noise, and each sees all of them.
+/// Drafts a block of tokens in one pass. The block's input is the last sampled token followed by noise (mask) tokens,
+/// and its rows attend to each other without a causal mask.
 ///
-/// Where the trunk has been, a layer's window has no rows of its own, but a projection of the trunk's streams. The rows do not
-/// know what the others will pick, so a Markov head then adds to each what the pick before it suggests.
+/// For earlier positions, a layer's sliding window holds a projection of the target model's hidden states. A row does
+/// not know which token the row before it yields, so a Markov head then adds logits that depend on that token.
 pub struct DSpark {
-    /// Rows in a block.
+    /// Rows in a draft block.
     pub block: usize,
-    /// The token of all but the first.
+    /// The noise token: the input of every row but the first.
     pub noise: u32,
-    pub(super) taps: Vec<usize>,
+    /// The layers of the target model whose input it reads.
+    pub(super) target_layers: Vec<usize>,
     projection: Matrix,
     norm: RmsNorm,
     body: Body,
+    /// The Markov head's low-rank factors: an embedding, and a projection to logits.
     markov: [Matrix; 2],
-    /// One row, which the host applies.
+    /// The confidence head's weights: a single row, which the host applies.
     confidence: Vec<f32>,
 }
 
 impl DSpark {
-    pub(super) fn load(w: &mut Weights, config: &Config, own: &DSparkConfig, body: Body) -> Self {
+    pub(super) fn load(w: &mut Weights, config: &Config, dspark: &DSparkConfig, body: Body) -> Self {
         let (projection, norm) = w.within(config.first, |w| (w.linear("main_proj"), w.norm("main_norm")));
         w.within(config.last(), |w| Self {
-            block: own.block,
-            noise: own.noise,
-            taps: own.taps.clone(),
+            block: dspark.block,
+            noise: dspark.noise,
+            target_layers: dspark.target_layers.clone(),
             projection,
             norm,
             body,
@@ -39,21 +44,26 @@ impl DSpark {
         })
     }
 
-    /// How likely a guess is right if those before it are, from the [`FEATURES`] of its two passes.
-    pub fn confidence(&self, of_layers: &[f32], of_markov: &[f32]) -> f32 {
-        let logit: f32 = of_layers.iter().chain(of_markov).zip(&self.confidence).map(|(x, w)| x * w).sum();
+    /// The estimated probability that a draft token is accepted if those before it are, from the [`FEATURES`] of both
+    /// passes.
+    pub fn confidence(&self, layer_features: &[f32], markov_features: &[f32]) -> f32 {
+        let logit: f32 =
+            layer_features.iter().chain(markov_features).zip(&self.confidence).map(|(x, w)| x * w).sum();
         1.0 / (1.0 + (-logit).exp())
     }
 
-    pub(super) fn observe(&self, g: &mut Builder, parts: Vec<Value>) {
-        let [means] = g.add(Join { parts, width: self.projection.rows, addend: None }); // [taps, d]
+    /// Writes every layer's sliding window from the target model's hidden states.
+    pub(super) fn fill_ring_buffers(&self, g: &mut Builder, parts: Vec<Value>) {
+        let [means] = g.add(Join { parts, width: self.projection.rows, addend: None }); // [target layers, d]
         let x = g.project(means, self.projection);
         let [x] = g.add(Norm { x, norm: self.norm });
         let keys = g.project_all(x, self.body.layers.iter().map(|layer| layer.attn.kv));
-        self.body.layers.iter().for_each(|layer| layer.attn.remember(g, keys[layer.attn.kv]));
+        for layer in &self.body.layers {
+            layer.attn.store_window(g, keys[layer.attn.kv]);
+        }
     }
 
-    pub(super) fn guess(&self, g: &mut Builder) {
+    pub(super) fn draft(&self, g: &mut Builder) {
         let [embedded] = g.add(self.body.embed.clone());
         let streams = self.body.forward(g, embedded);
         g.scope("drafter.head");

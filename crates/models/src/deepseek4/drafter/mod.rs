@@ -1,7 +1,8 @@
-//! The small networks that DeepSeek trains to guess a model's next tokens: DSpark, and before it MTP.
+//! The draft models that DeepSeek trains for speculative decoding: DSpark, and before it multi-token prediction (MTP).
 //!
-//! Both are a few of the trunk's layers with only a window, between its embedding and its head. The trunk's own graph fills
-//! their rings, so checkpoints and rejected rows need no further thought.
+//! Both are a few layers like the target model's, with only sliding-window attention, and use its embedding and LM
+//! head. The target model's graph fills their ring buffers, so snapshots and rejected draft tokens need no special
+//! handling.
 
 pub(crate) mod config;
 mod dspark;
@@ -23,29 +24,29 @@ use super::streams::{LastFold, Streams};
 use crate::weights::Weights;
 use crate::{Inventory, LOGITS, bind};
 
-/// The name of the result that DSpark's confidence is judged from.
+/// The name of the graph result that DSpark's confidence head reads.
 pub const FEATURES: &str = "features";
-/// The most tokens that a drafter guesses at once. With the token before them, they are one pass of a mat-vec.
+/// The most draft tokens in one step. With the token before them, a mat-vec verifies them in one pass over the weights.
 pub const MAX_DRAFT_TOKENS: usize = 7;
 
-/// A drafter's weights, among the resources of its model.
+/// A draft model. Its weights and ring buffers are among the target model's resources.
 pub enum Drafter {
-    /// Of V4 0731 and V4.1.
+    /// The block drafter of V4's 0731 release and of V4.1.
     DSpark(DSpark),
-    /// Of April's V4.
+    /// The multi-token prediction module of V4's April release.
     Mtp(Mtp),
 }
 
-/// One of a drafter's graphs. Its rows are of the output class, and its results have them all.
+/// One of a drafter's graphs. All its rows are decode rows, and all are output rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Pass {
-    /// Gives [`LOGITS`] for the token after each row's, and with DSpark, [`FEATURES`].
+    /// The drafter's layers. Gives [`LOGITS`] for the token after each row's, and with DSpark, [`FEATURES`].
     Layers,
-    /// DSpark's. Gives what the row's token adds to the [`LOGITS`] of the next, and more [`FEATURES`].
+    /// DSpark's Markov head. Gives what the row's token adds to the next position's [`LOGITS`], and more [`FEATURES`].
     Markov,
 }
 
-/// What both have.
+/// The layers, embedding and LM head, which DSpark and MTP both have.
 struct Body {
     embed: Embed,
     layers: Vec<Layer>,
@@ -54,40 +55,41 @@ struct Body {
 }
 
 impl Drafter {
-    /// Adds its weights to `resources`, unless there is an error.
+    /// Loads a drafter and adds its weights to `resources`, which are unchanged after an error.
     pub(super) fn load(
         checkpoint: &Checkpoint,
-        trunk: &DeepSeekV4,
+        target: &DeepSeekV4,
         resources: &mut Resources,
     ) -> Result<(Self, Inventory)> {
-        let config = Config::read(checkpoint, &trunk.config)?;
+        let config = Config::read(checkpoint, &target.config)?;
         let bound = bind::bind(checkpoint, &tensors::dialects(checkpoint), tensors::specs(&config))?;
-        let (inventory, mut w) = (Inventory::of(&bound), Weights::new(bound, config.body.norm_eps));
+        let inventory = Inventory::of(&bound);
+        let mut w = Weights::new(bound, config.body.norm_eps);
         let halves = w.within(config.first, mtp::split_projection)?;
         w.resources = std::mem::take(resources);
         let layer = |index| {
             w.within(config.first + index, |w| Layer::load(w, &config.body, index, &mut Shared::default()))
         };
         let body = Body {
-            embed: trunk.embed.clone(),
+            embed: target.embed.clone(),
             layers: (0..config.body.layers.len()).map(layer).collect(),
             last_fold: w.within(config.last(), |w| LastFold::load(w, &config.body)),
-            head: trunk.head,
+            head: target.head,
         };
         let drafter = match &config.method {
-            Method::DSpark(own) => Self::DSpark(DSpark::load(&mut w, &config, own, body)),
-            Method::Mtp { .. } => Self::Mtp(w.within(config.first, |w| Mtp::load(w, trunk, halves, body))),
+            Method::DSpark(dspark) => Self::DSpark(DSpark::load(&mut w, &config, dspark, body)),
+            Method::Mtp { .. } => Self::Mtp(w.within(config.first, |w| Mtp::load(w, target, halves, body))),
         };
         *resources = w.resources;
         Ok((drafter, inventory))
     }
 
-    /// Whether a checkpoint has one, sound or not.
+    /// Whether a checkpoint has a drafter's tensors. They are not checked.
     pub fn is_in(checkpoint: &Checkpoint) -> bool {
-        config::sign(checkpoint).is_some()
+        config::marker_tensor(checkpoint).is_some()
     }
 
-    /// As users know it.
+    /// The name that users see.
     pub fn name(&self) -> &'static str {
         match self {
             Self::DSpark(_) => "DSpark",
@@ -95,7 +97,7 @@ impl Drafter {
         }
     }
 
-    /// The graphs that it has.
+    /// The graphs that this drafter has.
     pub fn passes(&self) -> &'static [Pass] {
         match self {
             Self::DSpark(_) => &[Pass::Layers, Pass::Markov],
@@ -103,45 +105,47 @@ impl Drafter {
         }
     }
 
-    /// One of them.
+    /// Builds the graph of one pass, for one bucket of step shapes.
     pub fn graph(&self, pass: Pass, bucket: Bucket, resources: &Resources) -> Graph {
         let mut g = Builder::new(bucket);
         g.scope("drafter");
         match (self, pass) {
-            (Self::DSpark(own), Pass::Layers) => own.guess(&mut g),
-            (Self::DSpark(own), Pass::Markov) => own.markov(&mut g),
-            (Self::Mtp(own), _) => own.guess(&mut g),
+            (Self::DSpark(dspark), Pass::Layers) => dspark.draft(&mut g),
+            (Self::DSpark(dspark), Pass::Markov) => dspark.markov(&mut g),
+            (Self::Mtp(mtp), _) => mtp.draft(&mut g),
         }
         g.finish(resources)
     }
 
-    /// Whether it takes the streams that enter this layer of the trunk. After the last, they enter the head.
-    pub(super) fn taps(&self, layer: usize) -> bool {
+    /// Whether the drafter reads the residual streams that enter this layer of the target model. The index after the
+    /// last layer stands for the LM head.
+    pub(super) fn reads_layer(&self, layer: usize) -> bool {
         match self {
-            Self::DSpark(own) => own.taps.contains(&layer),
-            Self::Mtp(own) => own.tap == layer,
+            Self::DSpark(dspark) => dspark.target_layers.contains(&layer),
+            Self::Mtp(mtp) => mtp.target_layer == layer,
         }
     }
 
-    /// Fills its rings from those streams.
-    pub(super) fn observe(&self, g: &mut Builder, tapped: Vec<Value>) {
+    /// Adds to the target model's graph the ops that fill the drafter's ring buffers, from the streams that it reads.
+    pub(super) fn fill_ring_buffers(&self, g: &mut Builder, hidden_states: Vec<Value>) {
         g.scope("drafter");
         match self {
-            Self::DSpark(own) => own.observe(g, tapped),
-            Self::Mtp(own) => own.observe(g, tapped[0]),
+            Self::DSpark(dspark) => dspark.fill_ring_buffers(g, hidden_states),
+            Self::Mtp(mtp) => mtp.fill_ring_buffers(g, hidden_states[0]),
         }
     }
 }
 
 impl Body {
     fn forward(&self, g: &mut Builder, input: Value) -> Streams {
-        let layers = self.layers.iter().enumerate();
-        layers.fold(self.last_fold.begin(input), |streams, (index, layer)| {
-            layer.forward(g, &format!("drafter.{index}"), streams, &mut Choice::default())
-        })
+        let mut streams = self.last_fold.begin(input);
+        for (index, layer) in self.layers.iter().enumerate() {
+            streams = layer.forward(g, &format!("drafter.{index}"), streams, &mut Choice::default());
+        }
+        streams
     }
 
-    /// `x` is normed.
+    /// Applies the LM head to the normed `x`, and makes the logits a result of the graph.
     fn predict(&self, g: &mut Builder, x: Value) {
         let logits = g.project(x, self.head);
         g.result(LOGITS, logits);

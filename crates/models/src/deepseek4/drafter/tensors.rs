@@ -2,8 +2,8 @@
 
 use minke_formats::Checkpoint;
 
-use super::config::{Config, Method, is_set_apart};
-use crate::deepseek4::{dialects, tensors as trunk};
+use super::config::{Config, Method, has_mtp_prefix};
+use crate::deepseek4::{dialects, tensors as target};
 use crate::dialect::{Dialect, Names};
 use crate::spec::Kind::{Constant, Matrix};
 use crate::spec::Spec;
@@ -26,7 +26,7 @@ const LLAMA_CPP: Names = &[
     ("enorm.weight", "nextn.enorm.weight"),
     ("hnorm.weight", "nextn.hnorm.weight"),
     ("eh_proj.weight", "nextn.eh_proj.weight"),
-    // An MTP file has the trunk's `output_norm` too.
+    // This name goes first, because an MTP file has the target model's `output_norm` too.
     ("norm.weight", "nextn.shared_head_norm.weight"),
     ("norm.weight", "/output_norm.weight"),
     ("hc_head_fn", "/output_hc_fn.weight"),
@@ -39,7 +39,7 @@ const LLAMA_CPP: Names = &[
     ("confidence_head.proj.weight", "/conf_proj.weight"),
 ];
 
-/// Each adds to a dialect of the trunk: the official one, MLX's, ds4's and llama.cpp's.
+/// Each extends a dialect of the target model: the official one, MLX's, ds4's and llama.cpp's.
 pub(crate) static ALL: [Dialect; 4] = [
     dialects::OFFICIAL.with("mtp.", V41_MARKOV),
     dialects::MLX.with("mtp.", V41_MARKOV),
@@ -47,20 +47,24 @@ pub(crate) static ALL: [Dialect; 4] = [
     dialects::GGUF.with("blk.", LLAMA_CPP),
 ];
 
-/// Those that cannot take a trunk's layers for the drafter's.
+/// The dialects with the checkpoint's layer prefix. The others could mistake the target model's layers for the
+/// drafter's.
 pub(super) fn dialects(checkpoint: &Checkpoint) -> Vec<&'static Dialect> {
-    ALL.iter().filter(|dialect| (dialect.layers == "mtp.") == is_set_apart(checkpoint)).collect()
+    ALL.iter().filter(|dialect| (dialect.layers == "mtp.") == has_mtp_prefix(checkpoint)).collect()
 }
 
 pub(crate) fn specs(config: &Config) -> Vec<Spec> {
-    let (c, d, first, last) = (&config.body, config.body.hidden, Some(config.first), Some(config.last()));
+    let c = &config.body;
+    let d = config.body.hidden;
+    let first = Some(config.first);
+    let last = Some(config.last());
     let mut specs = match &config.method {
-        Method::DSpark(own) => vec![
-            Spec::new(first, "main_proj.weight", Matrix, &[d, own.taps.len() * d]),
+        Method::DSpark(dspark) => vec![
+            Spec::new(first, "main_proj.weight", Matrix, &[d, dspark.target_layers.len() * d]),
             Spec::new(first, "main_norm.weight", Constant, &[d]),
-            Spec::new(last, "markov_head.markov_w1.weight", Matrix, &[c.vocabulary, own.rank]),
-            Spec::new(last, "markov_head.markov_w2.weight", Matrix, &[c.vocabulary, own.rank]),
-            Spec::new(last, "confidence_head.proj.weight", Constant, &[1, d + own.rank]),
+            Spec::new(last, "markov_head.markov_w1.weight", Matrix, &[c.vocabulary, dspark.rank]),
+            Spec::new(last, "markov_head.markov_w2.weight", Matrix, &[c.vocabulary, dspark.rank]),
+            Spec::new(last, "confidence_head.proj.weight", Constant, &[1, d + dspark.rank]),
         ],
         &Method::Mtp { joined } => {
             let (names, cols) = if joined {
@@ -72,8 +76,8 @@ pub(crate) fn specs(config: &Config) -> Vec<Spec> {
             names.iter().map(|&name| Spec::new(first, name, Matrix, &[d, cols])).chain(norms).collect()
         }
     };
-    specs.extend(trunk::of_last_fold(c).into_iter().map(|spec| Spec { layer: last, ..spec }));
+    specs.extend(target::last_fold_specs(c).into_iter().map(|spec| Spec { layer: last, ..spec }));
     let numbered = |spec: Spec| Spec { layer: spec.layer.map(|layer| config.first + layer), ..spec };
-    specs.extend(trunk::of_layers(c).into_iter().map(numbered));
+    specs.extend(target::layer_specs(c).into_iter().map(numbered));
     specs
 }
