@@ -1,4 +1,4 @@
-// MLX's affine formats: a stream of codes of `bits` each, lowest first, and apart from them a scale and a bias for
+// MLX's affine quantization: a bit stream of codes of `bits` each, lowest first. Separate planes hold a scale and a bias for
 // each group.
 #include "lib/scales.wgsl"
 

@@ -1,4 +1,4 @@
-// FP4: E2M1 pairs, the even column in the low nibble, and apart from them an E8M0 scale for each 32.
+// FP4: pairs of E2M1 codes, the even column in the low nibble. A separate plane holds an E8M0 scale for each 32 values.
 fn decode_fp4(row: WeightRow, run: u32) -> Run {
     var values: mat4x4f;
 #unroll i < 2

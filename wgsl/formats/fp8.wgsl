@@ -1,4 +1,4 @@
-// FP8 and MXFP8: E4M3 bytes, and apart from them a scale for each tile.
+// FP8 and MXFP8: E4M3 bytes. A separate plane holds a scale for each tile of the matrix.
 #include "lib/scales.wgsl"
 
 fn decode_fp8(row: WeightRow, run: u32, kind: u32) -> Run {

@@ -1,5 +1,5 @@
-// IQ1_M, 256 values in 56 bytes: 32 low index bytes; a nibble of high bits and shift for each; four times 16 bits,
-// which hold four 3-bit scales under a nibble of the F16 factor.
+// IQ1_M, 256 values in 56 bytes: the low bytes of 32 codebook indices; for each index a nibble of its high bits and its
+// shift; four times 16 bits, each with four 3-bit scales and, above them, a nibble of the F16 factor.
 #include "lib/codebook.wgsl"
 
 fn decode_iq1_m(row: WeightRow, run: u32) -> Run {
@@ -7,8 +7,8 @@ fn decode_iq1_m(row: WeightRow, run: u32) -> Run {
     let within = run % 16u;
     let words = vec2u(load_4(row.data, start + 48u, 4u), load_4(row.data, start + 52u, 4u));
     let bytes = ((words >> vec2u(12u)) & vec2u(0x0fu)) | ((words >> vec2u(24u)) & vec2u(0xf0u));
-    let own = (select(words.x, words.y, within >= 8u) >> ((within & 4u) * 4u + within % 4u * 3u)) & 7u;
+    let sub_scale = (select(words.x, words.y, within >= 8u) >> ((within & 4u) * 4u + within % 4u * 3u)) & 7u;
     let high = load_1(row.data, start + 32u + within);
     let values = ternary_points(row, load_2(row.data, start + 2u * within), vec2u(high, high >> 4u));
-    return Run(low_half(bytes.x | (bytes.y << 8u)) * f32(2u * own + 1u), values);
+    return Run(low_half(bytes.x | (bytes.y << 8u)) * f32(2u * sub_scale + 1u), values);
 }

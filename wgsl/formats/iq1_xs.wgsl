@@ -1,4 +1,5 @@
-// IQ1_XS, 256 values in 46 bytes. They end in 8 bytes of high bits, two for each index, and the 8 nibbles.
+// IQ1_XS, 256 values in 46 bytes: an F16 factor; 32 low index bytes; 8 bytes of high bits, two for each index; 8 nibbles of
+// scale and shift.
 #include "lib/iq1_forked.wgsl"
 
 fn decode_iq1_xs(row: WeightRow, run: u32) -> Run {

@@ -1,4 +1,5 @@
-// IQ1_XXS, 256 values in 42 bytes. Each of the last 8 has one high bit for each of four indices, under the nibble.
+// IQ1_XXS, 256 values in 42 bytes: an F16 factor; 32 low index bytes; 8 bytes, each with one high bit for each of four
+// indices and, above them, a nibble of scale and shift.
 #include "lib/iq1_forked.wgsl"
 
 fn decode_iq1_xxs(row: WeightRow, run: u32) -> Run {

@@ -1,4 +1,4 @@
-// IQ1_XXXS, 256 values in 38 bytes. They end in the 8 nibbles, and indices have no high bits.
+// IQ1_XXXS, 256 values in 38 bytes: an F16 factor; 32 index bytes, with no high bits; 8 nibbles of scale and shift.
 #include "lib/iq1_forked.wgsl"
 
 fn decode_iq1_xxxs(row: WeightRow, run: u32) -> Run {

@@ -1,5 +1,5 @@
 // IQ2_S, 256 values in 82 bytes: an F16 factor; 32 low index bytes; 32 bytes of signs; 2 high bits for each index; a
-// 4-bit scale for each run.
+// 4-bit scale for each 16 values.
 #include "lib/codebook.wgsl"
 
 fn decode_iq2_s(row: WeightRow, run: u32) -> Run {
@@ -7,7 +7,7 @@ fn decode_iq2_s(row: WeightRow, run: u32) -> Run {
     let within = run % 16u;
     let high = load_1(row.data, start + 66u + within / 2u) >> (within % 2u * 4u);
     let indices = two_bytes(load_2(row.data, start + 2u + 2u * within)) + 256u * (vec2u(high, high >> 2u) & vec2u(3u));
-    let own = (load_1(row.data, start + 74u + within / 2u) >> (within % 2u * 4u)) & 15u;
+    let sub_scale = (load_1(row.data, start + 74u + within / 2u) >> (within % 2u * 4u)) & 15u;
     let values = signed_points(row, two_points(indices), load_2(row.data, start + 34u + 2u * within));
-    return Run(low_half(load_2(row.data, start)) * (0.5 + f32(own)) * 0.25, values);
+    return Run(low_half(load_2(row.data, start)) * (0.5 + f32(sub_scale)) * 0.25, values);
 }

@@ -1,5 +1,5 @@
-// IQ2_XXS, 256 values in 66 bytes: an F16 factor; for each 32 values, four indices, and a word of four 7-bit sign
-// sets under a 4-bit scale.
+// IQ2_XXS, 256 values in 66 bytes: an F16 factor; for each 32 values, four codebook indices, and a word of four sets of 7
+// sign bits with a 4-bit scale above them.
 #include "lib/codebook.wgsl"
 
 fn decode_iq2_xxs(row: WeightRow, run: u32) -> Run {

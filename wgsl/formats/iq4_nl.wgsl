@@ -1,4 +1,5 @@
-// IQ4_NL, 32 values in 18 bytes: an F16 scale, then levels, where byte j holds values j and j + 16.
+// IQ4_NL, 32 values in 18 bytes: an F16 scale, then 4-bit indices of 16 non-linear levels, where byte j holds values j and j
+// + 16.
 #include "lib/codebook.wgsl"
 
 fn decode_iq4_nl(row: WeightRow, run: u32) -> Run {

@@ -1,5 +1,5 @@
-// Q2_K, 256 values in 84 bytes: a 4-bit scale and minimum for each run; 64 bytes of codes; F16 factors for the
-// scales and the minima. Each half of the codes holds 128 values as four 2-bit planes of 32.
+// Q2_K, 256 values in 84 bytes: a 4-bit scale and minimum for each 16 values; 64 bytes of codes; F16 factors for the scales
+// and the minima. Each half of the codes holds 128 values as four 2-bit planes of 32.
 fn decode_q2_k(row: WeightRow, run: u32) -> Run {
     let start = run / 16u * 84u;
     let within = run % 16u;

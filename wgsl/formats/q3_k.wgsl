@@ -1,5 +1,5 @@
-// Q3_K, 256 values in 110 bytes: eight planes of third bits; codes as in Q2_K, now around 4; each run's 6-bit scale
-// around 32, as eight bytes of nibbles and four of pairs; an F16 factor.
+// Q3_K, 256 values in 110 bytes: eight planes of the codes' third bits; their low bits as in Q2_K; a 6-bit scale for each 16
+// values, as eight bytes of nibbles and four of bit pairs; an F16 factor. The zero point is 4 for codes and 32 for scales.
 fn decode_q3_k(row: WeightRow, run: u32) -> Run {
     let start = run / 16u * 110u;
     let within = run % 16u;

@@ -1,5 +1,5 @@
-// Q6_K, 256 values in 210 bytes: twice two 4-bit planes of 64; twice four 2-bit planes of 32, for codes around 32; a
-// signed byte of scale for each run; an F16 factor.
+// Q6_K, 256 values in 210 bytes: the codes' low bits, as twice two 4-bit planes of 64; their high bits, as twice four 2-bit
+// planes of 32; a signed byte of scale for each 16 values; an F16 factor. The zero point is 32.
 fn decode_q6_k(row: WeightRow, run: u32) -> Run {
     let start = run / 16u * 210u;
     let within = run % 16u;

@@ -1,4 +1,5 @@
-// y = a + b, and its RMS norm beside it, where b is the last of its parts plus CHOICES weighted ones. One workgroup per row.
+// Residual add and RMSNorm, fused: y holds a + b, and then the norm of that. With CHOICES, b is an MoE output: the shared
+// expert's part, which comes last, plus the weighted parts of CHOICES routed experts. One workgroup per row.
 #variant subgroup on=hardware needs=subgroups SUBGROUPS=1 THREADS=256
 #variant software on=software THREADS=16
 #variant baseline THREADS=128

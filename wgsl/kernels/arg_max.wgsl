@@ -1,4 +1,5 @@
-// The first largest value in each slice of a row. One workgroup per slice. Only integers meet, so scheduling changes nothing.
+// Argmax: the index and value of the first maximum in each slice of TILE values of a row. One workgroup per slice. Threads
+// combine only integer keys, so the result does not depend on scheduling.
 #variant fallback on=request THREADS=32
 #variant baseline THREADS=256
 
@@ -9,11 +10,11 @@
 struct Params { x: View, out: View, width: u32 }
 @group(0) @binding(auto) var<uniform> p: Params;
 @group(0) @binding(auto) var<storage> x: array<f32>;                // [rows, width]
-@group(0) @binding(auto) var<storage, read_write> out: array<u32>;  // [rows, places, padding, values]
+@group(0) @binding(auto) var<storage, read_write> out: array<u32>;  // [rows, indices, padding, values]
 
 #shared peak: atomic<u32>
 #shared place: atomic<u32>
-// No finite value has this key.
+// The sort key of a NaN or an infinity. No finite value has it.
 const BROKEN = 0xffffffffu;
 
 @compute @workgroup_size(THREADS)
@@ -23,7 +24,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         atomicStore(&shmem.place, NOT_FINITE);
     }
     let row = scalar_at(p.x, group.y);
-    var best = vec2u();  // a key, and its place
+    var best = vec2u();  // a sort key, and its index
 #unroll i < TILE / THREADS
     let at = min(group.x * TILE + i * THREADS + thread, p.width - 1u);
     let is_finite = (bitcast<u32>(x[row + at]) & 0x7f800000u) != 0x7f800000u;

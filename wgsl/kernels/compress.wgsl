@@ -1,9 +1,12 @@
-// Keeps each row's values and gates in a ring. Where a row ends a block, also
-// entry = rope(norm(Σ softmax(gates + ape) * values)), each channel with a softmax of its own over the positions.
-// With SHOWN, the entry before its rotation is a result too.
+// The KV compressor: pools each `ratio` positions into one entry of the compressed KV cache.
 //
-// One workgroup per row, one thread per vector of the entry. Positions of this step are read from the inputs, never
-// from the ring, so no workgroup waits for another.
+// Every row's values and gates go into the ring buffer `pending`. A row that ends a group of `ratio` positions also writes
+// entry = rope(norm(Σ softmax(gates + ape) * values)),
+// over the last BLOCKS groups. Each channel has its own softmax over the positions, and `ape` is an absolute position
+// embedding. With SHOWN, the entry before RoPE is also written to `shown`.
+//
+// One workgroup per row, one thread per vector of the entry. Positions of this step are read from the inputs, never from the
+// ring buffer, so no workgroup waits for another.
 #variant subgroup needs=subgroups SUBGROUPS=1
 #variant fallback on=request THREADS=256
 #variant baseline
@@ -44,10 +47,10 @@ fn show(row: u32, column: u32, value: vec4f) {
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
     let row = step_row(group.y);
-    let own = ring_at(p.pending, row, row.position).y;
+    let pending_at = ring_at(p.pending, row, row.position).y;
     for (var c = thread.index; c < WIDTH; c += THREADS) {
-        pending[own + c] = values[vector_at(p.values, group.y) + c];
-        pending[own + WIDTH + c] = gates[vector_at(p.gates, group.y) + c];
+        pending[pending_at + c] = values[vector_at(p.values, group.y) + c];
+        pending[pending_at + WIDTH + c] = gates[vector_at(p.gates, group.y) + c];
     }
     let ratio = p.entries.z;
     let end = row.position + 1u;
@@ -62,7 +65,7 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
     var pooled = vec4f();
     for (var back = 0u; back < min(end, BLOCKS * ratio); back++) {
         let position = row.position - back;
-        // The row's own block gives the last channels, and the block before it the first.
+        // With overlap, the row's own group gives the last channels, and the group before it the first.
         let c = column + select(0u, WIDTH - COLUMNS, back < ratio);
         var value: vec4f;
         var gate: vec4f;
@@ -77,12 +80,12 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
 #if APE
         gate += ape[position % ratio * WIDTH + c];
 #end
-        let higher = max(peak, gate);
-        let fade = exp(peak - higher);
-        let share = exp(gate - higher);
-        peak = higher;
-        total = fma(total, fade, share);
-        pooled = fma(pooled, fade, share * value);
+        let new_peak = max(peak, gate);
+        let rescale = exp(peak - new_peak);
+        let gate_weight = exp(gate - new_peak);
+        peak = new_peak;
+        total = fma(total, rescale, gate_weight);
+        pooled = fma(pooled, rescale, gate_weight * value);
     }
     pooled /= total;
 

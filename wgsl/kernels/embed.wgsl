@@ -1,4 +1,5 @@
-// y = the row's embedding, `copies` times. One thread per run of 16 values.
+// Embedding lookup: y = the embedding of the row's token, or the one that the row brings, `copies` times. One thread per run
+// of 16 values.
 #variant fallback on=request THREADS=32 SOFT_F16=1
 #variant baseline THREADS=64
 

@@ -1,4 +1,6 @@
-// Sorts the prompt rows' choices by expert, and cuts each expert's into batches. A choice is numbered row * k + c.
+// Prepares the grouped GEMM of MoE prefill: sorts the prefill rows' routing choices by expert, and cuts each expert's
+// choices into batches of `batch_rows`. Choice c of a row has the number row * k + c.
+//
 // One workgroup does a counting sort. The order within an expert depends on scheduling; no result depends on it.
 #variant fallback on=request THREADS=32
 #variant baseline THREADS=256
@@ -15,7 +17,7 @@ struct Params { choices: View, groups: View, k: u32, batch_rows: u32, max_batche
 // The number of batches; [max_batches] of (expert, where its choices start, how many); then the sorted choices.
 @group(0) @binding(auto) var<storage, read_write> groups: array<u32>;
 
-// For each expert, first how many chose it, then where the next of them goes.
+// For each expert: at first the number of its choices, later where in `groups` its next choice goes.
 #shared cursors: array<atomic<u32>, THREADS * SHARE>
 
 fn expert_of(choice: u32) -> u32 {
@@ -25,9 +27,9 @@ fn expert_of(choice: u32) -> u32 {
 @compute @workgroup_size(THREADS)
 fn main(@builtin(local_invocation_index) thread: u32) {
     let total = counts[PROMPT_ROWS] * p.k;
-    let own = thread * SHARE;
+    let first_expert = thread * SHARE;
 #unroll i < SHARE
-    atomicStore(&shmem.cursors[own + i], 0u);
+    atomicStore(&shmem.cursors[first_expert + i], 0u);
 #end
     barrier();
     for (var choice = thread; choice < total; choice += THREADS) {
@@ -35,15 +37,15 @@ fn main(@builtin(local_invocation_index) thread: u32) {
     }
     barrier();
 
-    var mine = vec2u();  // choices and batches
+    var thread_totals = vec2u();  // choices and batches
 #unroll i < SHARE
-    let count = atomicLoad(&shmem.cursors[own + i]);
-    mine += vec2u(count, (count + p.batch_rows - 1u) / p.batch_rows);
+    let count = atomicLoad(&shmem.cursors[first_expert + i]);
+    thread_totals += vec2u(count, (count + p.batch_rows - 1u) / p.batch_rows);
 #end
-    let before = sum_before(thread, mine);
+    let before = sum_before(thread, thread_totals);
     var start = p.groups.x + 1u + 3u * p.max_batches + before.x;
     var batch = p.groups.x + 1u + 3u * before.y;
-    for (var expert = own; expert < own + SHARE; expert++) {
+    for (var expert = first_expert; expert < first_expert + SHARE; expert++) {
         let count = atomicExchange(&shmem.cursors[expert], start);
         for (var done = 0u; done < count; done += p.batch_rows) {
             groups[batch] = expert;
@@ -53,7 +55,7 @@ fn main(@builtin(local_invocation_index) thread: u32) {
         }
         start += count;
     }
-    if thread == THREADS - 1u { groups[p.groups.x] = before.y + mine.y; }
+    if thread == THREADS - 1u { groups[p.groups.x] = before.y + thread_totals.y; }
     barrier();
 
     for (var choice = thread; choice < total; choice += THREADS) {

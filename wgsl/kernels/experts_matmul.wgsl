@@ -1,5 +1,5 @@
-// One matrix of every chosen expert, for prompt rows: the gate and up pair with GATED, else down.
-// Workgroup x is a tile of outputs, and y a batch of up to ROWS choices of one expert, as `experts_group` lists them.
+// MoE prefill, as a grouped GEMM: one projection of every routed expert. With GATED it is gate and up with SwiGLU, otherwise
+// down. Workgroup x is a tile of outputs, and y a batch of up to ROWS choices of one expert, as `experts_group` lists them.
 #variant matrices16 on=hardware needs=matrices16 ROWS=32|16|64 TILED=1 SIDE=16 WIDE=1 STAGES_CODEBOOKS=1|0
 #variant matrices on=hardware needs=matrices ROWS=32|16 TILED=1 SIDE=8 WIDE=1 STAGES_CODEBOOKS=1|0
 #variant wide on=hardware ROWS=32|16|64 TILED=1 WIDE=1 STAGES_CODEBOOKS=1|0

@@ -1,5 +1,6 @@
-// One matrix of every chosen expert and of the shared one, for output rows: the gate and up pair with GATED, else down.
-// Workgroup x is a tile of outputs. y is first a group of ROWS rows for the shared expert, then one choice of one row.
+// MoE decode, as mat-vecs: one projection of every routed expert and of the shared expert. With GATED it is gate and up with
+// SwiGLU, otherwise down. Workgroup x is a tile of outputs. The first values of y are groups of ROWS rows for the shared
+// expert, and each later one is one routing choice of one row.
 #variant subgroup on=hardware needs=subgroups SUBGROUPS=1 WIDE=1 THREADS=_|64|128|256 STAGES_CODEBOOKS=1|0 UNORM=0|1
 #variant software on=software SHARED=0 THREADS=32|8|16|64
 #variant fallback on=request SOFT_F16=1
@@ -9,7 +10,7 @@
 #include "lib/rows.wgsl"
 
 // A row's choices lie side by side in y. In x they are `x_step` apart, which is 0 for the gate and up pair. The table
-// has a piece for each of the `experts`, and then any of the shared one's.
+// has a piece for each of the `experts`, and then the shared expert's pieces, if any.
 struct Params { x: View, y: View, choices: View, k: u32, x_step: u32, experts: u32 }
 @group(0) @binding(auto) var<uniform> p: Params;
 @group(0) @binding(auto) var<storage> choices: array<u32>;  // [rows, k]

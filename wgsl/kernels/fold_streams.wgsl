@@ -1,7 +1,13 @@
-// x = norm(Σ (sigmoid(logit[i]) + eps) * streams[i]), where logit = scale * mixed / rms(streams) + base, and `mixed` and the
-// rms come from the partial sums of `mix_streams`. The outer norm is there only if NORMED.
-// One workgroup per row. With SINKHORN, a second balances the shares for unfolding meanwhile: that is one long chain.
-// With LAGS, the weights are left for the next fold, and this one takes those GIVEN, or else the first stream alone.
+// Hyper-connections (mHC): mixes the N residual streams into a sublayer's input x.
+// x = norm(Σ (sigmoid(logit[i]) + eps) * streams[i]), where logit = scale * mixed / rms(streams) + base.
+// `mixed` and the rms come from the partial sums of `mix_streams`. The outer norm is there only with NORMED.
+//
+// One workgroup per row. With SINKHORN, a second workgroup computes the `shares` meanwhile: the weights by which the
+// sublayer's output and the old streams make the new streams. It has its own because Sinkhorn-Knopp is one long serial
+// chain.
+//
+// With LAGS, the mixing weights that are computed here are written out for the next fold. This fold then uses the GIVEN
+// weights, or else the first stream alone.
 #variant subgroup on=hardware needs=subgroups SUBGROUPS=1 THREADS=256
 #variant software on=software THREADS=32
 #variant baseline THREADS=256
@@ -33,7 +39,7 @@ struct Params {
 
 #shared mixed: array<vec4f, THREADS>
 
-// Leaves the sums over all slices at the start of `mixed`, and returns 1 / rms(streams).
+// Leaves the sums over all slices at the start of `shmem.mixed`, and returns 1 / rms(streams).
 fn sum_slices(row: u32, thread: u32) -> f32 {
     var sum = vec4f();
     for (var i = thread; i < p.slices.y / 4u && thread < TEAMS * VECTORS; i += TEAMS * VECTORS) {
@@ -51,28 +57,31 @@ fn sum_slices(row: u32, thread: u32) -> f32 {
     return inverse_rms(shmem.mixed[MIX / 4u][MIX % 4u], N * p.width, p.norm_eps);
 }
 
-// Part 0 weighs the fold, part 1 the sublayer's output, and part 2 is the matrix between streams.
-fn logit(normed: f32, part: u32, i: u32) -> f32 {
+// Part 0 weighs the streams into the sublayer's input (the paper's H_pre), part 1 weighs its output into the streams
+// (H_post), and part 2 is the matrix from streams to streams (H_res).
+fn logit(inv_rms: f32, part: u32, i: u32) -> f32 {
     let at = part * N + i;
-    return scale[part] * shmem.mixed[at / 4u][at % 4u] * normed + base[at];
+    return scale[part] * shmem.mixed[at / 4u][at % 4u] * inv_rms + base[at];
 }
 
-fn own_weight(normed: f32, i: u32) -> f32 {
-    return sigmoid(logit(normed, 0u, i)) + p.eps;
+// The weight of stream i in the sublayer's input, as this fold computes it.
+fn own_weight(inv_rms: f32, i: u32) -> f32 {
+    return sigmoid(logit(inv_rms, 0u, i)) + p.eps;
 }
 
 #if SINKHORN
 #define SHARE_VECTORS ((1 + N) * N + 3) / 4
 
-// Every index is a constant, so the matrix stays in registers.
-fn write_shares(row: u32, normed: f32) {
+// Writes H_post, and H_res after Sinkhorn-Knopp has made it doubly stochastic. Every index is a constant, so the matrix
+// stays in registers.
+fn write_shares(row: u32, inv_rms: f32) {
     var shares: array<f32, 4u * SHARE_VECTORS>;  // [1 + N, N]
 #unroll i < N
-    shares[i] = 2.0 * sigmoid(logit(normed, 1u, i));
+    shares[i] = 2.0 * sigmoid(logit(inv_rms, 1u, i));
     var peak = MASKED;
     var sum = 0.0;
 #unroll j < N
-    shares[N + N * i + j] = logit(normed, 2u, N * i + j);
+    shares[N + N * i + j] = logit(inv_rms, 2u, N * i + j);
     peak = max(peak, shares[N + N * i + j]);
 #end
 #unroll j < N
@@ -84,12 +93,12 @@ fn write_shares(row: u32, normed: f32) {
 #end
 #end
 
-    for (var turn = 0u; turn < p.rounds; turn++) {
-        // Rows, then columns. The softmax took the place of the first round's rows.
+    for (var iteration = 0u; iteration < p.rounds; iteration++) {
+        // Normalises the rows, then the columns. In the first round, the softmax has normalised the rows already.
 #unroll columns < 2
         const across = select(N, 1u, columns == 1u);
         const along = select(1u, N, columns == 1u);
-        if turn + columns > 0u {
+        if iteration + columns > 0u {
 #unroll a < N
             var sum = 0.0;
 #unroll b < N
@@ -110,7 +119,7 @@ fn write_shares(row: u32, normed: f32) {
 #end
 #if LAGS
 #unroll i < N
-    out[at + SHARE_VECTORS + i / 4u][i % 4u] = own_weight(normed, i);
+    out[at + SHARE_VECTORS + i / 4u][i % 4u] = own_weight(inv_rms, i);
 #end
 #end
 }
@@ -121,10 +130,10 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
     let row = group.y;
     let columns = p.width / 4u;
     let folded = vector_at(p.out, row);
-    let normed = sum_slices(row, thread.index);
+    let inv_rms = sum_slices(row, thread.index);
 #if SINKHORN
     if group.x == 1u {
-        if thread.index == 0u { write_shares(row, normed); }
+        if thread.index == 0u { write_shares(row, inv_rms); }
         return;
     }
 #end
@@ -135,7 +144,7 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
 #elif LAGS
     let weight${i} = vec4f(f32(${i}u == 0u));
 #else
-    let weight${i} = vec4f(own_weight(normed, ${i}u));
+    let weight${i} = vec4f(own_weight(inv_rms, ${i}u));
 #end
 #end
     var squares = vec4f();

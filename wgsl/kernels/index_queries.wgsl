@@ -1,4 +1,5 @@
-// y = rope(q), transformed and rounded as keys in FP4 are. One workgroup per head and row, one thread per vector.
+// The indexer's queries for an FP4 key cache: y = rope(q), Hadamard-transformed and rounded to FP4 as the keys are. One
+// workgroup per head and row, one thread per vector.
 #variant fallback on=request THREADS=256
 #variant baseline
 

@@ -1,4 +1,5 @@
-// score[e] = Σ weights[h] * max(0, rope(q[h]) · key[e]) / sqrt(heads * d), for the visible entries of a tile.
+// The lightning indexer of sparse attention: scores the compressed entries that a row can see.
+// score[e] = Σ weights[h] * max(0, rope(q[h]) · key[e]) / sqrt(heads * d).
 // A workgroup takes TILE entries of one row.
 #variant matrices16 on=hardware needs=matrices16 TILED=1 SIDE=16
 #variant matrices on=hardware needs=matrices TILED=1 SIDE=8
@@ -29,7 +30,8 @@ struct Params {
 // A workgroup's row, and its entries from `first` up to `end`.
 struct Job { index: u32, row: Row, first: u32, end: u32 }
 
-// Entries and heads past the last repeat it.
+// Where the key of the job's entry i lies. An index past the last entry repeats that entry, and `query` does the same for
+// heads.
 fn key_of(job: Job, i: u32) -> Spot {
     return paged_at(p.keys, job.row, entry_at(job.index, min(job.first + i, job.end - 1u)));
 }
@@ -48,8 +50,8 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
     let row = step_row(group.y);
     let job = Job(group.y, row, p.first + group.x * TILE, min(places(visible_entries(p.keys, row)), p.first + p.count));
     if job.first >= job.end { return; }
-    let own = score(job, thread) * inverseSqrt(f32(HEADS * 4u * COLUMNS));
+    let entry_score = score(job, thread) * inverseSqrt(f32(HEADS * 4u * COLUMNS));
     if thread.index < min(TILE, job.end - job.first) {
-        scores[scalar_at(p.scores, group.y) + group.x * TILE + thread.index] = own;
+        scores[scalar_at(p.scores, group.y) + group.x * TILE + thread.index] = entry_score;
     }
 }

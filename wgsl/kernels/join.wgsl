@@ -1,4 +1,5 @@
-// One part of y = the mean of x's streams, plus the addend if ADDEND. One thread per vector.
+// Writes one part of the concatenation y: the mean of x's residual streams, plus the addend with ADDEND. One thread per
+// vector.
 #variant fallback on=request THREADS=32
 #variant baseline THREADS=64
 

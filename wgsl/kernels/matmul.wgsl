@@ -1,4 +1,4 @@
-// y = W · x for prompt rows. With GATED, y = swiglu(gate · x, up · x).
+// GEMM for prefill rows: y = W · x. With GATED, y = swiglu(gate · x, up · x).
 // A workgroup takes a tile of W's rows and ROWS rows of x.
 #variant matrices16 on=hardware needs=matrices16 ROWS=64|32|128 TILED=1 SIDE=16 WIDE=1
 #variant matrices on=hardware needs=matrices ROWS=32|64 TILED=1 SIDE=8 WIDE=1

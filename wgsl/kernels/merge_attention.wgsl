@@ -1,4 +1,5 @@
-// Joins the softmaxes of `split_attention`, in the order of the splits. One workgroup per head and row, one thread per vector.
+// The second half of split-K attention for decode: merges the partial softmaxes of `split_attention`, in the order of the
+// splits. One workgroup per head and row, one thread per vector.
 #variant fallback on=request THREADS=256
 #variant baseline
 
@@ -10,7 +11,7 @@
 
 struct Params { partials: View, y: View, rope: u32, heads: u32, splits: u32 }
 @group(0) @binding(auto) var<uniform> p: Params;
-@group(0) @binding(auto) var<storage> partials: array<vec4f>;       // [output rows, splits, heads, sums, peak and total]
+@group(0) @binding(auto) var<storage> partials: array<vec4f>;       // [decode rows, splits, heads, sums + max logit + sum of weights]
 @group(0) @binding(auto) var<storage, read_write> y: array<vec4f>;  // [rows, heads, 4 * COLUMNS]
 
 @compute @workgroup_size(THREADS)
@@ -32,9 +33,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) co
     var result = vec4f();
     var total = 0.0;
 #unroll s < SPLITS
-    let fade = exp(softmaxes[s].x - peak);
-    result = fma(vec4f(fade), sums[s], result);
-    total = fma(fade, softmaxes[s].y, total);
+    let rescale = exp(softmaxes[s].x - peak);
+    result = fma(vec4f(rescale), sums[s], result);
+    total = fma(rescale, softmaxes[s].y, total);
 #end
     result /= total;
 

@@ -1,8 +1,10 @@
-// The streams take in a sublayer's output, and each slice of them gives its share of `projection · streams` and of their
-// sum of squares. The projection has only MIX rows, so it is the slices that fill the device.
+// Hyper-connections (mHC), first half of a fold: adds the previous sublayer's output into the residual streams. Then, for
+// each slice of TILE values, it computes partial sums of `projection · streams` and of the streams' squares, which
+// `fold_streams` adds up. The projection has only MIX rows, so it is the slices that fill the device.
 //
-// A workgroup takes one slice of ROWS rows. A thread first makes one vector of each, and then sums one row of the projection.
-// It loads BURST runs before it needs the first, since too few threads are at work to hide a load.
+// A workgroup takes one slice of ROWS rows. A thread first computes one vector of each row, and then sums one row of the
+// projection. It loads BURST runs of weights before it needs the first, since too few threads are at work to hide a load's
+// latency.
 #variant wide on=hardware WIDE=1 BURST=4|8|2
 #variant fallback on=request SOFT_F16=1 BURST=1
 #variant baseline BURST=1

@@ -1,4 +1,4 @@
-// An RMS norm. One workgroup per row.
+// RMSNorm. One workgroup per row.
 #variant subgroup needs=subgroups SUBGROUPS=1
 #variant fallback on=request THREADS=32
 #variant baseline

@@ -1,4 +1,5 @@
-// y = ring[position - 1], or zeros at position 0. One thread per vector.
+// Reads what the previous position stored in a ring buffer: y = ring[position - 1], or zeros at position 0. One thread per
+// vector.
 #variant fallback on=request THREADS=32
 #variant baseline THREADS=64
 
@@ -8,7 +9,7 @@
 
 struct Params { ring: Cache, y: View, width: u32 }
 @group(0) @binding(auto) var<uniform> p: Params;
-@group(0) @binding(auto) var<storage> bank0: array<vec4f>;          // [slots, positions, width]
+@group(0) @binding(auto) var<storage> bank0: array<vec4f>;          // [sequence slots, positions, width]
 @group(0) @binding(auto) var<storage, read_write> y: array<vec4f>;  // [rows, width]
 
 @compute @workgroup_size(THREADS)

@@ -1,4 +1,5 @@
-// Reads a few words of a window of weights, which shows whether the device sees what the host does.
+// Reads a few words of a weight window back, to check at load that the device sees what the host does. It has nothing to do
+// with sampling tokens.
 #variant fallback on=request THREADS=1
 #variant baseline THREADS=64
 

@@ -1,5 +1,6 @@
-// cache[position] = rope(norm(x)), head by head. One workgroup per head and row, one thread per vector.
-// The norm covers a head's first NORMED vectors. With LATENT, one more workgroup norms the queries' latent.
+// Writes the KV cache: cache[position] = rope(norm(x)), head by head. One workgroup per head and row, one thread per vector.
+// The norm covers a head's first NORMED vectors. With LATENT, one more workgroup applies RMSNorm to the queries' low-rank
+// latent.
 #variant subgroup needs=subgroups SUBGROUPS=1
 #variant fallback on=request THREADS=256
 #variant baseline
@@ -56,7 +57,7 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
     if group.x < p.key_heads { value = rotate(row, p.rope, column, value, weighted(head, partner(column)), 1.0); }
 #end
 #if NORMED
-    // A rotation is linear, so the norm's factor can come after it.
+    // RoPE is linear, so the norm's factor can come after it.
     let squares = select(vec4f(), x[head + column] * x[head + column], thread.index < NORMED);
     let factor = inverse_rms(dot(workgroup_sum(thread, squares), vec4f(1.0)), 4u * NORMED, p.eps);
     value *= select(1.0, factor, column < NORMED);

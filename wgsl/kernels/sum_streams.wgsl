@@ -1,4 +1,5 @@
-// y = Σ weights[i] * streams[i], and if NORMED, the norm of that. One workgroup per row.
+// Collapses the residual streams: y = Σ weights[i] * streams[i], and with NORMED, the RMSNorm of that. One workgroup per
+// row.
 #variant subgroup on=hardware needs=subgroups SUBGROUPS=1 THREADS=256
 #variant software on=software THREADS=16
 #variant baseline THREADS=128

@@ -1,5 +1,5 @@
-// Ends every submission: sum += the serial of the step's block + that of the queue's latest writes. One thread does it.
-// The host compares the sum with its own when it reads results back; `gpu/src/residents/ticks.rs` says why.
+// Ends every submission: adds the serial numbers of the step's parameter block and of the queue's latest writes to a sum.
+// One thread does it. The host compares the sum with its own to detect dropped work: see `gpu/src/residents/ticks.rs`.
 #variant fallback on=request THREADS=32
 #variant baseline THREADS=1
 

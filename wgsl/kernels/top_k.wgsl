@@ -1,9 +1,11 @@
-// The k best of the carried entries and a tile's, in ascending order of id; ties go to the lower id.
-// One workgroup per row. A radix select finds the k-th key, a byte at a time, and an ordered compaction keeps what
-// is above it and the first of its equals. Only integers are added, so scheduling changes nothing.
+// Top-k for sparse attention: the k best-scored entries of a tile, together with those CARRIED over from earlier tiles. They
+// come out in ascending order of id, and ties go to the lower id.
+//
+// One workgroup per row. A radix select finds the k-th sort key, a byte at a time, and an ordered compaction keeps what is
+// above it and the first of its equals. Only integers are added, so the result does not depend on scheduling.
 //
 // A long tile takes two dispatches. At LEVEL 1, workgroup x lists the k best of one slice; LEVEL 2 picks from those lists.
-// With BLOCK, the choice is among blocks of so many entries, which `first`, `count` and `slice` then count.
+// With BLOCK, the choice is among blocks of BLOCK entries, and `first`, `count` and `slice` count blocks.
 #variant fallback on=request THREADS=32
 #variant baseline THREADS=256
 
@@ -47,7 +49,8 @@ struct Params {
 
 struct Item { id: u32, score: f32 }
 
-// A workgroup's items: so many carried ones, then `count` of the tile's from `start` on. They ascend by id.
+// A workgroup's items: first `carried` ones from earlier tiles, then `count` of this tile's from `start` on. They ascend by
+// id.
 struct List { row: u32, visible: u32, carried: u32, start: u32, count: u32 }
 
 fn list_of(group: vec3u) -> List {
@@ -79,7 +82,7 @@ fn item(list: List, i: u32) -> Item {
 #if LEVEL == 2
     return Item(ids[scalar_at(p.ids, row) + at], scores[tile + at]);
 #elif BLOCK
-    // The last block is always kept, and no other is unfinished.
+    // A block scores as its best entry. The newest block, the only one that can be partial, is always kept.
     if p.first + at + 1u == list.visible { return Item(p.first + at, 0x1.fffffep127f); }
     var best = scores[tile + at * BLOCK];
     for (var j = 1u; j < BLOCK; j++) {
@@ -98,7 +101,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     if total == 0u { return; }
 
     var threshold = 0u;
-    var known = 0u;
+    var known_bits = 0u;
     var needed = min(p.k, total);
     for (var byte = 0u; byte < 4u; byte++) {
         let shift = 24u - 8u * byte;
@@ -108,7 +111,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         barrier();
         for (var i = thread; i < total; i += THREADS) {
             let key = sort_key(item(list, i).score);
-            if (key & known) == threshold { atomicAdd(&shmem.histogram[(key >> shift) & 255u], 1u); }
+            if (key & known_bits) == threshold { atomicAdd(&shmem.histogram[(key >> shift) & 255u], 1u); }
         }
         barrier();
         // The thread's bins, from the highest byte down.
@@ -126,20 +129,20 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
 #end
         barrier();
         threshold |= shmem.found.x << shift;
-        known |= 255u << shift;
+        known_bits |= 255u << shift;
         needed = shmem.found.y;
     }
 
     // Each thread owns consecutive items. It counts keys above the threshold in x, and equal ones in y.
-    let share = (total + THREADS - 1u) / THREADS;
-    let end = min(total, (thread + 1u) * share);
-    var mine = vec2u();
-    for (var i = thread * share; i < end; i++) {
+    let items_per_thread = (total + THREADS - 1u) / THREADS;
+    let end = min(total, (thread + 1u) * items_per_thread);
+    var thread_counts = vec2u();
+    for (var i = thread * items_per_thread; i < end; i++) {
         let key = sort_key(item(list, i).score);
-        mine += vec2u(vec2(key > threshold, key == threshold));
+        thread_counts += vec2u(vec2(key > threshold, key == threshold));
     }
-    var before = sum_before(thread, mine);
-    for (var i = thread * share; i < end; i++) {
+    var before = sum_before(thread, thread_counts);
+    for (var i = thread * items_per_thread; i < end; i++) {
         let entry = item(list, i);
         let key = sort_key(entry.score);
         if key > threshold || (key == threshold && before.y < needed) {

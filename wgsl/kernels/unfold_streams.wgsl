@@ -1,4 +1,4 @@
-// The streams take in a sublayer's output. One thread per vector.
+// Hyper-connections (mHC): adds a sublayer's output into the residual streams. One thread per vector.
 #variant fallback on=request THREADS=32
 #variant baseline THREADS=64
 

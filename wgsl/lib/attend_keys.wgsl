@@ -1,7 +1,9 @@
-// Attention for up to four queries, which share each key that is loaded; a vector's lanes stand for them.
+// Attention without tiles, for up to four queries that share each key that is loaded. The four lanes of a vector stand for
+// the queries.
 //
-// For each stretch, a TEAM of threads first scores as many keys, reading neighbouring vectors of each. Then a thread adds
-// up one vector of the values. Narrow heads leave threads over, so several crews share those.
+// For each stretch of keys, each team of TEAM threads first scores TEAM keys, reading neighbouring vectors of each. Then
+// each thread adds up one vector of the values. If heads are narrow, that leaves threads over, so CREWS groups of COLUMNS
+// threads share the values among them.
 #default TEAM 1
 #define THREADS STRETCH
 #define STAGED THREADS + APPENDED * TURNED
@@ -20,14 +22,14 @@
 #shared weights: array<vec4f, TEAM * THREADS>  // for each key its team's sums, then its weight
 #shared places: array<Spot, THREADS>           // where the keys lie
 
-// Returns the factor of each head's logits.
+// Brings the queries into workgroup memory. Returns what each query's logits are multiplied by.
 fn stage_queries(job: Job, thread: Thread) -> vec4f {
     var squares = vec4f();
     for (var column = thread.index; column < KEY_COLUMNS; column += THREADS) {
 #unroll h < TILE
-        let own = query(job, h, column);
-        squares[h] += dot(own, own);
-        shmem.staged[h * KEY_COLUMNS + column] = own;
+        let query_vector = query(job, h, column);
+        squares[h] += dot(query_vector, query_vector);
+        shmem.staged[h * KEY_COLUMNS + column] = query_vector;
 #end
     }
 #if NORMED
@@ -67,7 +69,7 @@ fn attend(job: Job, thread: Thread) {
     let crew = thread.index / COLUMNS;
 
     var peak = vec4f(MASKED);
-    var total = vec4f();  // of this thread's weights
+    var total = vec4f();  // the sum of this thread's softmax weights
     var sums: array<vec4f, TILE>;
 #unroll h < TILE
     peak[h] = first_softmax(job, h).x;
@@ -79,18 +81,18 @@ fn attend(job: Job, thread: Thread) {
         shmem.places[thread.index] = locate(job, stretch, thread.index);
         barrier();
         let logits = select(vec4f(MASKED), score(thread.index, stretch.count) * factor, thread.index < stretch.count);
-        let higher = max(peak, workgroup_max(thread, logits));
-        let fade = exp(peak - higher);
-        let weight = exp(logits - higher);
-        peak = higher;
-        total = fma(total, fade, weight);
+        let new_peak = max(peak, workgroup_max(thread, logits));
+        let rescale = exp(peak - new_peak);
+        let weight = exp(logits - new_peak);
+        peak = new_peak;
+        total = fma(total, rescale, weight);
         shmem.weights[thread.index] = weight;
         barrier();
 
 #unroll h < TILE
-        sums[h] *= fade[h];
+        sums[h] *= rescale[h];
 #end
-        // TEAM loads are under way at once.
+        // Unrolled, so that TEAM loads are in flight at once.
         for (var first = crew; first < stretch.count && crew < CREWS; first += TEAM * CREWS) {
 #unroll turn < TEAM
             let i = min(first + turn * CREWS, THREADS - 1u);
@@ -106,7 +108,7 @@ fn attend(job: Job, thread: Thread) {
 
     total = workgroup_sum(thread, total);
 #if CREWS > 1
-    // With no stretch, nothing has yet stood between staging the queries and this.
+    // If the job had no keys, no barrier has run since the queries were staged.
     barrier();
 #unroll h < TILE
     shmem.staged[h * THREADS + thread.index] = sums[h];

@@ -1,29 +1,29 @@
-// Attention for ROWS queries as two products of tiles, 64 keys at a time: keys by queries, then values by weights.
+// Attention for ROWS queries as two tiled GEMMs, 64 keys at a time: keys by queries, then values by softmax weights.
 #define TILE ROWS
 #define CHUNKS (COLUMNS + 15) / 16
 #include "lib/barrier.wgsl"
 #include "lib/tiles.wgsl"
 
-// `chunk` is 64 channels of the values, or CHUNKS for the keys.
+// What to load into the tiles: `chunk` numbers a group of 64 channels of the values, or is CHUNKS for the keys.
 struct Source { job: Job, chunk: u32 }
 
 #shared places: array<Spot, 64>
 #shared weights: array<f32, ROWS * 65u>  // each head's logits, then its weights; padded against bank conflicts
-#shared factors: array<f32, ROWS>        // of each head's logits
-#shared softmaxes: array<vec3f, ROWS>    // with the fade that its sums are due
+#shared factors: array<f32, ROWS>        // what each head's logits are multiplied by
+#shared softmaxes: array<vec3f, ROWS>    // each head's max logit, sum of weights, and rescale factor for its sums
 
 fn fill_tiles(source: Source, first: u32, thread: u32) {
-    let own = thread % 8u;
+    let tile_column = thread % 8u;
     if source.chunk == CHUNKS {
-        let column = min(first / 4u + own, KEY_COLUMNS - 1u);
-        let inside = f32(first / 4u + own < KEY_COLUMNS);
+        let column = min(first / 4u + tile_column, KEY_COLUMNS - 1u);
+        let inside = f32(first / 4u + tile_column < KEY_COLUMNS);
 #unroll i < 4
         let key = 16u * i + thread / 8u;
-        put_wide(key, own, load_vector(shmem.places[key], column));
+        put_wide(key, tile_column, load_vector(shmem.places[key], column));
 #end
 #unroll i < ROWS / 16
         let h = 16u * i + thread / 8u;
-        put_narrow(h, own, inside * shmem.factors[h] * query(source.job, h, column));
+        put_narrow(h, tile_column, inside * shmem.factors[h] * query(source.job, h, column));
 #end
         return;
     }
@@ -40,8 +40,8 @@ fn fill_tiles(source: Source, first: u32, thread: u32) {
 #end
 #unroll i < ROWS / 16
     let h = 16u * i + thread / 8u;
-    let at = 65u * h + first + 4u * own;
-    put_narrow(h, own, vec4f(shmem.weights[at], shmem.weights[at + 1u], shmem.weights[at + 2u], shmem.weights[at + 3u]));
+    let at = 65u * h + first + 4u * tile_column;
+    put_narrow(h, tile_column, vec4f(shmem.weights[at], shmem.weights[at + 1u], shmem.weights[at + 2u], shmem.weights[at + 3u]));
 #end
 }
 
@@ -49,8 +49,8 @@ fn start(job: Job, thread: u32) {
     const TEAM = THREADS / ROWS;
     var squares = 0.0;
     for (var column = thread % TEAM; column < NORMED * COLUMNS; column += TEAM) {
-        let own = query(job, thread / TEAM, column);
-        squares += dot(own, own);
+        let query_vector = query(job, thread / TEAM, column);
+        squares += dot(query_vector, query_vector);
     }
     shmem.weights[thread] = squares;
     barrier();
@@ -65,21 +65,22 @@ fn start(job: Job, thread: u32) {
     barrier();
 }
 
-// From a head's logits to its weights. One thread does for that: it is a hundredth of the products' work.
+// One step of the online softmax: turns a head's logits into weights. One thread is enough, since this is a hundredth of the
+// GEMMs' work.
 fn weigh(h: u32, count: u32) {
     let before = shmem.softmaxes[h];
     var peak = before.x;
     for (var i = 0u; i < count; i++) {
         peak = max(peak, shmem.weights[65u * h + i]);
     }
-    let fade = exp(before.x - peak);
-    var total = before.y * fade;
+    let rescale = exp(before.x - peak);
+    var total = before.y * rescale;
     for (var i = 0u; i < 64u; i++) {
         let weight = exp(select(MASKED, shmem.weights[65u * h + i] - peak, i < count));
         shmem.weights[65u * h + i] = weight;
         total += weight;
     }
-    shmem.softmaxes[h] = vec3f(peak, total, fade);
+    shmem.softmaxes[h] = vec3f(peak, total, rescale);
 }
 
 fn attend(job: Job, thread: Thread) {

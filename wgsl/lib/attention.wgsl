@@ -1,8 +1,13 @@
-// What the ways to attend share. Each defines TILE, and `attend(job, thread)`, which ends in `finish`.
+// What the attention kernels share. `attend_keys.wgsl` and `attend_tiles.wgsl` each define TILE and `attend(job, thread)`,
+// which ends by calling `finish`.
 //
-// A row's window and entries come in stretches, cut by their place in its list and never by where they are stored.
-// A workgroup's TILE queries have the same keys: they are of SHARING heads of one row, or with ACROSS, one head of consecutive
-// rows. Tiles pay only where such queries are many.
+// A row attends to two lists of keys: its sliding WINDOW, in a ring buffer, and its paged ENTRIES, or only the CHOSEN top k
+// of them. Both are cut into *stretches* of STRETCH keys, by index in the list and never by where they are stored, so that
+// paging changes no bit. With APPENDED (MLA), keys and queries have RoPE dimensions after the latent. With TURN_BACK, the
+// output gets the inverse RoPE, since the values were cached with RoPE applied.
+//
+// A workgroup's TILE queries have the same keys: they are among the SHARING heads of one row that have one KV head (GQA,
+// MQA), or with ACROSS, one head of consecutive rows. Tiled GEMMs pay only where such queries are many.
 #include "lib/math.wgsl"
 #include "lib/rope.wgsl"
 #include "lib/span.wgsl"
@@ -38,7 +43,7 @@ struct Params {
 @group(0) @binding(auto) var<storage> chosen: array<u32>;           // [rows, k]
 #end
 #if APPENDED
-@group(0) @binding(auto) var<storage> rest: array<vec4f>;           // [rows, heads, rest_width]; each ends as its query does
+@group(0) @binding(auto) var<storage> rest: array<vec4f>;           // [rows, heads, rest_width]; a head ends in its RoPE dimensions
 #end
 #if SINKS
 @group(0) @binding(auto) var<storage> sinks: array<f32>;            // [heads]
@@ -49,7 +54,7 @@ struct Job { index: u32, row: Row, head: u32, split: u32 }
 
 struct Stretch { in_window: bool, first: u32, count: u32 }
 
-// The lengths of the row's two lists: window positions and entries.
+// The lengths of the row's two lists of keys: sliding-window positions, and paged entries.
 fn list_lengths(row: Row) -> vec2u {
     var lengths = vec2u();
 #if WINDOW
@@ -64,16 +69,17 @@ fn list_lengths(row: Row) -> vec2u {
     return lengths;
 }
 
-// Past the last one, it is empty.
+// The job's stretch with this index, those of the sliding window first. Past the last one, it is empty.
 fn stretch_of(job: Job, index: u32) -> Stretch {
     let lengths = list_lengths(job.row);
-    let of_window = (lengths.x + STRETCH - 1u) / STRETCH;
-    let in_window = index < of_window;
-    let first = select(index - of_window, index, in_window) * STRETCH;
+    let window_stretches = (lengths.x + STRETCH - 1u) / STRETCH;
+    let in_window = index < window_stretches;
+    let first = select(index - window_stretches, index, in_window) * STRETCH;
     return Stretch(in_window, first, min(STRETCH, max(select(lengths.y, lengths.x, in_window), first) - first));
 }
 
-// The key of a stretch's item; those past its end repeat the last. The window's ring is the first bank, and the entries' follow.
+// Where key i of a stretch lies; an index past its end repeats the last key. The sliding window's ring buffer is the first
+// bank, and the entries' banks follow.
 fn locate(job: Job, stretch: Stretch, i: u32) -> Spot {
     let item = stretch.first + min(i, stretch.count - 1u);
     let column = job.head / SHARING * COLUMNS;
@@ -100,16 +106,16 @@ fn place(job: Job, h: u32) -> vec2u {
 #end
 }
 
-// One vector of the job's query h, rotated. That keeps its length.
+// One vector of the job's query h, with RoPE applied. RoPE keeps the query's length, so its norm can be taken afterwards.
 fn query(job: Job, h: u32, column: u32) -> vec4f {
-    let own = place(job, h);
-    let at = vector_at(p.q, own.x) + own.y * COLUMNS;
+    let row_and_head = place(job, h);
+    let at = vector_at(p.q, row_and_head.x) + row_and_head.y * COLUMNS;
 #if APPENDED
     if column < COLUMNS { return p.scale * q[at + column]; }
-    let turned = rest[vector_at(p.rest, own.x) + (own.y + 1u) * p.rest_width / 4u + column - KEY_COLUMNS];
-    return p.rest_scale * rotate(job.row, p.rope, column, turned, turned, 1.0);
+    let rope_part = rest[vector_at(p.rest, row_and_head.x) + (row_and_head.y + 1u) * p.rest_width / 4u + column - KEY_COLUMNS];
+    return p.rest_scale * rotate(job.row, p.rope, column, rope_part, rope_part, 1.0);
 #elif ACROSS
-    return rotate(step_row(own.x), p.rope, column, q[at + column], q[at + partner(column)], 1.0);
+    return rotate(step_row(row_and_head.x), p.rope, column, q[at + column], q[at + partner(column)], 1.0);
 #else
     return rotate(job.row, p.rope, column, q[at + column], q[at + partner(column)], 1.0);
 #end
@@ -121,7 +127,8 @@ fn logit_factor(squares: f32) -> f32 {
     return norm * select(inverseSqrt(f32(4u * COLUMNS)), 1.0, APPENDED == 1u);
 }
 
-// A softmax is its largest logit so far, and the sum of weights relative to that.
+// The initial state of an online softmax: the largest logit so far, and the sum of weights relative to that. The attention
+// sink goes into the first split.
 fn first_softmax(job: Job, h: u32) -> vec2f {
 #if SINKS
     if job.split == 0u { return vec2f(sinks[job.head + h], 1.0); }
@@ -129,6 +136,7 @@ fn first_softmax(job: Job, h: u32) -> vec2f {
     return vec2f(MASKED, 0.0);
 }
 
+// Writes one vector of the result of query h. With splits, it writes the unnormalised sum and the softmax state.
 fn finish(job: Job, h: u32, column: u32, sum: vec4f, softmax: vec2f) {
 #if SPLITS > 1
     let row = vector_at(p.y, job.index - first_row(OUTPUT_ROWS));
@@ -140,8 +148,8 @@ fn finish(job: Job, h: u32, column: u32, sum: vec4f, softmax: vec2f) {
 #if TURN_BACK
     result = rotate(job.row, p.rope, column, result, result, -1.0);
 #end
-    let own = place(job, h);
-    if own.x == job.index + ACROSS * h { y[vector_at(p.y, own.x) + own.y * COLUMNS + column] = result; }
+    let row_and_head = place(job, h);
+    if row_and_head.x == job.index + ACROSS * h { y[vector_at(p.y, row_and_head.x) + row_and_head.y * COLUMNS + column] = result; }
 #end
 }
 

@@ -1,10 +1,13 @@
-// Cache addresses. A pool that is larger than a binding lies in several banks, each a whole number of pages.
+// Addresses in the KV cache: ring buffers by sequence slot, and paged entries through the sequence's page table. A page pool
+// that is larger than a binding lies in several buffers, its banks, each a whole number of pages.
 #include "lib/step.wgsl"
 
-// x: rows in a slot or page; y: elements in a row; z: positions for each row; w: a ring's span, or pages in a bank.
+// A cache's layout.
+// x: cache rows in a sequence slot or a page. y: elements in a cache row. z: token positions for each cache row, which is
+// the compression ratio. w: the positions that a ring buffer spans, or the pages in a bank.
 alias Cache = vec4u;
 
-// x: the bank; y: a row's first element in it.
+// Where a cache row lies. x: the bank. y: the index of the row's first element in it.
 alias Spot = vec2u;
 
 fn ring_at(ring: Cache, row: Row, position: u32) -> Spot {

@@ -1,4 +1,4 @@
-// What the IQ formats share. A codebook is words of four signed bytes.
+// What the IQ formats share. A codebook (llama.cpp's grid) is a list of points, stored as words of four signed bytes.
 
 // Sixteen magnitudes from four words of the codebook. A bit of `signs` makes its value negative.
 fn signed_points(row: WeightRow, words: vec4u, signs: u32) -> mat4x4f {
@@ -11,7 +11,7 @@ fn signed_points(row: WeightRow, words: vec4u, signs: u32) -> mat4x4f {
     return values;
 }
 
-// The words of two points of eight values.
+// The indices of the codebook words that hold two points of eight values each.
 fn two_points(indices: vec2u) -> vec4u {
     return 2u * indices.xxyy + vec4u(0u, 1u, 0u, 1u);
 }
@@ -31,7 +31,8 @@ fn even_signs(sets: vec2u) -> u32 {
     return eight.x | (eight.y << 8u);
 }
 
-// Two points of IQ1. Bit 3 of `high` moves a point down by an eighth, not up; those below it top its index.
+// Two points of IQ1. Bits 0 to 2 of `high` are the top bits of a point's index. Bit 3 shifts its values down by an eighth in
+// place of up.
 fn ternary_points(row: WeightRow, low: u32, high: vec2u) -> mat4x4f {
     let words = two_points(two_bytes(low) | ((high & vec2u(7u)) << vec2u(8u)));
     let shifts = select(vec2f(0.125), vec2f(-0.125), (high & vec2u(8u)) != vec2u());

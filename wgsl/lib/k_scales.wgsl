@@ -1,5 +1,5 @@
-// Q4_K and Q5_K start with two F16 factors, then a 6-bit scale and minimum for each 32 values, in 12 bytes: the last
-// four of each take the spare bits of the first four.
+// A quant block of Q4_K or Q5_K starts with two F16 factors, then 12 bytes with a 6-bit scale and minimum for each 32
+// values. The last four scales and minima keep their high bits in the spare bits of the first four.
 fn k_scale_and_minimum(head: vec4u, group: u32) -> vec2f {
     let bytes = (head.yzw >> vec3u(group % 4u * 8u)) & vec3u(0xffu);
     let late = vec2u(bytes.z & 15u, bytes.z >> 4u) | ((bytes.xy >> vec2u(6u)) << vec2u(4u));

@@ -1,7 +1,9 @@
-// The rounding that DeepSeek-V4 was trained with, by a workgroup whose thread `column` has that vector of a head.
+// KV cache quantization to FP8 and FP4, rounding as DeepSeek-V4 did in training. A workgroup takes one head, and thread
+// `column` has that vector of it.
 //
-// With STORAGE 2, the first PLAIN vectors become E4M3 under a power of two for each 64 values. With 3, the head's
-// Hadamard transform becomes E2M1 under one for each 32. All of it is done on bits, which fast maths cannot change.
+// With STORAGE 2, the first PLAIN vectors become E4M3, with a power-of-two scale for each 64 values. With STORAGE 3, the
+// head's Hadamard transform becomes E2M1, with such a scale for each 32. All of it is done on bits, which fast maths cannot
+// change.
 #if STORAGE == 2
 #define EXPONENT_BITS 4
 #define MANTISSA_BITS 3
@@ -18,7 +20,7 @@ const FLOOR = 0x1.8p-124f;
 #define SCALES (PLAIN + BLOCK_COLUMNS - 1) / BLOCK_COLUMNS
 const BIAS = (1u << (EXPONENT_BITS - 1u)) - 1u;
 const DROPPED = 23u - MANTISSA_BITS;
-// Subnormal codes count in the inverse of this.
+// A subnormal code is a multiple of 1 / QUANTA.
 const QUANTA = f32(1u << (BIAS - 1u + MANTISSA_BITS));
 
 fn power_of_two(biased_exponent: u32) -> f32 {
@@ -69,12 +71,12 @@ fn nearest_code(magnitude: vec4f) -> vec4u {
     return rounded + ((max(exponent, LOWEST) - LOWEST) << vec4u(MANTISSA_BITS));
 }
 
-// The vector's codes. Afterwards, `scales` has each block's.
-fn quantise(column: u32, own: vec4f) -> vec4u {
+// Returns the vector's four codes. Afterwards, `shmem.scales` has the biased exponent of each quant block's scale.
+fn quantise(column: u32, unrounded: vec4f) -> vec4u {
 #if STORAGE == 3
-    let value = hadamard(column, own);
+    let value = hadamard(column, unrounded);
 #else
-    let value = own;
+    let value = unrounded;
 #end
     if column < COLUMNS { shmem.exchange[column] = abs(value); }
     barrier();

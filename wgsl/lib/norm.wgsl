@@ -1,5 +1,5 @@
-// normed = factors * plain / sqrt(mean(plain²) + norm_eps), by one workgroup. The kernel's parameters have both views,
-// `width` and `norm_eps`.
+// RMSNorm of one row by one workgroup: normed = factors * plain / sqrt(mean(plain²) + norm_eps). The kernel's parameters
+// need the views `plain` and `normed`, `width` and `norm_eps`.
 #include "lib/math.wgsl"
 #include "lib/reduce.wgsl"
 #include "lib/view.wgsl"

@@ -1,5 +1,5 @@
-// What the ways to multiply share. A thread works on a quad: four weight rows, whose sums make one vector.
-// That is four outputs, or with GATED the gate and up rows of two. A workgroup has QUADS quads and ROWS rows.
+// What the mat-vec and the GEMM share. A thread works on a *quad*: four weight rows, whose sums make one vector. That is
+// four outputs, or with GATED the gate and up rows of two. A workgroup has QUADS quads and ROWS rows of x.
 //
 // The kernel declares where a job's rows lie: `input_at` and `output_at`.
 #include "lib/math.wgsl"
@@ -31,6 +31,7 @@ fn quad_row(job: Job, quad: u32, member: u32) -> WeightRow {
     return weight_row(job.piece.first, output);
 }
 
+// Writes a quad's outputs for one row. With GATED, it applies the clamped SwiGLU first.
 fn write_quad(job: Job, quad: u32, row: u32, sums: vec4f) {
     let at = output_at(job, row);
 #unroll member < QUAD_OUTPUTS

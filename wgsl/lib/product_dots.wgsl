@@ -1,8 +1,8 @@
-// Multiplies by dot products, reading each weight once for up to ROWS rows.
+// The mat-vec: multiplies by dot products, reading each weight once for up to ROWS rows.
 //
-// With SHARED, the workgroup shares one quad: neighbouring threads take neighbouring runs, so weight loads coalesce,
-// and the sums meet at the end. Without, each thread has a quad of its own and there is no barrier, which suits
-// software adapters. Either way a row's sum is the same chain of operations for any ROWS.
+// With SHARED, the workgroup shares one quad: neighbouring threads take neighbouring runs, so weight loads coalesce, and the
+// sums are reduced at the end. Without, each thread has a quad of its own and there is no barrier, which suits software
+// adapters. Either way a row's sum is the same chain of operations for any ROWS, so results are batch-invariant.
 #default SHARED 1
 #default THREADS 32
 #if SHARED
@@ -43,7 +43,7 @@ fn multiply(job: Job, thread: Thread) {
 #end
 
     var sums: array<vec4f, ROWS>;
-    // A loop for each kind, so that nothing stands between the four rows' loads.
+    // One loop for each kind of piece, so that no branch on the format stands between the four rows' loads.
 #repeat kind < KINDS
     if KINDS == 1u || job.piece.kind == ${kind}u {
         for (var run = SHARED * thread.index; 16u * run < cols; run += THREADS / QUADS) {

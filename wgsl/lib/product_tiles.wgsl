@@ -1,4 +1,4 @@
-// Multiplies through tiles: 64 weight rows by ROWS rows. Each thread decodes one run of a tile, so a weight is decoded
+// The tiled GEMM: 64 weight rows by ROWS rows of x. Each thread dequantizes one run of a tile, so a weight is dequantized
 // once for all ROWS.
 #define QUADS 16
 #include "lib/product.wgsl"

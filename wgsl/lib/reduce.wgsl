@@ -52,11 +52,11 @@ fn reduce(thread: Thread, value: vec4f, maximum: bool) -> vec4f {
     shmem.terms[thread.index] = value;
     barrier();
     if thread.index < 8u {
-        var share = value;
+        var partial = value;
         for (var i = thread.index + 8u; i < THREADS; i += 8u) {
-            share = combine(share, shmem.terms[i], maximum);
+            partial = combine(partial, shmem.terms[i], maximum);
         }
-        shmem.partials[thread.index] = share;
+        shmem.partials[thread.index] = partial;
     }
     barrier();
     var total = shmem.partials[0];

@@ -1,5 +1,6 @@
-// Rotary positions, on a head of COLUMNS vectors whose last TURNED vectors turn. The host supplies the angles.
-// With APPENDED, those come after the COLUMNS.
+// RoPE, on a head of COLUMNS vectors whose last TURNED vectors are the RoPE dimensions. With APPENDED (MLA), the RoPE
+// dimensions come after the COLUMNS instead. A pair is two neighbouring values, or with HALVES (NeoX style), a value from
+// each half. The host supplies the cosines and sines, in the step's parameter block.
 #include "lib/step.wgsl"
 
 #default APPENDED 0
@@ -16,18 +17,19 @@ fn partner(column: u32) -> u32 {
     return column;
 }
 
-// `rope` is the rotation's offset in the row's turns, `other` the vector at `partner(column)`, and `direction` 1 or -1.
-fn rotate(row: Row, rope: u32, column: u32, own: vec4f, other: vec4f, direction: f32) -> vec4f {
-    if column < FIRST_TURNED { return own; }
-    let turned = column - FIRST_TURNED;
+// Applies RoPE to `value`, the head's vector at `column`. `rope` is the offset of this RoPE's cosines and sines among the
+// row's, `other` is the vector at `partner(column)`, and `direction` is 1, or -1 for the inverse.
+fn rotate(row: Row, rope: u32, column: u32, value: vec4f, other: vec4f, direction: f32) -> vec4f {
+    if column < FIRST_TURNED { return value; }
+    let rope_column = column - FIRST_TURNED;
 #if HALVES
-    let at = row.turns + rope + turned % (TURNED / 2u) * 8u;
+    let at = row.turns + rope + rope_column % (TURNED / 2u) * 8u;
     let a = block_floats(at);
     let b = block_floats(at + 4u);
-    let sines = vec4f(a.yw, b.yw) * select(1.0, -1.0, turned < TURNED / 2u);
-    return fma(own, vec4f(a.xz, b.xz), other * sines * direction);
+    let sines = vec4f(a.yw, b.yw) * select(1.0, -1.0, rope_column < TURNED / 2u);
+    return fma(value, vec4f(a.xz, b.xz), other * sines * direction);
 #else
-    let turns = block_floats(row.turns + rope + turned * 4u);
-    return fma(own, turns.xxzz, other.yxwz * turns.yyww * vec4f(-1.0, 1.0, -1.0, 1.0) * direction);
+    let cos_sin = block_floats(row.turns + rope + rope_column * 4u);
+    return fma(value, cos_sin.xxzz, other.yxwz * cos_sin.yyww * vec4f(-1.0, 1.0, -1.0, 1.0) * direction);
 #end
 }

@@ -1,4 +1,5 @@
-// The scale or bias of a run, where they lie apart from the codes. `kind` is a constant: one of these.
+// Loads the scale or bias of a run of weights, for formats that store them in a plane apart from the codes. `kind` is one of
+// these constants.
 const SCALE_E8M0 = 0u;
 const SCALE_BF16 = 1u;
 const SCALE_F16 = 2u;

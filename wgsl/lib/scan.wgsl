@@ -1,4 +1,5 @@
-// Prefix sums over a workgroup of THREADS, a multiple of 16, two at a time. Call it in uniform control flow.
+// Exclusive prefix sums over a workgroup of THREADS, a multiple of 16, for two values at a time. Call it in uniform control
+// flow.
 #default THREADS 256
 #include "lib/barrier.wgsl"
 

@@ -1,4 +1,5 @@
-// Index scores with one thread per entry. BATCH query heads at a time lie in workgroup memory, so a key is loaded once for each batch.
+// The indexer's scores, with one thread per entry. BATCH query heads at a time lie in workgroup memory, so a key is loaded
+// once for each batch.
 #define TILE 128
 #define THREADS TILE
 #if COLUMNS > 32

@@ -1,4 +1,4 @@
-// Index scores as a product of tiles: 64 keys by up to 64 heads, which share each key that is loaded.
+// The indexer's scores as a tiled GEMM: 64 keys by up to 64 heads, which share each key that is loaded.
 #define TILE 64
 #if HEADS > 32
 #define ROWS 64
@@ -10,7 +10,7 @@
 
 struct Source { job: Job, first_head: u32, keys: array<Spot, 4> }
 
-#shared eighths: array<vec4f, THREADS>  // each thread's heads, summed
+#shared eighths: array<vec4f, THREADS>  // each thread's sum over its eighth of the heads
 
 fn fill_tiles(source: Source, first: u32, thread: u32) {
     let column = min(first / 4u + thread % 8u, COLUMNS - 1u);
@@ -29,15 +29,15 @@ fn score(job: Job, thread: Thread) -> f32 {
 #unroll i < 4
     source.keys[i] = key_of(job, 16u * i + thread.index / 8u);
 #end
-    var own = vec4f();
+    var partial = vec4f();
     for (var done = 0u; done < HEADS; done += ROWS) {
         source.first_head = done;
         let dots = tile_sums(source, 4u * COLUMNS, ROWS, thread);
 #unroll j < ROWS / 8
-        own = fma(vec4f(weight_of(job, done + 8u * j + thread.index / 16u)), max(dots[j], vec4f()), own);
+        partial = fma(vec4f(weight_of(job, done + 8u * j + thread.index / 16u)), max(dots[j], vec4f()), partial);
 #end
     }
-    shmem.eighths[thread.index] = own;
+    shmem.eighths[thread.index] = partial;
     barrier();
     var sum = vec4f();
 #unroll i < 8

@@ -1,15 +1,16 @@
-// The one block that the host uploads for each step: four counts, a serial, the rows, then what the rows point to.
+// The parameter block, which is all that the host uploads for a step: four row counts, a serial number, a `Row` for each
+// row, the indices of the rows whose logits are computed, then what the rows point to. `gpu/src/block.rs` writes it.
 @group(0) @binding(auto) var<storage> block: array<u32>;
 const HEADER_WORDS = 5u;
 
 struct Row {
     token: u32,
     position: u32,
-    visible: u32,   // it may see the positions below this
+    visible: u32,   // it attends to the positions below this
     preceding: u32, // rows of its sequence that come before it in this step
-    slot: u32,      // in the rings
+    slot: u32,      // its sequence slot in the ring buffers
     pages: u32,     // where its sequence's page table starts in the block
-    turns: u32,     // where its cosines and sines start
+    turns: u32,     // where its RoPE cosines and sines start
     embedding: u32, // where its embedding starts, or 0 to look the token up
 }
 
@@ -25,7 +26,7 @@ fn step_row(index: u32) -> Row {
     );
 }
 
-// The list of wanted rows follows the rows.
+// The index in the step of the `index`-th row whose logits are computed.
 fn wanted_row(index: u32) -> u32 {
     return block[HEADER_WORDS + 8u * block[3] + index];
 }

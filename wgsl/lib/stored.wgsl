@@ -1,7 +1,7 @@
-// Rows of keys and values, in BANKS bindings that a kernel reads or, with WRITES, writes.
+// Reads rows of the KV cache or, with WRITES, writes them. The cache lies in BANKS bindings.
 //
-// STORAGE is 0 for F32, 1 for F16, 2 for FP8 and 3 for FP4. `Storage` in minke-graph has the layouts. A packed row is
-// COLUMNS vectors, and in FP8 the first PLAIN of them are rounded.
+// STORAGE is 0 for F32, 1 for F16, 2 for FP8 and 3 for FP4. `Storage` in minke-graph has the layouts. A head is COLUMNS
+// vectors of four values. In FP8 only the first PLAIN of them are quantized, and the RoPE dimensions after them are BF16.
 #default WRITES 0
 #include "lib/cache.wgsl"
 
@@ -45,14 +45,14 @@ fn store_head(spot: Spot, column: u32, value: vec4f) {
         put(spot, column, codes.x | (codes.y << 8u) | (codes.z << 16u) | (codes.w << 24u));
     } else if column < COLUMNS {
         let bits = bitcast<vec4u>(value);
-        let brain = (bits + 0x7fffu + ((bits >> vec4u(16u)) & vec4u(1u))) >> vec4u(16u);
-        put(spot, 2u * column - PLAIN, brain.x | (brain.y << 16u));
-        put(spot, 2u * column - PLAIN + 1u, brain.z | (brain.w << 16u));
+        let bf16_bits = (bits + 0x7fffu + ((bits >> vec4u(16u)) & vec4u(1u))) >> vec4u(16u);
+        put(spot, 2u * column - PLAIN, bf16_bits.x | (bf16_bits.y << 16u));
+        put(spot, 2u * column - PLAIN + 1u, bf16_bits.z | (bf16_bits.w << 16u));
     }
 #else
-    let own = codes.x | (codes.y << 4u) | (codes.z << 8u) | (codes.w << 12u);
-    let other = u32(swap(column, vec4f(f32(own)), 1u).x);
-    if column < COLUMNS && column % 2u == 0u { put(spot, column / 2u, own | (other << 16u)); }
+    let nibbles = codes.x | (codes.y << 4u) | (codes.z << 8u) | (codes.w << 12u);
+    let other = u32(swap(column, vec4f(f32(nibbles)), 1u).x);
+    if column < COLUMNS && column % 2u == 0u { put(spot, column / 2u, nibbles | (other << 16u)); }
 #end
     if column < (SCALES + 3u) / 4u {
         var word = 0u;

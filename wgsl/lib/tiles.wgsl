@@ -1,12 +1,14 @@
-// Multiplies 64 wide rows by ROWS narrow ones through tiles in workgroup memory, 32 columns at a time.
+// A GEMM through tiles in workgroup memory, 32 columns at a time. One operand has 64 *wide* rows (weights, keys or values),
+// and the other ROWS *narrow* rows (activations, queries or softmax weights).
 //
-// The kernel declares a `Source` and `fill_tiles(source, first, thread)`, which puts the columns from `first` on in
-// both tiles, with zeros past the end. `tile_sums(source, cols, rows, thread)` then gives each thread a vector for
-// every eighth narrow row: sums[j][m] is wide row 16 m + thread % 16 by narrow row 8 j + thread / 16. Narrow rows from
-// `rows` on may be left out. Call it in uniform control flow.
+// The kernel declares a `Source` and `fill_tiles(source, first, thread)`, which puts the columns from `first` on in both
+// tiles, with zeros past the end. `tile_sums(source, cols, rows, thread)` then gives each thread a vector for every eighth
+// narrow row: sums[j][m] is wide row 16 m + thread % 16 by narrow row 8 j + thread / 16. Narrow rows from `rows` on may be
+// left out. Call it in uniform control flow.
 //
-// SIDE is that of the cooperative matrices, or 0. Where the host sets ROUNDS, they take F16. Otherwise they take F32,
-// if the host says with F32_MATRICES that the device has such matrices of 8 by 8.
+// SIDE is the size of the cooperative matrices (tensor cores, or Metal's simdgroup matrices), or 0 for none. Where the host
+// sets ROUNDS, their operands are F16. Otherwise they are F32, if the host says with F32_MATRICES that the device has such
+// matrices of 8 by 8.
 #default SIDE 0
 #define THREADS 128
 #include "lib/barrier.wgsl"

@@ -11,7 +11,7 @@ alias Operand = f32;
 #end
 #define PARTS 4 - 2 * BROAD_SUBGROUPS
 #define BLOCKS_WIDE 64 / PARTS / SIDE
-// Sixteen bytes more than a row needs, which spreads rows over the banks.
+// Sixteen bytes more than a row needs, which avoids bank conflicts in workgroup memory.
 #define PITCH 36 + 4 * ROUNDS
 
 struct Thread {
@@ -33,23 +33,24 @@ fn operands(value: vec4f) -> vec4<Operand> {
 }
 
 fn put_wide(row: u32, column: u32, value: vec4f) {
-    let own = operands(value);
+    let converted = operands(value);
 #unroll i < 4
-    shmem.wide_tile[PITCH * row + 4u * column + i] = own[i];
+    shmem.wide_tile[PITCH * row + 4u * column + i] = converted[i];
 #end
 }
 
 fn put_narrow(row: u32, column: u32, value: vec4f) {
-    let own = operands(value);
+    let converted = operands(value);
 #unroll i < 4
-    shmem.narrow_tile[PITCH * row + 4u * column + i] = own[i];
+    shmem.narrow_tile[PITCH * row + 4u * column + i] = converted[i];
 #end
 }
 
-// Every thread has the same `rows`. naga takes no argument for uniform, and would refuse matrices in the branch on it.
+// Every thread has the same `rows`, but naga assumes that no argument is uniform, and would refuse cooperative matrices in a
+// branch on it.
 @diagnostic(off, derivative_uniformity)
 fn tile_sums(source: Source, cols: u32, rows: u32, thread: Thread) -> Sums {
-    let own = thread.subgroup % PARTS * (64u / PARTS);
+    let first_wide = thread.subgroup % PARTS * (64u / PARTS);
 #repeat j < ROWS / SIDE
 #repeat b < BLOCKS_WIDE
     var sums${j}_${b} = coop_mat${SIDE}x${SIDE}<f32, C>();
@@ -61,7 +62,7 @@ fn tile_sums(source: Source, cols: u32, rows: u32, thread: Thread) -> Sums {
         barrier();
 #unroll k < 32 / SIDE
 #repeat b < BLOCKS_WIDE
-        let w${b} = coopLoad<coop_mat${SIDE}x${SIDE}<Operand, B>>(&shmem.wide_tile[PITCH * (own + ${SIDE * b}u) + SIDE * k], PITCH);
+        let w${b} = coopLoad<coop_mat${SIDE}x${SIDE}<Operand, B>>(&shmem.wide_tile[PITCH * (first_wide + ${SIDE * b}u) + SIDE * k], PITCH);
 #end
 #repeat j < ROWS / SIDE
         if ${SIDE * j}u < rows {
@@ -79,7 +80,7 @@ fn tile_sums(source: Source, cols: u32, rows: u32, thread: Thread) -> Sums {
 #unroll turn < ROWS / 16
 #repeat j < 16 / SIDE
 #repeat b < BLOCKS_WIDE
-    coopStoreT(sums${16 / SIDE * turn + j}_${b}, &shmem.finished[${64 * SIDE * j + SIDE * b}u + own], 64u);
+    coopStoreT(sums${16 / SIDE * turn + j}_${b}, &shmem.finished[${64 * SIDE * j + SIDE * b}u + first_wide], 64u);
 #end
 #end
     barrier();

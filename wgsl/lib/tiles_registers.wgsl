@@ -4,7 +4,7 @@ struct Thread {
     @builtin(local_invocation_index) index: u32,
 }
 
-// A column of vectors is contiguous, and one longer than it need be, so neither reads nor writes meet in a bank.
+// A column of vectors is contiguous, and padded by one, so that neither reads nor writes have bank conflicts.
 #shared wide_tile: array<vec4f, 8u * 65u>
 #shared narrow_tile: array<vec4f, 8u * (ROWS + 1u)>
 

@@ -1,5 +1,7 @@
-// out[j] = shares[0][j] * y + Σ shares[1 + i][j] * streams[i], where y is the last of the parts plus CHOICES weighted ones.
-// Without PREVIOUS, out = streams. The kernel's parameters have a view for each binding, and the `width` of a stream.
+// Hyper-connections (mHC): adds a sublayer's output y into the N residual streams, and mixes the streams with each other.
+// out[j] = shares[0][j] * y + Σ shares[1 + i][j] * streams[i].
+// y is the last of the `parts`, plus for an MoE the weighted parts of CHOICES routed experts. Without PREVIOUS there is no
+// sublayer, and out = streams. The kernel's parameters need a view for each binding, and the `width` of a stream.
 #include "lib/view.wgsl"
 
 @group(0) @binding(auto) var<storage> streams: array<vec4f>;          // [rows, N, width]
@@ -12,7 +14,7 @@
 #end
 @group(0) @binding(auto) var<storage, read_write> out: array<vec4f>;  // [rows, N, width]
 
-// Writes one vector of a row's N * width / 4, and returns it. Past them it is 0.
+// Writes the vector with this index, of a row's N * width / 4, and returns it. Past the last, it returns 0.
 fn unfold(row: u32, index: u32) -> vec4f {
     let columns = p.width / 4u;
     if index >= N * columns { return vec4f(); }

@@ -1,10 +1,11 @@
-// From packed words to floats, lowest bits first.
+// Dequantization helpers: from packed words to floats, lowest bits first.
 
 fn unsigned_bytes(word: u32) -> vec4f {
     return vec4f((vec4u(word) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(0xffu));
 }
 
-// With UNORM, by one instruction where a GPU has it, in place of shifts and conversions. That is off by up to 2e-5.
+// With UNORM, `signed_bytes` takes one instruction where a GPU has it, in place of shifts and conversions. That is off by up
+// to 2e-5.
 #default UNORM 0
 
 fn signed_bytes(word: u32) -> vec4f {

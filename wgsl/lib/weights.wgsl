@@ -1,9 +1,10 @@
-// Weight matrices in any format. A format is a decoder, `decode_NAME(row, run)`, which yields 16 values of a row.
-// A family of formats takes constants as further arguments.
+// Weight matrices in any quantization format. A format is a decoder, `decode_NAME(row, run)`, which dequantizes one *run*:
+// 16 consecutive values of a row. A family of formats takes constants as further arguments.
 //
-// A dispatch finds its matrices through a table of pieces: the experts of a layer, several matrices with one input,
-// the groups of a block-diagonal one, or the parts of one that is larger than a binding. Between them they have
-// FORMATS formats, and each piece is of one of KINDS kinds: a format, or with GATED a pair.
+// A dispatch finds its matrices through a table of *pieces*: the experts of a layer, several matrices with one input, the
+// groups of a block-diagonal matrix, or the parts of one that is larger than a binding. Between them they have FORMATS
+// formats, and each piece is of one of KINDS kinds: a format, or with GATED a pair of formats for gate and up.
+// `gpu/src/lower/pieces.rs` writes the table.
 #default GATED 0
 #default STAGES_CODEBOOKS 0
 #include "lib/windows.wgsl"
@@ -11,13 +12,13 @@
 struct Matrix {
     data: Place,
     scales: Place,        // for formats that store them apart
-    biases: Place,        // likewise, and in the same shape
+    biases: Place,        // for formats that store them apart; shaped as the scales
     first_row: u32,       // the piece's first row, counted from `data`
     row_bytes: u32,
     scale_row_bytes: u32,
     row_shift: u32,       // 2^this rows share a scale
-    column_shift: u32,    // and so do 2^this columns
-    codebook: u32,        // where its format's starts in `table.codebooks`
+    column_shift: u32,    // 2^this columns share a scale
+    codebook: u32,        // where its format's codebook starts in `table.codebooks`
     format: u32,
     cols: u32,
 }
@@ -30,7 +31,7 @@ struct Piece {
     x_column: u32,
     y_column: u32,
     kind: u32,
-    limit: f32,      // with GATED, the clamp
+    limit: f32,      // with GATED, SwiGLU's clamp
 }
 
 struct Table {
@@ -58,9 +59,9 @@ struct Run {
 fn weight_row(m: Matrix, output: u32) -> WeightRow {
     let row = m.first_row + output;
     let data = Place(m.data.window, m.data.offset + row * m.row_bytes);
-    let apart = (row >> m.row_shift) * m.scale_row_bytes;
-    let scales = Place(m.scales.window, m.scales.offset + apart);
-    let biases = Place(m.biases.window, m.biases.offset + apart);
+    let scale_offset = (row >> m.row_shift) * m.scale_row_bytes;
+    let scales = Place(m.scales.window, m.scales.offset + scale_offset);
+    let biases = Place(m.biases.window, m.biases.offset + scale_offset);
     return WeightRow(data, scales, biases, m.column_shift, m.codebook, m.format, m.cols);
 }
 
@@ -73,14 +74,15 @@ fn piece_of_tile(first: u32, tile: u32) -> Piece {
     return table.pieces[index];
 }
 
-// Lookups are scattered, which workgroup memory serves best. A large codebook would cost more to bring there than it saves.
+// Codebook lookups are scattered, which workgroup memory serves best. A large codebook would cost more to copy there than it
+// saves.
 #define STAGED STAGES_CODEBOOKS && CODEBOOK_WORDS > 4 && CODEBOOK_WORDS <= 1024
 #if STAGED
 #include "lib/barrier.wgsl"
 #shared codebooks: array<u32, CODEBOOK_WORDS>
 #end
 
-// Call it first, in uniform control flow.
+// Copies the codebooks to workgroup memory, if STAGED. Call it before decoding, in uniform control flow.
 fn stage_codebooks(thread: u32, threads: u32) {
 #if STAGED
     for (var i = thread; i < CODEBOOK_WORDS; i += threads) {

@@ -1,6 +1,6 @@
 // Reads weights, in their file's own layout, at any byte offset.
 //
-// Weights lie in windows, each as large as a binding may be. WGSL cannot index bindings, so a read switches over
+// Weights lie in weight windows: buffers as large as a binding may be. WGSL cannot index bindings, so a read switches over
 // the WINDOWS that are bound; with one, the usual case on a real GPU, the switch is gone. A read may run up to 32
 // bytes past what it asks for, and windows are padded for that.
 //

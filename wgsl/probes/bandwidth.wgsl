@@ -1,5 +1,5 @@
 // Reads a buffer once, to measure how fast that can be. On a GPU neighbouring threads read neighbouring vectors; a CPU is
-// faster if each has a stretch of its own.
+// faster if each has a contiguous range of its own.
 #define THREADS 256
 #define STEPS 64
 

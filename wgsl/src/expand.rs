@@ -1,3 +1,5 @@
+//! The preprocessor: follows the `#` directives and substitutes `${...}`.
+
 use std::collections::HashSet;
 
 use crate::{Define, Defines, Error, Library, Location, expression};
@@ -9,7 +11,7 @@ const MAX_LINES: usize = 200_000;
 /// The workgroup variable that holds everything declared with `#shared`.
 pub const SHMEM: &str = "shmem";
 
-/// A kernel as plain WGSL.
+/// A kernel as plain WGSL, with all directives expanded.
 #[derive(Clone, Debug)]
 pub struct Shader {
     text: String,
@@ -65,7 +67,9 @@ pub(crate) fn expand(library: &Library, path: &str, defines: Defines) -> Result<
         lines.push((format!("var<workgroup> {SHMEM}: Shmem;"), top.clone()));
     }
     for name in defines.keys() {
-        lines.extend(number(&defines, name).map(|value| (format!("const {name} = {value}u;"), top.clone())));
+        if let Some(value) = number(&defines, name) {
+            lines.push((format!("const {name} = {value}u;"), top.clone()));
+        }
     }
     // WGSL wants its own directives before any declaration.
     lines.sort_by_key(|(text, _)| !text.starts_with("enable "));
@@ -92,7 +96,9 @@ type Branch<'l, 'a> = (&'l Line<'a>, &'l [Line<'a>]);
 
 /// Splits the block that `lines` starts with into its branches, and returns the lines after its `#end` too.
 fn branches<'l, 'a>(lines: &'l [Line<'a>]) -> Result<(Vec<Branch<'l, 'a>>, &'l [Line<'a>]), Error> {
-    let (mut found, mut head, mut depth) = (Vec::new(), 0, 0);
+    let mut found = Vec::new();
+    let mut head = 0;
+    let mut depth = 0;
     for (index, line) in lines.iter().enumerate().skip(1) {
         match (line.directive().map(|(name, _)| name), depth) {
             (Some("if" | "repeat" | "unroll"), _) => depth += 1,
@@ -141,8 +147,8 @@ impl Expander<'_> {
                     self.define(argument, kind == "default", at)?
                 }
                 Some((kind @ ("if" | "repeat" | "unroll"), argument)) => {
-                    let found;
-                    (found, rest) = branches(lines)?;
+                    let (found, after_block) = branches(lines)?;
+                    rest = after_block;
                     match (kind, found.as_slice()) {
                         ("if", _) => self.choose(&found)?,
                         (_, [(_, body)]) => self.repeat(argument, kind == "unroll", body, at)?,
@@ -194,9 +200,13 @@ impl Expander<'_> {
         }
         for index in 0..count {
             self.defines.insert(name.to_owned(), Define::Number(index));
-            self.lines.extend(scoped.then(|| (format!("{{ const {name} = {index}u;"), at.clone())));
+            if scoped {
+                self.lines.push((format!("{{ const {name} = {index}u;"), at.clone()));
+            }
             self.run(body)?;
-            self.lines.extend(scoped.then(|| ("}".to_owned(), at.clone())));
+            if scoped {
+                self.lines.push(("}".to_owned(), at.clone()));
+            }
         }
         self.defines.remove(name);
         Ok(())
@@ -215,7 +225,7 @@ impl Expander<'_> {
         Ok(())
     }
 
-    /// From the last to the first, so that one may stand within another.
+    /// Replaces each `${...}`, from the last to the first, so that they can nest.
     fn substitute(&self, text: &str, at: &Location) -> Result<String, Error> {
         let mut result = text.to_owned();
         while let Some((before, rest)) = result.rsplit_once("${") {

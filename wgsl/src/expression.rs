@@ -34,7 +34,9 @@ struct Parser<'a> {
 
 impl Parser<'_> {
     fn eat(&mut self, token: &str) -> bool {
-        self.rest.trim_start().strip_prefix(token).map(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.trim_start().strip_prefix(token) else { return false };
+        self.rest = rest;
+        true
     }
 
     fn binary(&mut self, level: usize) -> Result<u32, String> {
@@ -56,9 +58,9 @@ impl Parser<'_> {
             return if self.eat(")") { Ok(value) } else { Err("a `)` is missing".to_owned()) };
         }
         let rest = self.rest.trim_start();
-        let word;
-        (word, self.rest) =
-            rest.split_at(rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len()));
+        let word_end = rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len());
+        let word = &rest[..word_end];
+        self.rest = &rest[word_end..];
         word.parse()
             .ok()
             .or_else(|| (self.lookup)(word))

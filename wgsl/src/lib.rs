@@ -14,24 +14,24 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 pub use expand::{SHMEM, Shader};
 pub use variant::{Need, Pin, Target, Variant};
 
-/// The names that a kernel is specialised by.
+/// The preprocessor definitions that a kernel is specialised by.
 pub type Defines = BTreeMap<String, Define>;
 
-/// The value of a name.
+/// The value of a preprocessor definition.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Define {
-    /// Also a `const` in the shader.
+    /// A number, which also becomes a `const` in the shader.
     Number(u32),
-    /// Only for `${NAME}`.
+    /// Text, which only `${NAME}` can insert.
     Text(String),
 }
 
 /// A place in the source files.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Location {
-    /// Relative to the library.
+    /// The file's path within the library.
     pub file: String,
-    /// Counted from 1.
+    /// The line number, counted from 1.
     pub line: usize,
 }
 
@@ -89,7 +89,7 @@ impl Library {
         self.files.keys().map(String::as_str)
     }
 
-    /// Changes whenever a file does.
+    /// A hash of all files, which changes whenever one of them does.
     pub fn digest(&self) -> u64 {
         BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.files)
     }
@@ -111,18 +111,20 @@ impl Library {
 
     /// A kernel's variants, best first: those in other files, then its own.
     pub fn variants(&self, kernel: &str) -> Result<Vec<Variant>, Error> {
-        let (own, mut variants) = (format!("kernels/{kernel}.wgsl"), Vec::new());
-        for file in self.paths().filter(|&path| path != own) {
+        let kernel_file = format!("kernels/{kernel}.wgsl");
+        let mut variants = Vec::new();
+        for file in self.paths().filter(|&path| path != kernel_file) {
             variants.extend(
                 self.declared_in(file)?.into_iter().filter(|variant| variant.of.as_deref() == Some(kernel)),
             );
         }
-        Ok([variants, self.declared_in(&own)?].concat())
+        Ok([variants, self.declared_in(&kernel_file)?].concat())
     }
 
     /// A file and all that it may include, under any defines.
     pub fn reach<'a>(&'a self, file: &'a str) -> BTreeSet<&'a str> {
-        let (mut reached, mut pending) = (BTreeSet::new(), vec![file]);
+        let mut reached = BTreeSet::new();
+        let mut pending = vec![file];
         while let Some(file) = pending.pop() {
             let lines = self.file(file).filter(|_| reached.insert(file)).unwrap_or_default().lines();
             for named in

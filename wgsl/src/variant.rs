@@ -1,17 +1,19 @@
+//! Kernel variants: the `#variant` lines that declare them, and the pins that select them.
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
 use crate::{Define, Defines};
 
-/// Where a variant is a default.
+/// The kind of device on which a variant is a default.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
     /// A real GPU.
     Hardware,
-    /// A driver that runs on the CPU, where barriers are dear and coalescing buys nothing.
+    /// A driver that runs on the CPU, where barriers are expensive and coalescing gains nothing.
     Software,
-    /// Nowhere: it runs if it is pinned, wins a tuning, or stands in for variants that fail.
+    /// No device: the variant runs only if it is pinned, wins a tuning, or stands in for variants that fail.
     Request,
 }
 
@@ -29,7 +31,7 @@ pub enum Need {
 }
 
 impl Need {
-    /// Every one.
+    /// All optional features.
     pub const ALL: [Self; 4] = [Self::Subgroups, Self::F16, Self::Matrices, Self::Matrices16];
 
     /// Whether it is cooperative matrices of some size.
@@ -41,28 +43,28 @@ impl Need {
 /// One way to build a kernel, from a line such as `#variant subgroup on=hardware needs=subgroups THREADS=32|64`.
 #[derive(Clone, Debug, Default)]
 pub struct Variant {
-    /// `baseline` is the one that stays within WebGPU's default limits.
+    /// The variant's name. `baseline` is the one that stays within WebGPU's default limits.
     pub name: String,
     /// The file that declares it, and that is expanded.
     pub file: String,
-    /// Its kernel, if that has another file.
+    /// The kernel that it is a variant of, if it is declared outside that kernel's file.
     pub of: Option<String>,
-    /// Where it is a default; anywhere if absent. It is correct everywhere.
+    /// The kind of device on which it is a default; any kind if `None`. It is correct on all of them.
     pub on: Option<Target>,
-    /// What a device must have.
+    /// The optional features that a device must have to run it.
     pub needs: Vec<Need>,
-    /// What it sets.
+    /// The defines that it sets.
     pub defines: Defines,
-    /// Other values that a tuning may try.
+    /// Other values of its defines that a tuning may try.
     pub alternatives: Vec<(String, u32)>,
 }
 
-/// A variant by its name, with values in place of its own: `subgroup,THREADS=64`.
+/// Selects a variant by its name, and may override its defines: `subgroup,THREADS=64`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pin {
     /// The variant's name.
     pub variant: String,
-    /// By the names of their defines.
+    /// The overriding values, by the names of their defines.
     pub values: BTreeMap<String, u32>,
 }
 
@@ -109,19 +111,19 @@ impl Variant {
         Ok(variant)
     }
 
-    /// As it is declared.
+    /// The pin that selects this variant as it is declared.
     pub fn pin(&self) -> Pin {
         Pin { variant: self.name.clone(), values: BTreeMap::new() }
     }
 
-    /// That, and then with each alternative.
+    /// The pins that a tuning tries: the variant as it is declared, and then with each alternative value.
     pub fn pins(&self) -> impl Iterator<Item = Pin> {
         let others =
             self.alternatives.iter().map(|value| Pin { values: [value.clone()].into(), ..self.pin() });
         std::iter::once(self.pin()).chain(others)
     }
 
-    /// With a pin's values.
+    /// Overrides its defines with a pin's values.
     pub fn with(mut self, pin: &Pin) -> Self {
         self.defines.extend(pin.values.iter().map(|(name, &value)| (name.clone(), Define::Number(value))));
         self
@@ -131,7 +133,10 @@ impl Variant {
 impl fmt::Display for Pin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.variant)?;
-        self.values.iter().try_for_each(|(name, value)| write!(f, ",{name}={value}"))
+        for (name, value) in &self.values {
+            write!(f, ",{name}={value}")?;
+        }
+        Ok(())
     }
 }
 

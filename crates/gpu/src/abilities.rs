@@ -1,15 +1,17 @@
-//! What lowering needs to know of a device, whether that is at hand or only described.
+//! The limits and features of a device, real or only described, as far as lowering depends on them.
 
 use minke_wgsl::Need;
 
-/// What a device allows.
+/// A device's limits and optional features.
 #[derive(Clone, Debug, Default)]
 pub struct Abilities {
     pub(crate) limits: wgpu::Limits,
+    /// Whether the driver runs on the CPU, as lavapipe does.
     pub(crate) software: bool,
+    /// The optional features that kernels may use.
     pub(crate) has: Vec<Need>,
     /// Whether all pipelines get one subgroup width. If not, a sum's order could change with the number of rows.
-    pub(crate) steady_subgroups: bool,
+    pub(crate) fixed_subgroup_size: bool,
     /// Whether a subgroup may have 64 lanes.
     pub(crate) broad_subgroups: bool,
     /// Whether cooperative matrices of 8 by 8 take F32 operands too.
@@ -21,10 +23,10 @@ pub struct Abilities {
 impl Abilities {
     /// WebGPU's default limits, with every optional feature. No real device is like it, but it can take every variant.
     pub fn every_feature() -> Self {
-        Self { has: Need::ALL.to_vec(), steady_subgroups: true, f32_matrices: true, ..Self::default() }
+        Self { has: Need::ALL.to_vec(), fixed_subgroup_size: true, f32_matrices: true, ..Self::default() }
     }
 
-    /// Those of an Apple Silicon GPU, as wgpu's Metal backend reports them.
+    /// The limits and features of an Apple Silicon GPU, as wgpu's Metal backend reports them.
     pub fn apple() -> Self {
         let limits = wgpu::Limits {
             max_buffer_size: 1 << 36,
@@ -39,14 +41,14 @@ impl Abilities {
         Self {
             limits,
             has,
-            steady_subgroups: true,
+            fixed_subgroup_size: true,
             f32_matrices: true,
             fenced_barriers: true,
             ..Self::default()
         }
     }
 
-    /// The same without cooperative matrices.
+    /// Removes cooperative matrices from the features.
     pub fn without_matrices(mut self) -> Self {
         self.has.retain(|need| !need.is_matrices());
         self
@@ -57,7 +59,7 @@ impl Abilities {
         self.fenced_barriers
     }
 
-    /// wgpu's limits.
+    /// The device's limits, as wgpu reports them.
     pub fn limits(&self) -> &wgpu::Limits {
         &self.limits
     }

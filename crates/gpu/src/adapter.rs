@@ -1,3 +1,5 @@
+//! Finding GPUs, and reading their limits and features before they are opened.
+
 use minke_graph::{DeviceKind, Error, Result};
 use minke_wgsl::Need;
 use wgpu::CooperativeScalarType::{F16, F32};
@@ -10,7 +12,7 @@ pub struct Adapter {
     pub(crate) raw: wgpu::Adapter,
 }
 
-/// For an adapter of a custom wgpu backend.
+/// Wraps the adapter of a custom wgpu backend.
 impl From<wgpu::Adapter> for Adapter {
     fn from(raw: wgpu::Adapter) -> Self {
         Self { raw }
@@ -47,7 +49,7 @@ async fn offered(backends: wgpu::Backends) -> Vec<wgpu::Adapter> {
 }
 
 impl Adapter {
-    /// The best adapter, or the one that `wanted` names: its place in [`adapters`], or part of its name.
+    /// The best adapter, or the one that `wanted` names, by its index in [`adapters`] or by part of its name.
     pub async fn find(wanted: Option<&str>) -> Result<Self> {
         let all = adapters().await;
         let best = all.first().ok_or(Error::NoAdapter)?;
@@ -66,28 +68,19 @@ impl Adapter {
     /// The device's name and its API.
     pub fn name(&self) -> String {
         let info = self.raw.get_info();
-        // A browser may keep the name to itself.
+        // A browser may hide the GPU's name.
         format!("{} on {:?}", if info.name.is_empty() { "the GPU" } else { &info.name }, info.backend)
     }
 
     /// The driver's name and version.
     pub fn driver(&self) -> String {
         let info = self.raw.get_info();
-        // Metal names none. Its compiler comes with the system.
-        let system = (info.backend == wgpu::Backend::Metal).then(|| {
-            let versions =
-                std::fs::read_to_string("/System/Library/CoreServices/SystemVersion.plist").ok()?;
-            Some(format!(
-                "macOS {}",
-                versions.split_once("ProductBuildVersion")?.1.split_once("<string>")?.1.split_once('<')?.0
-            ))
-        });
-        format!("{} {} {}", info.driver, info.driver_info, system.flatten().unwrap_or_default())
-            .trim()
-            .to_owned()
+        // Metal reports no driver. Its shader compiler comes with macOS, so the system's build stands for it.
+        let system = if info.backend == wgpu::Backend::Metal { macos_build() } else { None };
+        format!("{} {} {}", info.driver, info.driver_info, system.unwrap_or_default()).trim().to_owned()
     }
 
-    /// Hardware or software.
+    /// Whether it is a real GPU, or a driver that runs on the CPU.
     pub fn kind(&self) -> DeviceKind {
         match self.raw.get_info().device_type {
             wgpu::DeviceType::Cpu => DeviceKind::Software,
@@ -100,17 +93,18 @@ impl Adapter {
         self.raw.get_info().device_type == wgpu::DeviceType::DiscreteGpu
     }
 
-    /// The optional features that it has for kernels.
+    /// The optional features that kernels can use on this adapter.
     pub fn features(&self) -> Vec<Need> {
         let info = self.raw.get_info();
-        // wgpu's own SPIR-V for these kernels would leave workgroup memory unordered.
+        // In wgpu's own SPIR-V for cooperative matrices, barriers do not order workgroup memory: see `spirv::coherence`.
         let can_compile = info.backend != wgpu::Backend::Vulkan || self.takes_spirv();
-        let has = |side| can_compile && info.subgroup_max_size <= 64 && self.lists_matrices(side, F16);
+        let has_matrices =
+            |side| can_compile && info.subgroup_max_size <= 64 && self.lists_matrices(side, F16);
         // Lavapipe's matrices have been seen to crash unless its subgroups have 8 lanes.
         let may_crash = self.kind() == DeviceKind::Software && info.subgroup_max_size != 8;
         let has_shape = |need| match need {
-            Need::Matrices => has(8) && !may_crash,
-            Need::Matrices16 => has(16),
+            Need::Matrices => has_matrices(8) && !may_crash,
+            Need::Matrices16 => has_matrices(16),
             _ => true,
         };
         Need::ALL
@@ -134,9 +128,11 @@ impl Adapter {
             && native::takes_spirv_1_6(&self.raw)
     }
 
-    /// Its limits and features, for people.
+    /// Its limits and features as names and values, for diagnostic reports.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
-        let (limits, info, features) = (self.raw.limits(), self.raw.get_info(), self.raw.features());
+        let limits = self.raw.limits();
+        let info = self.raw.get_info();
+        let features = self.raw.features();
         let timestamps = [
             (wgpu::Features::TIMESTAMP_QUERY_INSIDE_PASSES, "within passes"),
             (wgpu::Features::TIMESTAMP_QUERY, "per pass"),
@@ -153,7 +149,7 @@ impl Adapter {
         ]
     }
 
-    /// Its choice among variants.
+    /// The kernel variants that these options select on this adapter.
     pub fn shaders(&self, options: &Options) -> Shaders {
         let mut abilities = self.abilities();
         if options.default_limits {
@@ -172,7 +168,7 @@ impl Adapter {
             software: self.kind() == DeviceKind::Software,
             has: self.features(),
             // Metal lists 4 to 64 for every device, but Apple's GPUs always have 32.
-            steady_subgroups: apple || info.subgroup_min_size == info.subgroup_max_size,
+            fixed_subgroup_size: apple || info.subgroup_min_size == info.subgroup_max_size,
             broad_subgroups: !apple && info.subgroup_max_size > 32,
             f32_matrices: self.lists_matrices(8, F32),
             // Firefox compiles for Metal through naga too.
@@ -181,6 +177,15 @@ impl Adapter {
     }
 }
 
+fn macos_build() -> Option<String> {
+    let versions = std::fs::read_to_string("/System/Library/CoreServices/SystemVersion.plist").ok()?;
+    let (_, after_key) = versions.split_once("ProductBuildVersion")?;
+    let (_, value) = after_key.split_once("<string>")?;
+    let (build, _) = value.split_once('<')?;
+    Some(format!("macOS {build}"))
+}
+
+/// The wgpu feature that provides what a variant needs.
 pub(crate) fn feature(need: Need) -> wgpu::Features {
     match need {
         Need::Subgroups => wgpu::Features::SUBGROUP,

@@ -1,3 +1,5 @@
+//! The [`Backend`] implementation: loading weights, compiling plans, running steps and copying the KV cache.
+
 use std::sync::Arc;
 
 use minke_graph::{
@@ -17,9 +19,11 @@ use crate::replay::Replay;
 use crate::residents::{Residency, Residents};
 use crate::shaders::Shaders;
 use crate::timing::Timer;
-use crate::{Adapter, Ceilings, CompileError, Edit, Kernel, Options, Stress, ceilings, guards, windows};
+use crate::{
+    Adapter, Ceilings, CompileError, Edit, Kernel, Options, Stress, ceilings, guards, weight_windows,
+};
 
-/// Runs graphs on an adapter.
+/// The backend that runs graphs on one GPU.
 pub struct Gpu {
     shaders: Shaders,
     compiler: Compiler,
@@ -27,10 +31,10 @@ pub struct Gpu {
     adapter: Adapter,
     options: Options,
     fallbacks: Fallbacks,
-    /// A kernel whose last variant lost the device while it compiled. Reopening would only repeat that.
+    /// A kernel whose last variant lost the device while it compiled. Reopening the device would only lose it again.
     fatal_kernel: Option<CompileError>,
-    /// Bytes written to caches whose staging memory is not yet freed.
-    staged: usize,
+    /// Bytes written to the KV cache whose staging memory is not yet freed.
+    staged_bytes: usize,
     loaded: Option<Loaded>,
     plans: Vec<Plan>,
     residency: Option<Residency>,
@@ -41,12 +45,14 @@ pub struct Gpu {
 /// Storage buffers that a kernel needs if a gate and an up matrix each have three planes in three windows.
 const BINDINGS_TO_IMPORT: u32 = 10;
 
+/// What the backend holds once a model is loaded.
 pub(crate) struct Loaded {
     pub resources: Arc<Resources>,
     pub banks: Banks,
     pub placement: Placement,
     pub residents: Residents,
-    pub supply: Option<Box<dyn ExpertStreamer>>,
+    /// `None` if all experts are resident.
+    pub streamer: Option<Box<dyn ExpertStreamer>>,
 }
 
 const LOAD_FIRST: &str = "the backend is loaded";
@@ -54,15 +60,15 @@ const LOAD_FIRST: &str = "the backend is loaded";
 impl Gpu {
     /// Opens the adapter's device.
     pub async fn open(adapter: &Adapter, options: Options) -> Result<Self> {
-        Ok(Self::on(Device::open(adapter, &options).await?, adapter, options))
+        Ok(Self::on_device(Device::open(adapter, &options).await?, adapter, options))
     }
 
     /// Another backend on the same device, which spares opening one and compiling pipelines again.
     pub fn sibling(&self, options: Options) -> Result<Self> {
-        self.device.check().map(|()| Self::on(self.device.share(), &self.adapter, options))
+        self.device.check().map(|()| Self::on_device(self.device.share(), &self.adapter, options))
     }
 
-    fn on(device: Device, adapter: &Adapter, options: Options) -> Self {
+    fn on_device(device: Device, adapter: &Adapter, options: Options) -> Self {
         let mut gpu = Self {
             shaders: Shaders::new(&options, device.abilities.clone()),
             compiler: Compiler::new(options.bounds_checks),
@@ -74,22 +80,23 @@ impl Gpu {
             options,
             fallbacks: Fallbacks::default(),
             fatal_kernel: None,
-            staged: 0,
+            staged_bytes: 0,
             loaded: None,
             plans: Vec::new(),
             residency: None,
             device,
         };
-        gpu.describe();
+        gpu.update_arithmetic();
         gpu
     }
 
-    fn describe(&mut self) {
+    /// Names all that decides the bits of a result: the adapter, its driver and the kernel variants.
+    fn update_arithmetic(&mut self) {
         self.device.info.arithmetic =
             format!("{}, {}, {}", self.adapter.name(), self.adapter.driver(), self.shaders.description());
     }
 
-    /// Measures what the device can do at best.
+    /// Measures the device's peak memory bandwidth and F32 throughput.
     pub async fn ceilings(&mut self) -> Result<Ceilings> {
         ceilings::measure(&mut self.device).await
     }
@@ -100,12 +107,12 @@ impl Gpu {
         compiled.map(drop).map_err(|failure| self.device.error_of(failure))
     }
 
-    /// Call it when the options or the fallbacks have changed.
+    /// Selects each kernel's variant again. Call it when the options or the fallbacks have changed.
     fn choose_variants(&mut self) {
         let mut options = self.options.clone();
         options.pins.extend(self.fallbacks.pins.clone());
         self.shaders = Shaders::new(&options, self.device.abilities.clone());
-        self.describe();
+        self.update_arithmetic();
     }
 
     fn lower(&mut self, stage: &Stage) -> Result<Lowered, CompileError> {
@@ -123,7 +130,7 @@ impl Gpu {
         )?;
         let Loaded { resources, banks, residents, .. } = self.loaded.as_mut().expect(LOAD_FIRST);
         let block_words = block::max_words(stage, resources, &banks.capacity);
-        // The plan's parameters and tables.
+        // Compiling queues writes of the plan's parameters and tables.
         residents.ticks.note_writes();
         self.compiler.compile(&mut self.device, residents, stage, lowered, block_words)
     }
@@ -135,10 +142,10 @@ impl Gpu {
         Ok(())
     }
 
-    /// Takes up edited kernels. On an error, the old ones stay.
-    fn adopt(&mut self, library: Library) -> Result<()> {
+    /// Hot-reloads edited kernels. On an error, the old ones stay.
+    fn adopt_kernels(&mut self, library: Library) -> Result<()> {
         let old_library = std::mem::replace(&mut self.options.library, library);
-        // Only the edit's first choices have been checked.
+        // Only the preferred variants of the edited kernels have been checked, so earlier fallbacks do not carry over.
         let old_fallbacks = std::mem::take(&mut self.fallbacks);
         self.choose_variants();
         self.replan().map_err(|failure| {
@@ -149,8 +156,8 @@ impl Gpu {
         })
     }
 
-    /// Does some work that compiles kernels. A variant that does not compile gives way to the next, in all plans, since a
-    /// row's bits must not depend on its bucket.
+    /// Runs `work`, which compiles kernels. A variant that does not compile is replaced by the kernel's next one. That
+    /// happens in all plans, since a row's result must not depend on which bucket it runs in.
     fn with_fallbacks<T>(&mut self, work: impl Fn(&mut Self) -> Result<T, Failure>) -> Result<T> {
         let mut failure = match work(self) {
             Ok(result) => return Ok(result),
@@ -183,7 +190,7 @@ impl Gpu {
         Err(self.device.error_of(failure))
     }
 
-    /// Whether it will try to read mapped weights where they lie.
+    /// Whether it will try to import memory-mapped weights, so that kernels read them with no copy.
     pub fn can_import(&self) -> bool {
         let bindings = self.device.abilities.limits.max_storage_buffers_per_shader_stage;
         !self.options.copy_weights && bindings >= BINDINGS_TO_IMPORT && self.import_page().is_some()
@@ -202,8 +209,8 @@ impl Gpu {
     ) -> Result<(Placement, Vec<wgpu::Buffer>)> {
         let stress @ Stress { window_bytes, shuffle, .. } = self.options.stress;
         let limit = window_bytes.unwrap_or(self.device.abilities.binding_bytes());
-        let sampler = self.with_fallbacks(|gpu| {
-            let kernel = gpu.shaders.get(windows::SAMPLE, Default::default())?;
+        let sample_kernel = self.with_fallbacks(|gpu| {
+            let kernel = gpu.shaders.get(weight_windows::SAMPLE, Default::default())?;
             Ok((gpu.device.pipeline(&kernel, false)?, kernel.number("SAMPLES")))
         })?;
         let mut page = self.import_page().filter(|_| self.can_import() && shuffle.is_none());
@@ -217,7 +224,8 @@ impl Gpu {
                 excess: Excess::Weights,
             })?;
             if let Some(buffers) =
-                windows::load(&mut self.device, &placement.windows, &sampler, stress, progress).await?
+                weight_windows::load(&mut self.device, &placement.windows, &sample_kernel, stress, progress)
+                    .await?
             {
                 return Ok((placement, buffers));
             }
@@ -236,8 +244,8 @@ impl Backend for Gpu {
     }
 
     fn counters(&self) -> Counters {
-        let supplies = self.loaded.iter().flat_map(|loaded| &loaded.supply);
-        supplies.map(|supply| supply.counters()).chain([self.device.counters]).sum()
+        let streamer = self.loaded.as_ref().and_then(|loaded| loaded.streamer.as_ref());
+        streamer.map(|streamer| streamer.counters()).into_iter().chain([self.device.counters]).sum()
     }
 
     fn load<'a>(
@@ -258,16 +266,18 @@ impl Backend for Gpu {
                 windows.iter().chain(residents.caches.values().flatten()).cloned(),
             ));
             let residents = Residents { windows, ..residents };
-            let supply = resources.supply(device)?;
+            let streamer = resources.supply(device)?;
             let loaded = self.loaded.insert(Loaded {
                 resources: resources.clone(),
                 banks,
                 placement,
                 residents,
-                supply,
+                streamer,
             });
             for (pool, slots) in resources.slots_on(device) {
-                loaded.supply.iter_mut().for_each(|supply| supply.begin_warm(pool));
+                if let Some(streamer) = &mut loaded.streamer {
+                    streamer.begin_warm(pool);
+                }
                 while loaded.next_wave(&self.device, pool)?.is_some() {
                     loaded.residents.ticks.settle_writes(&mut self.device).await?;
                 }
@@ -298,11 +308,10 @@ impl Backend for Gpu {
     }
 
     fn refresh(&mut self) -> bool {
-        self.options.edits.exchange(None).is_some_and(|Edit { library, report }| {
-            let adopted = self.adopt(library);
-            report(adopted.as_ref().map_err(Error::cause).copied());
-            adopted.is_ok()
-        })
+        let Some(Edit { library, report }) = self.options.edits.exchange(None) else { return false };
+        let adopted = self.adopt_kernels(library);
+        report(adopted.as_ref().map_err(Error::cause).copied());
+        adopted.is_ok()
     }
 
     fn run<'a>(
@@ -315,9 +324,14 @@ impl Backend for Gpu {
             if let Some(residency) = &self.residency {
                 residency.note_use();
             }
-            let (device, plan, live) = (&mut self.device, &self.plans[plan.0], Live::of(step));
-            self.timer.as_mut().map_or(Ok(()), |timer| timer.prepare(device, plan))?;
-            let (loaded, timer) = (self.loaded.as_mut().expect(LOAD_FIRST), self.timer.as_ref());
+            let device = &mut self.device;
+            let plan = &self.plans[plan.0];
+            let live = Live::of(step);
+            if let Some(timer) = &mut self.timer {
+                timer.prepare(device, plan)?;
+            }
+            let loaded = self.loaded.as_mut().expect(LOAD_FIRST);
+            let timer = self.timer.as_ref();
             let stress = self.options.stress;
             Replay { device, loaded, plan, timer, stress, live, block_bytes: 0 }.run(step, inputs).await
         })
@@ -332,17 +346,17 @@ impl Backend for Gpu {
 
     fn write_caches<'a>(&'a mut self, ranges: &'a [CacheRange], mut bytes: &'a [u8]) -> BoxFuture<'a, ()> {
         Box::pin(async move {
-            self.staged += bytes.len();
+            self.staged_bytes += bytes.len();
             let loaded = self.loaded.as_mut().expect(LOAD_FIRST);
             loaded.residents.ticks.note_writes();
             for (buffer, target) in loaded.locate(ranges) {
-                let share = bytes
+                let part = bytes
                     .split_off(..(target.end - target.start) as usize)
                     .expect("the bytes fill the ranges");
-                self.device.queue.write_buffer(buffer, target.start, share);
+                self.device.queue.write_buffer(buffer, target.start, part);
             }
-            if self.staged >= windows::STAGING {
-                self.staged = 0;
+            if self.staged_bytes >= weight_windows::STAGING {
+                self.staged_bytes = 0;
                 loaded.residents.ticks.settle_writes(&mut self.device).await?;
             }
             self.device.check()
@@ -370,21 +384,22 @@ impl Backend for Gpu {
 }
 
 impl Loaded {
-    /// Waits for some more experts, queues their copies, and gives the id and slot of each. `None` after the last.
+    /// Waits for the next wave: streamed experts that have become available together. Queues their copies into their expert
+    /// slots, and returns the id and slot of each. `None` after the last wave.
     pub fn next_wave(&mut self, device: &Device, pool: usize) -> Result<Option<Vec<(u32, usize)>>> {
-        let wave = self.supply.as_mut().expect("slots have a supply").next_wave()?;
+        let wave = self.streamer.as_mut().expect("expert slots have a streamer").next_wave()?;
         for ExpertSlot { slot, arrival, .. } in &wave {
-            for (matrix, tensor) in
-                self.resources.pools()[pool].experts.matrices().into_iter().zip(arrival.iter().flatten())
-            {
+            let matrices = self.resources.pools()[pool].experts.matrices();
+            for (matrix, tensor) in matrices.into_iter().zip(arrival.iter().flatten()) {
                 for (place, plane) in self.placement.slabs(matrix)[*slot].places.iter().zip(tensor.planes()) {
-                    windows::write(device, &self.residents.windows[place.window], place.offset, plane);
+                    weight_windows::write(device, &self.residents.windows[place.window], place.offset, plane);
                 }
             }
         }
-        Ok((!wave.is_empty()).then(|| wave.iter().map(|seat| (seat.expert, seat.slot)).collect()))
+        Ok((!wave.is_empty()).then(|| wave.iter().map(|filled| (filled.expert, filled.slot)).collect()))
     }
 
+    /// The buffers and byte ranges that hold these rows of the KV cache.
     fn locate(&self, ranges: &[CacheRange]) -> impl Iterator<Item = (&wgpu::Buffer, std::ops::Range<u64>)> {
         ranges.iter().flat_map(|range| {
             self.banks

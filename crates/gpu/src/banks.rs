@@ -1,4 +1,5 @@
-//! A pool that is larger than a binding lies in several buffers, each a whole number of pages. A ring has one.
+//! Splits one layer's KV cache over buffers. A page pool that is larger than a storage binding lies in several *banks*, each
+//! a whole number of pages. A ring buffer has one bank.
 
 use std::ops::Range;
 
@@ -6,7 +7,7 @@ use minke_graph::{Cache, CacheRange, Capacity};
 
 use crate::abilities::Abilities;
 
-/// Storage buffers that a kernel binds beside a pool's banks.
+/// Storage buffers that a kernel binds beside a page pool's banks.
 const OTHER_BINDINGS: u32 = 6;
 /// Each bank adds a branch to every load.
 const MAX_BANKS: u32 = 16;
@@ -16,35 +17,37 @@ const MAX_PAGE_BYTES: u64 = 4 << 20;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Banks {
     pub capacity: Capacity,
-    /// The most in one bank.
+    /// The most bytes in one bank.
     pub bytes: u64,
 }
 
 impl Banks {
-    pub fn most(abilities: &Abilities) -> usize {
+    /// The most banks that one page pool may have.
+    pub fn max_count(abilities: &Abilities) -> usize {
         (abilities.limits.max_storage_buffers_per_shader_stage - OTHER_BINDINGS).min(MAX_BANKS) as usize
     }
 
-    /// A pool of this size is sure to fit.
+    /// The size in bytes up to which a page pool is sure to fit its banks.
     pub fn max_pool_bytes(abilities: &Abilities) -> u64 {
-        Self::most(abilities) as u64 * (abilities.binding_bytes() - MAX_PAGE_BYTES)
+        Self::max_count(abilities) as u64 * (abilities.binding_bytes() - MAX_PAGE_BYTES)
     }
 
-    /// Pages in each of a pool's banks.
+    /// The number of pages in each bank of a page pool.
     pub fn pages(&self, cache: Cache) -> usize {
         let page_bytes = (cache.unit_rows(&self.capacity) * cache.row_bytes(&self.capacity)) as u64;
         (self.bytes / page_bytes).clamp(1, self.capacity.pages as u64) as usize
     }
 
-    /// The bank and the bytes of each part of a range.
+    /// Cuts a range of cache rows where banks end. Returns each part's bank, and its byte range in that bank.
     pub fn locate(&self, range: &CacheRange) -> impl Iterator<Item = (usize, Range<u64>)> + use<> {
-        let (cache, Range { start, end }) = (range.cache, range.rows.clone());
-        let rows = cache
+        let cache = range.cache;
+        let Range { start, end } = range.rows.clone();
+        let bank_rows = cache
             .span()
             .map_or(self.pages(cache) * cache.unit_rows(&self.capacity), |_| cache.rows(&self.capacity));
         let row_bytes = cache.row_bytes(&self.capacity) as u64;
-        (start / rows..end.div_ceil(rows)).map(move |bank| {
-            let bytes = |row: usize| row.saturating_sub(bank * rows).min(rows) as u64 * row_bytes;
+        (start / bank_rows..end.div_ceil(bank_rows)).map(move |bank| {
+            let bytes = |row: usize| row.saturating_sub(bank * bank_rows).min(bank_rows) as u64 * row_bytes;
             (bank, bytes(start)..bytes(end))
         })
     }

@@ -4,7 +4,7 @@
 use minke_wgsl::SHMEM;
 use naga::{AddressSpace, Barrier, Block, Handle, Module, Span, Statement, Type, TypeInner};
 
-/// The function of `wgsl/lib/barrier.wgsl`.
+/// The name of the barrier function that `wgsl/lib/barrier.wgsl` defines.
 const FENCED_BARRIER: &str = "barrier";
 
 /// One barrier statement.
@@ -15,7 +15,7 @@ pub(crate) struct Site<'a> {
     span: Span,
 }
 
-/// Every barrier, in functions that are called or not.
+/// Every barrier of a module, including those in functions that are never called.
 pub(crate) fn sites(module: &Module) -> Vec<Site<'_>> {
     let functions = module.functions.iter().map(|(_, function)| function);
     let mut sites = Vec::new();
@@ -48,7 +48,8 @@ fn collect<'a>(block: &Block, function: Option<&'a str>, sites: &mut Vec<Site<'a
     }
 }
 
-/// The first place where a barrier is relied on to order workgroup memory without a fence, and what to write there.
+/// The first place where a barrier is relied on to order workgroup memory without a fence, with a message that says how to
+/// fix it.
 pub(crate) fn hazard(module: &Module) -> Option<(Span, String)> {
     let mut barriers = sites(module);
     barriers.retain(|site| site.orders.intersects(Barrier::WORK_GROUP | Barrier::SUB_GROUP));

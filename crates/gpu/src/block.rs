@@ -1,18 +1,24 @@
-//! The one block of words that a step uploads. `wgsl/lib/step.wgsl` reads it.
+//! The parameter block: the one array of 32-bit words that the host uploads for each step. `wgsl/lib/step.wgsl` reads it.
+//!
+//! In order, it holds a header, a record for each row, the indices of the output rows, and what the records point to: page
+//! tables, RoPE cosines and sines, and the embeddings that rows bring along.
 
 use minke_graph::ops::Op;
 use minke_graph::{Capacity, Phase, Resources, Rows, Stage, Step};
 
+/// The header has one row count for each [`Span`].
 const COUNTS: usize = 4;
-/// The counts, and the step's serial.
+/// The row counts, then the step's serial number.
 const HEADER_WORDS: usize = COUNTS + 1;
+/// The size of `Row` in `wgsl/lib/step.wgsl`.
 const ROW_WORDS: usize = 8;
 
-/// Some of a step's rows. The number is the place of their count in the block's header.
+/// A subset of a step's rows. The discriminant is the index of their count in the parameter block's header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Span {
     Prefill = 0,
     Decode = 1,
+    /// The rows whose logits are computed.
     Output = 2,
     All = 3,
 }
@@ -23,9 +29,10 @@ impl From<Rows> for Span {
     }
 }
 
-/// What the size of a dispatch may depend on.
+/// The actual sizes of one step, which may be below its bucket's. Only these decide the grid of a dispatch.
 pub(crate) struct Live {
     counts: [usize; COUNTS],
+    /// The longest context that any row sees, in tokens.
     pub depth: usize,
 }
 
@@ -41,7 +48,7 @@ impl Live {
     }
 }
 
-/// The width of the embeddings that a stage reads from the block; 0 if it reads none.
+/// The width of the embeddings that a stage reads from the parameter block; 0 if it reads none.
 pub(crate) fn embedding_width(stage: &Stage) -> usize {
     stage
         .nodes()
@@ -52,16 +59,19 @@ pub(crate) fn embedding_width(stage: &Stage) -> usize {
 /// The most words that [`pack`] gives for a step of this stage.
 pub(crate) fn max_words(stage: &Stage, resources: &Resources, capacity: &Capacity) -> usize {
     let rows = stage.bucket.rows(Rows::All);
-    let tables = rows.min(capacity.sequences) * stage.bucket.depth.div_ceil(capacity.page_tokens);
-    HEADER_WORDS + rows * (ROW_WORDS + 1 + resources.turns(0, None).count() + embedding_width(stage)) + tables
+    let page_table_words = rows.min(capacity.sequences) * stage.bucket.depth.div_ceil(capacity.page_tokens);
+    HEADER_WORDS
+        + rows * (ROW_WORDS + 1 + resources.turns(0, None).count() + embedding_width(stage))
+        + page_table_words
 }
 
+/// Builds a step's parameter block.
 pub(crate) fn pack(
     step: &Step,
     serial: u32,
     resources: &Resources,
     capacity: &Capacity,
-    embeddings: bool,
+    with_embeddings: bool,
 ) -> Vec<u32> {
     let mut words = Live::of(step).counts.map(|count| count as u32).to_vec();
     words.push(serial);
@@ -71,16 +81,16 @@ pub(crate) fn pack(
     let mut at = HEADER_WORDS;
     for run in step.runs() {
         let sequence = &step.sequences[run[0].sequence];
-        let pages = words.len();
-        let seen = run.iter().map(|row| row.visible).max().unwrap_or(0);
-        words.extend(&sequence.pages[..seen.div_ceil(capacity.page_tokens)]);
+        let page_table_at = words.len();
+        let visible = run.iter().map(|row| row.visible).max().unwrap_or(0);
+        words.extend(&sequence.pages[..visible.div_ceil(capacity.page_tokens)]);
         for (preceding, row) in run.iter().enumerate() {
-            let turns = words.len();
+            let rope_at = words.len();
             words.extend(resources.turns(row.position, step.image_width).map(f32::to_bits));
-            // A stage that only routes needs to know no more than that there is one.
-            let mut embedding = usize::from(row.embedding.is_some());
-            if let Some(values) = row.embedding.as_ref().filter(|_| embeddings) {
-                embedding = words.len();
+            // A stage that reads no embeddings still needs to know whether the row has one, for MoE routing of image tokens.
+            let mut embedding_at = usize::from(row.embedding.is_some());
+            if let Some(values) = row.embedding.as_ref().filter(|_| with_embeddings) {
+                embedding_at = words.len();
                 words.extend(values.iter().map(|value| value.to_bits()));
             }
             let fields: [usize; ROW_WORDS] = [
@@ -89,9 +99,9 @@ pub(crate) fn pack(
                 row.visible,
                 preceding,
                 sequence.slot,
-                pages,
-                turns,
-                embedding,
+                page_table_at,
+                rope_at,
+                embedding_at,
             ];
             words[at..][..ROW_WORDS].copy_from_slice(&fields.map(|field| field as u32));
             at += ROW_WORDS;

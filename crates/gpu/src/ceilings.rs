@@ -1,4 +1,4 @@
-//! How fast a device can read and multiply at all.
+//! Measures a device's peak memory bandwidth and F32 throughput, the two ceilings of the roofline model.
 
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ const MAX_BYTES: u64 = 1 << 30;
 /// Long enough for the cost of a submission not to matter.
 const LONG_ENOUGH: Duration = Duration::from_millis(60);
 
-/// What no kernel can be expected to beat.
+/// A device's measured peak rates, which no kernel can be expected to beat.
 #[derive(Clone, Copy, Debug)]
 pub struct Ceilings {
     /// Bytes read in a second.
@@ -24,16 +24,18 @@ pub struct Ceilings {
 
 pub(crate) async fn measure(device: &mut Device) -> Result<Ceilings> {
     let bytes = MAX_BYTES.min(device.abilities.binding_bytes());
-    let data = device.passing_buffer("probe", bytes, wgpu::BufferUsages::STORAGE)?;
-    let [reading, multiplying] =
-        ["bandwidth", "arithmetic"].map(|name| probe(name, device.abilities.software));
+    let data = device.uncounted_buffer("probe", bytes, wgpu::BufferUsages::STORAGE)?;
+    let reading = probe("bandwidth", device.abilities.software);
+    let multiplying = probe("arithmetic", device.abilities.software);
     let steps = |kernel: &Kernel| kernel.number("THREADS") * kernel.number("STEPS");
-    let groups = [bytes as usize / (16 * steps(&reading)), if device.abilities.software { 64 } else { 8192 }];
+    // In each step, a thread reads one vector of 16 bytes, or does 16 multiply-adds.
+    let group_bytes = 16 * steps(&reading);
+    let group_flops = 32 * steps(&multiplying);
+    let reading_groups = bytes as usize / group_bytes;
+    let multiplying_groups = if device.abilities.software { 64 } else { 8192 };
     Ok(Ceilings {
-        bandwidth: (16 * steps(&reading)) as f64
-            * groups_a_second(device, &reading, &data, groups[0]).await?,
-        flops: (32 * steps(&multiplying)) as f64
-            * groups_a_second(device, &multiplying, &data, groups[1]).await?,
+        bandwidth: group_bytes as f64 * groups_a_second(device, &reading, &data, reading_groups).await?,
+        flops: group_flops as f64 * groups_a_second(device, &multiplying, &data, multiplying_groups).await?,
     })
 }
 
@@ -45,7 +47,7 @@ fn probe(name: &str, software: bool) -> Kernel {
     Kernel::reflect(name, String::new(), shader, false).expect("a probe parses")
 }
 
-/// The best of four submissions that are long enough.
+/// Workgroups completed in a second: the best of four submissions that last at least [`LONG_ENOUGH`].
 async fn groups_a_second(
     device: &mut Device,
     kernel: &Kernel,
@@ -55,13 +57,17 @@ async fn groups_a_second(
     let pipeline = device.pipeline(kernel, false).map_err(|failure| device.error_of(failure))?;
     let bindings = device
         .bind_group(&pipeline, &[wgpu::BindGroupEntry { binding: 0, resource: data.as_entire_binding() }]);
-    let (mut repeats, mut rates) = (1, Vec::new());
+    let mut repeats = 1;
+    let mut rates = Vec::new();
     while rates.len() < 4 {
-        let (start, mut encoder) = (Instant::now(), device.encoder("probe"));
+        let start = Instant::now();
+        let mut encoder = device.encoder("probe");
         let mut pass = encoder.begin_compute_pass(&Default::default());
         pass.set_pipeline(&pipeline.raw);
         pass.set_bind_group(0, &bindings, &[]);
-        (0..repeats).for_each(|_| pass.dispatch_workgroups(groups as u32, 1, 1));
+        for _ in 0..repeats {
+            pass.dispatch_workgroups(groups as u32, 1, 1);
+        }
         drop(pass);
         device.queue.submit([encoder.finish()]);
         device.flush().await?;

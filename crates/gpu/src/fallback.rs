@@ -1,4 +1,4 @@
-//! Giving up variants that do not compile.
+//! Replaces a kernel variant that does not compile with the kernel's next one.
 
 use minke_wgsl::Pin;
 
@@ -8,7 +8,7 @@ use crate::{CompileError, Pins, Shaders};
 #[derive(Clone, Default)]
 pub(crate) struct Fallbacks {
     failed: Vec<(Pin, CompileError)>,
-    /// These win over the options' pins.
+    /// The replacements. They override the pins in the options.
     pub pins: Pins,
 }
 
@@ -30,7 +30,7 @@ impl Fallbacks {
     /// Logs a warning for each variant that has failed since `earlier`.
     pub fn warn(&self, earlier: &Self) {
         for (_, error) in &self.failed[earlier.failed.len()..] {
-            log::warn!("cannot compile {error}; {} runs in its place", self.pins[&error.kernel]);
+            tracing::warn!("cannot compile {error}; {} runs in its place", self.pins[&error.kernel]);
         }
     }
 }

@@ -8,15 +8,15 @@ use naga::valid::{Capabilities, ValidationFlags, Validator};
 
 use crate::barriers;
 
-/// One variant of a kernel, specialised.
+/// One variant of a kernel, expanded with the defines of a launch.
 #[derive(Debug)]
 pub struct Kernel {
     name: String,
     variant: String,
     shader: Shader,
     pub(crate) bindings: Vec<Binding>,
-    /// The name, byte offset and size of each member of `p`.
-    pub(crate) params: Vec<(String, usize, u32)>,
+    /// The members of the uniform `p`, which holds a launch's parameters.
+    pub(crate) params: Vec<Param>,
     pub(crate) params_bytes: usize,
     /// Threads in a workgroup.
     pub(crate) threads: u32,
@@ -32,7 +32,7 @@ pub struct Kernel {
 pub struct CompileError {
     pub(crate) kernel: String,
     pub(crate) variant: String,
-    /// The compiler's own.
+    /// The compiler's error message.
     pub message: String,
 }
 
@@ -40,6 +40,15 @@ impl std::fmt::Display for CompileError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "the kernel {}={} ({})", self.kernel, self.variant, self.message)
     }
+}
+
+/// One member of a kernel's parameter struct.
+#[derive(Debug)]
+pub(crate) struct Param {
+    pub name: String,
+    /// In bytes from the start of the struct.
+    pub offset: usize,
+    pub bytes: u32,
 }
 
 #[derive(Debug)]
@@ -57,7 +66,7 @@ pub(crate) enum Access {
 }
 
 impl Kernel {
-    /// Its file's name.
+    /// The kernel's name: `NAME` in `kernels/NAME.wgsl`.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -67,7 +76,7 @@ impl Kernel {
         &self.variant
     }
 
-    /// Plain WGSL.
+    /// The WGSL, with all directives expanded.
     pub fn source(&self) -> &str {
         self.shader.text()
     }
@@ -83,7 +92,7 @@ impl Kernel {
             .into()
     }
 
-    /// What it is specialised by.
+    /// The defines that it was expanded with.
     pub fn defines(&self) -> &Defines {
         self.shader.defines()
     }
@@ -99,12 +108,13 @@ impl Kernel {
         CompileError { kernel: self.name.clone(), variant: self.variant.clone(), message }
     }
 
-    /// A number that the kernel defines for the host, such as its tile.
+    /// A number that the kernel defines for the host, such as `TILE`. Panics if there is none.
     pub(crate) fn number(&self, name: &str) -> usize {
         self.shader.number(name).unwrap_or_else(|| panic!("{} defines {name}", self.name)) as usize
     }
 
-    /// An `edited` one is validated too, for an error that names its place.
+    /// Parses a shader and reads its interface. If the user has `edited` it, it is validated too, so that an error names its
+    /// file and line.
     pub(crate) fn reflect(name: &str, variant: String, shader: Shader, edited: bool) -> Result<Self, String> {
         let located = |at: Option<naga::SourceLocation>, what: &str| {
             let origin = at.and_then(|at| {
@@ -157,12 +167,12 @@ impl Kernel {
             {
                 kernel.params = members
                     .iter()
-                    .filter_map(|m| {
-                        Some((
-                            m.name.clone()?,
-                            m.offset as usize,
-                            module.types[m.ty].inner.size(module.to_ctx()),
-                        ))
+                    .filter_map(|member| {
+                        Some(Param {
+                            name: member.name.clone()?,
+                            offset: member.offset as usize,
+                            bytes: module.types[member.ty].inner.size(module.to_ctx()),
+                        })
                     })
                     .collect();
                 kernel.params_bytes = (*span as usize).next_multiple_of(16);
@@ -171,20 +181,23 @@ impl Kernel {
         Ok(kernel)
     }
 
-    /// Fails unless the host can launch it as it does the one that is built in.
+    /// Fails unless an edited kernel has the bindings and parameters of the built-in one, which is all that the host can
+    /// launch.
     pub(crate) fn check_interface(&self, built_in: &Self, file: &str) -> Result<(), String> {
-        let (own, expected) = (self.interface(), built_in.interface());
-        let lacks = expected.iter().find(|part| !own.contains(part)).map(|part| format!("it lacks {part}"));
-        let adds = own.iter().find(|part| !expected.contains(part)).map(|part| format!("it has {part}"));
+        let actual = self.interface();
+        let expected = built_in.interface();
+        let missing =
+            expected.iter().find(|part| !actual.contains(part)).map(|part| format!("it lacks {part}"));
+        let extra = actual.iter().find(|part| !expected.contains(part)).map(|part| format!("it has {part}"));
         let is_set = |kernel: &Self, name| kernel.shader.number(name).is_some_and(|number| number > 0);
         let unset = ["TILE", "ROWS"].into_iter().find(|name| is_set(built_in, name) && !is_set(self, name));
-        let difference = lacks.or(adds).or(unset.map(|name| format!("it defines no {name} above 0")));
+        let difference = missing.or(extra).or(unset.map(|name| format!("it defines no {name} above 0")));
         difference.map_or(Ok(()), |what| {
             Err(format!("{file}: {what}, and the host's side of {} cannot change", self.name))
         })
     }
 
-    /// In words. Any kernel may bind the step's block.
+    /// Describes each binding and parameter in words. The step's parameter block is left out, since any kernel may bind it.
     fn interface(&self) -> Vec<String> {
         let bindings =
             self.bindings.iter().filter(|binding| !matches!(binding.name.as_str(), "block" | "counts"));
@@ -192,7 +205,7 @@ impl Kernel {
             format!("the {} binding `{name}`", format!("{access:?}").to_lowercase())
         });
         bindings
-            .chain(self.params.iter().map(|(name, _, bytes)| format!("`p.{name}` of {bytes} bytes")))
+            .chain(self.params.iter().map(|Param { name, bytes, .. }| format!("`p.{name}` of {bytes} bytes")))
             .collect()
     }
 }

@@ -7,22 +7,27 @@ use minke_graph::{Cache, Constant, Storage};
 use crate::Kernel;
 use crate::banks::Banks;
 use crate::block::{Live, Span};
+use crate::kernel::Param;
 
 /// What a binding refers to.
 #[derive(Clone, Debug)]
 pub(crate) enum Resource {
+    /// A scratch slot.
     Slot(usize),
+    /// A weight window.
     Window(usize),
     Constant(usize),
-    /// A cache, and one of its banks.
+    /// The id of one layer's KV cache, and the index of one of its banks.
     Cache(usize, usize),
-    /// Words that belong to this launch alone.
+    /// Constant words that belong to this launch alone: its parameters, or its table of weights.
     Table(Vec<u32>),
+    /// The step's parameter block.
     Block,
+    /// The counter that shows that a submission has run.
     Ticks,
 }
 
-/// Rows in a slot: where the first starts and how far apart they are, in words.
+/// A value's rows in a scratch slot: where the first starts and how far apart they are, in 32-bit words.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct View {
     pub slot: usize,
@@ -34,22 +39,24 @@ pub(crate) struct View {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Extent {
     Fixed(usize),
-    /// One for each row.
+    /// One workgroup for each row.
     Rows(Span),
-    /// One for each so many rows.
+    /// One workgroup for each group of this many rows.
     RowGroups(Span, usize),
-    /// One for each of every output row's `k` choices.
+    /// One workgroup for each of the `k` experts that each decode row is routed to.
     Choices {
         k: usize,
     },
-    /// Those, and one for each so many `rows`.
+    /// One workgroup for each of the `k` routed experts of each decode row, and for the shared expert one for each group of
+    /// `rows` decode rows.
     ChoicesAndGroups {
         k: usize,
         rows: usize,
     },
-    /// An upper bound on the batches that the prompt rows' choices are cut into.
+    /// One workgroup for each batch of the grouped GEMM over the prefill rows' experts, or rather an upper bound on them.
     Batches(Batching),
-    /// One for each `tile` of the entries from `first` on that any row sees, up to `count`.
+    /// One workgroup for each `tile` of the compressed entries that any row sees, from entry `first` on and at most `count`.
+    /// An entry stands for `ratio` tokens.
     Entries {
         ratio: usize,
         first: usize,
@@ -58,7 +65,8 @@ pub(crate) enum Extent {
     },
 }
 
-/// Rows choose `k` of `experts` each, and an expert's choices are cut into batches of `rows`.
+/// The shape of a grouped GEMM for MoE prefill: each row is routed to `k` of `experts`, and the rows of one expert are cut
+/// into batches of `rows`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Batching {
     pub k: usize,
@@ -93,20 +101,26 @@ impl Extent {
     }
 }
 
-/// Weights that a launch passes over.
+/// The weights that a launch reads, for counters and profiles.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Reads {
+    /// The size of the dense matrices, or of one expert's.
     pub bytes: u64,
+    /// How often a step reads them.
     pub times: Extent,
-    /// How many different ones there are to read, unless they are dense.
+    /// The number of different experts that could be read; `None` for dense weights.
     pub experts: Option<usize>,
 }
 
 impl Reads {
-    /// The bytes in a step, and the same with each counted once.
-    pub fn resolve(&self, live: &Live) -> [u64; 2] {
-        let times = u64::from(self.times.resolve(live));
-        [self.bytes * times, self.bytes * times.min(self.experts.unwrap_or(1) as u64)]
+    /// Bytes read in a step, each as often as it is read.
+    pub fn total_bytes(&self, live: &Live) -> u64 {
+        self.bytes * u64::from(self.times.resolve(live))
+    }
+
+    /// Bytes read in a step, each counted once. For experts it is an upper bound.
+    pub fn distinct_bytes(&self, live: &Live) -> u64 {
+        self.bytes * u64::from(self.times.resolve(live)).min(self.experts.unwrap_or(1) as u64)
     }
 }
 
@@ -115,22 +129,23 @@ pub(crate) struct Launch {
     pub kernel: Arc<Kernel>,
     pub grid: [Extent; 2],
     pub reads: Vec<Reads>,
-    /// Its op's place among the nodes of the submission.
+    /// The index of its op among the nodes of the submission.
     pub node: Option<usize>,
-    banks: usize,
+    /// The number of KV cache banks bound so far.
+    bound_banks: usize,
     bindings: Vec<(String, Resource)>,
     params: Vec<(&'static str, Vec<u32>)>,
 }
 
 impl Launch {
-    /// One workgroup, and no arguments yet.
+    /// A launch of one workgroup, with no arguments yet.
     pub fn new(kernel: Arc<Kernel>) -> Self {
         Self {
             kernel,
             grid: [Extent::Fixed(1); 2],
             reads: Vec::new(),
             node: None,
-            banks: 0,
+            bound_banks: 0,
             bindings: Vec::new(),
             params: Vec::new(),
         }
@@ -157,10 +172,8 @@ impl Launch {
     }
 
     fn words(&mut self, name: &'static str, words: &[usize]) -> &mut Self {
-        self.params.push((
-            name,
-            words.iter().map(|&word| word.try_into().expect("a parameter fits 32 bits")).collect(),
-        ));
+        let words = words.iter().map(|&word| word.try_into().expect("a parameter fits 32 bits"));
+        self.params.push((name, words.collect()));
         self
     }
 
@@ -177,7 +190,7 @@ impl Launch {
         self.bind(name, Resource::Slot(view.slot)).words(name, &[view.start, view.stride])
     }
 
-    /// Sets the `Cache` parameter of this name.
+    /// Sets the `Cache` parameter of this name, which describes a KV cache's layout: see `wgsl/lib/cache.wgsl`.
     pub fn layout(&mut self, name: &'static str, cache: Cache, banks: &Banks) -> &mut Self {
         let elements = match cache.storage(&banks.capacity) {
             Storage::F32 | Storage::F16 => cache.width / 4,
@@ -194,10 +207,11 @@ impl Launch {
         )
     }
 
-    /// The same, and binds the cache's banks as the next ones.
+    /// Sets the `Cache` parameter of this name, and binds the cache's banks to the next free `bankN` bindings.
     pub fn cache(&mut self, name: &'static str, cache: Cache, banks: &Banks) -> &mut Self {
         for bank in 0..banks.sizes(cache).len() {
-            self.bind(format!("bank{}", self.banks), Resource::Cache(cache.id, bank)).banks += 1;
+            self.bind(format!("bank{}", self.bound_banks), Resource::Cache(cache.id, bank));
+            self.bound_banks += 1;
         }
         self.layout(name, cache, banks)
     }
@@ -208,7 +222,8 @@ impl Launch {
 
     /// What each of the kernel's bindings gets, in its order. Panics if kernel and host disagree on a name.
     pub fn arguments(&self) -> Vec<Resource> {
-        let (kernel, mut given) = (&self.kernel, self.bindings.clone());
+        let kernel = &self.kernel;
+        let mut given = self.bindings.clone();
         let arguments = kernel.bindings.iter().map(|binding| match binding.name.as_str() {
             "p" => Resource::Table(self.packed_params()),
             "block" | "counts" => Resource::Block,
@@ -226,7 +241,7 @@ impl Launch {
         let kernel = &self.kernel;
         assert_eq!(self.params.len(), kernel.params.len(), "{} takes {:?}", kernel.name(), kernel.params);
         let mut packed = vec![0; kernel.params_bytes / 4];
-        for (name, offset, _) in &kernel.params {
+        for Param { name, offset, .. } in &kernel.params {
             let found = self.params.iter().find(|(given, _)| given == name);
             let (_, words) = found.unwrap_or_else(|| panic!("{} needs p.{name}", kernel.name()));
             packed[offset / 4..][..words.len()].copy_from_slice(words);

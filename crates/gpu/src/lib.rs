@@ -1,8 +1,19 @@
 //! The wgpu backend: Metal on Apple Silicon, Vulkan elsewhere, WebGPU in a browser.
 //!
-//! Start at [`Gpu`]. A stage is first lowered to launches, which are plain data (`lower`), then compiled to pipelines
-//! and bind groups (`plan`), then replayed for each step. Invariant: this is the only crate that knows wgpu, and
-//! replaying creates nothing.
+//! Start at [`Gpu`]. A stage of the graph is first lowered to kernel launches, which are plain data (`lower`), then compiled
+//! to pipelines and bind groups (`plan`), then replayed for each step (`replay`), much as a CUDA graph is.
+//!
+//! Device memory is of five kinds:
+//!
+//! | Name | Holds | Module |
+//! |---|---|---|
+//! | weight window | As many weights as fit one storage binding | `placement`, `weight_windows` |
+//! | expert slot | One streamed expert at a time, within a weight window | `placement`, `replay` |
+//! | bank | As many pages of one layer's KV cache as fit one storage binding | `banks` |
+//! | scratch slot | Activations, in a buffer that values with disjoint lifetimes share | `plan` |
+//! | parameter block | One step's tokens, positions, page tables and RoPE angles | `block` |
+//!
+//! Invariant: this is the only crate that knows wgpu, and replaying creates no GPU object.
 
 mod abilities;
 mod adapter;
@@ -10,6 +21,7 @@ mod backend;
 mod banks;
 mod barriers;
 mod block;
+mod buffer_pool;
 mod ceilings;
 mod device;
 mod fallback;
@@ -21,13 +33,12 @@ mod native;
 mod options;
 mod placement;
 mod plan;
-mod pool;
 mod replay;
 mod residents;
 mod shaders;
 mod spirv;
 mod timing;
-mod windows;
+mod weight_windows;
 
 pub use abilities::Abilities;
 pub use adapter::{Adapter, adapters};

@@ -5,25 +5,25 @@ use minke_wgsl::{Library, Pin};
 
 use crate::StepTimes;
 
-/// By the name of its kernel.
+/// Variants that are forced, by the name of their kernel.
 pub type Pins = BTreeMap<String, Pin>;
 
-/// How to run on an adapter.
+/// The settings of the GPU backend.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// Which variant of each kernel runs.
     pub kernels: Kernels,
-    /// Exceptions to that. One that the device cannot run is passed over.
+    /// Overrides `kernels` for single kernels. A pin that the device cannot run is ignored.
     pub pins: Pins,
-    /// The sources.
+    /// The kernels' WGSL sources.
     pub library: Library,
-    /// Where later sources arrive.
+    /// Where edited sources arrive, for hot reloading.
     pub edits: Edits,
-    /// Compiles with bounds checks, for kernels that have not proved themselves.
+    /// Compiles with bounds checks, for kernels that have not been checked yet.
     pub bounds_checks: bool,
     /// Replaces a variant that does not compile by the kernel's next one, with a warning in the log.
     pub falls_back: bool,
-    /// Hears how long each step and each of its dispatches took.
+    /// Gets the times of each step and of each of its dispatches, for profiling.
     pub probe: Option<mpsc::Sender<StepTimes>>,
     /// Asks for the features of every variant, and not only of those that are chosen.
     pub every_feature: bool,
@@ -31,7 +31,7 @@ pub struct Options {
     pub default_limits: bool,
     /// Copies weights even where the mapped file could be imported.
     pub copy_weights: bool,
-    /// For tests.
+    /// Fault injection, for tests.
     pub stress: Stress,
 }
 
@@ -39,12 +39,12 @@ pub struct Options {
 #[derive(Clone, Debug, Default)]
 pub struct Edits(Arc<Mutex<Option<Edit>>>);
 
-/// Sources that have been checked.
+/// Edited kernel sources that have been checked, and wait to be hot-reloaded.
 #[derive(Debug)]
 pub struct Edit {
-    /// In place of the backend's.
+    /// The sources that replace the backend's.
     pub library: Library,
-    /// Hears whether they have taken effect, or why the old ones stay.
+    /// Is called with `Ok` once the new kernels are in effect, or with the reason why the old ones stay.
     pub report: fn(Result<(), String>),
 }
 
@@ -55,26 +55,26 @@ impl Edits {
     }
 }
 
-/// A choice among each kernel's variants. `baseline` stands in wherever the choice is not to be had.
+/// How each kernel's variant is selected. A kernel that has no such variant runs as `baseline`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Kernels {
-    /// Those that suit the adapter.
+    /// The variants that suit the adapter.
     #[default]
     Auto,
-    /// Those that suit a real GPU, even on a software adapter.
+    /// The variants that suit a real GPU, even on a software adapter.
     Hardware,
-    /// Those of this name.
+    /// The variants of this name.
     Named(String),
 }
 
-/// Conditions that real devices bring about rarely, on demand.
+/// Fault injection: brings about, on demand, conditions that are rare on real devices.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stress {
     /// Surrounds every value with NaNs, and fails a step that changes one. Slow.
     pub guards: bool,
-    /// Keeps windows of weights this small.
+    /// Limits each weight window to this many bytes.
     pub window_bytes: Option<u64>,
-    /// Keeps the banks of a cache this small.
+    /// Limits each bank of the KV cache to this many bytes.
     pub bank_bytes: Option<u64>,
     /// Places weights in an order drawn from this seed.
     pub shuffle: Option<u64>,
@@ -88,9 +88,9 @@ pub struct Stress {
     pub pass_timestamps: bool,
     /// Silently drops the step submission with this number, counted from 0, as a failed Metal command buffer does.
     pub lose_submission: Option<u64>,
-    /// Drops only that submission's copy of the step's block.
+    /// Drops only the copy of the parameter block in the step submission with this number.
     pub lose_block: Option<u64>,
-    /// Makes it look as if the queue's writes before that submission were dropped, if there are any.
+    /// Makes it look as if the queue's writes were dropped, if there are any, before the step submission with this number.
     pub lose_writes: Option<u64>,
     /// Destroys the device while it compiles this variant of this kernel, as wgpu does when a Vulkan driver's compiler fails.
     pub lose_device_compiling: Option<(&'static str, &'static str)>,

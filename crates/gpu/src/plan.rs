@@ -7,11 +7,11 @@ use minke_graph::{Counters, Excess, Node, Result, SlotPlan, Stage, Value};
 use wgpu::BufferUsages as Usage;
 
 use crate::block::Live;
+use crate::buffer_pool::BufferPool;
 use crate::device::{Device, Failure};
 use crate::kernel::{Access, Kernel};
 use crate::launch::{Extent, Launch, Reads, Resource, View};
 use crate::lower::Lowered;
-use crate::pool::Pool;
 use crate::residents::Residents;
 
 /// The largest alignment that WebGPU may ask of a binding's offset.
@@ -21,13 +21,14 @@ pub(crate) struct Plan {
     pub stage: Stage,
     pub submissions: Vec<Submission>,
     pub memory: SlotPlan,
+    /// The scratch slots, which hold activations.
     pub slots: Vec<Slot>,
-    /// Words of guard values on each side of a slot.
+    /// Words of guard values on each side of a scratch slot.
     pub margin: usize,
-    /// The host writes the step's block here, and each submission copies it to `block`.
+    /// The host writes the step's parameter block here, and each submission copies it to `block`.
     pub upload: wgpu::Buffer,
     pub block: wgpu::Buffer,
-    /// The sum of ticks is copied here, with the outputs or with a choice of experts.
+    /// What the host reads back is copied here: the tick sum, then the outputs or the MoE routing choices.
     pub read_back: wgpu::Buffer,
 }
 
@@ -37,10 +38,12 @@ pub(crate) struct Slot {
     pub bytes: u64,
 }
 
+/// The dispatches of one command buffer.
 pub(crate) struct Submission {
     pub name: String,
     pub dispatches: Vec<Dispatch>,
-    /// If its op's experts are in slots: what follows for each wave, and where that reads the slot of each choice.
+    /// If its op streams experts: the submission that follows once for each wave of them, and the table in which that finds
+    /// the expert slot of each routing choice.
     pub wave: Option<(Box<Submission>, View)>,
 }
 
@@ -50,12 +53,12 @@ pub(crate) struct Dispatch {
     grid: [Extent; 2],
     pub reads: Vec<Reads>,
     pub kernel: Arc<Kernel>,
-    /// Its op's place among the nodes of the submission.
+    /// The index of its op among the nodes of the submission.
     pub node: Option<usize>,
 }
 
 impl Plan {
-    /// The buffer that holds a block, and the byte offset of its first row.
+    /// The buffer that holds a value's activation block, and the byte offset of the block's first row.
     pub fn locate(&self, value: Value) -> (&wgpu::Buffer, u64) {
         (&self.slots[self.memory.slot(value)].buffer, 4 * self.margin as u64)
     }
@@ -71,10 +74,12 @@ impl Submission {
         grids.filter(|(_, grid)| !grid.contains(&0))
     }
 
-    /// Records them in one pass.
+    /// Records the dispatches that have work in this step, in one compute pass.
     pub fn record(&self, encoder: &mut wgpu::CommandEncoder, live: &Live, counters: &mut Counters) {
         let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default());
-        self.live(live).for_each(|(dispatch, grid)| dispatch.record(&mut pass, grid, live, counters));
+        for (dispatch, grid) in self.live(live) {
+            dispatch.record(&mut pass, grid, live, counters);
+        }
     }
 }
 
@@ -91,30 +96,31 @@ impl Dispatch {
         pass.dispatch_workgroups(x, y, 1);
         counters.dispatches += 1;
         let dense = self.reads.iter().filter(|reads| reads.experts.is_none());
-        counters.dense_bytes += dense.map(|reads| reads.resolve(live)[0]).sum::<u64>();
+        counters.dense_bytes += dense.map(|reads| reads.total_bytes(live)).sum::<u64>();
     }
 }
 
 /// Makes plans, and holds what they share.
 pub(crate) struct Compiler {
     bounds_checks: bool,
-    slots: Pool,
-    uploads: Pool,
-    blocks: Pool,
-    read_backs: Pool,
+    slots: BufferPool,
+    uploads: BufferPool,
+    blocks: BufferPool,
+    read_backs: BufferPool,
 }
 
 impl Compiler {
     pub fn new(bounds_checks: bool) -> Self {
         Self {
             bounds_checks,
-            slots: Pool::new("values", Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST),
-            uploads: Pool::new("upload", Usage::MAP_WRITE | Usage::COPY_SRC),
-            blocks: Pool::new("block", Usage::STORAGE | Usage::UNIFORM | Usage::COPY_DST),
-            read_backs: Pool::new("read-back", Usage::MAP_READ | Usage::COPY_DST),
+            slots: BufferPool::new("values", Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST),
+            uploads: BufferPool::new("upload", Usage::MAP_WRITE | Usage::COPY_SRC),
+            blocks: BufferPool::new("block", Usage::STORAGE | Usage::UNIFORM | Usage::COPY_DST),
+            read_backs: BufferPool::new("read-back", Usage::MAP_READ | Usage::COPY_DST),
         }
     }
 
+    /// Allocates scratch slots of these sizes ahead of the plans that will share them.
     pub fn reserve(&mut self, device: &mut Device, slot_words: &[usize]) -> Result<()> {
         let sizes = slot_words.iter().map(|&words| (4 * words as u64).min(device.abilities.binding_bytes()));
         self.slots.lease(device, &Vec::from_iter(sizes)).map(drop)
@@ -154,8 +160,13 @@ impl Compiler {
                 let dispatches = self.dispatches(device, residents, &plan, launches);
                 dispatches.map(|dispatches| Submission { name: submission.name(), dispatches, wave })
             };
-            let wave = waves.get(&index).map(|(own, view)| compile(own, None).map(|own| (own.into(), *view)));
-            let submission = compile(launches, wave.transpose()?)?;
+            let wave = match waves.get(&index) {
+                Some((wave_launches, slot_table)) => {
+                    Some((Box::new(compile(wave_launches, None)?), *slot_table))
+                }
+                None => None,
+            };
+            let submission = compile(launches, wave)?;
             plan.submissions.push(submission);
         }
         device.check()?;

@@ -1,5 +1,7 @@
-//! One step of a plan: it uploads one block, submits the command buffers, and reads back once. Only an op whose experts are
-//! in slots has the host wait in between, for its choices and for storage. No submission ever does.
+//! Runs one step of a plan: uploads the parameter block, submits the command buffers, and reads back once.
+//!
+//! Only expert streaming makes the host wait in between, for the routing choices and for storage. No submission ever waits
+//! for the host.
 
 use std::collections::HashMap;
 use std::time::Instant;
@@ -25,7 +27,7 @@ pub(crate) struct Replay<'a> {
     pub block_bytes: u64,
 }
 
-/// A submission that has been made, and the sum of ticks once it has run.
+/// A submission that has been made, and the tick sum to expect once it has run.
 struct Submitted {
     after: After,
     ticks: u32,
@@ -36,12 +38,16 @@ impl Replay<'_> {
         let Self { plan, timer, stress, .. } = self;
         // A browser has no clock.
         let now = || timer.map(|_| Instant::now());
-        let (start, mut submitted) = (now(), None);
+        let start = now();
+        let mut submitted = None;
 
-        let Loaded { resources, banks, supply, residents, .. } = self.loaded;
-        supply.iter_mut().for_each(|supply| supply.start(&plan.stage, step));
-        let (serial, embeddings) = (residents.ticks.begin_step(), block::embedding_width(&plan.stage) > 0);
-        let words = block::pack(step, serial, resources, &banks.capacity, embeddings);
+        let Loaded { resources, banks, streamer, residents, .. } = self.loaded;
+        if let Some(streamer) = streamer {
+            streamer.start(&plan.stage, step);
+        }
+        let serial = residents.ticks.begin_step();
+        let with_embeddings = block::embedding_width(&plan.stage) > 0;
+        let words = block::pack(step, serial, resources, &banks.capacity, with_embeddings);
         self.block_bytes = 4 * words.len() as u64;
         self.device.write(&plan.upload, bytemuck::cast_slice(&words)).await?;
         if stress.guards {
@@ -53,7 +59,7 @@ impl Replay<'_> {
             residents.ticks.note_writes();
         }
 
-        let mut routed = self.latest();
+        let mut last = self.latest();
         for (index, submission) in plan.submissions.iter().enumerate() {
             let mut encoder = self.encoder(submission);
             match timer {
@@ -68,14 +74,15 @@ impl Replay<'_> {
             }
             let commands = encoder.finish();
             submitted = submitted.or_else(now);
-            let before = std::mem::replace(&mut routed, self.submit(commands));
+            let previous = std::mem::replace(&mut last, self.submit(commands));
             if let Some((op, wave)) = fetch(index).zip(submission.wave.as_ref()) {
-                self.stream(op, wave, before).await?;
+                self.stream_experts(op, wave, previous).await?;
             }
         }
 
-        // Before a cut, the last op may be a streamed one. If this copy is lost, the sum of ticks is stale.
-        if plan.submissions.last().is_some_and(|last| last.wave.is_some()) {
+        // With pipeline parallelism, a stage may end in streamed experts, so the outputs are copied after the last wave. If
+        // this copy is lost, the tick sum is stale.
+        if plan.submissions.last().is_some_and(|submission| submission.wave.is_some()) {
             let mut encoder = self.device.encoder("outputs");
             self.copy_back(&mut encoder, &plan.stage.outputs);
             self.device.queue.submit([encoder.finish()]);
@@ -94,11 +101,12 @@ impl Replay<'_> {
         Ok(outputs)
     }
 
-    /// The shared expert is submitted already, and runs while the host learns what the submission before it has `routed`.
-    async fn stream(
+    /// Expert streaming: reads the routing choices back from the submission `routed`, and runs the routed experts wave by
+    /// wave as they reach their expert slots. The shared expert is submitted already, and runs meanwhile.
+    async fn stream_experts(
         &mut self,
         (op, Fetch { pool, predicted }): (&Experts, Fetch),
-        (wave, seats): &(Box<Submission>, View),
+        (wave, slot_table): &(Box<Submission>, View),
         routed: Submitted,
     ) -> Result<()> {
         let values = choices(op);
@@ -109,33 +117,40 @@ impl Replay<'_> {
         let pools = [pool].into_iter().chain(predicted.map(|(next, _)| next));
         let count = |pool: usize| self.loaded.resources.pools()[pool].experts.gate.count;
         if pools.zip(&ids).any(|(pool, ids)| ids.iter().any(|&id| id as usize >= count(pool))) {
-            return Err(self.device.failed("it chose an expert that does not exist"));
+            return Err(self.device.failed("the router chose an expert that does not exist"));
         }
-        let supply = self.loaded.supply.as_mut().expect("slots have a supply");
-        supply.begin(pool, &ids[0]);
-        predicted.into_iter().for_each(|(next, _)| supply.prefetch(next, &ids[1]));
+        let streamer = self.loaded.streamer.as_mut().expect("expert slots have a streamer");
+        streamer.begin(pool, &ids[0]);
+        if let Some((next_pool, _)) = predicted {
+            streamer.prefetch(next_pool, &ids[1]);
+        }
 
-        let (nowhere, mut earlier) = (self.loaded.placement.slabs(op.routed.gate).len() as u32, None);
-        while let Some(seated) = self.loaded.next_wave(self.device, pool)? {
-            let slots = HashMap::<_, _>::from_iter(seated);
+        // Choices of experts that are in another wave point at the slot past the last, which is empty.
+        let empty_slot = self.loaded.placement.slabs(op.routed.gate).len() as u32;
+        let mut earlier = None;
+        while let Some(filled) = self.loaded.next_wave(self.device, pool)? {
+            let slots = HashMap::<_, _>::from_iter(filled);
             let table =
-                Vec::from_iter(ids[0].iter().map(|id| slots.get(id).map_or(nowhere, |&slot| slot as u32)));
-            let buffer = &self.plan.slots[seats.slot].buffer;
-            self.device.queue.write_buffer(buffer, 4 * seats.start as u64, bytemuck::cast_slice(&table));
+                Vec::from_iter(ids[0].iter().map(|id| slots.get(id).map_or(empty_slot, |&slot| slot as u32)));
+            let buffer = &self.plan.slots[slot_table.slot].buffer;
+            self.device.queue.write_buffer(buffer, 4 * slot_table.start as u64, bytemuck::cast_slice(&table));
             self.loaded.residents.ticks.note_writes();
             let mut encoder = self.encoder(wave);
             wave.record(&mut encoder, &self.live, &mut self.device.counters);
-            // Staging memory is freed only as waves finish.
-            if let Some(earlier) = std::mem::replace(&mut earlier, self.submit(encoder.finish()).after) {
-                self.device.poll(Some(earlier))?;
+            let submitted = self.submit(encoder.finish());
+            // Staging memory is freed only as waves finish, so wait for the wave before this one.
+            if earlier.is_some() {
+                self.device.poll(earlier)?;
             }
+            earlier = submitted.after;
         }
         Ok(())
     }
 
     fn encoder(&self, submission: &Submission) -> wgpu::CommandEncoder {
         let mut encoder = self.device.encoder(&submission.name);
-        // In each of them: after a lost one, the rest must not write to the positions of the step before.
+        // Every submission copies the parameter block. Otherwise, after a lost submission, the rest would write the KV cache
+        // at the positions of the step before.
         if self.stress.lose_block != Some(self.device.counters.submissions) {
             encoder.copy_buffer_to_buffer(&self.plan.upload, 0, &self.plan.block, 0, self.block_bytes);
         }
@@ -162,17 +177,19 @@ impl Replay<'_> {
         4 * (self.live.rows(value.rows.into()) * value.stride) as u64
     }
 
-    /// The sum of ticks, and then the block of each value.
+    /// Records copies to the read-back buffer: the tick sum, and then the activation block of each value.
     fn copy_back(&self, encoder: &mut wgpu::CommandEncoder, values: &[Value]) {
         encoder.copy_buffer_to_buffer(&self.loaded.residents.ticks.buffer, 0, &self.plan.read_back, 0, 4);
-        values.iter().fold(4, |at, value| {
+        let mut at = 4;
+        for value in values {
             let (buffer, offset) = self.plan.locate(*value);
-            encoder.copy_buffer_to_buffer(buffer, offset, &self.plan.read_back, at, self.live_bytes(value));
-            at + self.live_bytes(value)
-        });
+            let bytes = self.live_bytes(value);
+            encoder.copy_buffer_to_buffer(buffer, offset, &self.plan.read_back, at, bytes);
+            at += bytes;
+        }
     }
 
-    /// What a submission has copied back.
+    /// Waits for a submission, and returns the values that it copied back. Fails if the tick sum shows that work was lost.
     async fn read_back<T: bytemuck::Pod>(
         &mut self,
         values: &[Value],
@@ -195,7 +212,7 @@ impl Replay<'_> {
     }
 }
 
-/// An op's own, and any that it foresees.
+/// The routing choices of an op, and then those that it predicts for a later layer, if any.
 fn choices(op: &Experts) -> Vec<Value> {
     let predicted = op.fetch.and_then(|fetch| fetch.predicted);
     [op.choices].into_iter().chain(predicted.map(|(_, choices)| choices)).collect()

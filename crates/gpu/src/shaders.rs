@@ -11,7 +11,7 @@ use crate::{CompileError, Kernel, Kernels, Options, Pins};
 /// Picks variants for a device, and remembers what it has expanded.
 pub struct Shaders {
     library: Library,
-    /// The built-in library, if the other differs from it.
+    /// The built-in library, if `library` differs from it.
     built_in: Option<Library>,
     choice: Kernels,
     pins: Pins,
@@ -20,7 +20,7 @@ pub struct Shaders {
 }
 
 impl Shaders {
-    /// The choice that options make on a device with these abilities.
+    /// Selects variants as the options say, for a device with these abilities.
     pub fn new(Options { library, kernels, pins, .. }: &Options, abilities: Abilities) -> Self {
         let built_in = Some(Library::embedded()).filter(|built_in| built_in.digest() != library.digest());
         Self {
@@ -46,10 +46,10 @@ impl Shaders {
             .collect())
     }
 
-    /// Whether a variant's sums keep their order on this device, whatever the pipeline.
+    /// Whether a variant is batch-invariant on this device: its sums keep their order in every pipeline.
     pub fn is_steady(&self, variant: &Variant) -> bool {
         // Cooperative matrices need subgroups, but sum nothing across one.
-        self.abilities.steady_subgroups
+        self.abilities.fixed_subgroup_size
             || !variant.needs.contains(&Need::Subgroups)
             || variant.needs.iter().any(Need::is_matrices)
     }
@@ -82,18 +82,19 @@ impl Shaders {
         Ok(all)
     }
 
-    /// The first of those.
+    /// The variant that a kernel runs as: the first of its [`preferences`](Self::preferences).
     pub fn chosen(&self, kernel: &str) -> Result<(Pin, Variant), String> {
         Ok(self.preferences(kernel)?.swap_remove(0))
     }
 
-    /// All that decides the kernels' arithmetic.
+    /// Names all that decides the kernels' arithmetic: a digest of the sources, and each kernel's variant.
     pub(crate) fn description(&self) -> String {
         let pins =
             self.library.kernels().flat_map(|kernel| self.chosen(kernel)).map(|(pin, _)| pin.to_string());
         format!("kernels {:x} as {}", self.library.digest(), Vec::from_iter(pins).join(" "))
     }
 
+    /// Whether any chosen variant needs this feature.
     pub(crate) fn need(&self, need: Need) -> bool {
         self.library
             .kernels()
@@ -101,6 +102,7 @@ impl Shaders {
             .any(|(_, variant)| variant.needs.contains(&need))
     }
 
+    /// The chosen variant of a kernel, expanded with these defines.
     pub(crate) fn get(
         &mut self,
         name: &'static str,

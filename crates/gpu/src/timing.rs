@@ -11,43 +11,43 @@ use crate::block::Live;
 use crate::device::Device;
 use crate::plan::Plan;
 
-/// The most that a query set holds. A dispatch takes two. Metal allows only 32 sets, so submissions share them.
+/// The most timestamps that a query set holds. A dispatch takes two. Metal allows only 32 sets, so submissions share them.
 const QUERIES: u32 = 4096;
 
 /// Where a step's time went.
 #[derive(Debug)]
 pub struct StepTimes {
-    /// When the backend got it.
+    /// When the backend got the step.
     pub start: Instant,
-    /// From then until the host had recorded the first command buffer.
+    /// From `start` until the host had recorded the first command buffer.
     pub recording: Duration,
-    /// From then until the results could be read.
+    /// From the end of `recording` until the results could be read.
     pub waiting: Duration,
-    /// Spent afterwards on fetching the timestamps, which is no part of the step.
+    /// Time spent afterwards on fetching the timestamps, which is no part of the step.
     pub overhead: Duration,
-    /// Empty on a device without timestamps.
+    /// The time of each dispatch. Empty on a device without timestamps.
     pub spans: Vec<Span>,
 }
 
-/// One dispatch.
+/// The time that one dispatch took, and the weights that it read.
 #[derive(Debug)]
 pub struct Span {
-    /// The part of the model and the op, unless it only ends a submission.
+    /// The op's scope in the model, and its name. `None` for the `tick` that ends a submission.
     pub node: Option<(String, &'static str)>,
-    /// What ran.
+    /// The kernel that ran.
     pub kernel: Arc<Kernel>,
     /// Seconds on the device's clock, from the start of the step's first dispatch.
     pub time: std::ops::Range<f64>,
-    /// Bytes of weights that it passed over, each as often as it did.
+    /// Bytes of weights read, each as often as it was read. For experts it is an upper bound.
     pub bytes: u64,
-    /// The same, each once. For experts, both are upper bounds.
+    /// Bytes of weights read, each counted once: the least that any kernel could read. For experts it is an upper bound.
     pub floor: u64,
 }
 
 pub(crate) struct Timer {
     probe: mpsc::Sender<StepTimes>,
     within_passes: bool,
-    /// Queries, and what they are resolved to.
+    /// Query sets, each with the buffer that it is resolved to.
     sets: Vec<(wgpu::QuerySet, wgpu::Buffer)>,
     /// For each submission of the step, its set and its first query. Empty on a device without timestamps.
     places: Vec<(usize, u32)>,
@@ -60,11 +60,12 @@ impl Timer {
         Self { probe, within_passes, sets: Vec::new(), places: Vec::new() }
     }
 
-    /// Before the step, so that its time does not count.
+    /// Assigns queries to the plan's submissions. Call it before the step, so that its time does not count.
     pub fn prepare(&mut self, device: &mut Device, plan: &Plan) -> Result<()> {
         self.places.clear();
-        let (mut set, mut first, can_time) =
-            (0, 0, device.features().contains(wgpu::Features::TIMESTAMP_QUERY));
+        let mut set = 0;
+        let mut first = 0;
+        let can_time = device.features().contains(wgpu::Features::TIMESTAMP_QUERY);
         for submission in plan.submissions.iter().filter(|_| can_time) {
             // Queries are resolved to multiples of 256 bytes.
             let count = (2 * submission.dispatches.len() as u32).next_multiple_of(32);
@@ -72,10 +73,11 @@ impl Timer {
                 return Err(device.failed("a submission has more dispatches than can be timed"));
             }
             if first + count > QUERIES {
-                (set, first) = (set + 1, 0);
+                set += 1;
+                first = 0;
             }
             if set == self.sets.len() {
-                let resolved = device.passing_buffer(
+                let resolved = device.uncounted_buffer(
                     "timestamps",
                     8 * u64::from(QUERIES),
                     Usage::QUERY_RESOLVE | Usage::COPY_SRC,
@@ -88,7 +90,8 @@ impl Timer {
         Ok(())
     }
 
-    /// Where a pass has no timestamps inside, each dispatch gets one of its own.
+    /// Records a submission with timestamps around each dispatch. On a device without timestamps inside passes, each
+    /// dispatch gets a pass of its own.
     pub fn record(
         &self,
         index: usize,
@@ -97,11 +100,13 @@ impl Timer {
         live: &Live,
         device: &mut Device,
     ) {
-        let (submission, counters) = (&plan.submissions[index], &mut device.counters);
+        let submission = &plan.submissions[index];
+        let counters = &mut device.counters;
         let Some(&(set, first)) = self.places.get(index) else {
             return submission.record(encoder, live, counters);
         };
-        let (dispatches, query_set) = (submission.live(live).zip((first..).step_by(2)), &self.sets[set].0);
+        let dispatches = submission.live(live).zip((first..).step_by(2));
+        let query_set = &self.sets[set].0;
         if self.within_passes {
             let mut pass = encoder.begin_compute_pass(&Default::default());
             for ((dispatch, grid), query) in dispatches {
@@ -111,11 +116,10 @@ impl Timer {
             }
         } else {
             for ((dispatch, grid), query) in dispatches {
-                let (beginning_of_pass_write_index, end_of_pass_write_index) = (Some(query), Some(query + 1));
                 let writes = wgpu::ComputePassTimestampWrites {
                     query_set,
-                    beginning_of_pass_write_index,
-                    end_of_pass_write_index,
+                    beginning_of_pass_write_index: Some(query),
+                    end_of_pass_write_index: Some(query + 1),
                 };
                 let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes: Some(writes) };
                 dispatch.record(&mut encoder.begin_compute_pass(&descriptor), grid, live, counters);
@@ -131,31 +135,35 @@ impl Timer {
         live: &Live,
         device: &mut Device,
     ) -> Result<()> {
-        let (began, counters, mut encoder) = (Instant::now(), device.counters, device.encoder("timestamps"));
+        let began = Instant::now();
+        let counters = device.counters;
+        let mut encoder = device.encoder("timestamps");
         let mut ranges = Vec::new();
         for (submission, &(set, first)) in plan.submissions.iter().zip(&self.places) {
-            let ((queries, resolved), end) =
-                (&self.sets[set], first + 2 * submission.live(live).count() as u32);
+            let (queries, resolved) = &self.sets[set];
+            let end = first + 2 * submission.live(live).count() as u32;
             encoder.resolve_query_set(queries, first..end, resolved, 8 * u64::from(first));
             ranges.push((resolved, 8 * u64::from(first)..8 * u64::from(end)));
         }
         device.queue.submit([encoder.finish()]);
-        let ticks: Vec<u64> = bytemuck::pod_collect_to_vec(&device.download(&ranges).await?);
+        let timestamps: Vec<u64> = bytemuck::pod_collect_to_vec(&device.download(&ranges).await?);
         device.counters = counters;
 
         let period = f64::from(device.queue.get_timestamp_period()) / 1e9;
-        let seconds = |tick: u64| tick.saturating_sub(ticks[0]) as f64 * period;
+        let seconds = |timestamp: u64| timestamp.saturating_sub(timestamps[0]) as f64 * period;
         let submissions = plan.submissions.iter().zip(&plan.stage.submissions);
-        let dispatches =
-            submissions.flat_map(|(own, graph)| own.live(live).map(move |(dispatch, _)| (dispatch, graph)));
-        let spans = dispatches.zip(ticks.as_chunks().0).map(|((dispatch, graph), &[start, end])| Span {
-            node: dispatch.node.map(|place| (graph.nodes[place].scope.clone(), graph.nodes[place].op.name())),
+        let dispatches = submissions.flat_map(|(submission, graph)| {
+            submission.live(live).map(move |(dispatch, _)| (dispatch, graph))
+        });
+        let spans = dispatches.zip(timestamps.as_chunks().0).map(|((dispatch, graph), &[start, end])| Span {
+            node: dispatch.node.map(|index| (graph.nodes[index].scope.clone(), graph.nodes[index].op.name())),
             kernel: dispatch.kernel.clone(),
             time: seconds(start)..seconds(end.max(start)),
-            bytes: dispatch.reads.iter().map(|reads| reads.resolve(live)[0]).sum(),
-            floor: dispatch.reads.iter().map(|reads| reads.resolve(live)[1]).sum(),
+            bytes: dispatch.reads.iter().map(|reads| reads.total_bytes(live)).sum(),
+            floor: dispatch.reads.iter().map(|reads| reads.distinct_bytes(live)).sum(),
         });
-        let ([start, submitted, finished], spans) = (marks, spans.collect());
+        let spans = spans.collect();
+        let [start, submitted, finished] = marks;
         let times = StepTimes {
             start,
             recording: submitted - start,

@@ -13,7 +13,7 @@ const KERNEL_FLAGS: &str = "-O2 -ffast-math -Xclang -cl-single-precision-constan
 const COMMON_FLAGS: &str = "-std=c++20 -march=x86-64-v3 -fno-exceptions";
 /// All workgroup variables are one allocation, so only this sees an access that strays from one into the next.
 const ARRAY_BOUNDS: &str = "-fsanitize=array-bounds -fno-sanitize-recover=all -fstrict-flex-arrays=3";
-/// The first with `__builtin_elementwise_fma`.
+/// The first clang that has `__builtin_elementwise_fma`.
 const OLDEST_VERSION: u32 = 17;
 
 /// Everything that a compiled file depends on, beside its own source and flags.
@@ -34,7 +34,7 @@ pub enum Atomics {
     Instructions,
 }
 
-/// A clang that can build the stand-in, and the folder for what it builds.
+/// A clang that can compile kernels against the stand-in for Metal's library, and the folder that caches its results.
 #[derive(Debug)]
 pub struct Clang {
     program: String,
@@ -108,7 +108,8 @@ impl Clang {
         Ok(path)
     }
 
-    /// Compiles a source with these flags. It stays beside the result, as `NAME.EXTENSION`, since errors name its lines.
+    /// Compiles a source with these flags. The source stays beside the result, as `NAME.EXTENSION`, since errors name its
+    /// lines.
     fn compile(&self, name: &str, extension: &str, source: &str, flags: &[&str]) -> Result<PathBuf, String> {
         let write = |path: &Path| std::fs::write(path, source).map_err(|error| error.to_string());
         let file = self.cached(&format!("{name}.{extension}"), &[source], write)?;

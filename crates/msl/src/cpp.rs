@@ -62,7 +62,8 @@ pub(crate) fn translate(msl: &str, threadgroup_noalias: bool) -> Result<String, 
         }
     }
 
-    // clang's own vectors have no constructors, and its bounds checks would take the one element at its word.
+    // clang's vector types have no constructors, so macros stand in. Runtime-sized arrays lose naga's length of 1, which
+    // clang's bounds checks would enforce.
     let constructor = |alias: &Captures| {
         format!("{}\n#define {1}(...) construct<{1}>(__VA_ARGS__)", &alias[0], &alias["name"])
     };

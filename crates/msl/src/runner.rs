@@ -13,7 +13,7 @@ pub(crate) struct Range {
     pub size: u64,
 }
 
-/// What the runner does without answering.
+/// A request that the runner does not answer.
 #[derive(Clone, Debug)]
 pub(crate) enum Request {
     Allocate {
@@ -27,7 +27,7 @@ pub(crate) enum Request {
         source: Range,
         target: Range,
     },
-    /// Each binding has whether it is read-only.
+    /// Runs a kernel. Each binding is a range, and whether it is read-only.
     Dispatch {
         library: PathBuf,
         grid: [u32; 3],
@@ -50,7 +50,7 @@ enum Code {
 pub(crate) struct Runner {
     process: Child,
     requests: BufWriter<ChildStdin>,
-    /// Its standard error.
+    /// The process's standard error.
     log: File,
 }
 
@@ -73,7 +73,10 @@ impl Runner {
     }
 
     fn send_words(&mut self, words: &[u64]) -> io::Result<()> {
-        words.iter().try_for_each(|word| self.requests.write_all(&word.to_ne_bytes()))
+        for word in words {
+            self.requests.write_all(&word.to_ne_bytes())?;
+        }
+        Ok(())
     }
 
     fn begin(&mut self, code: Code, words: &[u64]) -> io::Result<()> {
@@ -108,7 +111,7 @@ impl Runner {
         self.requests.write_all(bytes)
     }
 
-    /// Waits for all earlier requests.
+    /// Reads a range of a buffer, after all earlier requests have run.
     pub fn read(&mut self, range: Range) -> io::Result<Vec<u8>> {
         self.begin(Code::Read, &range.words())?;
         self.requests.flush()?;
@@ -117,7 +120,7 @@ impl Runner {
         Ok(bytes)
     }
 
-    /// Why it has ended, once a request has failed.
+    /// Why the process has ended. Call it once a request has failed.
     pub fn fault(&mut self) -> String {
         let status = self.process.wait().map_or_else(|error| error.to_string(), |status| status.to_string());
         let mut log = String::new();

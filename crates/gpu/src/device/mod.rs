@@ -32,13 +32,15 @@ pub(crate) struct Device {
     pub info: DeviceInfo,
     pub abilities: Abilities,
     pub counters: Counters,
-    /// The first error that wgpu reported. Later ones are its echoes.
+    /// The first error that wgpu reported. Later ones are only its consequences.
     fault: Arc<OnceLock<Fault>>,
-    /// What downloads pass through, and the source of their stamps, once there has been one.
+    /// The staging buffer of downloads, and the buffer that their serial numbers are copied from. Made at the first
+    /// download.
     transfer: Option<[wgpu::Buffer; 2]>,
-    /// Without bounds checks and with them, by source: defines that a kernel ignores make no second pipeline.
+    /// The pipeline cache: one map without bounds checks, and one with them. The key is the source, so defines that a kernel
+    /// ignores make no second pipeline.
     pipelines: Arc<Mutex<[HashMap<String, Pipeline>; 2]>>,
-    /// That of the options which opened it.
+    /// The fault injection of the options that opened the device.
     stress: Stress,
     /// The files under imported buffers. As the last field, they are unmapped once the device is gone.
     imported: Arc<Mutex<Vec<Bytes>>>,
@@ -46,7 +48,7 @@ pub(crate) struct Device {
 
 enum Fault {
     OutOfMemory,
-    /// With the thread whose call to wgpu lost it.
+    /// The device was lost, during a call to wgpu on `thread`.
     Lost {
         why: String,
         thread: ThreadId,
@@ -58,7 +60,8 @@ impl Device {
     #[allow(unsafe_code)]
     pub async fn open(adapter: &Adapter, options: &Options) -> Result<Self> {
         // What no kernel uses is not asked for: a feature can change how a driver compiles.
-        let (shaders, default_limits) = (adapter.shaders(options), options.default_limits);
+        let shaders = adapter.shaders(options);
+        let default_limits = options.default_limits;
         let mut abilities = shaders.abilities().clone();
         abilities.has.retain(|&need| options.every_feature || need == Need::Subgroups || shaders.need(need));
         let mut features =
@@ -76,7 +79,8 @@ impl Device {
             required_limits: abilities.limits.clone(),
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             experimental_features: match has_matrices {
-                // SAFETY: the one experimental feature is cooperative matrices, whose kernels are held to their twins.
+                // SAFETY: the one experimental feature is cooperative matrices, whose kernels are checked against the CPU's
+                // reference implementations.
                 true => unsafe { wgpu::ExperimentalFeatures::enabled() },
                 false => wgpu::ExperimentalFeatures::disabled(),
             },
@@ -93,7 +97,8 @@ impl Device {
         };
 
         let fault = Arc::new(OnceLock::new());
-        let (on_error, on_loss) = (fault.clone(), fault.clone());
+        let on_error = fault.clone();
+        let on_loss = fault.clone();
         raw.on_uncaptured_error(Arc::new(move |error| {
             on_error.get_or_init(|| match error {
                 wgpu::Error::OutOfMemory { .. } => Fault::OutOfMemory,
@@ -148,7 +153,8 @@ impl Device {
 
     /// Fails unless `bytes` fit one binding.
     pub fn check_binding(&self, what: &str, bytes: u64, excess: Excess) -> Result<()> {
-        let (limit, device) = (self.abilities.binding_bytes(), self.info.name.clone());
+        let limit = self.abilities.binding_bytes();
+        let device = self.info.name.clone();
         if bytes <= limit {
             Ok(())
         } else {
@@ -156,13 +162,15 @@ impl Device {
         }
     }
 
+    /// Creates a buffer that counts towards the allocated bytes.
     pub fn buffer(&mut self, label: &str, size: u64, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer> {
         self.counters.allocated_bytes += size;
-        self.passing_buffer(label, size, usage)
+        self.uncounted_buffer(label, size, usage)
     }
 
-    /// A small buffer, or one that is dropped again at once. Like the driver's own, it takes no part in the count of bytes.
-    pub fn passing_buffer(
+    /// Creates a buffer that is small, or dropped again at once. Like the driver's own buffers, it does not count towards
+    /// the allocated bytes.
+    pub fn uncounted_buffer(
         &mut self,
         label: &str,
         size: u64,
@@ -178,7 +186,8 @@ impl Device {
         self.check().map(|()| buffer)
     }
 
-    /// What the ranges for [`import`](Self::import) must be multiples of; `None` if it cannot import.
+    /// The page size in bytes that ranges for [`import`](Self::import) must be aligned to; `None` if the device cannot
+    /// import.
     pub fn import_page(&self) -> Option<usize> {
         native::import_page(&self.raw)
     }
@@ -186,13 +195,15 @@ impl Device {
     /// A read-only buffer over whole pages of a mapped file; `None` if the driver declines.
     #[allow(unsafe_code)]
     pub fn import(&mut self, file: &Bytes, pages: Range<usize>) -> Option<wgpu::Buffer> {
-        let (page, (_, whole)) = (self.import_page()?, file.mapping()?);
+        let page = self.import_page()?;
+        let (_, whole) = file.mapping()?;
         assert!(whole.start == 0 && pages.end <= file.len().next_multiple_of(page));
         let start = NonNull::from(&file[pages.start..]).cast();
         assert!(start.addr().get().is_multiple_of(page) && pages.len().is_multiple_of(page));
         self.counters.objects += 1;
         self.imported.lock().unwrap_or_else(PoisonError::into_inner).push(file.clone());
-        let (size, usage) = (pages.len() as u64, wgpu::BufferUsages::STORAGE);
+        let size = pages.len() as u64;
+        let usage = wgpu::BufferUsages::STORAGE;
         let descriptor =
             wgpu::BufferDescriptor { label: Some("mapped weights"), size, usage, mapped_at_creation: false };
         // SAFETY: these are whole pages of a mapping that `imported` keeps, and kernels bind weights only to read.
@@ -221,19 +232,20 @@ impl Device {
         self.raw.create_command_encoder(&wgpu::CommandEncoderDescriptor { label: Some(label) })
     }
 
-    /// For tests.
+    /// Destroys the device, to inject a fault in tests.
     pub fn destroy(&self) {
         self.raw.destroy();
     }
 
-    /// For tests. wgpu would report the loss only at the next poll.
+    /// Destroys the device and records the loss at once, to inject a fault in tests. wgpu would report it only at the next
+    /// poll.
     fn lose(&self, why: &str) {
         self.fault.get_or_init(|| Fault::Lost { why: why.to_owned(), thread: thread::current().id() });
         self.destroy();
     }
 }
 
-/// wgpu's messages run over several lines.
+/// A device error on one line: wgpu's messages run over several.
 pub(crate) fn failure(device: &str, what: &str) -> Error {
     Error::Failed { device: device.to_owned(), what: what.split_whitespace().collect::<Vec<_>>().join(" ") }
 }

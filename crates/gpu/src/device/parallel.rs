@@ -1,11 +1,12 @@
 //! Spreading work over threads, where there are any.
 
-/// Runs `work` for each index below `count`. `hear` gets each result on the calling thread, in the order of finishing.
+/// Runs `work` for each index below `count`. `on_result` is called with each result on the calling thread, in the order of
+/// finishing.
 #[cfg(not(target_arch = "wasm32"))]
 pub(super) fn for_each_on_all_cores<T: Send>(
     count: usize,
     work: impl Fn(usize) -> T + Sync,
-    mut hear: impl FnMut(T),
+    mut on_result: impl FnMut(T),
 ) {
     use std::sync::atomic::{AtomicUsize, Ordering};
     use std::sync::mpsc;
@@ -20,7 +21,13 @@ pub(super) fn for_each_on_all_cores<T: Send>(
     thread::scope(|scope| {
         for sender in vec![sender; cores.min(count)] {
             let work = &work;
-            let run = move || std::iter::from_fn(take).try_for_each(|index| sender.send(work(index)));
+            let run = move || {
+                while let Some(index) = take() {
+                    if sender.send(work(index)).is_err() {
+                        break;
+                    }
+                }
+            };
             // If no thread can be started, the calling one does the work below.
             let _ = thread::Builder::new()
                 .name("compile".to_owned())
@@ -28,16 +35,22 @@ pub(super) fn for_each_on_all_cores<T: Send>(
                 .spawn_scoped(scope, run);
         }
         for result in results {
-            hear(result);
+            on_result(result);
         }
     });
     while let Some(index) = take() {
-        hear(work(index));
+        on_result(work(index));
     }
 }
 
 /// A browser has one thread, and compiles in the background by itself.
 #[cfg(target_arch = "wasm32")]
-pub(super) fn for_each_on_all_cores<T>(count: usize, work: impl Fn(usize) -> T, hear: impl FnMut(T)) {
-    (0..count).map(work).for_each(hear);
+pub(super) fn for_each_on_all_cores<T>(
+    count: usize,
+    work: impl Fn(usize) -> T,
+    mut on_result: impl FnMut(T),
+) {
+    for index in 0..count {
+        on_result(work(index));
+    }
 }

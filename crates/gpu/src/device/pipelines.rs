@@ -1,4 +1,4 @@
-//! Compiling kernels, once for each source.
+//! Compiles kernels to compute pipelines, once for each distinct source.
 
 use std::collections::HashSet;
 use std::pin::pin;
@@ -50,15 +50,15 @@ impl Device {
 
     /// A kernel's pipeline, which is compiled now unless it has been before. `checked` adds bounds checks.
     pub fn pipeline(&mut self, kernel: &Kernel, checked: bool) -> Result<Pipeline, Failure> {
-        if let Some(known) = self.known(kernel, checked) {
-            return Ok(known);
+        if let Some(cached) = self.cached_pipeline(kernel, checked) {
+            return Ok(cached);
         }
         self.counters.objects += 1;
         self.compile(kernel, checked)
     }
 
-    /// Compiles those of the kernels that have no pipeline yet, on all cores. `progress` gets the number that are done, and
-    /// the number in all. Of several failures, the first kernel's is returned.
+    /// Compiles the kernels that have no pipeline yet, on all cores. `progress` is called with the number done and the
+    /// total. If several fail, the first kernel's failure is returned.
     pub fn compile_all<'k>(
         &mut self,
         kernels: impl Iterator<Item = &'k Kernel>,
@@ -71,7 +71,7 @@ impl Device {
         let missing = Vec::from_iter(kernels.filter(|&kernel| {
             addresses.insert(std::ptr::from_ref(kernel))
                 && sources.insert(kernel.source())
-                && self.known(kernel, checked).is_none()
+                && self.cached_pipeline(kernel, checked).is_none()
         }));
         self.counters.objects += missing.len() as u64;
 
@@ -80,7 +80,9 @@ impl Device {
         let mut done = 0;
         let compile = |index: usize| (index, device.compile(missing[index], checked).err());
         for_each_on_all_cores(missing.len(), compile, |(index, failure)| {
-            failures.extend(failure.map(|failure| (index, failure)));
+            if let Some(failure) = failure {
+                failures.push((index, failure));
+            }
             done += 1;
             progress(done, missing.len());
         });
@@ -89,7 +91,7 @@ impl Device {
         failures.into_iter().next().map_or(Ok(()), |(_, failure)| Err(failure))
     }
 
-    fn known(&self, kernel: &Kernel, checked: bool) -> Option<Pipeline> {
+    fn cached_pipeline(&self, kernel: &Kernel, checked: bool) -> Option<Pipeline> {
         let pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
         pipelines[usize::from(checked)].get(kernel.source()).cloned()
     }
@@ -151,7 +153,7 @@ impl Device {
             layout: Some(&self.raw.create_pipeline_layout(&layouts)),
             module,
             entry_point: Some("main"),
-            // On Metal one thread would zero it all. No kernel reads what it has not written.
+            // On Metal a single thread would zero all workgroup memory. No kernel reads what it has not written.
             compilation_options: wgpu::PipelineCompilationOptions {
                 constants: &[],
                 zero_initialize_workgroup_memory: false,

@@ -13,9 +13,10 @@ use super::{Device, Fault, IN_BROWSER};
 /// A step is many bounded submissions, so a real GPU that needs longer than this for one has hung.
 const HARDWARE_TIMEOUT: Duration = Duration::from_secs(600);
 
+/// The size of the staging buffer. A larger download takes several submissions.
 const TRANSFER_BYTES: u64 = 4 << 20;
 
-/// The submission to wait for, if not the last.
+/// The submission to wait for; `None` stands for the latest.
 pub(crate) type After = Option<wgpu::SubmissionIndex>;
 
 impl Device {
@@ -27,7 +28,7 @@ impl Device {
         self.wait(finished, None).await
     }
 
-    /// Maps the start of a buffer, once everything has run that was submitted, or only up to `after`.
+    /// Maps the first `bytes` of a buffer, once the submissions up to `after` have run.
     async fn map(&self, buffer: &wgpu::Buffer, mode: wgpu::MapMode, bytes: u64, after: After) -> Result<()> {
         self.check()?;
         let (done, finished) = oneshot::channel();
@@ -64,32 +65,42 @@ impl Device {
         let [transfer, stamp] = match self.transfer.take() {
             Some(buffers) => buffers,
             None => [
-                self.passing_buffer(
+                self.uncounted_buffer(
                     "transfer",
                     TRANSFER_BYTES + 8,
                     wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST,
                 )?,
-                self.passing_buffer("stamp", 8, wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST)?,
+                self.uncounted_buffer(
+                    "stamp",
+                    8,
+                    wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST,
+                )?,
             ],
         };
         let mut bytes =
             Vec::with_capacity(ranges.iter().map(|(_, range)| range.end - range.start).sum::<u64>() as usize);
         let mut left: VecDeque<_> = ranges.iter().filter(|(_, range)| !range.is_empty()).cloned().collect();
         while !left.is_empty() {
-            let (mut encoder, mut at) = (self.encoder("download"), 0);
+            let mut encoder = self.encoder("download");
+            let mut at = 0;
             while let Some((buffer, range)) = left.front_mut().filter(|_| at < TRANSFER_BYTES) {
                 let len = (range.end - range.start).min(TRANSFER_BYTES - at);
                 encoder.copy_buffer_to_buffer(buffer, range.start, &transfer, at, len);
-                (range.start, at) = (range.start + len, at + len);
+                range.start += len;
+                at += len;
                 left.pop_front_if(|(_, range)| range.is_empty());
             }
-            // A copy that Metal drops would leave the last download's bytes, and they would be cached.
+            // If Metal dropped the copy, the buffer would still hold the last download, which would enter the prefix cache.
+            // So each copy ends with a serial number.
             let serial = (!self.counters.read_backs).to_le_bytes();
             self.queue.write_buffer(&stamp, 0, &serial);
             encoder.copy_buffer_to_buffer(&stamp, 0, &transfer, at, 8);
             self.queue.submit([encoder.finish()]);
-            let part = |part: &[u8]| part.strip_suffix(&serial).map(|part| bytes.extend_from_slice(part));
-            self.read(&transfer, at + 8, None, part)
+            let append = |copied: &[u8]| {
+                bytes.extend_from_slice(copied.strip_suffix(&serial)?);
+                Some(())
+            };
+            self.read(&transfer, at + 8, None, append)
                 .await?
                 .ok_or_else(|| self.failed("a copy did not finish"))?;
         }
@@ -97,7 +108,7 @@ impl Device {
         Ok(bytes)
     }
 
-    /// Blocks, but not in a browser.
+    /// Blocks until a submission has run. A browser cannot block, so there it only checks for errors.
     pub fn poll(&self, submission_index: After) -> Result<()> {
         if IN_BROWSER {
             return self.check();
@@ -117,6 +128,6 @@ impl Device {
     /// Natively the poll runs the callback; in a browser the await yields.
     async fn wait<T>(&self, finished: oneshot::Receiver<T>, after: After) -> Result<T> {
         self.poll(after)?;
-        finished.await.map_err(|_| self.failed("it never answered"))
+        finished.await.map_err(|_| self.failed("the device never answered"))
     }
 }

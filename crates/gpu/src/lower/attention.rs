@@ -1,3 +1,5 @@
+//! Lowers attention, and the ops that write the KV cache.
+
 use minke_graph::ops::{Appended, Compress, Recall, SparseAttention, Store};
 use minke_graph::{Cache, Pairing, Rope, Storage, Value};
 
@@ -7,11 +9,13 @@ use crate::launch::Extent::{Fixed, RowGroups, Rows};
 use crate::launch::{Launch, Resource, View};
 
 impl Lowering<'_> {
-    /// A launch of a kernel that works on heads of `dim` values, turns them, and reads or writes `caches`.
+    /// A launch of a kernel that works on heads of `dim` values, applies RoPE to them, and reads or writes `caches`. The
+    /// defines count vectors of four values; `wgsl/lib/rope.wgsl` and `wgsl/lib/stored.wgsl` describe them.
     pub(super) fn head_launch(
         &mut self,
         kernel: &'static str,
-        (dim, rope): (usize, Option<Rope>),
+        dim: usize,
+        rope: Option<Rope>,
         caches: &[Cache],
         defines: &[(&str, usize)],
     ) -> Result<Launch> {
@@ -42,7 +46,7 @@ impl Lowering<'_> {
             ("RING", op.cache.span().is_some().into()),
             ("LATENT", latent.is_some().into()),
         ];
-        let mut launch = self.head_launch("store", (op.head_dim, op.rope), &[op.cache], &defines)?;
+        let mut launch = self.head_launch("store", op.head_dim, op.rope, &[op.cache], &defines)?;
         let heads = op.heads();
         launch.grid(Fixed(heads + usize::from(latent.is_some())), Rows(Span::All)).view("x", self.view(op.x));
         if let Some((norm, y)) = op.latent.as_ref().zip(latent) {
@@ -64,10 +68,10 @@ impl Lowering<'_> {
     }
 
     pub(super) fn compress(&mut self, op: &Compress, entry: Option<Value>) -> Result {
-        let head = (op.entries.width, Some(op.rope));
         let defines =
             [("BLOCKS", op.blocks()), ("APE", op.ape.is_some().into()), ("SHOWN", entry.is_some().into())];
-        let mut launch = self.head_launch("compress", head, &[op.entries], &defines)?;
+        let mut launch =
+            self.head_launch("compress", op.entries.width, Some(op.rope), &[op.entries], &defines)?;
         launch
             .grid(Fixed(1), Rows(Span::All))
             .view("values", self.view(op.values))
@@ -84,37 +88,40 @@ impl Lowering<'_> {
         Ok(())
     }
 
+    /// Prefill rows take one dispatch. Decode rows are too few to fill the GPU, so their keys are split among workgroups,
+    /// and a second dispatch merges the partial softmaxes (split-K, as in Flash-Decoding).
     pub(super) fn sparse_attention(&mut self, op: &SparseAttention, y: Value) -> Result {
         for (span, rows) in self.spans(y.rows) {
             if span == Span::Prefill {
-                self.attend(op, "sparse_attention", &[], (span, 1), self.view(y))?;
+                self.attend(op, "sparse_attention", &[], span, 1, self.view(y))?;
                 continue;
             }
             let [splits, words] = op.partial_sums(&self.bucket);
             let partials = self.temporary(SCRATCH, rows, splits * words);
-            let most = [("SPLITS", SparseAttention::MAX_SPLITS)];
-            self.attend(op, "split_attention", &most, (span, splits), partials)?;
+            let max_splits = ("SPLITS", SparseAttention::MAX_SPLITS);
+            self.attend(op, "split_attention", &[max_splits], span, splits, partials)?;
 
-            let defines = [most[0], ("TURN_BACK", op.turns_back().into())];
+            let defines = [max_splits, ("TURN_BACK", op.turns_back().into())];
             let caches = Vec::from_iter(op.window.or(op.entries));
             let mut launch =
-                self.head_launch("merge_attention", (op.head_dim, Some(op.rope)), &caches, &defines)?;
+                self.head_launch("merge_attention", op.head_dim, Some(op.rope), &caches, &defines)?;
             launch.grid(Fixed(op.heads()), Rows(span)).view("partials", partials).view("y", self.view(y));
             self.push(launch.number("heads", op.heads()).number("splits", splits));
         }
         Ok(())
     }
 
-    /// A kernel of `lib/attention.wgsl`.
+    /// Launches `sparse_attention` or `split_attention`, which share `wgsl/lib/attention.wgsl`.
     fn attend(
         &mut self,
         op: &SparseAttention,
         kernel: &'static str,
         defines: &[(&str, usize)],
-        (span, splits): (Span, usize),
+        span: Span,
+        splits: usize,
         y: View,
     ) -> Result {
-        let across = op.unmasked && span == Span::Prefill;
+        let across_rows = op.unmasked && span == Span::Prefill;
         let flags = [
             ("WINDOW", op.window.is_some()),
             ("ENTRIES", op.entries.is_some()),
@@ -123,21 +130,21 @@ impl Lowering<'_> {
             ("NORMED", op.query_norm.is_some()),
             ("TURN_BACK", op.turns_back()),
             ("APPENDED", op.appended.is_some()),
-            ("ACROSS", across),
+            ("ACROSS", across_rows),
         ];
         let sizes = [("SHARING", op.heads() / op.kv_heads), ("STRETCH", SparseAttention::STRETCH)];
         let defines =
             [defines, &flags.map(|(name, on)| (name, on.into())), &sizes, &self.tile_defines()].concat();
         let caches: Vec<_> = op.window.into_iter().chain(op.entries).collect();
-        let mut launch = self.head_launch(kernel, (op.head_dim, Some(op.rope)), &caches, &defines)?;
-        if across {
+        let mut launch = self.head_launch(kernel, op.head_dim, Some(op.rope), &caches, &defines)?;
+        if across_rows {
             launch.grid(Fixed(op.heads()), RowGroups(span, launch.kernel.number("TILE")));
         } else {
             launch.grid(launch.tiles(splits * op.heads()), Rows(span));
         }
-        if let Some(Appended { q, scales: [own, rest] }) = op.appended {
+        if let Some(Appended { q, scales: [scale, rest_scale] }) = op.appended {
             launch.view("rest", self.view(q)).number("rest_width", q.width / op.heads());
-            launch.float("scale", own).float("rest_scale", rest);
+            launch.float("scale", scale).float("rest_scale", rest_scale);
         }
         launch.view("q", self.view(op.q)).view("y", y).float("eps", op.query_norm.unwrap_or(0.0));
         if let Some(window) = op.window {

@@ -1,3 +1,5 @@
+//! Lowers dense matrix products (GEMM for prefill, mat-vec for decode), embeddings and element-wise ops.
+
 use minke_graph::ops::{Add, ArgMax, Bias, Embed, Gather, Norm, Project, SwiGlu};
 use minke_graph::{PASS_ROWS, Value};
 
@@ -7,14 +9,14 @@ use crate::block::Span;
 use crate::launch::Extent::{Fixed, RowGroups, Rows};
 use crate::launch::{Launch, View};
 
-/// Storage buffers that a matrix kernel binds beside its windows: the table, and at most three of values.
+/// Storage buffers that a matrix kernel binds beside its weight windows: its table of pieces, and at most three scratch
+/// slots.
 pub(super) const OTHER_BINDINGS: usize = 4;
 
 impl<'a> Lowering<'a> {
     pub(super) fn embed(&mut self, op: &Embed, y: Value) -> Result {
-        for batch in
-            self.batches(self.dense_pieces(&[op.table], 0..op.table.rows, [0; 2], f32::MAX), OTHER_BINDINGS)
-        {
+        let pieces = self.dense_pieces(&[op.table], 0..op.table.rows, [0; 2], f32::MAX);
+        for batch in self.batches(pieces, OTHER_BINDINGS) {
             let (mut launch, _) = self.launch_over("embed", &[], &batch, 0)?;
             launch.grid(launch.tiles(op.table.cols), Rows(Span::All)).number("cols", op.table.cols);
             self.push(launch.view("y", self.view(y)).number("copies", op.copies));
@@ -54,17 +56,17 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
-    /// What `lib/norm.wgsl` takes.
+    /// Sets the bindings and parameters of the RMSNorm in `wgsl/lib/norm.wgsl`.
     pub(super) fn bind_norm(&self, launch: &mut Launch, op: &Norm, y: Value) {
         launch.view("plain", self.view(op.x)).view("normed", self.view(y)).number("width", y.width);
         launch.constant("factors", op.norm.weight).float("norm_eps", op.norm.eps);
     }
 
-    pub(super) fn arg_max(&mut self, op: &ArgMax, places: Value) -> Result {
+    pub(super) fn arg_max(&mut self, op: &ArgMax, indices: Value) -> Result {
         let mut launch =
             self.launch("arg_max", &[("TILE", ArgMax::SLICE), ("NOT_FINITE", ArgMax::NOT_FINITE as usize)])?;
-        launch.grid(Fixed(places.width), Rows(places.rows.into())).number("width", op.x.width);
-        self.push(launch.view("x", self.view(op.x)).view("out", self.view(places)));
+        launch.grid(Fixed(indices.width), Rows(indices.rows.into())).number("width", op.x.width);
+        self.push(launch.view("x", self.view(op.x)).view("out", self.view(indices)));
         Ok(())
     }
 
@@ -75,9 +77,9 @@ impl<'a> Lowering<'a> {
                 pieces.extend(self.block_pieces(matrix, op.share(), result.start));
                 continue;
             }
-            let share = matrix.rows / op.groups;
+            let group_rows = matrix.rows / op.groups;
             for group in 0..op.groups {
-                let rows = group * share..(group + 1) * share;
+                let rows = group * group_rows..(group + 1) * group_rows;
                 pieces.extend(self.dense_pieces(
                     &[matrix],
                     rows,
@@ -94,26 +96,29 @@ impl<'a> Lowering<'a> {
     }
 
     fn multiply_all(&mut self, pieces: Vec<Piece<'a>>, x: Value, y: Value) -> Result {
-        // A short, long matrix makes few workgroups, so each gets more threads. Only shapes may decide this.
+        // A matrix with few outputs and many columns makes few workgroups, so each gets more threads. That changes the order
+        // of sums, so only the matrix's shape may decide it.
         let threads = if y.width <= 512 && x.width >= 4096 { 128 } else { 32 };
-        self.spans(x.rows).try_for_each(|(span, most)| {
-            let defines = [("ROWS", most.min(PASS_ROWS)), ("THREADS", threads)];
-            self.multiply(pieces.clone(), span, &defines, [x, y].map(|value| self.view(value)))
-        })
+        for (span, max_rows) in self.spans(x.rows) {
+            let defines = [("ROWS", max_rows.min(PASS_ROWS)), ("THREADS", threads)];
+            self.multiply(pieces.clone(), span, &defines, [self.view(x), self.view(y)])?;
+        }
+        Ok(())
     }
 
-    /// Prompt rows take the tiled kernel. Output rows and wanted rows take the mat-vec with these defines, whatever their number.
+    /// Prefill rows take the tiled GEMM. Decode rows and output rows take the mat-vec, however many they are, which keeps
+    /// results batch-invariant.
     pub(super) fn multiply(
         &mut self,
         pieces: Vec<Piece<'a>>,
         span: Span,
-        matvec: &[(&str, usize)],
+        matvec_defines: &[(&str, usize)],
         [x, y]: [View; 2],
     ) -> Result {
         for batch in self.batches(pieces, OTHER_BINDINGS) {
             let (mut launch, tiles) = match span {
                 Span::Prefill => self.launch_over("matmul", &self.tile_defines(), &batch, 0)?,
-                _ => self.launch_over("matvec", matvec, &batch, 0)?,
+                _ => self.launch_over("matvec", matvec_defines, &batch, 0)?,
             };
             let groups = RowGroups(span, launch.kernel.number("ROWS"));
             launch.grid(Fixed(tiles), groups).reads(batch.bytes()[0], groups, None);

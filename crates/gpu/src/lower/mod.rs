@@ -1,11 +1,11 @@
-//! Turns ops into launches. No device is involved, so kernels can be listed and compiled without one.
+//! Turns a stage's ops into kernel launches. No device is involved, so kernels can be listed and compiled without one.
 
 mod attention;
-mod choice;
 mod experts;
+mod hyper_connections;
+mod indexer;
 mod linear;
 mod pieces;
-mod streams;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,17 +20,20 @@ use crate::block::Span;
 use crate::launch::{Launch, Resource, View};
 use crate::placement::{Placement, Rules};
 use crate::shaders::Shaders;
-use crate::{CompileError, Kernel, Options, Stress, windows};
+use crate::{CompileError, Kernel, Options, Stress, weight_windows};
 
 type Result<T = ()> = std::result::Result<T, CompileError>;
 
+/// A stage as launches, with the scratch memory that they need.
 pub(crate) struct Lowered {
     pub submissions: Vec<Vec<Launch>>,
-    /// By submission: what runs for each wave of its experts, and where that finds the slot of each choice.
+    /// For each submission that streams experts, by its index: the launches that run once for each wave of experts, and the
+    /// table in which they find the expert slot of each routing choice.
     pub waves: HashMap<usize, (Vec<Launch>, View)>,
     pub memory: SlotPlan,
-    /// The slot plan's slots, then those that ops keep to themselves. Margins are not counted.
+    /// The size of each scratch slot, without margins: first the slots of `memory`, then the ops' temporaries.
     pub slot_words: Vec<usize>,
+    /// Words of guard values on each side of a scratch slot.
     pub margin: usize,
 }
 
@@ -46,7 +49,7 @@ pub(crate) struct Context<'a> {
     pub shaders: &'a mut Shaders,
     pub placement: &'a Placement,
     pub banks: &'a Banks,
-    /// Words before the first row of every slot.
+    /// Words of guard values before the first row of every scratch slot.
     pub margin: usize,
 }
 
@@ -58,10 +61,12 @@ struct Lowering<'a> {
     placement: &'a Placement,
     banks: &'a Banks,
     bucket: Bucket,
-    /// That of the op in hand.
+    /// The precision of the op that is being lowered.
     precision: Precision,
     lowered: Lowered,
+    /// The scratch slot of each role.
     temporaries: HashMap<&'static str, usize>,
+    /// The launches of the current submission so far.
     launches: Vec<Launch>,
 }
 
@@ -77,27 +82,28 @@ pub(crate) fn lower(
         memory,
         margin,
     };
-    let (bucket, temporaries, launches) = (stage.bucket, HashMap::new(), Vec::new());
-    let mut cx = Lowering {
+    let mut lowering = Lowering {
         shaders,
         placement,
         banks,
-        bucket,
-        precision: bucket.precision,
+        bucket: stage.bucket,
+        precision: stage.bucket.precision,
         lowered,
-        temporaries,
-        launches,
+        temporaries: HashMap::new(),
+        launches: Vec::new(),
     };
     for submission in &stage.submissions {
-        for (place, node) in submission.nodes.iter().enumerate() {
-            let first = cx.launches.len();
-            cx.node(node)?;
-            cx.launches[first..].iter_mut().for_each(|launch| launch.node = Some(place));
+        for (index, node) in submission.nodes.iter().enumerate() {
+            let first = lowering.launches.len();
+            lowering.node(node)?;
+            for launch in &mut lowering.launches[first..] {
+                launch.node = Some(index);
+            }
         }
-        let launches = cx.end_submission()?;
-        cx.lowered.submissions.push(launches);
+        let launches = lowering.end_submission()?;
+        lowering.lowered.submissions.push(launches);
     }
-    Ok(cx.lowered)
+    Ok(lowering.lowered)
 }
 
 /// The kernels that loading and a stage would run on a device with these abilities.
@@ -112,10 +118,10 @@ pub fn shaders_of(
     let rules =
         Rules { window_bytes: window_bytes.unwrap_or(abilities.binding_bytes()), page: None, shuffle: None };
     let placement = Placement::new(resources, stage.device, rules)
-        .map_err(|oversize| format!("{} does not fit a window", oversize.tensor))?;
+        .map_err(|oversize| format!("{} does not fit one storage binding", oversize.tensor))?;
     let banks = &Banks { capacity: *capacity, bytes: bank_bytes.unwrap_or(abilities.binding_bytes()) };
     let mut shaders = Shaders::new(options, abilities.clone());
-    let sample = shaders.get(windows::SAMPLE, Defines::new()).map_err(|error| error.message)?;
+    let sample = shaders.get(weight_windows::SAMPLE, Defines::new()).map_err(|error| error.message)?;
     let context = Context { shaders: &mut shaders, placement: &placement, banks, margin: 0 };
     let lowered = lower(stage, context).map_err(|error| error.message)?;
     Ok(lowered.kernels().cloned().chain([sample]).collect())
@@ -157,7 +163,7 @@ impl Lowering<'_> {
         self.shaders.get(kernel, numbers(defines)).map(Launch::new)
     }
 
-    /// The defines of a kernel that may multiply tiles.
+    /// The defines of a kernel that may run a tiled GEMM: see `wgsl/lib/tiles.wgsl`.
     fn tile_defines(&self) -> [(&'static str, usize); 3] {
         let abilities = self.shaders.abilities();
         [
@@ -167,6 +173,7 @@ impl Lowering<'_> {
         ]
     }
 
+    /// Appends the `tick` that shows that the submission has run, and returns all its launches.
     fn end_submission(&mut self) -> Result<Vec<Launch>> {
         let mut tick = self.launch("tick", &[])?;
         self.push(tick.bind("ticks", Resource::Ticks));
@@ -185,7 +192,7 @@ impl Lowering<'_> {
         }
     }
 
-    /// Memory that lasts for one op. Every op that asks for the same role gets the same slot.
+    /// Scratch memory that lasts for one op. Every op that asks for the same role gets the same scratch slot.
     fn temporary(&mut self, role: &'static str, rows: usize, stride: usize) -> View {
         let slot_words = &mut self.lowered.slot_words;
         let slot = *self.temporaries.entry(role).or_insert(slot_words.len());
@@ -194,12 +201,13 @@ impl Lowering<'_> {
         View { slot, start: self.lowered.margin, stride }
     }
 
-    /// The parts of a value's rows that take different kernels, each with the most rows that it can have.
+    /// The spans of a value's rows, each with the most rows that it can have. Prefill and decode rows take different
+    /// kernels.
     fn spans(&self, rows: Rows) -> impl Iterator<Item = (Span, usize)> + use<> {
         let Bucket { prefill_rows, decode_rows, output_rows, .. } = self.bucket;
         let spans = [(Span::Prefill, prefill_rows), (Span::Decode, decode_rows), (Span::Output, output_rows)];
         spans
             .into_iter()
-            .filter(move |&(span, most)| most > 0 && (span == Span::Output) == (rows == Rows::Output))
+            .filter(move |&(span, max_rows)| max_rows > 0 && (span == Span::Output) == (rows == Rows::Output))
     }
 }

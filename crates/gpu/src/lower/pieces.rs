@@ -1,4 +1,7 @@
-//! The tables through which kernels find weights. `wgsl/lib/weights.wgsl` reads them.
+//! The tables through which matrix kernels find their weights. `wgsl/lib/weights.wgsl` reads them.
+//!
+//! A matrix product is cut into [`Piece`]s, whose weights are contiguous. The pieces are grouped into [`Batch`]es, and each
+//! batch is one dispatch. So one dispatch can cover all of a layer's experts, or several matrices with one input.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -11,15 +14,17 @@ use super::{Lowering, Result, numbers};
 use crate::launch::{Launch, Resource};
 use crate::placement::{Place, Slab};
 
-/// Each window adds a branch to every load.
+/// The most weight windows that one dispatch binds. Each adds a branch to every load.
 const MAX_WINDOWS: usize = 12;
 // With at least two outputs to a workgroup, these keep a dense dispatch within 65,535 workgroups.
 const MAX_OUTPUTS: usize = 130_000;
 const MAX_PIECES: usize = 256;
 
-/// Each is another copy of a kernel's inner loop.
+/// The most kinds of piece in one dispatch, where a kind is a quantization format, or a pair of them for gate and up. Each
+/// kind is another copy of the kernel's inner loop.
 const MAX_KINDS: usize = 3;
 
+/// The size of `Piece` in `wgsl/lib/weights.wgsl`.
 const PIECE_WORDS: usize = 34;
 
 /// Consecutive outputs that lie in one slab of a matrix, or in one each of a gate and up pair.
@@ -28,11 +33,13 @@ pub(super) struct Piece<'a> {
     /// Each slab, with the piece's first row in it.
     sources: Vec<(&'a Slab, usize)>,
     pub outputs: usize,
+    /// Where its inputs start in a row of x.
     x_column: usize,
+    /// Where its outputs start in a row of y.
     y_column: usize,
-    /// For a gate and up pair.
+    /// SwiGLU's clamp, for a gate and up pair.
     limit: f32,
-    /// Its id, if it is one to choose.
+    /// For a routed expert, the id or expert slot that it is looked up by. `None` for a dense piece.
     expert: Option<usize>,
 }
 
@@ -50,11 +57,11 @@ impl Piece<'_> {
     }
 }
 
-/// Pieces that one dispatch can take: of few kinds, in no more windows than it can bind.
+/// Pieces that one dispatch can take: of at most [`MAX_KINDS`] kinds, in no more weight windows than it can bind.
 #[derive(Default)]
 pub(super) struct Batch<'a> {
     pieces: Vec<Piece<'a>>,
-    /// The formats of its pieces' sources.
+    /// Each kind of piece in the batch, as the formats of its sources.
     kinds: Vec<Vec<Format>>,
     windows: BTreeSet<usize>,
 }
@@ -68,7 +75,8 @@ impl<'a> Lowering<'a> {
         [x_column, y_column]: [usize; 2],
         limit: f32,
     ) -> Vec<Piece<'a>> {
-        let (mut pieces, mut row) = (Vec::new(), rows.start);
+        let mut pieces = Vec::new();
+        let mut row = rows.start;
         while row < rows.end {
             let source = |&matrix: &Matrix| {
                 let slabs = self.placement.slabs(matrix);
@@ -84,7 +92,7 @@ impl<'a> Lowering<'a> {
         pieces
     }
 
-    /// One piece for each expert, or for each slot.
+    /// One piece for each expert, or for each expert slot if the experts are streamed.
     pub(super) fn expert_pieces(&self, matrices: &[Matrix], limit: f32) -> Vec<Piece<'a>> {
         let piece = |expert: usize| {
             let sources = matrices.iter().map(|&matrix| (&self.placement.slabs(matrix)[expert], 0)).collect();
@@ -123,7 +131,7 @@ impl<'a> Lowering<'a> {
         let mut batches: Vec<Batch> = Vec::new();
         for piece in pieces {
             let kind = piece.formats();
-            let takes = |batch: &Batch| {
+            let has_room = |batch: &Batch| {
                 let windows: BTreeSet<_> = batch.windows.iter().copied().chain(piece.windows()).collect();
                 let outputs = || batch.dense().map(|piece| piece.outputs).sum::<usize>() + piece.outputs;
                 (batch.kinds.len() < MAX_KINDS || batch.kinds.contains(&kind))
@@ -131,20 +139,23 @@ impl<'a> Lowering<'a> {
                     && (piece.expert.is_some()
                         || (outputs() <= MAX_OUTPUTS && batch.dense().count() < MAX_PIECES))
             };
-            let batch = match batches.iter().position(takes) {
+            let batch = match batches.iter().position(has_room) {
                 Some(found) => &mut batches[found],
                 None => batches.push_mut(Batch::default()),
             };
-            batch.kinds.extend((!batch.kinds.contains(&kind)).then_some(kind));
+            if !batch.kinds.contains(&kind) {
+                batch.kinds.push(kind);
+            }
             batch.windows.extend(piece.windows());
             batch.pieces.push(piece);
         }
         batches
     }
 
-    /// A launch of a matrix kernel with its table and windows set, and the tiles that the dense pieces make.
+    /// A launch of a matrix kernel with its table and weight windows bound, and the number of output tiles in the dense
+    /// pieces.
     ///
-    /// The table has a place for each of so many `experts`, by id, and then the dense pieces.
+    /// The table holds the codebooks, then an entry for each of the `experts`, by id, and then the dense pieces.
     pub(super) fn launch_over(
         &mut self,
         kernel: &'static str,
@@ -153,24 +164,25 @@ impl<'a> Lowering<'a> {
         experts: usize,
     ) -> Result<(Launch, usize)> {
         let formats = Vec::from_iter(BTreeSet::from_iter(batch.kinds.concat()));
-        let books: Vec<u8> =
+        let codebooks: Vec<u8> =
             formats.iter().flat_map(|&format| batch.codebook(format)).map(|&byte| byte as u8).collect();
-        let mut table: Vec<u32> = bytemuck::pod_collect_to_vec(&books);
+        let mut table: Vec<u32> = bytemuck::pod_collect_to_vec(&codebooks);
         // An array cannot be empty.
         table.resize(table.len().max(1), 0);
-        let mut all = batch.defines(&formats);
-        all.extend(numbers(defines).into_iter().chain(numbers(&[("CODEBOOK_WORDS", table.len())])));
-        let mut launch = Launch::new(self.shaders.get(kernel, all)?);
+        let mut all_defines = batch.defines(&formats);
+        all_defines.extend(numbers(defines).into_iter().chain(numbers(&[("CODEBOOK_WORDS", table.len())])));
+        let mut launch = Launch::new(self.shaders.get(kernel, all_defines)?);
 
-        let (start, mut tiles) = (table.len(), 0);
+        let start = table.len();
+        let mut tiles = 0;
         table.resize(start + experts * PIECE_WORDS, 0);
         for piece in &batch.pieces {
             let kind = batch.kinds.iter().take_while(|kind| **kind != piece.formats()).count();
             let sources =
                 [0, piece.sources.len() - 1].map(|i| batch.matrix_words(piece.sources[i], &formats));
-            let own =
+            let fields =
                 [piece.outputs, tiles, piece.x_column, piece.y_column, kind, piece.limit.to_bits() as usize];
-            let words = sources.into_iter().flatten().chain(own).map(|word| word as u32);
+            let words = sources.into_iter().flatten().chain(fields).map(|word| word as u32);
             if let Some(expert) = piece.expert {
                 table.splice(start + expert * PIECE_WORDS..start + (expert + 1) * PIECE_WORDS, words);
             } else {
@@ -203,7 +215,7 @@ impl Batch<'_> {
         bytes
     }
 
-    /// A checkpoint's tensors of one format share it.
+    /// The codebook of an IQ format, which all of a checkpoint's tensors in that format share. Empty for other formats.
     fn codebook(&self, format: Format) -> &[i8] {
         let mut tensors = self.pieces.iter().flat_map(|piece| &piece.sources).map(|(slab, _)| &slab.tensor);
         tensors.find(|tensor| tensor.format() == format).map_or(&[], |tensor| tensor.codebook())
@@ -227,23 +239,23 @@ impl Batch<'_> {
         }
         for (i, kind) in self.kinds.iter().enumerate() {
             for (source, format) in kind.iter().enumerate() {
-                all.extend(numbers(&[(
-                    &format!("KIND{i}_{source}"),
-                    formats.partition_point(|own| own < format),
-                )]));
+                let format_index = formats.partition_point(|other| other < format);
+                all.insert(format!("KIND{i}_{source}"), Define::Number(format_index as u32));
             }
         }
         all
     }
 
-    /// What divides the offset of every plane: one of three values, so that there are few pipelines.
+    /// The alignment in bytes that all planes have. It is 16, 4 or 1, so that there are few pipelines.
     fn alignment(&self) -> usize {
         let offsets = self.pieces.iter().flat_map(Piece::places).fold(0, |all, place| all | place.offset);
         [16, 4].into_iter().find(|&align| offsets.is_multiple_of(align)).unwrap_or(1) as usize
     }
 
+    /// A piece's source as `Matrix` of `wgsl/lib/weights.wgsl`.
     fn matrix_words(&self, (slab, first_row): (&Slab, usize), formats: &[Format]) -> Vec<usize> {
-        let (format, cols) = (slab.tensor.format(), slab.tensor.cols());
+        let format = slab.tensor.format();
+        let cols = slab.tensor.cols();
         // A plane that the format lacks is never read.
         let places = slab.places.iter().cycle().take(3);
         let places =
@@ -251,8 +263,8 @@ impl Batch<'_> {
         let scaling = format.scaling().map_or([0; 3], |scaling| {
             [scaling.bytes(1, cols), scaling.rows.ilog2() as usize, scaling.cols.ilog2() as usize]
         });
-        let earlier = &formats[..formats.partition_point(|&own| own < format)];
-        let codebook = earlier.iter().map(|&own| self.codebook(own).len() / 4).sum();
+        let earlier = &formats[..formats.partition_point(|&other| other < format)];
+        let codebook = earlier.iter().map(|&other| self.codebook(other).len() / 4).sum();
         places
             .chain([first_row, format.row_bytes(cols)])
             .chain(scaling)

@@ -10,7 +10,7 @@ use wgpu::hal::api::Metal;
 
 use crate::residents::ResidencySet;
 
-/// Apple Silicon's.
+/// Apple Silicon's page size, in bytes.
 const PAGE: usize = 16 << 10;
 
 /// Call it before Metal is first used. macOS ends compute work that keeps the window server waiting, unless its GPU driver
@@ -30,13 +30,13 @@ pub fn takes_spirv_1_6(_: &wgpu::Adapter) -> bool {
     false
 }
 
-/// Metal needs nothing added to its device.
+/// Always `None`: wgpu's usual way to open a Metal device suffices.
 pub fn open(_: &wgpu::Adapter, _: &wgpu::DeviceDescriptor) -> Option<(wgpu::Device, wgpu::Queue)> {
     None
 }
 
 fn raw_device(device: &wgpu::Device) -> Option<Retained<ProtocolObject<dyn MTLDevice>>> {
-    // SAFETY: Metal's objects are counted, so a second reference destroys nothing.
+    // SAFETY: Metal's objects are reference-counted, so a second reference destroys nothing.
     unsafe { device.as_hal::<Metal>() }.map(|hal| hal.raw_device().clone())
 }
 
@@ -58,7 +58,8 @@ pub fn import_page(device: &wgpu::Device) -> Option<usize> {
 /// The range is whole pages, as [`import_page`] gives them, and stays mapped while the device lives. Nothing writes
 /// through the buffer.
 pub unsafe fn import(device: &wgpu::Device, start: NonNull<c_void>, descriptor: &wgpu::BufferDescriptor) -> Option<wgpu::Buffer> {
-    let (len, shared) = (descriptor.size as usize, MTLResourceOptions::StorageModeShared);
+    let len = descriptor.size as usize;
+    let shared = MTLResourceOptions::StorageModeShared;
     // SAFETY: the caller vouches for the range. With no deallocator, Metal leaves the mapping alone.
     unsafe {
         let raw = raw_device(device)?.newBufferWithBytesNoCopy_length_options_deallocator(start, len, shared, None)?;

@@ -1,6 +1,6 @@
 //! What wgpu does not offer: memory budgets, buffers over mapped files, and keeping weights resident.
 //!
-//! Each API has the same few items. This is the only place that reaches under wgpu.
+//! Each graphics API's module has the same few functions. This is the only place that reaches under wgpu.
 #![allow(unsafe_code)]
 
 cfg_select! {

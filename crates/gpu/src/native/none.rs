@@ -1,4 +1,4 @@
-//! A browser has none of this.
+//! Stubs for a browser, which has no memory budget, no buffer import and no residency sets.
 
 use std::ffi::c_void;
 use std::ptr::NonNull;

@@ -10,9 +10,10 @@ use wgpu::hal::vulkan::{Buffer, CreateDeviceCallbackArgs};
 
 use crate::residents::ResidencySet;
 
-/// No system has smaller pages, so a mapping always covers whole ones of this size.
+/// The page size for imports, in bytes. No system has smaller pages, so a mapping always covers whole ones of this size.
 const PAGE: usize = 4096;
 const HOST: vk::ExternalMemoryHandleTypeFlags = vk::ExternalMemoryHandleTypeFlags::HOST_ALLOCATION_EXT;
+/// AMD's PCI vendor id.
 const AMD: u32 = 0x1002;
 
 /// Vulkan needs nothing set before it is first used.
@@ -26,7 +27,8 @@ pub fn takes_spirv_1_6(adapter: &wgpu::Adapter) -> bool {
     driver.min(raw.shared_instance().instance_api_version()) >= vk::API_VERSION_1_3
 }
 
-/// A device that can import, where memory is unified. AMD's driver would fault all pages in again at each submission.
+/// Opens a device that can import host memory, if memory is unified. Otherwise `None`, and for AMD too, whose driver would
+/// fault all pages in again at each submission.
 pub fn open(adapter: &wgpu::Adapter, descriptor: &wgpu::DeviceDescriptor) -> Option<(wgpu::Device, wgpu::Queue)> {
     let info = adapter.get_info();
     if !matches!(info.device_type, DeviceType::IntegratedGpu | DeviceType::Cpu) || info.vendor == AMD {
@@ -49,7 +51,8 @@ pub fn open(adapter: &wgpu::Adapter, descriptor: &wgpu::DeviceDescriptor) -> Opt
 pub fn memory(adapter: &wgpu::Adapter, _: &wgpu::Device) -> DeviceMemory {
     // SAFETY: the adapter is only asked for its properties.
     let Some(raw) = (unsafe { adapter.as_hal::<Vulkan>() }) else { return DeviceMemory::System };
-    let (instance, physical) = (raw.shared_instance().raw_instance(), raw.raw_physical_device());
+    let instance = raw.shared_instance().raw_instance();
+    let physical = raw.raw_physical_device();
     // SAFETY: both handles live as long as `raw`.
     let properties = unsafe { instance.get_physical_device_memory_properties(physical) };
     let heaps = properties.memory_heaps_as_slice().iter();
@@ -58,9 +61,9 @@ pub fn memory(adapter: &wgpu::Adapter, _: &wgpu::Device) -> DeviceMemory {
         (DeviceType::IntegratedGpu, _) => DeviceMemory::Shared(heaps.map(|heap| heap.size).sum()),
         (DeviceType::Cpu, _) | (_, None) => DeviceMemory::System,
         (_, Some((index, heap))) => {
-            let tells = raw.physical_device_capabilities().supports_extension(memory_budget::NAME)
+            let reports_budget = raw.physical_device_capabilities().supports_extension(memory_budget::NAME)
                 && raw.shared_instance().instance_api_version() >= vk::API_VERSION_1_1;
-            let free = tells.then(|| {
+            let free = reports_budget.then(|| {
                 let mut budgets = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
                 let mut query = vk::PhysicalDeviceMemoryProperties2::default().push_next(&mut budgets);
                 // SAFETY: the instance has the function, and the device the extension.
@@ -94,7 +97,8 @@ pub unsafe fn import(device: &wgpu::Device, start: NonNull<c_void>, descriptor: 
     // to wgpu, which destroys it with the buffer.
     unsafe {
         let hal = device.as_hal::<Vulkan>()?;
-        let (raw, size) = (hal.raw_device(), descriptor.size);
+        let raw = hal.raw_device();
+        let size = descriptor.size;
         let host = external_memory_host::Device::new(hal.shared_instance().raw_instance(), raw);
         let mut accepted = vk::MemoryHostPointerPropertiesEXT::default();
         (host.fp().get_memory_host_pointer_properties_ext)(raw.handle(), HOST, start.as_ptr(), &mut accepted).result().ok()?;
@@ -121,7 +125,7 @@ pub unsafe fn import(device: &wgpu::Device, start: NonNull<c_void>, descriptor: 
     }
 }
 
-/// Vulkan has nothing to ask for.
+/// Always `None`: Vulkan has no residency sets.
 pub fn residency_set(_: &wgpu::Device, _: &[wgpu::Buffer]) -> Option<Box<dyn ResidencySet>> {
     None
 }

@@ -1,19 +1,25 @@
+//! Lays out the weight windows that are filled by copying.
+
 use minke_formats::Rng;
 
 use super::{ALIGN, OVERRUN, Place, Slab, Window, footprint};
 
-/// Packs each layer into new windows of its own, in the model's order. `shuffle` does the opposite.
+/// Packs each layer into new weight windows of its own, in the model's order, with at most `room` bytes in each. With a
+/// `shuffle` seed, for tests, the slabs are packed in random order regardless of layers.
 pub(super) fn place(mut slabs: Vec<&mut Slab>, room: u64, shuffle: Option<u64>, windows: &mut Vec<Window>) {
     if let Some(seed) = shuffle {
         Rng::new(seed).shuffle(&mut slabs);
     }
-    let (mut planes, mut end, mut layer) = (Vec::new(), 0, None);
+    let mut planes = Vec::new();
+    let mut end = 0;
+    let mut layer = None;
     for matrix in slabs.chunk_by_mut(|a, b| a.matrix == b.matrix) {
-        let whole = matrix.iter().map(|slab| footprint(&slab.tensor)).sum::<u64>();
-        let new_layer = layer.replace(matrix[0].layer) != layer && shuffle.is_none();
-        let mut fresh = new_layer || (whole <= room && end + whole > room);
+        let matrix_bytes = matrix.iter().map(|slab| footprint(&slab.tensor)).sum::<u64>();
+        let previous_layer = layer.replace(matrix[0].layer);
+        let new_layer = previous_layer != layer && shuffle.is_none();
+        let mut starts_window = new_layer || (matrix_bytes <= room && end + matrix_bytes > room);
         for slab in matrix {
-            if (std::mem::take(&mut fresh) || end + footprint(&slab.tensor) > room) && end > 0 {
+            if (std::mem::take(&mut starts_window) || end + footprint(&slab.tensor) > room) && end > 0 {
                 windows.push(Window::Copied {
                     planes: std::mem::take(&mut planes),
                     size: std::mem::take(&mut end) + OVERRUN,
@@ -26,5 +32,7 @@ pub(super) fn place(mut slabs: Vec<&mut Slab>, room: u64, shuffle: Option<u64>, 
             }
         }
     }
-    windows.extend((end > 0).then_some(Window::Copied { planes, size: end + OVERRUN }));
+    if end > 0 {
+        windows.push(Window::Copied { planes, size: end + OVERRUN });
+    }
 }

@@ -1,3 +1,5 @@
+//! Lays out the weight windows that are imported from memory-mapped files, with no copy.
+
 use std::ops::Range;
 
 use minke_formats::{Bytes, Tensor};
@@ -7,8 +9,8 @@ use super::{ALIGN, OVERRUN, Place, Slab, Window};
 /// A window ends at a gap larger than this. What lies in a window is kept in memory, whether or not it is used.
 const MAX_GAP: usize = 1 << 20;
 
-/// Whether a tensor can be read where it lies. A dense one is worth aligning, for it is read for every token; few
-/// experts are, and they are most of a file.
+/// Whether kernels should read a tensor in place. A misaligned dense tensor is copied instead, since it is read for every
+/// token. A misaligned expert is not: a token reads few experts, and they are most of a file.
 pub(super) fn suits(tensor: &Tensor, dense: bool, page: usize) -> bool {
     tensor.planes().iter().all(|plane| {
         plane.mapping().is_some_and(|(file, range)| {
@@ -22,8 +24,9 @@ struct Plane {
     file: Bytes,
     range: Range<usize>,
     slab: usize,
+    /// Its index among the slab's planes.
     index: usize,
-    /// Its layer, then its matrix: what should share a window, from the most to the least.
+    /// Its layer and its matrix: the groups to keep within one window, the larger first.
     groups: [usize; 2],
 }
 
@@ -33,7 +36,7 @@ impl Plane {
     }
 }
 
-/// Cuts the files into windows, in their own order.
+/// Cuts the files into weight windows, in file order.
 pub(super) fn place(mut slabs: Vec<&mut Slab>, page: usize, window_bytes: u64) -> Vec<Window> {
     let mut planes = Vec::new();
     for (number, slab) in slabs.iter_mut().enumerate() {
@@ -50,16 +53,16 @@ pub(super) fn place(mut slabs: Vec<&mut Slab>, page: usize, window_bytes: u64) -
     };
     let fits = |run: &[Plane]| pages(run).len() as u64 <= window_bytes;
     let mut windows = Vec::new();
-    for mut stretch in planes.chunk_by(Plane::is_near) {
+    for mut neighbours in planes.chunk_by(Plane::is_near) {
         let mut taken = 0;
         let mut runs = Vec::new();
-        for unit in units(stretch, 0, &fits) {
-            if !fits(&stretch[..taken + unit]) {
-                runs.extend(stretch.split_off(..std::mem::take(&mut taken)));
+        for unit in units(neighbours, 0, &fits) {
+            if !fits(&neighbours[..taken + unit]) {
+                runs.extend(neighbours.split_off(..std::mem::take(&mut taken)));
             }
             taken += unit;
         }
-        for run in runs.into_iter().chain([stretch]) {
+        for run in runs.into_iter().chain([neighbours]) {
             let pages = pages(run);
             for Plane { range, slab, index, .. } in run {
                 slabs[*slab].places[*index] =

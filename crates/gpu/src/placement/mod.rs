@@ -1,7 +1,10 @@
-//! Where each weight goes: windows, each as large as one binding may be. Nothing here touches a device.
+//! Decides where each weight goes on the device. Nothing here touches a device.
 //!
-//! A window is a stretch of a mapped file, a buffer to copy into, or slots for experts. All keep a layer or a stack of experts in
-//! one window where they can, since a kernel with one window has no switch.
+//! Weights lie in *weight windows*: buffers that are each at most as large as one storage binding. A window is a range of a
+//! memory-mapped file, a buffer to copy into, or expert slots. A layer or a stack of experts is kept in one window where
+//! possible, since a kernel that binds one window has no branch in its loads.
+//!
+//! A *plane* is one contiguous array of a tensor: its codes, or its scales or biases where the format stores them apart.
 
 mod copied;
 mod mapped;
@@ -14,16 +17,17 @@ use minke_graph::{Matrix, Resources};
 
 /// Wide loads want planes to start at multiples of this.
 const ALIGN: u64 = 16;
-/// Kernels read whole runs and whole vectors, so up to this far past a plane's end.
+/// Kernels read whole runs of 16 weights and whole vectors, so up to this many bytes past a plane's end.
 const OVERRUN: u64 = 128;
 
+/// Where a plane starts: a weight window, and a byte offset in it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Place {
     pub window: usize,
     pub offset: u64,
 }
 
-/// Rows that lie together: one expert or its slot, a dense matrix, or as much of one as a window holds.
+/// Contiguous rows of weights: one expert or expert slot, a dense matrix, or as much of one as a window holds.
 #[derive(Clone, Debug)]
 pub(crate) struct Slab {
     /// For a dense matrix, the rows before this slab.
@@ -47,14 +51,14 @@ pub(crate) enum Window {
     Mapped { file: Bytes, pages: Range<usize>, planes: Vec<Bytes> },
     /// Planes and their offsets, ascending.
     Copied { planes: Vec<(u64, Bytes)>, size: u64 },
-    /// Filled while the model runs.
+    /// Expert slots, which expert streaming fills while the model runs.
     Slots { size: u64 },
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Rules {
     pub window_bytes: u64,
-    /// The unit of importing; without it, everything is copied.
+    /// The page size for importing mapped files, in bytes. With `None`, everything is copied.
     pub page: Option<usize>,
     /// Copies in an order drawn from this seed, for tests.
     pub shuffle: Option<u64>,
@@ -62,8 +66,9 @@ pub(crate) struct Rules {
 
 #[derive(Debug)]
 pub(crate) struct Placement {
-    /// The mapped ones come first.
+    /// All weight windows, the mapped ones first.
     pub windows: Vec<Window>,
+    /// The slabs of each matrix, by its id.
     slabs: BTreeMap<usize, Vec<Slab>>,
 }
 
@@ -81,9 +86,9 @@ impl Placement {
         let mut slots = BTreeMap::new();
         for (pool, count) in resources.slots_on(device) {
             for matrix in resources.pools()[pool].experts.matrices() {
-                let like =
+                let slot_slab =
                     Slab::new(resources.tensors(matrix)[0].clone(), matrix.id, resources.layer_of(matrix.id));
-                slots.insert(matrix.id, vec![like; count]);
+                slots.insert(matrix.id, vec![slot_slab; count]);
             }
         }
         if let Some(Slab { tensor, .. }) =
@@ -92,18 +97,23 @@ impl Placement {
             return Err(Oversize { tensor: tensor.name().to_owned(), bytes: footprint(tensor) + OVERRUN });
         }
 
-        let (mut to_map, mut to_copy) = (Vec::new(), Vec::new());
+        let mut to_map = Vec::new();
+        let mut to_copy = Vec::new();
         for slab in slabs.values_mut().flatten() {
             let dense = resources.is_dense(slab.matrix);
             let in_place = rules.page.is_some_and(|page| mapped::suits(&slab.tensor, dense, page));
-            if in_place { &mut to_map } else { &mut to_copy }.push(slab);
+            if in_place {
+                to_map.push(slab);
+            } else {
+                to_copy.push(slab);
+            }
         }
         let mut windows =
             rules.page.map_or(Vec::new(), |page| mapped::place(to_map, page, rules.window_bytes));
         copied::place(to_copy, room, rules.shuffle, &mut windows);
-        let filled = windows.len();
+        let first_slot_window = windows.len();
         copied::place(slots.values_mut().flatten().collect(), room, rules.shuffle, &mut windows);
-        for window in &mut windows[filled..] {
+        for window in &mut windows[first_slot_window..] {
             if let Window::Copied { size, .. } = *window {
                 *window = Window::Slots { size };
             }
@@ -112,16 +122,18 @@ impl Placement {
         Ok(Self { windows, slabs })
     }
 
-    /// One for each expert or slot, or a dense matrix's in order of rows.
+    /// A matrix's slabs: one for each expert or expert slot, or those of a dense matrix in order of rows.
     pub fn slabs(&self, matrix: Matrix) -> &[Slab] {
         &self.slabs[&matrix.id]
     }
 }
 
+/// The bytes that a tensor takes in a copied window, with padding.
 fn footprint(tensor: &Tensor) -> u64 {
     tensor.planes().iter().map(|plane| (plane.len() as u64).next_multiple_of(ALIGN)).sum()
 }
 
+/// One slab for each expert, or a dense matrix cut by rows into slabs of at most `room` bytes.
 fn cut(tensors: &[Tensor], room: u64, matrix: usize, layer: usize) -> Vec<Slab> {
     let slab = |first_row, tensor| Slab { first_row, ..Slab::new(tensor, matrix, layer) };
     let [dense] = tensors else { return tensors.iter().map(|expert| slab(0, expert.clone())).collect() };

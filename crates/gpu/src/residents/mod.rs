@@ -1,4 +1,4 @@
-//! What stays on the device from load to exit: weights, constants and caches.
+//! What stays on the device from load to exit: weights, constants and the KV cache.
 
 mod residency;
 mod ticks;
@@ -12,28 +12,29 @@ pub(crate) use self::residency::{Residency, ResidencySet};
 use self::ticks::Ticks;
 use crate::banks::Banks;
 use crate::device::Device;
-use crate::windows::FILLER;
+use crate::weight_windows::FILLER;
 
 pub(crate) struct Residents {
-    /// Empty until the weights are loaded.
+    /// The weight windows. Empty until the weights are loaded.
     pub windows: Vec<wgpu::Buffer>,
     pub constants: HashMap<usize, wgpu::Buffer>,
-    /// Each cache's banks.
+    /// The banks of each KV cache, by its id.
     pub caches: HashMap<usize, Vec<wgpu::Buffer>>,
     pub ticks: Ticks,
 }
 
 impl Residents {
-    /// All but the weights: a context that is too long should fail before any of those is read.
+    /// Allocates all but the weights, so that a context that is too long fails before any weight is read.
     pub fn new(gpu: &mut Device, resources: &Resources, device: usize, banks: &Banks) -> Result<Self> {
         let read_only = Usage::STORAGE | Usage::COPY_DST;
         let mut caches = HashMap::new();
         for cache in resources.caches_on(device) {
             let excess = if cache.span().is_some() { Excess::Chunk } else { Excess::Context };
-            let (sizes, mut buffers) = (banks.sizes(cache), Vec::new());
+            let sizes = banks.sizes(cache);
+            let mut buffers = Vec::new();
             // What would not fit the other banks would have to fit the last.
-            let rest: u64 = sizes.iter().skip(Banks::most(&gpu.abilities) - 1).sum();
-            gpu.check_binding("a layer's cache", sizes[0].max(rest), excess)?;
+            let rest: u64 = sizes.iter().skip(Banks::max_count(&gpu.abilities) - 1).sum();
+            gpu.check_binding("a layer's KV cache", sizes[0].max(rest), excess)?;
             for size in sizes {
                 buffers.push(gpu.buffer("cache", size, read_only | Usage::COPY_SRC)?);
             }

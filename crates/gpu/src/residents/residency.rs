@@ -1,4 +1,4 @@
-//! Keeping weights wired while they are in use.
+//! Keeping weights wired (pinned in physical memory) while they are in use.
 //!
 //! macOS lets go of an idle process's GPU memory within seconds, and getting 100 GB back takes seconds too. So a thread
 //! keeps asking for residency. After some idle minutes it stops, so that other programs can have the memory.
@@ -43,7 +43,7 @@ impl Residency {
         Some(Self { is_used, heartbeat: Some((stop, thread)) })
     }
 
-    /// Call it for each step.
+    /// Restarts the idle time. Call it for each step.
     pub fn note_use(&self) {
         self.is_used.store(true, Ordering::Relaxed);
     }

@@ -1,9 +1,10 @@
-//! How the host knows that all of a submission has run.
+//! Detects GPU work that was silently dropped.
 //!
-//! On Metal a submission is several command buffers: the queue's pending writes, the copy of the step's block, the compute
-//! pass and the copy back. wgpu reports one that fails as a success. So the writes and the block each carry a serial, the
-//! pass ends by adding both to a sum, and the copy back brings that. Serials only grow, so whichever part is lost, the sum
-//! falls short of the host's.
+//! On Metal a submission is several command buffers: the queue's pending writes, the copy of the step's parameter block, the
+//! compute pass and the copy back. wgpu reports one that fails as a success. So the writes and the parameter block each
+//! carry a serial number, the pass ends with the `tick` kernel, which adds both to the *tick sum*, and the copy back
+//! includes that sum. Serial numbers only grow, so whichever part is lost, the sum falls short of the one that the host
+//! keeps.
 
 use minke_graph::Result;
 use wgpu::BufferUsages as Usage;
@@ -11,7 +12,7 @@ use wgpu::BufferUsages as Usage;
 use crate::device::Device;
 
 pub(crate) struct Ticks {
-    /// The sum, then the serial of the latest writes.
+    /// Two words: the tick sum, then the serial number of the latest writes.
     pub buffer: wgpu::Buffer,
     /// What the sum is once all that was submitted has run.
     pub sum: u32,
@@ -26,18 +27,20 @@ impl Ticks {
         Ok(Self { buffer, sum: 0, steps: 0, writes: 0, has_writes: false })
     }
 
-    /// The serial for a new step's block.
+    /// Returns the serial number for a new step's parameter block.
     pub fn begin_step(&mut self) -> u32 {
         self.steps = self.steps.wrapping_add(1);
         self.steps
     }
 
-    /// Hears that the queue has writes for the next submission. Without any, that needs no staging memory.
+    /// Notes that the queue has writes for the next submission. A submission without any gets no new serial number, and so
+    /// needs no staging memory.
     pub fn note_writes(&mut self) {
         self.has_writes = true;
     }
 
-    /// Call it just before a submission. With `loses_writes`, for tests, the serial of any writes does not arrive.
+    /// Adds the next submission to the expected sum. Call it just before submitting. With `loses_writes`, for tests, the
+    /// serial number of any writes does not arrive.
     pub fn expect(&mut self, device: &Device, loses_writes: bool) {
         if std::mem::take(&mut self.has_writes) {
             self.writes = self.writes.wrapping_add(1);

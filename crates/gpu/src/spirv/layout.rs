@@ -9,12 +9,13 @@ use spirv::{Decoration, Op, StorageClass};
 
 use super::module::{Id, Instruction, Module};
 
-/// Every struct and array loses its layout, and buffers get copies of theirs that keep it. A whole struct or array that is loaded
-/// from a buffer or stored to one is converted on the way.
+/// Removes the layout from every struct and array type, and gives buffers copies of their types that keep it. A whole struct
+/// or array that is loaded from a buffer or stored to one is converted on the way.
 pub(super) fn confine_to_buffers(module: &mut Module) {
     let laid_out = buffer_types(module);
     let in_buffer = |ty: Id| laid_out.get(&ty).copied().unwrap_or(ty);
-    // By the id of a pointer type, and then of a pointer: the type in the buffer, where that is a copy.
+    // For each pointer type and pointer into a buffer, by id: the laid-out copy of the type that it points to, if there is
+    // one.
     let mut pointees = HashMap::new();
 
     for mut instruction in std::mem::take(&mut module.instructions) {
@@ -74,8 +75,8 @@ fn is_layout(decoration: u32) -> bool {
     matches!(Decoration::from_u32(decoration), Some(ArrayStride | Block | ColMajor | MatrixStride | Offset))
 }
 
-/// For each struct and array that lies in a buffer, the id of the type that keeps the layout. One of unknown size can lie
-/// nowhere else, and is its own.
+/// For each struct and array type that lies in a buffer, the id of the type that keeps the layout. A runtime-sized type can
+/// lie only in a buffer, so it needs no copy and maps to itself.
 fn buffer_types(module: &mut Module) -> HashMap<Id, Id> {
     // A type is declared before those that contain it, and those before the pointers to them.
     let mut reached = HashSet::new();

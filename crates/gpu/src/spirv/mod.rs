@@ -17,12 +17,12 @@ use crate::{Kernel, barriers};
 /// What wgpu takes on Vulkan 1.3. Cooperative matrices need it, since only from here on are subgroups always full.
 const VERSION: (u8, u8) = (1, 6);
 
-/// For a device with every feature. `checked` adds bounds checks.
+/// Translates a kernel to SPIR-V for a device with every feature. `checked` adds bounds checks.
 pub fn to_spirv(kernel: &Kernel, checked: bool) -> Result<Vec<u32>, String> {
     translate(kernel, wgpu::Features::all(), checked)
 }
 
-/// Fails if the kernel needs a feature that is not among these.
+/// Translates a kernel to SPIR-V. Fails if it needs a feature that is not among `features`.
 pub(crate) fn translate(
     kernel: &Kernel,
     features: wgpu::Features,

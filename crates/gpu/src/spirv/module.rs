@@ -15,7 +15,7 @@ pub(super) struct Module {
 
 pub(super) struct Instruction {
     pub op: Op,
-    /// With the result's type and id, where it has them.
+    /// The operands, starting with the result's type and id where it has them.
     pub operands: Vec<u32>,
 }
 

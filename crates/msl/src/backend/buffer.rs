@@ -1,4 +1,4 @@
-//! Buffers, which lie in the runner. Mapping one copies it.
+//! Buffers, whose memory is in the runner process. Mapping a buffer copies it.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -10,7 +10,7 @@ use wgpu::custom::{
 use super::device::{Device, lock};
 use crate::runner::{Range, Request};
 
-/// It is freed when no handle, bind group or command has it any more.
+/// A handle to a buffer, which is freed when no handle, bind group or command refers to it any more.
 #[derive(Clone, Debug)]
 pub(super) struct Buffer(Arc<Allocation>);
 
@@ -42,7 +42,7 @@ impl Buffer {
         buffer.as_custom().expect("the buffer is this backend's")
     }
 
-    /// Without a size, up to the end.
+    /// A byte range of the buffer. Without a `size`, it reaches to the end.
     pub fn range(&self, offset: u64, size: Option<u64>) -> Range {
         Range { buffer: self.0.id, offset, size: size.unwrap_or(self.0.size - offset) }
     }

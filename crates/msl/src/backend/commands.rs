@@ -79,12 +79,12 @@ impl CommandEncoderInterface for Commands {
 #[derive(Debug)]
 struct Pass {
     commands: Commands,
-    /// That of the pipeline which is set.
+    /// The shared library of the current pipeline's kernel.
     library: PathBuf,
     bind_group: BindGroup,
 }
 
-/// wgpu asks for this. Dispatches go straight to the encoder, so there is nothing to end.
+/// wgpu requires a pass to implement `Drop`. Dispatches go straight to the encoder, so there is nothing to end.
 impl Drop for Pass {
     fn drop(&mut self) {}
 }

@@ -23,7 +23,7 @@ thread_local! {
     static COMPILE_ERROR: RefCell<Option<String>> = const { RefCell::new(None) };
 }
 
-/// It is its own queue.
+/// The device, which also serves as its queue.
 #[derive(Clone)]
 pub(super) struct Device(Arc<Shared>);
 
@@ -48,7 +48,8 @@ impl Device {
         Self(Arc::new(Shared { clang, features, runner, on_loss: Mutex::default() }))
     }
 
-    /// If the runner has ended, the device is lost, with the sanitizer's report as the reason.
+    /// Makes a request of the runner. If the runner has ended, this returns `None` and the device is lost, with the
+    /// sanitizer's report as the reason.
     pub fn with_runner<T>(&self, request: impl FnOnce(&mut Runner) -> io::Result<T>) -> Option<T> {
         let mut runner = lock(&self.0.runner);
         let outcome = request(&mut runner).ok();
@@ -72,7 +73,7 @@ pub(super) struct Pipeline {
     pub library: PathBuf,
 }
 
-/// In the order of Metal's buffer slots.
+/// A dispatch's buffers, in the order of Metal's buffer indices.
 #[derive(Clone, Debug, Default)]
 pub(super) struct BindGroup {
     /// Each range, and whether it is read-only.
@@ -178,7 +179,7 @@ impl DeviceInterface for Device {
         *lock(&self.0.on_loss) = Some(callback);
     }
 
-    /// Every error is a compiler's, or loses the device.
+    /// The handler is never called: every error is either a compile error, or loses the device.
     fn on_uncaptured_error(&self, _: Arc<dyn wgpu::UncapturedErrorHandler>) {}
 
     fn poll(&self, _: wgpu::wgt::PollType<u64>) -> Result<wgpu::PollStatus, wgpu::PollError> {

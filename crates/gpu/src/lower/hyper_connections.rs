@@ -1,3 +1,7 @@
+//! Lowers the ops on the residual streams: hyper-connections (mHC) and Engram.
+//!
+//! *Folding* mixes the streams into a sublayer's input. *Unfolding* adds the sublayer's output back into them.
+
 use minke_graph::ops::{Engram, FoldStreams, Join, Sublayer, SumStreams, UnfoldStreams};
 use minke_graph::{PASS_ROWS, Value};
 
@@ -6,12 +10,16 @@ use crate::block::Span;
 use crate::launch::Extent::{Fixed, RowGroups, Rows};
 use crate::launch::Launch;
 
-/// Storage buffers that `mix_streams` binds beside its windows.
+/// Storage buffers that `mix_streams` binds beside its weight windows.
 const OTHER_BINDINGS: usize = 7;
 
-/// Those of `lib/unfold.wgsl`.
+/// The defines that `wgsl/lib/unfold.wgsl` takes, for `n` residual streams.
 fn unfold_defines(n: usize, previous: Option<Sublayer>) -> [(&'static str, usize); 3] {
-    [("N", n), ("PREVIOUS", previous.is_some().into()), ("CHOICES", previous.map_or(0, |own| own.choices()))]
+    [
+        ("N", n),
+        ("PREVIOUS", previous.is_some().into()),
+        ("CHOICES", previous.map_or(0, |sublayer| sublayer.choices())),
+    ]
 }
 
 impl Lowering<'_> {
@@ -25,45 +33,46 @@ impl Lowering<'_> {
         }
     }
 
-    /// One dispatch unfolds and projects slice by slice, and a second sums the slices and folds.
+    /// Takes two dispatches. `mix_streams` unfolds the previous sublayer and projects the streams, slice by slice.
+    /// `fold_streams` sums the slices into the mixing weights, and folds.
     pub(super) fn fold_streams(&mut self, op: &FoldStreams, results: &[Value]) -> Result {
-        let (x, [slices, words]) = (results[0], op.partial_sums());
-        let (span, most) = (Span::from(x.rows), self.bucket.rows(x.rows));
-        let (partials, rows) = (self.temporary(SCRATCH, most, slices * words), most.min(PASS_ROWS));
-        let both = [("MIX", op.projection.rows), ("PARTIAL_WORDS", words)];
+        let x = results[0];
+        let [slices, words] = op.partial_sums();
+        let span = Span::from(x.rows);
+        let max_rows = self.bucket.rows(x.rows);
+        let partials = self.temporary(SCRATCH, max_rows, slices * words);
+        let rows = max_rows.min(PASS_ROWS);
+        let common_defines = [("MIX", op.projection.rows), ("PARTIAL_WORDS", words)];
 
         let defines = [
-            &both[..],
+            &common_defines[..],
             &unfold_defines(op.count(), op.previous),
             &[("ROWS", rows), ("TILE", FoldStreams::SLICE)],
         ];
         let pieces = self.dense_pieces(&[op.projection], 0..op.projection.rows, [0; 2], f32::MAX);
         for batch in self.batches(pieces, OTHER_BINDINGS) {
             let (mut launch, _) = self.launch_over("mix_streams", &defines.concat(), &batch, 0)?;
-            launch.grid(Fixed(slices), RowGroups(span, rows)).reads(
-                batch.bytes()[0],
-                RowGroups(span, rows),
-                None,
-            );
+            let groups = RowGroups(span, rows);
+            launch.grid(Fixed(slices), groups).reads(batch.bytes()[0], groups, None);
             self.bind_unfold(&mut launch, [op.streams, results[1]], op.previous);
             self.push(
                 launch.view("partials", partials).number("width", x.width).number("span", span as usize),
             );
         }
 
-        let balances = usize::from(op.sinkhorn.is_some());
-        let own = [
+        let sinkhorn = usize::from(op.sinkhorn.is_some());
+        let fold_defines = [
             ("N", op.count()),
-            ("SINKHORN", balances),
+            ("SINKHORN", sinkhorn),
             ("NORMED", op.normed.into()),
             ("LAGS", op.weighing.lags().into()),
             ("GIVEN", op.weighing.value().is_some().into()),
         ];
-        let mut launch = self.launch("fold_streams", &[&both[..], &own].concat())?;
+        let mut launch = self.launch("fold_streams", &[&common_defines[..], &fold_defines].concat())?;
         if let Some(weights) = op.weighing.value() {
             launch.view("given", self.view(weights));
         }
-        launch.grid(Fixed(1 + balances), Rows(span)).number("width", x.width);
+        launch.grid(Fixed(1 + sinkhorn), Rows(span)).number("width", x.width);
         launch.view("slices", partials).view("out", self.view(x));
         launch.constant("base", op.base).constant("scale", op.scale);
         if op.normed {
@@ -110,7 +119,8 @@ impl Lowering<'_> {
     }
 
     pub(super) fn engram(&mut self, op: &Engram, out: Value) -> Result {
-        let (mut launch, n) = (self.launch("engram", &[])?, out.width / op.width());
+        let mut launch = self.launch("engram", &[])?;
+        let n = out.width / op.width();
         launch.grid(Fixed(n), Rows(out.rows.into())).number("n", n).number("width", op.width());
         launch.view("streams", self.view(op.streams)).view("memory", self.view(op.memory));
         self.push(launch.view("out", self.view(out)).constant("gate", op.gate).float("eps", op.eps));

@@ -1,4 +1,4 @@
-//! Puts weights on the device: by importing the mapped file, or by copying from it.
+//! Fills the weight windows on the device: by importing the memory-mapped file, or by copying from it.
 
 use minke_formats::Bytes;
 use minke_graph::Result;
@@ -14,13 +14,13 @@ pub(crate) const STAGING: usize = 32 << 20;
 /// Fills what lies between tensors. It is NaN in every float format, so a stray read shows.
 pub(crate) const FILLER: u8 = 0xff;
 
-/// The kernel through which a window is checked.
+/// The kernel that reads words of a weight window back, to check that the device sees the file's bytes.
 pub(crate) const SAMPLE: &str = "sample";
 
-/// A word's place in a window, and what should be there.
+/// The index of a word in a weight window, and the bytes that should be there.
 type Sample = (u32, [u8; 4]);
 
-/// A buffer for each window. `None` if the driver declines an import, or a window shows other bytes than the file's.
+/// Returns a buffer for each window. `None` if the driver declines an import, or a window shows other bytes than the file's.
 ///
 /// `pipeline` is that of the kernel [`SAMPLE`], which reads `count` words at a time.
 pub(crate) async fn load(
@@ -30,7 +30,8 @@ pub(crate) async fn load(
     stress: Stress,
     progress: &dyn Fn(u64),
 ) -> Result<Option<Vec<wgpu::Buffer>>> {
-    let (mut buffers, mut imported) = (Vec::new(), 0);
+    let mut buffers = Vec::new();
+    let mut imported = 0;
     for window in windows {
         let (buffer, samples) = match window {
             Window::Mapped { file, pages, planes } => {
@@ -38,7 +39,7 @@ pub(crate) async fn load(
                 let mapped = &file[pages.start..pages.end.min(file.len())];
                 let buffer = if stress.blank_imports || stress.import_page.is_some() {
                     let buffer =
-                        gpu.passing_buffer("pages", pages.len() as u64, Usage::STORAGE | Usage::COPY_DST)?;
+                        gpu.uncounted_buffer("pages", pages.len() as u64, Usage::STORAGE | Usage::COPY_DST)?;
                     if !stress.blank_imports {
                         write(gpu, &buffer, 0, mapped);
                     }
@@ -62,9 +63,8 @@ pub(crate) async fn load(
             }
         };
         for samples in samples.chunks(count) {
-            if !shows(gpu, pipeline, &buffer, &Vec::from_iter(samples.iter().copied().cycle().take(count)))
-                .await?
-            {
+            let padded = Vec::from_iter(samples.iter().copied().cycle().take(count));
+            if !holds_samples(gpu, pipeline, &buffer, &padded).await? {
                 return Ok(None);
             }
         }
@@ -75,14 +75,14 @@ pub(crate) async fn load(
 }
 
 /// Whether a kernel finds these words in the buffer.
-async fn shows(
+async fn holds_samples(
     gpu: &mut Device,
     pipeline: &Pipeline,
     buffer: &wgpu::Buffer,
     expected: &[Sample],
 ) -> Result<bool> {
     let (indices, words): (Vec<u32>, Vec<[u8; 4]>) = expected.iter().copied().unzip();
-    let samples = gpu.passing_buffer(
+    let samples = gpu.uncounted_buffer(
         "samples",
         4 * indices.len() as u64,
         Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST,
@@ -91,7 +91,8 @@ async fn shows(
 
     let entries = [(0, buffer), (1, &samples)]
         .map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() });
-    let (bindings, mut encoder) = (gpu.bind_group(pipeline, &entries), gpu.encoder(SAMPLE));
+    let bindings = gpu.bind_group(pipeline, &entries);
+    let mut encoder = gpu.encoder(SAMPLE);
     let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default());
     pass.set_pipeline(&pipeline.raw);
     pass.set_bind_group(0, &bindings, &[]);
@@ -102,7 +103,7 @@ async fn shows(
     Ok(found == words.as_flattened())
 }
 
-/// Returns a sample from each submission, since Metal may drop one without a word.
+/// Copies planes into a buffer. Returns a sample from each submission, since Metal may drop one silently.
 async fn upload(
     gpu: &Device,
     planes: &[(u64, Bytes)],
@@ -110,7 +111,8 @@ async fn upload(
     progress: &dyn Fn(u64),
 ) -> Result<Vec<Sample>> {
     let ends = planes.iter().skip(1).map(|(offset, _)| *offset).chain([buffer.size()]);
-    let (mut staged, mut samples) = (0, Vec::new());
+    let mut staged = 0;
+    let mut samples = Vec::new();
     for ((offset, plane), end) in planes.iter().zip(ends) {
         // Copies are whole words. The last bytes go with the filler, which leaves wgpu nothing to zero later.
         let whole = plane.len() / 4 * 4;

@@ -1,3 +1,5 @@
+//! Reuses buffers between plans.
+
 use std::cmp::Reverse;
 
 use minke_graph::Result;
@@ -5,18 +7,18 @@ use minke_graph::Result;
 use crate::device::Device;
 
 /// Buffers that all plans share, since only one plan runs at a time.
-pub(crate) struct Pool {
+pub(crate) struct BufferPool {
     label: &'static str,
     usage: wgpu::BufferUsages,
     buffers: Vec<wgpu::Buffer>,
 }
 
-impl Pool {
+impl BufferPool {
     pub fn new(label: &'static str, usage: wgpu::BufferUsages) -> Self {
         Self { label, usage, buffers: Vec::new() }
     }
 
-    /// A different buffer for each size, at least that large. Only what the pool lacks is created.
+    /// Returns a different buffer for each size in bytes, at least that large. Only what the pool lacks is created.
     pub fn lease(&mut self, device: &mut Device, sizes: &[u64]) -> Result<Vec<wgpu::Buffer>> {
         let mut free = self.buffers.clone();
         free.sort_by_key(wgpu::Buffer::size);

@@ -1,3 +1,5 @@
+//! Lowers the lightning indexer of sparse attention: scoring compressed entries, and choosing the top k.
+
 use minke_graph::ops::{Among, Candidates, IndexScores, Signature, TopK};
 use minke_graph::{Rope, Storage, Value};
 
@@ -6,7 +8,7 @@ use crate::block::Span;
 use crate::launch::Extent::{Entries, Fixed, Rows};
 use crate::launch::{Launch, View};
 
-/// That of `lib/candidates.wgsl`.
+/// The define that `wgsl/lib/candidates.wgsl` takes.
 fn candidates_define(candidates: Option<Candidates>) -> (&'static str, usize) {
     ("CANDIDATES", candidates.map_or(0, |candidates| candidates.size))
 }
@@ -26,8 +28,7 @@ impl Lowering<'_> {
         let defines =
             [&self.tile_defines()[..], &[("HEADS", op.weights.width), candidates_define(op.candidates)]]
                 .concat();
-        let mut launch =
-            self.head_launch("index_scores", (op.keys.width, Some(rope)), &[op.keys], &defines)?;
+        let mut launch = self.head_launch("index_scores", op.keys.width, Some(rope), &[op.keys], &defines)?;
         let tile = launch.kernel.number("TILE");
         launch.grid(
             Entries { ratio: op.keys.ratio(), first: op.first, count: op.count, tile },
@@ -39,11 +40,10 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    /// The queries, turned and then rounded as the keys are.
+    /// Applies RoPE to the queries, and rounds them to FP4 as the cached keys are.
     fn index_queries(&mut self, op: &IndexScores) -> Result<View> {
         let rounded = self.temporary(SCRATCH, self.bucket.rows(op.q.rows), op.q.width);
-        let mut launch =
-            self.head_launch("index_queries", (op.keys.width, Some(op.rope)), &[op.keys], &[])?;
+        let mut launch = self.head_launch("index_queries", op.keys.width, Some(op.rope), &[op.keys], &[])?;
         self.push(
             launch
                 .grid(Fixed(op.weights.width), Rows(Span::All))
@@ -54,27 +54,30 @@ impl Lowering<'_> {
     }
 
     pub(super) fn top_k(&mut self, op: &TopK, ids: Value) -> Result {
-        let (block, candidates) = (op.among.block(), op.among.candidates());
-        let level = |own: &mut Self, level, carried: bool| {
+        let block = op.among.block();
+        let candidates = op.among.candidates();
+        // Level 0 does it all. For a long list, level 1 takes the top k of each slice, and level 2 the top k of those.
+        let launch_at_level = |lowering: &mut Self, level, carried: bool| {
             let blocks = ("BLOCK", if matches!(op.among, Among::Blocks(_)) { block } else { 0 });
             let defines =
                 [("LEVEL", level), ("CARRIED", carried.into()), blocks, candidates_define(candidates)];
-            let mut launch = own.launch("top_k", &defines)?;
+            let mut launch = lowering.launch("top_k", &defines)?;
             launch.number("first", op.first / block).number("count", op.count());
-            own.bind_candidates(launch.number("ratio", op.ratio).number("k", op.k), candidates);
+            lowering.bind_candidates(launch.number("ratio", op.ratio).number("k", op.k), candidates);
             Result::Ok(launch)
         };
         let slice = op.slice(&self.bucket);
-        let mut launch = level(self, if slice.is_some() { 2 } else { 0 }, op.carried.is_some())?;
+        let mut launch = launch_at_level(self, if slice.is_some() { 2 } else { 0 }, op.carried.is_some())?;
         let mut scores = self.view(op.scores);
         if let Some(slice) = slice {
-            let (rows, mut first) = (self.bucket.decode_rows, level(self, 1, false)?);
+            let rows = self.bucket.decode_rows;
+            let mut per_slice = launch_at_level(self, 1, false)?;
             let lists = self.temporary(SCRATCH, rows, op.scratch(&self.bucket) / rows);
-            first.grid(
+            per_slice.grid(
                 Entries { ratio: op.ratio, first: op.first, count: op.scores.width, tile: slice * block },
                 Rows(Span::All),
             );
-            self.push(first.view("scores", scores).view("out", lists).number("slice", slice));
+            self.push(per_slice.view("scores", scores).view("out", lists).number("slice", slice));
             launch.view("ids", lists).number("slice", slice);
             scores = View { start: lists.start + lists.stride / 2, ..lists };
         }
