@@ -1,6 +1,6 @@
-//! Times the disk cache during one prefill, at two lengths of context.
+//! Times the prefix cache on disk during one prefill, at two context lengths.
 //!
-//! `cargo bench --bench disk_cache`. The model is one tiny layer, so the records are small and their number is V4-Flash's.
+//! `cargo bench --bench disk_cache`. The model has one tiny layer, so the stored records are small, but as many as V4-Flash's.
 
 use std::process::Command;
 use std::sync::{Arc, Mutex};
@@ -14,10 +14,10 @@ use minke_models::Model;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// Waits for the writing thread after each call, so that its time can be told from the caller's.
+/// A store that waits for the writing thread after each call, so that the thread's time can be told from the caller's.
 struct Timed {
     folder: Arc<Folder>,
-    /// In the step loop, and on the writing thread.
+    /// The time spent in the step loop, and the time spent on the writing thread.
     times: Mutex<[Duration; 2]>,
 }
 

@@ -1,6 +1,6 @@
 //! Every op of V4-Flash at its real shapes, on each backend: `cargo bench --bench kernels [FILTER]`.
 //!
-//! Output rows are bound by memory and prompt rows by arithmetic, so the first get GB/s and the second GFLOP/s.
+//! Decode is bound by memory bandwidth and prefill by arithmetic, so decode is reported in GB/s and prefill in GFLOP/s.
 
 use minke_cpu::Cpu;
 use minke_formats::{Bytes, Checkpoint};

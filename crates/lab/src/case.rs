@@ -1,3 +1,5 @@
+//! A test case for kernels, and the ways to check a backend on it.
+
 use std::convert::identity;
 use std::sync::Arc;
 
@@ -9,11 +11,11 @@ use pollster::block_on;
 use crate::prepared::Prepared;
 use crate::setup::{MIXED, Run, Setup, Weights};
 
-/// Where a backend parts from the twins, or why it could not run.
+/// Where a backend differs from the reference implementation or from itself, or why it could not run.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Mismatch {
-    #[error("{what}, row {row}, column {column}: the twin has {expected:e}, and this has {found:e}")]
+    #[error("{what}, row {row}, column {column}: the reference has {expected:e}, and this has {found:e}")]
     Value { what: String, row: usize, column: usize, expected: f32, found: f32 },
     #[error("{what}, row {row}: its bits depend on {on}")]
     NotRepeatable { what: String, row: usize, on: &'static str },
@@ -23,7 +25,7 @@ pub enum Mismatch {
     Device(#[from] minke_graph::Error),
 }
 
-/// A few ops on seeded inputs.
+/// A test case: a graph of a few ops, on seeded inputs.
 #[derive(Clone)]
 pub struct Case {
     name: String,
@@ -44,13 +46,14 @@ impl Case {
         }
     }
 
+    /// Sets the batch that the case runs on: one run of positions for each sequence.
     pub(crate) fn on(self, runs: &[Run]) -> Self {
         Self { runs: runs.to_vec(), ..self }
     }
 
-    /// With only the rows of one class, if it has any.
-    pub(crate) fn only(mut self, phase: Phase) -> Option<Self> {
-        self.runs.retain(|(own, _)| *own == phase);
+    /// Keeps only the rows of one phase. Returns `None` if the case has no such rows.
+    pub(crate) fn only_phase(mut self, phase: Phase) -> Option<Self> {
+        self.runs.retain(|(run_phase, _)| *run_phase == phase);
         (!self.runs.is_empty()).then_some(self)
     }
 
@@ -62,13 +65,13 @@ impl Case {
         Self { cache_type, ..self }
     }
 
-    /// The same ops with operands rounded as far as `precision` allows.
+    /// Lets the backend round operands as far as `precision` allows.
     pub fn at(self, precision: Precision) -> Self {
         Self { precision, ..self }
     }
 
-    /// The same, but `adjust` sees the ingredients before the ops are added.
-    pub(crate) fn after(self, adjust: impl Fn(&mut Setup) + Send + Sync + 'static) -> Self {
+    /// Calls `adjust` on the [`Setup`] before the case adds its ops.
+    pub(crate) fn with_setup(self, adjust: impl Fn(&mut Setup) + Send + Sync + 'static) -> Self {
         let inner = self.build.clone();
         let build = move |setup: &mut Setup| {
             adjust(setup);
@@ -77,33 +80,35 @@ impl Case {
         Self { build: Arc::new(build), ..self }
     }
 
+    /// Quantizes the case's KV caches to `storage`.
     pub(crate) fn packed(self, storage: Storage) -> Self {
-        self.with_cache(CacheType::Packed).after(move |setup| setup.packed = storage)
+        self.with_cache(CacheType::Packed).with_setup(move |setup| setup.packed = storage)
     }
 
-    /// The op, and what is special about the case.
+    /// The op's name and what is special about the case, as in `top_k/all_equal`.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The name of each op in it.
+    /// The name of each op in the case's graph.
     pub fn ops(&self) -> Vec<&'static str> {
         self.prepare().graph.stages[0].nodes().map(|node| node.op.name()).collect()
     }
 
-    /// The kernels that it launches with some options, on a device that can run every variant. This needs no adapter.
+    /// The kernels that the case launches under `options`, on a device that can run every variant. This needs no adapter.
     pub fn kernels(&self, options: &Options) -> Result<Vec<Arc<Kernel>>, String> {
         self.kernels_on(&Abilities::every_feature(), options)
     }
 
-    /// The same on a device with these abilities.
+    /// The kernels that the case launches under `options`, on a device with these abilities. This needs no adapter.
     pub fn kernels_on(&self, abilities: &Abilities, options: &Options) -> Result<Vec<Arc<Kernel>>, String> {
         let Prepared { graph, resources, capacity, stress, .. } = self.prepare_with(Weights::Blank);
         let options = Options { stress, ..options.clone() };
         minke_gpu::shaders_of(&graph.stages[0], &resources, &capacity, &options, abilities)
     }
 
-    /// Holds a variant to the twins, between guard values. `baseline` gets only WebGPU's default limits.
+    /// Checks a variant against the reference implementations, with guard values around its results to catch stray writes.
+    /// `baseline` gets only WebGPU's default limits.
     pub fn check(&self, adapter: &Adapter, variant: &str) -> Result<(), Mismatch> {
         let kernels = Kernels::Named(variant.to_owned());
         self.check_with(
@@ -112,7 +117,7 @@ impl Case {
         )
     }
 
-    /// Holds the kernels that these options choose to the twins, between guard values.
+    /// Checks the kernels that `options` choose against the reference implementations, with guard values around their results.
     pub fn check_with(&self, adapter: &Adapter, options: Options) -> Result<(), Mismatch> {
         let mut prepared = self.prepare();
         let Stress { import_page, allows_barrier_hazards, .. } = options.stress;
@@ -125,7 +130,7 @@ impl Case {
         prepared.compare(&mut executor, true, identity).map(drop)
     }
 
-    /// Holds the CPU backend's fast paths to the twins, with one kind of vectors.
+    /// Checks the CPU backend's fast paths against the reference implementations, with one SIMD instruction set.
     pub fn check_cpu(&self, vectors: Vectors) -> Result<(), Mismatch> {
         let prepared = self.prepare();
         let mut executor = prepared.load(Box::new(Cpu::on(vectors)))?;

@@ -1,20 +1,22 @@
-/// How far a row may be from the twin's.
+//! Numerical comparison of one row of results with the reference implementation's.
+
+/// How far a row may be from the reference implementation's.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Tolerance {
     /// The same bits: for ids and copies.
     Exact,
-    /// This share of the row's largest magnitude: for sums, whose error does not shrink with the result.
+    /// An error of this fraction of the row's largest magnitude: for sums, whose error does not shrink with the result.
     OfRow(f32),
-    /// This share of each value.
+    /// A relative error of this fraction in each value.
     OfValue(f32),
-    /// As `OfRow`, and then one step of F16, since drivers round either way.
+    /// The error of `OfRow` plus one ulp of F16, since drivers round to F16 in either direction.
     Half(f32),
-    /// The same values, but that one in a row may have fallen on the other side of a boundary between two codes.
+    /// For quantized caches: equal values, except that one in a row may have been rounded to the neighbouring code.
     Codes,
 }
 
 impl Tolerance {
-    /// What a variant must keep to be used at all. Logits count as wrong from 1e-3 on.
+    /// The looser tolerance that a variant must meet to be used at all. Logits count as wrong from 1e-3 on.
     pub fn gross(self) -> Self {
         let gross = |share: f32| (2.0 * share).max(1e-3);
         match self {
@@ -26,23 +28,31 @@ impl Tolerance {
     }
 }
 
-/// The largest difference as a share of the largest magnitude, where the twin has written.
-pub(crate) fn error(expected: &[f32], found: &[f32]) -> f32 {
-    let largest = |values: &mut dyn Iterator<Item = f32>| {
-        values.fold(0.0, |largest: f32, value| largest.max(value.abs()))
-    };
-    largest(&mut expected.iter().zip(found).map(|(a, b)| a - b))
-        / largest(&mut expected.iter().copied()).max(f32::MIN_POSITIVE)
+/// The largest difference as a fraction of the largest expected magnitude. Columns that the reference leaves NaN do not count.
+pub(crate) fn relative_error(expected: &[f32], found: &[f32]) -> f32 {
+    let differences = expected.iter().zip(found).map(|(a, b)| a - b);
+    max_magnitude(differences) / max_magnitude(expected.iter().copied()).max(f32::MIN_POSITIVE)
 }
 
-/// F32 sums of up to 20,000 terms in any order, and the few ulps that drivers allow `exp` and division.
+/// Ignores NaN.
+fn max_magnitude(values: impl Iterator<Item = f32>) -> f32 {
+    values.fold(0.0, |largest, value| largest.max(value.abs()))
+}
+
+/// The relative error that covers F32 sums of up to 20,000 terms in any order, and the few ulps that drivers allow `exp` and
+/// division.
 pub(crate) const SUMS: f32 = 2e-5;
 
 /// The column that is furthest outside its tolerance, if any is.
 ///
-/// The twin leaves NaN where it writes nothing. If `guarded`, so must the backend.
-pub(crate) fn worst(expected: &[f32], found: &[f32], tolerance: Tolerance, guarded: bool) -> Option<usize> {
-    let largest = expected.iter().fold(0.0f32, |largest, value| largest.max(value.abs()));
+/// The reference leaves NaN where it writes nothing. If `guarded`, so must the backend.
+pub(crate) fn worst_column(
+    expected: &[f32],
+    found: &[f32],
+    tolerance: Tolerance,
+    guarded: bool,
+) -> Option<usize> {
+    let largest = max_magnitude(expected.iter().copied());
     let differing = expected.iter().zip(found).filter(|(a, b)| a != b).count();
     let excess = |(&expected, &found): (&f32, &f32)| {
         let allowed = match tolerance {
@@ -72,11 +82,12 @@ mod tests {
 
     #[test]
     fn wrong_missing_and_stray_values_are_found() {
-        let worst = |found: [f32; 3], tolerance| worst(&[100.0, 1.0, f32::NAN], &found, tolerance, true);
-        assert_eq!(worst([100.0, 1.05, f32::NAN], Tolerance::OfRow(1e-3)), None);
-        assert_eq!(worst([100.0, 1.05, f32::NAN], Tolerance::OfValue(1e-3)), Some(1));
-        assert_eq!(worst([100.00001, 1.0, f32::NAN], Tolerance::Exact), Some(0));
-        assert_eq!(worst([f32::NAN, 1.0, f32::NAN], Tolerance::OfRow(1e-3)), Some(0));
-        assert_eq!(worst([100.0, 1.0, 0.0], Tolerance::OfRow(1e-3)), Some(2));
+        let worst_column =
+            |found: [f32; 3], tolerance| worst_column(&[100.0, 1.0, f32::NAN], &found, tolerance, true);
+        assert_eq!(worst_column([100.0, 1.05, f32::NAN], Tolerance::OfRow(1e-3)), None);
+        assert_eq!(worst_column([100.0, 1.05, f32::NAN], Tolerance::OfValue(1e-3)), Some(1));
+        assert_eq!(worst_column([100.00001, 1.0, f32::NAN], Tolerance::Exact), Some(0));
+        assert_eq!(worst_column([f32::NAN, 1.0, f32::NAN], Tolerance::OfRow(1e-3)), Some(0));
+        assert_eq!(worst_column([100.0, 1.0, 0.0], Tolerance::OfRow(1e-3)), Some(2));
     }
 }

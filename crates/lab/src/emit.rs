@@ -1,4 +1,4 @@
-//! A kernel in the languages that drivers get.
+//! Translates a kernel to the shading language that a driver gets: MSL, SPIR-V or HLSL.
 
 use minke_gpu::Kernel;
 use naga::Module;
@@ -9,13 +9,13 @@ use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 /// What a kernel is translated to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
-    /// With all directives expanded.
+    /// WGSL, with all preprocessor directives expanded.
     Wgsl,
-    /// Metal's.
+    /// The Metal Shading Language.
     Msl,
-    /// Vulkan's, which is binary.
+    /// Binary SPIR-V, for Vulkan.
     Spirv,
-    /// Direct3D's.
+    /// HLSL, for Direct3D 12.
     Hlsl,
 }
 
@@ -46,8 +46,8 @@ fn for_pipeline(module: &Module, info: &ModuleInfo) -> Result<(Module, ModuleInf
     Ok((module.into_owned(), info.into_owned()))
 }
 
-/// The MSL that wgpu hands to Metal for plain WGSL. Buffers take slots in the order of their bindings, and the table of their
-/// sizes takes the next. `checked` adds bounds checks.
+/// The MSL that wgpu hands to Metal for plain WGSL. Buffers take Metal's argument slots in the order of their bindings, and the
+/// table of their sizes takes the next. `checked` adds bounds checks.
 pub fn to_msl(source: &str, checked: bool) -> Result<String, String> {
     let (module, info) = parse(source)?;
     let mut buffers = Vec::from_iter(
@@ -83,7 +83,7 @@ pub fn to_msl(source: &str, checked: bool) -> Result<String, String> {
     Ok(text)
 }
 
-/// Only the registers of the bindings differ from what wgpu makes.
+/// The HLSL that wgpu hands to Direct3D, except for the registers of the bindings.
 fn to_hlsl(source: &str) -> Result<String, String> {
     let (module, info) = parse(source)?;
     let (module, info) = for_pipeline(&module, &info)?;

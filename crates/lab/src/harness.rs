@@ -12,43 +12,44 @@ use crate::compare::Tolerance;
 use crate::prepared::Prepared;
 use crate::{Finding, Mismatch, Subject, Task};
 
-/// A fault of the variant itself.
+/// The finding for a fault that disqualifies the variant.
 fn unfit(fault: String) -> Finding {
     Finding { fault: Some(fault), is_unfit: true, ..Finding::default() }
 }
 
-/// An error says something about the variant only if that does not compile, or writes where it must not.
+/// The finding for a device error. It disqualifies the variant only if that does not compile, or writes out of bounds.
 fn failed(error: minke_graph::Error) -> Finding {
     let is_unfit =
         matches!(error, minke_graph::Error::Compile { .. }) || error.cause().contains(minke_gpu::OVERRUN);
     Finding { fault: Some(error.cause()), is_unfit, ..Finding::default() }
 }
 
-/// Runs tasks.
+/// Checks and times kernel variants on one device.
 pub struct Harness {
     pub(crate) adapter: Adapter,
-    /// Its siblings do the work.
+    /// Keeps the device open. Each task runs on a sibling backend, which shares the device but has its own options.
     root: Gpu,
     library: Library,
 }
 
 impl Harness {
-    /// Tasks take their variants from `library`.
+    /// Opens the device. Tasks take their variants from `library`.
     pub fn open(adapter: &Adapter, library: Library) -> minke_graph::Result<Self> {
         let root = block_on(Gpu::open(adapter, Options { every_feature: true, ..Options::default() }))?;
         Ok(Self { adapter: adapter.clone(), root, library })
     }
 
-    /// What the device can do at best.
+    /// Measures the device's peak memory bandwidth and FLOP/s: the two ceilings of the roofline model.
     pub fn ceilings(&mut self) -> minke_graph::Result<Ceilings> {
         block_on(self.root.ceilings())
     }
 
-    /// Checks a variant against its twin and for steadiness, and then times it if the task asks for that.
+    /// Checks a variant against the reference implementation and for batch invariance, and then times it if the task asks.
     pub fn run(&mut self, task: &Task) -> Finding {
         self.attempt(task).unwrap_or_else(|finding| *finding)
     }
 
+    /// `Err` is the finding of a task that has ended early with a fault.
     fn attempt(&mut self, task: &Task) -> Result<Finding, Box<Finding>> {
         let case = task.case();
         let kernels = |options: &Options| -> Result<Vec<Arc<Kernel>>, Box<Finding>> {
@@ -58,18 +59,17 @@ impl Harness {
         let options = task.options(&task.variant, &self.library);
         let checked = kernels(&options)?;
         let differs_from = |built_in: &Options| -> Result<bool, Box<Finding>> {
-            Ok(!kernels(built_in)?
-                .iter()
-                .map(|kernel| kernel.source())
-                .eq(checked.iter().map(|kernel| kernel.source())))
+            let built_in = kernels(built_in)?;
+            let sources = checked.iter().map(|kernel| kernel.source());
+            Ok(!built_in.iter().map(|kernel| kernel.source()).eq(sources))
         };
         let built_in = |variant: &str| task.options(variant, &Library::embedded());
         let is_edited = differs_from(&built_in(&task.variant))?;
         if task.only_if_edited && !is_edited {
             return Ok(Finding::default());
         }
-        if let Some(hazard) =
-            checked.iter().find_map(|kernel| kernel.barrier_hazard()).filter(|_| task.rejects_hazards)
+        if task.rejects_hazards
+            && let Some(hazard) = checked.iter().find_map(|kernel| kernel.barrier_hazard())
         {
             return Err(unfit(hazard.to_owned()).into());
         }
@@ -79,8 +79,8 @@ impl Harness {
         let error = self.check(&prepared, Options { bounds_checks: is_edited, ..options.clone() })?;
         let mut finding = Finding { error: Some(error), ..Finding::default() };
         if let (Subject::Workload(workload), Some(against)) = (&task.subject, &task.against) {
-            let rival = differs_from(&built_in(against))?.then(|| built_in(against));
-            finding.speed = Some(self.time(workload, &task.kernel, options, rival).map_err(failed)?);
+            let comparison = differs_from(&built_in(against))?.then(|| built_in(against));
+            finding.speed = Some(self.time(workload, &task.kernel, options, comparison).map_err(failed)?);
         }
         Ok(finding)
     }
@@ -93,7 +93,7 @@ impl Harness {
         Ok(Box::new(self.root.sibling(options)?))
     }
 
-    /// Returns the largest error, as a share of its row.
+    /// Checks values and batch invariance. Returns the largest error, as a fraction of its row's largest magnitude.
     fn check(&mut self, prepared: &Prepared, options: Options) -> Result<f32, Box<Finding>> {
         let backend = self.backend(Options { stress: prepared.stress, ..options }).map_err(failed)?;
         let mut executor = prepared.load(backend).map_err(failed)?;
@@ -103,6 +103,7 @@ impl Harness {
         checked.map_err(|mismatch| {
             let fault = mismatch.to_string();
             Box::new(match mismatch {
+                // A variant that misses only the strict tolerance is reported, but stays usable.
                 Mismatch::Value { .. } => match prepared.compare(&mut executor, true, Tolerance::gross) {
                     Err(Mismatch::Value { .. }) => unfit(fault),
                     close => Finding { fault: Some(fault), error: close.ok(), ..Finding::default() },

@@ -1,7 +1,8 @@
-//! What needs both backends: holding kernels to their twins, timing them, and keeping what was found.
+//! The kernel test harness: checks GPU kernels against the CPU's reference implementations, times them, and stores the results
+//! for each device. It is a crate of its own because it needs both backends.
 //!
-//! Start at [`cases`], which are data, and [`Harness`], which runs a [`Task`] on one. Invariant: a case knows no kernel; it is
-//! a graph, so it meets whatever a backend would really launch.
+//! Start at [`cases`], the test cases, and [`Harness`], which runs one [`Task`]: a kernel variant on a case. Invariant: a case
+//! names no kernel. It is a small graph, so it exercises whatever a backend would really launch.
 
 mod case;
 mod cases;
@@ -28,5 +29,5 @@ pub use record::{Record, Vetted};
 pub use sources::Sources;
 pub use task::{Finding, Subject, Task};
 pub use timing::Speed;
-pub use trace::{Parting, Traced, Tracer};
+pub use trace::{Divergence, TracedTensor, Tracer};
 pub use workload::Workload;

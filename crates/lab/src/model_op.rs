@@ -7,10 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Case, Workload};
 
-/// More than four, so that the mat-vecs for 8 rows run. The check of invariance then runs those for one.
+/// Rows in a case. More than four, so that the mat-vecs for 8 rows run. The batch-invariance check then runs those for one row.
 const ROWS: usize = 5;
 
 /// One op, with the model's formats and head sizes, on seeded weights and inputs.
+///
+/// Its `Debug` text is part of a key in the stored device record.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ModelOp {
     workload: Workload,
@@ -21,7 +23,7 @@ pub struct ModelOp {
 }
 
 impl ModelOp {
-    /// Each of the workloads once, and each kind of op with each set of formats once more with subnormal weights.
+    /// One op for each distinct workload, shrunk. Each pair of op kind and weight formats gets one more, with subnormal weights.
     pub fn all(workloads: &[Workload], precision: Precision, cache_type: CacheType) -> Vec<Self> {
         let mut all = Vec::<Self>::new();
         for workload in workloads.iter().map(Workload::shrunk) {
@@ -45,10 +47,11 @@ impl ModelOp {
         all
     }
 
+    /// Whether the first-run check runs this op for `kernel`.
     pub(crate) fn launches(&self, kernel: &str) -> bool {
         let has_experts = self.workload.launches("experts_matmul");
         match kernel {
-            // For the shared expert.
+            // In prefill, the shared expert runs on the dense GEMM.
             "matmul" if has_experts => true,
             "experts_group" => has_experts && !self.is_subnormal,
             _ => self.workload.launches(kernel),
@@ -61,7 +64,7 @@ impl ModelOp {
         if self.cache_type == CacheType::Packed {
             case = case.packed(self.workload.packed_storage());
         }
-        case.after(move |setup| setup.subnormal_weights = is_subnormal)
+        case.with_setup(move |setup| setup.subnormal_weights = is_subnormal)
     }
 }
 

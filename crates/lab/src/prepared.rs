@@ -1,4 +1,4 @@
-//! Running a case on a backend, and holding the outcome to the twins'.
+//! Runs a case on a backend, and compares the outcome with the reference implementations'.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use pollster::block_on;
 
 use crate::Mismatch;
 use crate::cases::HALVES;
-use crate::compare::{SUMS, Tolerance, error, worst};
+use crate::compare::{SUMS, Tolerance, relative_error, worst_column};
 
 /// A case's graph, with all that it reads.
 pub(crate) struct Prepared {
@@ -23,6 +23,7 @@ pub(crate) struct Prepared {
     pub inputs: Results,
     /// Every row of every cache, used or not.
     pub caches: Vec<(CacheRange, Vec<u8>)>,
+    /// One for each result of the graph.
     pub tolerances: Vec<Tolerance>,
     pub stress: Stress,
 }
@@ -34,26 +35,31 @@ impl Prepared {
 
     /// Results of sums get the tolerance of F16 operands, if any of the kernels multiplies in F16.
     pub fn allow_f16_operands(&mut self, kernels: &[Arc<Kernel>]) {
-        if kernels.iter().any(|kernel| kernel.source().contains("enable f16")) {
-            for tolerance in
-                self.tolerances.iter_mut().filter(|tolerance| matches!(tolerance, Tolerance::OfRow(_)))
-            {
+        if !kernels.iter().any(|kernel| kernel.source().contains("enable f16")) {
+            return;
+        }
+        for tolerance in &mut self.tolerances {
+            if matches!(tolerance, Tolerance::OfRow(_)) {
                 *tolerance = HALVES;
             }
         }
     }
 
-    /// Fills the caches, and compiles a graph.
-    pub async fn arm(&self, executor: &mut Executor, graph: Graph) -> minke_graph::Result<Program> {
+    /// Resets the KV caches to their seeded contents, and compiles `graph`.
+    pub async fn reset_and_compile(
+        &self,
+        executor: &mut Executor,
+        graph: Graph,
+    ) -> minke_graph::Result<Program> {
         for (range, bytes) in &self.caches {
             executor.write_caches(std::slice::from_ref(range), bytes).await?;
         }
         executor.compile(graph)
     }
 
-    /// The results, and every cache's values.
+    /// Runs the step. Returns its results, and the decoded contents of every cache.
     async fn run(&self, executor: &mut Executor) -> minke_graph::Result<(Results, Vec<Vec<f32>>)> {
-        let program = self.arm(executor, self.graph.clone()).await?;
+        let program = self.reset_and_compile(executor, self.graph.clone()).await?;
         let results = executor.run(&program, &self.step, self.inputs.clone()).await?;
         let mut caches = Vec::new();
         for (range, _) in &self.caches {
@@ -63,18 +69,22 @@ impl Prepared {
         Ok((results, caches))
     }
 
-    /// Returns the largest error, as a share of its row. `adjust` is applied to each tolerance.
+    /// Runs the step on `executor` and on the reference implementations, and compares all results and caches. Returns the largest
+    /// error, as a fraction of its row's largest magnitude. `adjust` is applied to each tolerance. If `guarded`, the backend may
+    /// write nothing where the reference writes nothing.
     pub fn compare(
         &self,
         executor: &mut Executor,
         guarded: bool,
         adjust: fn(Tolerance) -> Tolerance,
     ) -> Result<f32, Mismatch> {
-        let ((found, found_caches), mut largest) = (block_on(self.run(executor))?, 0.0f32);
-        let (expected, expected_caches) = block_on(self.run(&mut self.load(Box::new(Cpu::twins()))?))?;
+        let (found, found_caches) = block_on(self.run(executor))?;
+        let mut reference = self.load(Box::new(Cpu::twins()))?;
+        let (expected, expected_caches) = block_on(self.run(&mut reference))?;
+        let mut largest = 0.0f32;
         let mut compare = |what: &str, row, expected: &[f32], found: &[f32], tolerance: Tolerance| {
-            largest = largest.max(error(expected, found));
-            worst(expected, found, adjust(tolerance), guarded).map_or(Ok(()), |column| {
+            largest = largest.max(relative_error(expected, found));
+            worst_column(expected, found, adjust(tolerance), guarded).map_or(Ok(()), |column| {
                 Err(Mismatch::Value {
                     what: what.to_owned(),
                     row,
@@ -87,7 +97,7 @@ impl Prepared {
         for ((name, value), &tolerance) in self.graph.results.iter().zip(&self.tolerances) {
             let rows = 0..self.step.live(value.rows);
             let written = rows.clone().flat_map(|row| expected.row(*value, row)).any(|value| !value.is_nan());
-            assert!(written, "the twin leaves {name} empty, so the case would compare nothing");
+            assert!(written, "the reference leaves {name} empty, so the case would compare nothing");
             for row in rows {
                 compare(name, row, expected.row(*value, row), found.row(*value, row), tolerance)?;
             }
@@ -109,7 +119,7 @@ impl Prepared {
         Ok(largest)
     }
 
-    /// Each round chooses other experts, so that none is still in a cache.
+    /// The inputs of one timing round. Each round routes to other experts, so that their weights are in no hardware cache.
     pub fn inputs_with_other_experts(&self, round: usize) -> Results {
         let mut inputs = self.inputs.clone();
         for node in self.graph.stages[0].nodes() {
@@ -118,9 +128,9 @@ impl Prepared {
             let mut block: Vec<_> =
                 rows.clone().flat_map(|row| self.inputs.row(choices.whole(), row)).copied().collect();
             for word in rows.flat_map(|row| choices.row(row)) {
-                block[word] = f32::from_bits(
-                    ((block[word].to_bits() as usize + round * choices.width) % routed.gate.count) as u32,
-                );
+                let expert = block[word].to_bits() as usize;
+                let shifted = (expert + round * choices.width) % routed.gate.count;
+                block[word] = f32::from_bits(shifted as u32);
             }
             inputs.insert(choices, block);
         }
@@ -128,7 +138,7 @@ impl Prepared {
     }
 }
 
-/// The values in some rows of a cache.
+/// Dequantizes whole rows of a cache to F32.
 pub(crate) fn decoded(cache: Cache, capacity: &Capacity, bytes: &[u8]) -> Vec<f32> {
     let mut values = vec![0.0; bytes.len() / cache.row_bytes(capacity) * cache.width];
     for (row, values) in bytes.chunks(cache.row_bytes(capacity)).zip(values.chunks_mut(cache.width)) {

@@ -1,4 +1,4 @@
-//! What is known of a device with its driver: which variants work, and which are fastest.
+//! The stored record of one device and driver: which variants passed their checks, and which the autotuner found fastest.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -8,72 +8,80 @@ use minke_gpu::{Adapter, Kernels, Options, Pins};
 use minke_wgsl::{Library, Pin};
 use serde::{Deserialize, Serialize};
 
-use crate::invariance::NEIGHBOURS;
+use crate::invariance::OTHER_ROWS;
 use crate::{Finding, Harness, ModelOp, Subject, Task};
 
 /// Each version of the format has a folder of its own.
 const FOLDER: &str = "devices-v1";
 
-/// A file of JSON. One that is missing or damaged counts as empty.
+/// The check verdicts and tuning of one device and driver, kept as a JSON file. A missing or damaged file counts as empty.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
     #[serde(skip)]
     path: PathBuf,
-    /// For work on kernels, which starts from the defaults.
+    /// Whether `tuned` is ignored. Work on edited kernels starts from the default variants.
     #[serde(skip)]
     pub ignores_tuning: bool,
     version: u32,
     device: String,
     /// The variant that `tune` found fastest, by kernel.
     pub tuned: BTreeMap<String, String>,
-    /// The version and kernels of minke for which `checked` holds.
+    /// The version of minke and the digest of its kernels, for which `checked` holds.
     build: String,
-    /// By `KERNEL=VARIANT`, and for an op of a model `KERNEL=VARIANT on OP`: why it failed, or nothing if it passed.
+    /// The verdicts: why a variant failed, or `None` if it passed. The key is `KERNEL=VARIANT`, and for an op of a model
+    /// `KERNEL=VARIANT on OP`.
     checked: BTreeMap<String, Option<String>>,
 }
 
-/// The variants that may run.
+/// The variants that were selected to run, after their checks.
 #[derive(Debug, Default)]
 pub struct Vetted {
-    /// For the kernels that do not take their first choice.
+    /// The variant of each kernel that does not run its default.
     pub pins: Pins,
-    /// One for each variant that was given up, or that runs though it is unsteady.
+    /// One for each variant that was rejected, or that runs though it is not batch-invariant.
     pub warnings: Vec<String>,
     /// Why a kernel has no variant left, if one has none.
     pub failure: Option<String>,
 }
 
 impl Vetted {
-    /// Takes a kernel's first variant that is `sound`, if any is, given the `faults` of those before it.
-    fn decide(&mut self, kernel: &str, sound: Option<Pin>, mut faults: Vec<(Pin, String)>, is_tuned: bool) {
-        let deviates = is_tuned || !faults.is_empty();
-        let unsteady = faults.iter().find(|(_, fault)| is_only_unsteady(fault)).cloned();
-        let fails = |(pin, fault): &(Pin, String)| {
+    /// Selects one kernel's variant. `passed` is its best variant without a fault, if any, and `faults` are those of the variants
+    /// that rank above it.
+    fn decide(&mut self, kernel: &str, passed: Option<Pin>, mut faults: Vec<(Pin, String)>, is_tuned: bool) {
+        let needs_pin = is_tuned || !faults.is_empty();
+        let nearly_passed = faults.iter().find(|(_, fault)| is_only_batch_dependent(fault)).cloned();
+        let describe = |(pin, fault): &(Pin, String)| {
             format!("the kernel {kernel}={pin} fails on this device ({fault})")
         };
-        let pin = match (sound, unsteady) {
+        let pin = match (passed, nearly_passed) {
             (Some(pin), _) => pin,
             (None, Some((pin, fault))) => {
                 self.warnings.push(format!(
-                    "the kernel {kernel}={pin} is right on this device, but no variant is steady ({fault}); the last bits \
-                     of results can change with --chunk and with other requests"
-                ));
-                faults.retain(|(_, fault)| !is_only_unsteady(fault));
+                    "the kernel {kernel}={pin} is correct on this device, but no variant is batch-invariant ({fault}); \
+                     the last bits of results can change with the prefill chunk size and with other requests"
+            ));
+                faults.retain(|(_, fault)| !is_only_batch_dependent(fault));
                 pin
             }
             (None, None) => {
-                self.failure = self.failure.take().or(faults.last().map(fails));
+                if self.failure.is_none() {
+                    self.failure = faults.last().map(describe);
+                }
                 return;
             }
         };
-        self.warnings.extend(faults.iter().map(|fault| format!("{}; {pin} runs in its place", fails(fault))));
-        self.pins.extend(deviates.then(|| (kernel.to_owned(), pin)));
+        for fault in &faults {
+            self.warnings.push(format!("{}; {pin} runs in its place", describe(fault)));
+        }
+        if needs_pin {
+            self.pins.insert(kernel.to_owned(), pin);
+        }
     }
 }
 
 impl Record {
-    /// That of an adapter, under a folder. Verdicts on other kernels than `library`'s are forgotten.
+    /// Reads an adapter's record from the state `folder`. Verdicts on other kernel sources than `library`'s are dropped.
     pub fn open(folder: &Path, adapter: &Adapter, library: &Library) -> Self {
         let device = format!("{}, {}", adapter.name(), adapter.driver());
         let words: Vec<_> =
@@ -84,48 +92,49 @@ impl Record {
     fn read(path: PathBuf, device: String, library: &Library) -> Self {
         let stored =
             minke_formats::read_text(&path).ok().and_then(|text| serde_json::from_str::<Self>(&text).ok());
-        let (stored, build) =
-            (stored.unwrap_or_default(), format!("{} {:x}", env!("CARGO_PKG_VERSION"), library.digest()));
+        let stored = stored.unwrap_or_default();
+        let build = format!("{} {:x}", env!("CARGO_PKG_VERSION"), library.digest());
         let checked = if stored.build == build { stored.checked } else { BTreeMap::new() };
         Self { path, ignores_tuning: false, version: 1, device, tuned: stored.tuned, build, checked }
     }
 
-    /// Its file.
+    /// The record's file.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Writes it whole, or not at all.
+    /// Writes the record atomically.
     pub fn save(&self) -> io::Result<()> {
         let folder = self.path.parent().expect("a record is in a folder");
         std::fs::create_dir_all(folder)?;
-        let draft = tempfile::NamedTempFile::new_in(folder)?;
-        serde_json::to_writer_pretty(&draft, self)?;
-        draft.persist(&self.path).map(drop).map_err(|failure| failure.error)
+        let temporary = tempfile::NamedTempFile::new_in(folder)?;
+        serde_json::to_writer_pretty(&temporary, self)?;
+        temporary.persist(&self.path).map(drop).map_err(|failure| failure.error)
     }
 
-    /// Takes in what a task has found. A variant that has once been unfit stays so, and a wrong value outweighs unsteady bits.
+    /// Records a task's finding as a verdict. A variant that has failed once stays failed, and a wrong value outweighs a lack of
+    /// batch invariance.
     pub fn note(&mut self, task: &Task, finding: &Finding) {
         let fault = finding.fault.as_ref().filter(|_| finding.is_unfit).map(|fault| match &task.subject {
             Subject::ModelOp(op) => format!("on {op}, {fault}"),
             _ => fault.clone(),
         });
-        // Passing trouble of the device is no verdict. An error that is too small to matter counts as a pass.
+        // A transient device error is no verdict. A numerical error within the gross tolerance counts as a pass.
         if fault.is_some() || finding.fault.is_none() || finding.error.is_some() {
             let verdict = self.checked.entry(task.verdict_key()).or_default();
-            if fault.is_some() && verdict.as_deref().is_none_or(is_only_unsteady) {
+            if fault.is_some() && verdict.as_deref().is_none_or(is_only_batch_dependent) {
                 *verdict = fault;
             }
         }
     }
 
-    /// Before every variant is checked in full.
+    /// Drops all verdicts, before every variant is checked again in full.
     pub fn forget_verdicts(&mut self) {
         self.checked.clear();
     }
 
-    /// The first-run checks that have no verdict yet, of the variant that each kernel would run as: its best that is not known
-    /// to fail.
+    /// The first-run checks that have no verdict yet. For each kernel, they are those of the variant that it would run: its best
+    /// that is not known to fail.
     pub fn unchecked(&self, adapter: &Adapter, options: &Options, model: &[ModelOp]) -> Vec<Task> {
         let shaders = adapter.shaders(&Options { pins: self.pins(options), ..options.clone() });
         let mut tasks = Vec::new();
@@ -142,13 +151,13 @@ impl Record {
         tasks.iter().filter(|task| !self.checked.contains_key(&task.verdict_key()))
     }
 
-    /// The worst fault that is known of these tasks.
+    /// The worst recorded fault of any of these tasks.
     fn fault(&self, tasks: &[Task]) -> Option<&String> {
         let faults = tasks.iter().filter_map(|task| self.checked.get(&task.verdict_key())?.as_ref());
-        faults.min_by_key(|fault| is_only_unsteady(fault))
+        faults.min_by_key(|fault| is_only_batch_dependent(fault))
     }
 
-    /// The tuning, unless options ask for other variants than the device's best.
+    /// The tuned variants, overridden by the pins of `options`. The tuning applies only under [`Kernels::Auto`].
     pub fn pins(&self, options: &Options) -> Pins {
         let tuned = self.tuned.iter().filter(|_| options.kernels == Kernels::Auto && !self.ignores_tuning);
         tuned
@@ -157,9 +166,9 @@ impl Record {
             .collect()
     }
 
-    /// For each kernel that `options` do not pin, the best variant that works, on its quick cases and on the ops of a `model`.
-    /// What has no verdict yet is checked now. Fast maths may leave a kernel no variant that is steady; it then takes the best
-    /// that is right.
+    /// Selects, for each kernel that `options` do not pin, the best variant that passes its quick cases and the ops of `model`.
+    /// Checks that have no verdict yet run now, in this process. Under fast maths a kernel may have no batch-invariant variant;
+    /// it then gets the best one whose values are correct.
     pub fn vet(
         &mut self,
         adapter: &Adapter,
@@ -167,12 +176,14 @@ impl Record {
         model: &[ModelOp],
     ) -> minke_graph::Result<Vetted> {
         let shaders = adapter.shaders(&Options { pins: self.pins(options), ..options.clone() });
-        let (mut vetted, mut harness) = (Vetted { pins: options.pins.clone(), ..Vetted::default() }, None);
+        let mut vetted = Vetted { pins: options.pins.clone(), ..Vetted::default() };
+        let mut harness = None;
         for kernel in Library::embedded().kernels().filter(|&kernel| !options.pins.contains_key(kernel)) {
-            let (mut faults, mut sound) = (Vec::new(), None);
+            let mut faults = Vec::new();
+            let mut passed = None;
             for (pin, _) in shaders.preferences(kernel).unwrap_or_default() {
                 let checks = Task::of_first_run(kernel, &pin.to_string(), model);
-                let is_known_wrong = self.fault(&checks).is_some_and(|fault| !is_only_unsteady(fault));
+                let is_known_wrong = self.fault(&checks).is_some_and(|fault| !is_only_batch_dependent(fault));
                 for task in Vec::from_iter(self.without_verdict(&checks).filter(|_| !is_known_wrong)) {
                     let harness = match &mut harness {
                         Some(harness) => harness,
@@ -181,21 +192,24 @@ impl Record {
                     self.note(task, &harness.run(task));
                 }
                 let Some(fault) = self.fault(&checks) else {
-                    sound = Some(pin);
+                    passed = Some(pin);
                     break;
                 };
                 faults.push((pin, fault.clone()));
             }
-            vetted.decide(kernel, sound, faults, self.tuned.contains_key(kernel));
+            vetted.decide(kernel, passed, faults, self.tuned.contains_key(kernel));
         }
-        // Without its record, the next run only checks again.
-        let _ = harness.map(|_| self.save());
+        if harness.is_some() {
+            // If saving fails, the next run only checks again.
+            let _ = self.save();
+        }
         Ok(vetted)
     }
 }
 
-fn is_only_unsteady(fault: &str) -> bool {
-    fault.ends_with(NEIGHBOURS)
+/// Whether the fault is only that the variant is not batch-invariant in its last bits.
+fn is_only_batch_dependent(fault: &str) -> bool {
+    fault.ends_with(OTHER_ROWS)
 }
 
 #[cfg(test)]
@@ -204,16 +218,18 @@ mod tests {
     use crate::Coverage;
 
     #[test]
-    fn a_wrong_value_outweighs_unsteady_bits() {
-        let unsteady = format!("its bits depend on {NEIGHBOURS}");
+    fn a_wrong_value_outweighs_batch_dependent_bits() {
+        let batch_dependent = format!("its bits depend on {OTHER_ROWS}");
         let task = Task::on_cases("add", "baseline", Coverage::Quick).next().unwrap();
         let mut record = Record::default();
         let mut note = |fault: Option<&str>| {
-            let (is_unfit, fault) = (fault.is_some(), fault.map(str::to_owned));
+            let is_unfit = fault.is_some();
+            let fault = fault.map(str::to_owned);
             record.note(&task, &Finding { fault, is_unfit, ..Finding::default() });
-            record.checked["add=baseline"].as_deref().map(is_only_unsteady)
+            record.checked["add=baseline"].as_deref().map(is_only_batch_dependent)
         };
-        let verdicts = [None, Some(&*unsteady), None, Some("wrong"), Some(&*unsteady)].map(&mut note);
+        let verdicts =
+            [None, Some(&*batch_dependent), None, Some("wrong"), Some(&*batch_dependent)].map(&mut note);
         assert_eq!(verdicts, [None, Some(true), Some(true), Some(false), Some(false)]);
     }
 

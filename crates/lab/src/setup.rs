@@ -1,4 +1,4 @@
-//! The seeded ingredients of a case.
+//! Builds a case's graph, and its seeded inputs, weights and KV caches.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -14,14 +14,15 @@ use minke_graph::{
 use crate::compare::Tolerance;
 use crate::prepared::Prepared;
 
-/// Rows' tokens are below this.
+/// The vocabulary size of every case.
 pub(crate) const VOCABULARY: usize = 301;
 pub(crate) const PAGE_TOKENS: usize = 256;
 
 /// Consecutive positions of one sequence.
 pub(crate) type Run = (Phase, Range<usize>);
 
-/// Four sequences that between them start at 0, cross a block of 128 and a page, and fill no tile evenly.
+/// The default batch: four sequences that between them start at position 0, cross a compressor block of 128 tokens and a KV page,
+/// and fill no tile evenly.
 pub(crate) const MIXED: &[Run] = &[
     (Phase::Prefill, 230..297),
     (Phase::Prefill, 0..5),
@@ -32,13 +33,13 @@ pub(crate) const MIXED: &[Run] = &[
 /// What is in a case's matrices.
 pub(crate) enum Weights {
     Random,
-    /// Matrices that are alike share their values, though not their place on a device. For timing.
+    /// For timing: matrices of one format and shape share their host bytes, though each has its own place on a device.
     Shared(HashMap<(String, usize, usize), Tensor>),
     /// Zeros, for when nothing will run.
     Blank,
 }
 
-/// A graph of a few ops with everything that it reads.
+/// A case under construction: a graph of a few ops, with everything that it reads.
 pub(crate) struct Setup {
     pub rng: Rng,
     pub weights: Weights,
@@ -47,15 +48,15 @@ pub(crate) struct Setup {
     pub resources: Resources,
     pub builder: Builder,
     pub inputs: Results,
-    /// For each result of the graph.
+    /// One for each result of the graph.
     pub tolerances: Vec<Tolerance>,
-    /// Keeps windows of weights this small, and shuffles their contents.
+    /// Limits weight windows (the buffer bindings that hold weights) to this size, and shuffles their contents.
     pub window_bytes: Option<u64>,
-    /// Cuts each pool into two banks.
+    /// Splits each pool of KV pages into two banks, as when it is too large for one buffer.
     pub two_banks: bool,
-    /// What caches are stored in when packed.
+    /// The quantized format of the KV caches under [`CacheType::Packed`].
     pub packed: Storage,
-    /// Puts matrices in a mapped file, after so many bytes. A device that imports then reads them there.
+    /// Puts matrices in a memory-mapped file, at this byte offset. A device that imports host memory then reads them in place.
     pub file_offset: Option<usize>,
     /// Makes weights so small that decoding them passes through subnormal F16 values.
     pub subnormal_weights: bool,
@@ -64,7 +65,8 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    /// Slots and pages are shuffled, some are unused, and the bucket has room for more rows than the step has.
+    /// Makes the batch of `runs`. Sequence slots and KV pages are shuffled, some are unused, and the bucket has room for more rows
+    /// than the step has.
     pub fn new(runs: &[Run], cache_type: CacheType, precision: Precision) -> Self {
         let mut rng = Rng::new(1);
         let pages = 2 + runs.iter().map(|(_, positions)| positions.end.div_ceil(PAGE_TOKENS)).sum::<usize>();
@@ -100,15 +102,14 @@ impl Setup {
             early_exit: false,
             precision,
         };
-        let (resources, builder, inputs) = (Resources::default(), Builder::new(bucket), Results::default());
         Self {
             rng,
             weights: Weights::Random,
             step,
             capacity,
-            resources,
-            builder,
-            inputs,
+            resources: Resources::default(),
+            builder: Builder::new(bucket),
+            inputs: Results::default(),
             tolerances: Vec::new(),
             window_bytes: None,
             two_banks: false,
@@ -119,7 +120,7 @@ impl Setup {
         }
     }
 
-    /// A value that `draw` fills, given the row and column. It lies between columns of NaN, which nothing may read.
+    /// Adds an input that `draw` fills, given the row and column. It lies between columns of NaN, which expose a stray read.
     pub fn value_with(&mut self, width: usize, mut draw: impl FnMut(&mut Rng, &Row, usize) -> f32) -> Value {
         let value = self.builder.input(&[4, width, 4])[1];
         let mut block = vec![f32::NAN; self.step.rows.len() * value.stride];
@@ -132,17 +133,17 @@ impl Setup {
         value
     }
 
-    /// Evenly spread between `-spread` and `spread`.
+    /// Adds an input that is uniformly distributed between `-spread` and `spread`.
     pub fn value(&mut self, width: usize, spread: f32) -> Value {
         self.value_with(width, |rng, _, _| rng.uniform(-spread..spread))
     }
 
-    /// Each id is below the bound for its row.
+    /// Adds an input of random ids, each below the `bound` for its row.
     pub fn ids(&mut self, width: usize, bound: impl Fn(&Row) -> usize) -> Value {
         self.value_with(width, |rng, row, _| f32::from_bits(rng.below(bound(row)) as u32))
     }
 
-    /// So many matrices of one shape, which keep a vector's size.
+    /// Adds `count` matrices of one shape. Their deviation is `1 / sqrt(cols)`, so a product has the magnitude of its input.
     pub fn matrices(&mut self, count: usize, format: Format, rows: usize, cols: usize) -> Matrix {
         let mut random = || match self.subnormal_weights {
             true => subnormal(&mut self.rng, format, &[rows, cols]),
@@ -171,12 +172,12 @@ impl Setup {
         self.resources.constant(Tensor::from_f32("constant", &[len], &values))
     }
 
-    /// Its `eps` is large enough to show if it were left out.
+    /// An RMSNorm whose `eps` is large enough that a kernel which left it out would fail.
     pub fn norm(&mut self, len: usize) -> RmsNorm {
         RmsNorm { weight: self.constant(len, 0.5..1.5), eps: 1e-2 }
     }
 
-    /// Declared after another, so that its offset matters.
+    /// A RoPE table. A dummy table is declared first, so that a kernel which ignored the offset would fail.
     pub fn rope(&mut self, dims: usize, lag: usize, pairing: Pairing) -> Rope {
         let (dims, pairing) = self.model_rope.unwrap_or((dims, pairing));
         self.resources.rope(&[0.5, 0.25], 0, pairing);
@@ -187,10 +188,12 @@ impl Setup {
         )
     }
 
+    /// A ring buffer for a sliding window of `span` positions.
     pub fn ring(&mut self, width: usize, span: usize) -> Cache {
         self.resources.cache(width, CacheLayout::Ring { span }, self.packed)
     }
 
+    /// A paged KV cache with one entry for every `ratio` tokens.
     pub fn paged(&mut self, width: usize, ratio: usize) -> Cache {
         self.resources.cache(width, CacheLayout::Paged { ratio }, self.packed)
     }
@@ -202,14 +205,15 @@ impl Setup {
         results.try_into().expect("the op has a result for each tolerance")
     }
 
-    /// The same with one tolerance for all its results.
+    /// Adds an op whose results are all compared with one tolerance.
     pub fn check_each(&mut self, op: impl Into<Op>, tolerance: Tolerance) {
         let results = self.add(op.into());
         self.tolerances.extend(results.iter().map(|_| tolerance));
     }
 
     fn add(&mut self, op: Op) -> Vec<Value> {
-        let (name, results) = (op.name(), self.builder.add_any(op));
+        let name = op.name();
+        let results = self.builder.add_any(op);
         for (index, &result) in results.iter().enumerate() {
             self.builder.result(format!("result {index} of {name}"), result);
         }
@@ -221,9 +225,8 @@ impl Setup {
         let caches = self.resources.caches().map(|cache| {
             let mut bytes = vec![0; cache.bytes(&capacity) as usize];
             for row in bytes.chunks_mut(cache.row_bytes(&capacity)) {
-                cache
-                    .storage(&capacity)
-                    .encode(&Vec::from_iter((0..cache.width).map(|_| rng.uniform(-1.0..1.0))), row);
+                let values = Vec::from_iter((0..cache.width).map(|_| rng.uniform(-1.0..1.0)));
+                cache.storage(&capacity).encode(&values, row);
             }
             (CacheRange { cache, rows: 0..cache.rows(&capacity) }, bytes)
         });
@@ -234,7 +237,7 @@ impl Setup {
             .max();
         let Self { step, resources, builder, inputs, tolerances, window_bytes, .. } = self;
         let mut graph = builder.finish(&resources);
-        // Inputs keep their slots to the end, so that a result's unwritten words are still guard values.
+        // Inputs keep their scratch slots to the end, so that a result's unwritten words are still guard values.
         let stage = &mut graph.stages[0];
         stage.outputs.extend(&stage.inputs);
         Prepared {
@@ -256,8 +259,9 @@ impl Setup {
     }
 }
 
-/// F16 is subnormal below 6.1e-5. At this deviation so are a third of plain F16 weights, and the scales of every block format,
-/// though none rounds to zero. E2M1's code for 0.5 is decoded as a subnormal under any scale.
+/// Random weights whose decoding passes through subnormal F16 values, which are those below 6.1e-5. At a deviation of 1e-4, a third
+/// of plain F16 weights are subnormal, and so are the scales of every block-quantized format, though none rounds to zero. E2M1's
+/// code for 0.5 is decoded as a subnormal under any scale.
 fn subnormal(rng: &mut Rng, format: Format, shape: &[usize]) -> Tensor {
     let tensor = rng.tensor("matrix", format, shape, 1e-4);
     if !matches!(format, Format::FP8 { .. } | Format::MXFP8) {
@@ -276,10 +280,11 @@ fn blank(format: Format, shape: &[usize]) -> minke_formats::Result<Tensor> {
     Tensor::new("matrix", format, shape, Vec::from_iter(planes))
 }
 
+/// Copies tensors into a memory-mapped temporary file, from byte `offset` on.
 fn in_file(tensors: &[Tensor], mut offset: usize) -> std::io::Result<Vec<Tensor>> {
     let planes: Vec<_> = tensors.iter().flat_map(Tensor::planes).map(|plane| &plane[..]).collect();
     let file = tempfile::NamedTempFile::new()?;
-    // These are NaN in every float format.
+    // The padding of 0xff bytes is NaN in every float format.
     std::fs::write(&file, [vec![0xff; offset], planes.concat(), vec![0xff; 1024]].concat())?;
     let bytes = Bytes::map(file.path())?;
     let mut next = |plane: &Bytes| {

@@ -1,4 +1,4 @@
-//! A folder of WGSL files, over those that are built in.
+//! A user's folder of WGSL files, as an overlay on the built-in ones.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 use minke_wgsl::Library;
 use serde::{Deserialize, Serialize};
 
-/// A folder's own files, and those of the folders in it.
+/// Path components that are read: the folder's files, and those of its direct subfolders.
 const MAX_DEPTH: usize = 2;
 
 /// The files that differ from the built-in ones, by their paths.
@@ -14,9 +14,11 @@ const MAX_DEPTH: usize = 2;
 pub struct Sources(BTreeMap<String, String>);
 
 impl Sources {
-    /// Reads a folder. Editors' hidden and backup files are passed over, and line ends do not count.
+    /// Reads a folder. Editors' hidden and backup files are skipped, and CRLF counts as LF.
     pub fn read(folder: &Path) -> Result<Self, String> {
-        let (built_in, mut files, mut pending) = (Library::embedded(), BTreeMap::new(), vec![String::new()]);
+        let built_in = Library::embedded();
+        let mut files = BTreeMap::new();
+        let mut pending = vec![String::new()];
         while let Some(inner) = pending.pop() {
             let place = folder.join(&inner);
             let entries =
@@ -26,35 +28,42 @@ impl Sources {
                 .filter_map(|entry| entry.file_name().into_string().ok())
                 .filter(|name| !name.starts_with(['.', '#']))
             {
-                let (path, file) = (format!("{inner}{name}"), place.join(&name));
+                let path = format!("{inner}{name}");
+                let file = place.join(&name);
                 if file.is_dir() && path.split('/').count() < MAX_DEPTH {
                     pending.push(path + "/");
                 } else if name.ends_with(".wgsl") && file.is_file() {
                     let text = minke_formats::read_text(&file)
                         .map_err(|error| error.to_string())?
                         .replace("\r\n", "\n");
-                    files.extend((built_in.file(&path) != Some(&text)).then_some((path, text)));
+                    if built_in.file(&path) != Some(&text) {
+                        files.insert(path, text);
+                    }
                 }
             }
         }
         Ok(Self(files))
     }
 
-    /// Whether all is as it is built in.
+    /// Whether no file differs from the built-in ones.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// The built-in files, with these over them.
+    /// The built-in library, with these files added or replacing those of the same path.
     pub fn library(&self) -> Library {
         let mut library = Library::embedded();
-        self.0.iter().for_each(|(path, text)| library.insert(path, text.clone()));
+        for (path, text) in &self.0 {
+            library.insert(path, text.clone());
+        }
         library
     }
 
     /// Fails if a file could have no effect, as when it is misnamed, or if its header is wrong.
     pub fn check(&self) -> Result<(), String> {
-        let (library, built_in, mut reached) = (self.library(), Library::embedded(), BTreeSet::new());
+        let library = self.library();
+        let built_in = Library::embedded();
+        let mut reached = BTreeSet::new();
         for kernel in built_in.kernels() {
             let variants = library.variants(kernel).map_err(|error| error.to_string())?;
             for (place, variant) in variants.iter().enumerate() {
@@ -68,10 +77,15 @@ impl Sources {
             }
         }
         let stray = self.0.keys().find(|path| !reached.contains(*path) && built_in.file(path).is_none());
-        stray.map_or(Ok(()), |path| Err(format!("{path}: nothing includes it, and it has no line `#variant NAME of=KERNEL` with a known kernel")))
+        match stray {
+            Some(path) => Err(format!(
+                "{path}: nothing includes it, and it has no line `#variant NAME of=KERNEL` with a known kernel"
+            )),
+            None => Ok(()),
+        }
     }
 
-    /// Whether a file, or one that it may include, differs between these and others.
+    /// Whether `file`, or any file that it may include, differs between `self` and `other`.
     pub fn differ_under(&self, other: &Self, file: &str) -> bool {
         self.library().reach(file).into_iter().any(|path| self.0.get(path) != other.0.get(path))
     }

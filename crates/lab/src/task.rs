@@ -7,20 +7,20 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Case, Coverage, ModelOp, Speed, Workload, cases_of};
 
-/// A variant, and what it is to be tried on. It can be sent to another process.
+/// One check of one kernel variant. It is serializable, so that a child process can run it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Task {
     /// The kernel's name.
     pub kernel: String,
-    /// The variant, as a pin is written.
+    /// The variant, written as a pin: its name and any defines, as in `baseline,THREADS=64`.
     pub variant: String,
-    /// What it runs.
+    /// The case or op that the variant is checked on.
     pub subject: Subject,
-    /// To time it too, for a workload: the built-in variant that it is compared with.
+    /// If set, a workload is also timed, and compared with this built-in variant.
     pub against: Option<String>,
-    /// To pass it over if its source is the one that is built in.
+    /// Whether to skip the task if the kernel's expanded source equals the built-in one.
     pub only_if_edited: bool,
-    /// To fail a kernel with a [barrier hazard](minke_gpu::Kernel::barrier_hazard) on any device, and not only on Metal.
+    /// Whether a [barrier hazard](minke_gpu::Kernel::barrier_hazard) fails the kernel on any device, and not only on Metal.
     pub rejects_hazards: bool,
 }
 
@@ -29,40 +29,40 @@ pub struct Task {
 pub enum Subject {
     /// One of the kernel's cases, by name.
     Case(String),
-    /// An op of a model.
+    /// An op at a model's real shapes, which can be timed.
     Workload(Box<Workload>),
-    /// An op of the model that is being loaded.
+    /// An op of the model that is being loaded, shrunk for the first-run check.
     ModelOp(Box<ModelOp>),
 }
 
-/// What came of a task.
+/// The outcome of a task.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Finding {
-    /// Why it failed, if it did.
+    /// Why the task failed, if it did.
     pub fault: Option<String>,
-    /// Whether that fault is reason to give the variant up: not a small error, and not the device's passing trouble.
+    /// Whether the fault disqualifies the variant. A small numerical error does not, nor does a transient device error.
     pub is_unfit: bool,
-    /// The largest difference from the twin, as a share of its row's largest value; none if it was passed over or did not
-    /// come close.
+    /// The largest difference from the reference implementation, as a fraction of its row's largest magnitude. `None` if the task
+    /// was skipped, or the variant did not come close.
     pub error: Option<f32>,
-    /// If it was timed.
+    /// The timing, if the task asked for one.
     pub speed: Option<Speed>,
 }
 
 impl Task {
-    /// Checks a variant on its kernel's cases.
+    /// The tasks that check a variant on its kernel's cases.
     pub fn on_cases(kernel: &str, variant: &str, coverage: Coverage) -> impl Iterator<Item = Self> {
         cases_of(kernel, coverage)
             .into_iter()
             .map(|case| Self::new(kernel, variant, Subject::Case(case.name().to_owned())))
     }
 
-    /// Checks it on those workloads that launch its kernel.
+    /// The tasks that check a variant on each workload that launches its kernel.
     pub fn on_workloads(kernel: &str, variant: &str, workloads: &[Workload]) -> impl Iterator<Item = Self> {
         workloads
             .iter()
-            .filter(|own| own.launches(kernel))
-            .map(|own| Self::new(kernel, variant, Subject::Workload(Box::new(own.clone()))))
+            .filter(|workload| workload.launches(kernel))
+            .map(|workload| Self::new(kernel, variant, Subject::Workload(Box::new(workload.clone()))))
     }
 
     /// The first-run check of a variant: its quick cases, and those of a model's ops that launch its kernel.
@@ -74,7 +74,7 @@ impl Task {
         tasks
     }
 
-    /// What its verdict is kept under. All cases share one, and each op of a model has its own.
+    /// The key of the task's verdict in the device record. All cases share one key, and each op of a model has its own.
     pub(crate) fn verdict_key(&self) -> String {
         match &self.subject {
             Subject::ModelOp(op) => format!("{}={} on {op:?}", self.kernel, self.variant),
@@ -93,10 +93,10 @@ impl Task {
         }
     }
 
-    /// What it is checked on.
+    /// The case that the task runs.
     pub fn case(&self) -> Case {
         match &self.subject {
-            // A workload is checked as it is timed.
+            // A workload is checked at the precision at which it is timed.
             Subject::Workload(workload) => workload.checked(&self.kernel).at(Precision::Fast),
             Subject::ModelOp(op) => op.case(&self.kernel),
             Subject::Case(name) => cases_of(&self.kernel, Coverage::Formats)
@@ -106,7 +106,8 @@ impl Task {
         }
     }
 
-    /// With this variant of its kernel from a library, and the baselines of all others, whose faults would be taken for its own.
+    /// Backend options that pin the task's kernel to `variant`. All other kernels run their baselines, since a fault of theirs
+    /// would be blamed on this variant.
     pub fn options(&self, variant: &str, library: &Library) -> Options {
         let pins = variant.parse().into_iter().map(|pin| (self.kernel.clone(), pin)).collect();
         Options {

@@ -1,3 +1,5 @@
+//! `bench`: prefill and decode speed, like llama.cpp's `llama-bench`.
+
 mod drafts;
 mod report;
 
@@ -6,46 +8,46 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use cpu_time::ThreadTime;
+use minke_chat::{Conversation, Reasoning};
 use minke_engine::{Engine, Event, MAX_SEQUENCES, Request};
 use minke_formats::{Checkpoint, Rng, read_text};
 use minke_graph::Counters;
-use minke_models::Model;
+use minke_models::{Model, Sampling};
+use minke_runtime::setup::Setup;
+use minke_runtime::{Draft, InputOptions, OpenModel, Overrides};
 
 use self::report::{Point, Report, Streaming};
 use super::args::{DeviceArgs, DraftArgs, ModelArgs};
 use super::{drive, load, terminal};
-use minke_chat::{Conversation, Reasoning};
-use minke_models::Sampling;
-use minke_runtime::setup::Setup;
-use minke_runtime::{Draft, InputOptions, OpenModel, Overrides};
 
 #[derive(clap::Args)]
 pub struct Bench {
-    /// Tokens to prefill
+    /// Number of random prompt tokens to prefill
     #[arg(short, long, value_name = "N", default_value_t = 128)]
     prompt_tokens: u32,
-    /// A question in their place, which makes the speed of drafts a real one. Drafts are measured only with this or --draft
+    /// Prefill the chat message in this file instead of random tokens, for a realistic draft acceptance rate. Speculative
+    /// decoding is measured only with this or --draft
     #[arg(short = 'f', long, value_name = "FILE", conflicts_with = "prompt_tokens")]
     prompt_file: Option<PathBuf>,
-    /// Tokens to decode after them
+    /// Number of tokens to decode after the prompt
     #[arg(short = 'n', long, value_name = "N", default_value_t = 32)]
     max_tokens: u32,
-    /// Tokens that are in the cache beforehand, as seeded values. Several, as in 0,4096,65536, give a plot
+    /// Context depth: tokens of random values that fill the KV cache before the prompt. Several, as in 0,4096,65536, give a plot
     #[arg(short, long, value_name = "N", value_delimiter = ',', default_value = "0")]
     depth: Vec<u32>,
-    /// Also decode so many streams at once, and compare their total speed with one stream's
+    /// Also decode this many sequences in one batch, and compare their total speed with one sequence's
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=MAX_SEQUENCES as i64))]
     parallel: u32,
-    /// The temperature to decode at
+    /// Sampling temperature; 0 is greedy
     #[arg(long, value_name = "T", default_value_t = 0.0)]
     temp: f32,
-    /// Sample each run with another seed, so that streamed experts are not those of the run before
+    /// Sample each run with another seed, so that a run does not find the previous run's streamed experts in memory
     #[arg(long, conflicts_with_all = ["draft", "prompt_file"])]
     reseed: bool,
-    /// Timed runs, after one that warms up; the median counts
+    /// Number of timed runs, after one warm-up run; the median is reported
     #[arg(short, long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
-    /// Print one JSON object
+    /// Print the report as one JSON object
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -56,18 +58,25 @@ pub struct Bench {
     device: DeviceArgs,
 }
 
-/// Of the steps that have prompt rows, or of those that have none.
+/// The measurements of one run. A step counts as prefill if it has any prefill rows.
+struct Run {
+    prefill: PhaseTotals,
+    decode: PhaseTotals,
+}
+
+/// Sums over the steps of one phase.
 #[derive(Default)]
-struct Phase {
+struct PhaseTotals {
     seconds: f64,
     tokens: usize,
     counters: Counters,
-    /// That this thread was busy, and did not wait for the device.
+    /// The CPU time of this thread, which excludes waiting for the device.
     host_seconds: f64,
-    /// Every answer in turn.
+    /// The sampled tokens, one sequence after another.
     ids: Vec<u32>,
-    /// Guesses.
-    checked: usize,
+    /// Draft tokens that the model verified.
+    verified: usize,
+    /// Draft tokens that the model accepted.
     accepted: usize,
 }
 
@@ -82,20 +91,23 @@ impl Bench {
         let launched = Instant::now();
         let checkpoint = self.model.checkpoint()?;
         let (mut model, mut resources) = Model::load(&checkpoint)?;
-        drive::exactly(1, Sampling::at(self.temp)).check(model.info().vocabulary)?;
+        drive::fixed_length(1, Sampling::at(self.temp)).check(model.info().vocabulary)?;
         let question = self.question(&checkpoint)?;
         self.prompt_tokens = question.as_ref().map_or(self.prompt_tokens, |ids| ids.len() as u32);
         let drafts = (self.draft.is_given() || question.is_some()) && self.max_tokens > 0;
         // Decoding starts from a prompt, and the last decoded token yields one more.
-        let own = self.prompt_tokens.max(1) as usize + self.max_tokens as usize + 1;
-        let own = if drafts { own.max(1 + drafts::ROWS) } else { own };
-        let needed = self.depth.iter().max().map_or(0, |&depth| depth as usize) + own;
+        let mut per_sequence = self.prompt_tokens.max(1) as usize + self.max_tokens as usize + 1;
+        if drafts {
+            per_sequence = per_sequence.max(1 + drafts::ROWS);
+        }
+        let needed = self.depth.iter().max().map_or(0, |&depth| depth as usize) + per_sequence;
         let options = self.device.options_to_measure(model.info(), needed)?;
         let options = if drafts { self.draft.apply(options, &self.model)? } else { options };
         let setup = Setup::drafting(&mut model, &mut resources, &checkpoint, &options, |settings| {
-            // Streams share the pages of the depth, all but an unfinished one.
+            // The sequences share the KV pages of the depth, except a partly filled last one.
             settings.sequences = self.parallel as usize;
-            settings.pool = needed + (settings.sequences - 1) * (own + 2 * minke_engine::PAGE_TOKENS);
+            settings.pool =
+                needed + (settings.sequences - 1) * (per_sequence + 2 * minke_engine::PAGE_TOKENS);
         })?;
         let planned_bytes = setup.plan.total();
         let mut engine = load::engine(model, resources, &options, setup)?;
@@ -123,6 +135,7 @@ impl Bench {
         terminal::report(&report, self.json, &report)
     }
 
+    /// The tokens of `--prompt-file`, as a user's message in the chat template.
     fn question(&self, checkpoint: &Checkpoint) -> Result<Option<Vec<u32>>> {
         let Some(path) = &self.prompt_file else { return Ok(None) };
         let text = read_text(path)?;
@@ -145,45 +158,26 @@ impl Bench {
         if depth > 0 {
             pollster::block_on(engine.seed_cache(&history, 0))?;
         }
-        let prompt = |stream: u32| {
-            let random = || {
-                drive::random_ids(engine, &mut Rng::new(stream.into()), self.prompt_tokens.max(1) as usize)
-            };
+        let prompt = |seed: u32| {
+            let random =
+                || drive::random_ids(engine, &mut Rng::new(seed.into()), self.prompt_tokens.max(1) as usize);
             [&history[..], &question.map_or_else(random, Vec::from)].concat()
         };
         let prompts = Vec::from_iter((1..=self.parallel).map(prompt));
-        let mut runs = |streams: u32| -> Result<Vec<_>> {
-            Ok((0..=self.runs)
-                .map(|run| {
-                    self.time(
-                        engine,
-                        &prompts[..streams as usize],
-                        u64::from(self.reseed) * u64::from(run),
-                        false,
-                    )
-                })
-                .collect::<Result<Vec<_>>>()?
-                .split_off(1))
-        };
-        let (single, several) = (runs(1)?, if self.parallel > 1 { runs(self.parallel)? } else { Vec::new() });
-        let speed = |runs: &[[Phase; 2]], phase: usize| {
-            let timed = runs.iter().map(|run| &run[phase]).filter(|phase| phase.tokens > 0);
-            median(timed.map(|phase| phase.tokens as f64 / phase.seconds).collect())
-        };
-        let ([_, decode], decode_tok_s, parallel_tok_s) = (&single[0], speed(&single, 1), speed(&several, 1));
+        let single = self.timed_runs(engine, &prompts[..1])?;
+        let batched = if self.parallel > 1 { self.timed_runs(engine, &prompts)? } else { Vec::new() };
+        let decode_tok_s = median_speed(single.iter().map(|run| &run.decode));
+        let parallel_tok_s = median_speed(batched.iter().map(|run| &run.decode));
+        let decode = &single[0].decode;
         let per_token = |total| (decode.tokens > 0).then(|| total / decode.tokens as f64);
-        let streaming = |phase: usize| {
-            let phases = || single.iter().map(|run| &run[phase]);
-            Streaming::of(phases().map(|own| own.counters).sum(), phases().map(|own| own.tokens).sum())
-        };
         Ok(Point {
             depth,
-            prefill_tok_s: speed(&single, 0),
+            prefill_tok_s: median_speed(single.iter().map(|run| &run.prefill)),
             decode_tok_s,
             dispatches_per_token: per_token(decode.counters.dispatches as f64),
             crossed_bytes_per_token: per_token(decode.counters.crossed_bytes as f64),
-            prefill_streaming: streaming(0),
-            decode_streaming: streaming(1),
+            prefill_streaming: streaming(single.iter().map(|run| &run.prefill)),
+            decode_streaming: streaming(single.iter().map(|run| &run.decode)),
             host_ms_per_token: per_token(1e3 * decode.host_seconds),
             parallel_tok_s,
             parallel_ratio: parallel_tok_s.zip(decode_tok_s).map(|(all, one)| all / one),
@@ -191,23 +185,29 @@ impl Bench {
         })
     }
 
-    /// Prefill and decode, through the same loop that answers prompts, sampling included.
-    fn time(
-        &self,
-        engine: &mut Engine,
-        prompts: &[Vec<u32>],
-        round: u64,
-        drafts: bool,
-    ) -> Result<[Phase; 2]> {
+    /// Times `--runs` runs without speculative decoding, after one that warms up.
+    fn timed_runs(&self, engine: &mut Engine, prompts: &[Vec<u32>]) -> Result<Vec<Run>> {
+        self.time(engine, prompts, 0, false)?;
+        (1..=self.runs)
+            .map(|run| self.time(engine, prompts, if self.reseed { run.into() } else { 0 }, false))
+            .collect()
+    }
+
+    /// Times one run through the same loop that answers prompts, sampling included. Each `round` samples with other seeds.
+    fn time(&self, engine: &mut Engine, prompts: &[Vec<u32>], round: u64, drafts: bool) -> Result<Run> {
         for (seed, prompt) in (round * MAX_SEQUENCES as u64..).zip(prompts) {
-            let mut generation = drive::exactly(self.max_tokens as usize + 1, Sampling::at(self.temp));
+            let mut generation = drive::fixed_length(self.max_tokens as usize + 1, Sampling::at(self.temp));
             generation.seed = seed;
             engine.submit(Request { one_row_per_step: !drafts, ..Request::answer(prompt, generation) })?;
         }
-        let mut prefill = Phase { tokens: prompts.len() * self.prompt_tokens as usize, ..Phase::default() };
-        let (mut decode, mut picked) = (Phase::default(), Vec::new());
+        let mut prefill =
+            PhaseTotals { tokens: prompts.len() * self.prompt_tokens as usize, ..PhaseTotals::default() };
+        let mut decode = PhaseTotals::default();
+        let mut sampled = Vec::new();
         while !engine.is_idle() {
-            let (before, start, busy) = (engine.counters(), Instant::now(), ThreadTime::now());
+            let before = engine.counters();
+            let start = Instant::now();
+            let busy = ThreadTime::now();
             let events = drive::step(engine)?;
             if events.iter().any(|(_, event)| matches!(event, Event::Prefilled { .. })) {
                 prefill.seconds += start.elapsed().as_secs_f64();
@@ -221,17 +221,27 @@ impl Bench {
             }
             for (sequence, event) in events {
                 match event {
-                    Event::Token { token, .. } => picked.push((sequence, token)),
-                    Event::Drafted { verified: checked, accepted } => {
-                        (decode.checked, decode.accepted) =
-                            (decode.checked + checked, decode.accepted + accepted);
+                    Event::Token { token, .. } => sampled.push((sequence, token)),
+                    Event::Drafted { verified, accepted } => {
+                        decode.verified += verified;
+                        decode.accepted += accepted;
                     }
                     _ => {}
                 }
             }
         }
-        picked.sort_by_key(|&(sequence, _)| sequence);
-        decode.ids = picked.into_iter().map(|(_, token)| token).collect();
-        Ok([prefill, decode])
+        sampled.sort_by_key(|&(sequence, _)| sequence);
+        decode.ids = sampled.into_iter().map(|(_, token)| token).collect();
+        Ok(Run { prefill, decode })
     }
+}
+
+/// The median tokens/s of one phase over several runs.
+fn median_speed<'a>(runs: impl Iterator<Item = &'a PhaseTotals>) -> Option<f64> {
+    median(runs.filter(|run| run.tokens > 0).map(|run| run.tokens as f64 / run.seconds).collect())
+}
+
+/// The expert streaming statistics of one phase over several runs.
+fn streaming<'a>(runs: impl Iterator<Item = &'a PhaseTotals> + Clone) -> Option<Streaming> {
+    Streaming::from_counters(runs.clone().map(|run| run.counters).sum(), runs.map(|run| run.tokens).sum())
 }

@@ -1,9 +1,10 @@
+//! The report of `bench`, as JSON and as text.
+
 use std::fmt::{self, Display, Formatter};
 
 use minke_graph::Counters;
-use serde::Serialize;
-
 use minke_runtime::setup::size;
+use serde::Serialize;
 
 /// Characters in the plot's longest bar.
 const BAR: f64 = 40.0;
@@ -17,6 +18,7 @@ pub struct Report {
     pub decode_tokens: u32,
     pub runs: u32,
     pub parallel: u32,
+    /// The first of `depths`, repeated at the top level.
     #[serde(flatten)]
     pub first: Point,
     pub depths: Vec<Point>,
@@ -34,30 +36,31 @@ pub struct Point {
     pub prefill_tok_s: Option<f64>,
     pub decode_tok_s: Option<f64>,
     pub dispatches_per_token: Option<f64>,
-    /// From one device to another.
+    /// Bytes copied from one device to another, when the model is split.
     pub crossed_bytes_per_token: Option<f64>,
     pub prefill_streaming: Option<Streaming>,
     pub decode_streaming: Option<Streaming>,
     /// CPU time of the thread that drives the device.
     pub host_ms_per_token: Option<f64>,
-    /// Of all streams together, and that over one stream's.
+    /// The decode speed of all `--parallel` sequences together.
     pub parallel_tok_s: Option<f64>,
+    /// `parallel_tok_s` over `decode_tok_s`.
     pub parallel_ratio: Option<f64>,
     pub drafts: Option<Drafts>,
 }
 
-/// How experts came from disk, over all runs.
+/// Statistics of expert streaming from disk, over all runs.
 #[derive(Clone, Copy, Serialize)]
 pub struct Streaming {
-    /// The share of those needed that were in memory.
+    /// The fraction of routed experts that were already in the expert cache.
     pub hit_rate: f64,
-    /// The share of the others that were asked for ahead.
+    /// The fraction of misses that were prefetched.
     pub predicted: f64,
     pub bytes_per_token: u64,
 }
 
 impl Streaming {
-    pub fn of(counters: Counters, tokens: usize) -> Option<Self> {
+    pub fn from_counters(counters: Counters, tokens: usize) -> Option<Self> {
         let Counters { expert_uses, expert_misses, experts_foreseen, streamed_bytes, .. } = counters;
         (expert_uses > 0 && tokens > 0).then(|| Self {
             hit_rate: 1.0 - expert_misses as f64 / expert_uses as f64,
@@ -67,18 +70,21 @@ impl Streaming {
     }
 }
 
-/// The same answers with drafts, all streams together. Every other figure is without.
+/// The speed with speculative decoding, of all sequences together. Every other figure of a [`Point`] is without it.
 #[derive(Clone, Copy, Serialize)]
 pub struct Drafts {
     pub decode_tok_s: Option<f64>,
-    /// That over the speed of a plain run just before.
+    /// The speedup over a run without draft tokens just before.
     pub ratio: Option<f64>,
-    /// Guesses, over all runs.
-    pub checked: usize,
+    /// Draft tokens that the model verified, over all runs.
+    #[serde(rename = "checked")]
+    pub verified: usize,
+    /// Draft tokens that the model accepted, over all runs.
     pub accepted: usize,
     pub acceptance: Option<f64>,
-    /// What a step of six rows takes, over a step of one.
+    /// The time of a decode step of six rows, over that of one row.
     pub six_rows_time: Option<f64>,
+    /// The bytes of dense weights that a decode step of six rows reads, over those of one row.
     pub six_rows_dense_bytes: f64,
 }
 
@@ -104,14 +110,14 @@ impl Display for Report {
         self.plot(f, &format!("decode of {} tokens", self.decode_tokens), |point| point.decode_tok_s)?;
         if let Some(ratio) = self.first.parallel_ratio {
             let title = format!(
-                "{} streams together, {ratio:.2} times as fast as one at depth {}",
+                "decode of {} sequences in one batch, {ratio:.2} times as fast as one at depth {}",
                 self.parallel, self.first.depth
             );
             self.plot(f, &title, |point| point.parallel_tok_s)?;
         }
         if let Some(Drafts {
             ratio: Some(ratio),
-            checked,
+            verified,
             accepted,
             six_rows_time: Some(time),
             six_rows_dense_bytes: bytes,
@@ -119,36 +125,36 @@ impl Display for Report {
         }) = self.first.drafts
         {
             let title = format!(
-                "with drafts, {ratio:.2} times as fast at depth {}; {accepted} of {checked} accepted",
+                "speculative decoding, {ratio:.2} times as fast at depth {}; {accepted} of {verified} draft tokens accepted",
                 self.first.depth
             );
             self.plot(f, &title, |point| point.drafts?.decode_tok_s)?;
             writeln!(
                 f,
-                "six rows take {time:.2} times as long as one, and read {bytes:.2} times its dense weights"
+                "a step of six rows takes {time:.2} times as long as a step of one, and reads {bytes:.2} times the dense weights"
             )?;
         }
         if let Some((count, host)) = self.first.dispatches_per_token.zip(self.first.host_ms_per_token) {
             writeln!(
                 f,
-                "{count:.0} dispatches a token for {} layers, and {host:.2} ms on the host",
+                "{count:.0} dispatches per token for {} layers, and {host:.2} ms of host CPU time",
                 self.layers
             )?;
         }
-        for (phase, own) in
+        for (phase, streaming) in
             [("prefill", self.first.prefill_streaming), ("decode", self.first.decode_streaming)]
         {
-            let Some(Streaming { hit_rate, predicted, bytes_per_token }) = own else { continue };
+            let Some(Streaming { hit_rate, predicted, bytes_per_token }) = streaming else { continue };
             writeln!(
                 f,
-                "{phase} found {:.0}% of its experts in memory and foresaw {:.0}% of the rest; it read {} a token",
+                "{phase} found {:.0}% of its experts in the expert cache and prefetched {:.0}% of the rest; it read {} per token from disk",
                 100.0 * hit_rate,
                 100.0 * predicted,
                 size(bytes_per_token)
             )?;
         }
         if let Some(bytes) = self.first.crossed_bytes_per_token.filter(|&bytes| bytes > 0.0) {
-            writeln!(f, "{} a token cross between devices", size(bytes as u64))?;
+            writeln!(f, "{} per token copied between devices", size(bytes as u64))?;
         }
         let [planned, allocated, imported] =
             [self.planned_bytes, self.allocated_bytes, self.imported_bytes].map(size);

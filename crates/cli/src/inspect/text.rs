@@ -1,12 +1,13 @@
-//! The report, for people.
+//! The report of `inspect`, as text.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use super::{Class, Plan, Report};
 use minke_runtime::setup::size;
 
-/// Up to so many names are spelled out.
+use super::{Plan, Report, TensorGroup};
+
+/// The most tensor names, or groups of them, that a summary lists.
 const NAMED: usize = 6;
 
 /// Names of tensors, grouped by their first two parts if they are many.
@@ -52,8 +53,8 @@ impl Display for Report {
         for (format, &bytes) in &self.tables {
             writeln!(f, "tables    {} of {format}, which stay on disk", size(bytes))?;
         }
-        if let Some(tower) = &self.tower {
-            writeln!(f, "images    by the tower in {tower}")?;
+        if let Some(file) = &self.vision_encoder {
+            writeln!(f, "images    by the vision encoder in {file}")?;
         }
         if let Some(drafts) = &self.drafts {
             writeln!(f, "drafts    {drafts}")?;
@@ -66,19 +67,21 @@ impl Display for Report {
         }
 
         writeln!(f, "\n{:<16}{:>10}{:>12}  formats", "tensors", "size", "per token")?;
-        for class in &self.tensors {
+        for group in &self.tensors {
             writeln!(
                 f,
                 "  {:<14}{:>10}{:>12}  {}",
-                class.class,
-                size(class.bytes),
-                size(class.bytes_per_token),
-                class.mix()
+                group.role,
+                size(group.bytes),
+                size(group.bytes_per_token),
+                group.format_shares()
             )?;
         }
         writeln!(f, "  {:<14}{:>10}{:>12}", "total", size(self.weight_bytes), size(self.bytes_per_token))?;
         let plans = || std::iter::once(&self.plan).chain(&self.further_plans);
-        plans().try_for_each(|plan| write!(f, "\n{plan}"))?;
+        for plan in plans() {
+            write!(f, "\n{plan}")?;
+        }
         match (&self.plan.refusal, plans().find_map(|plan| plan.warning.as_ref())) {
             (Some(refusal), _) => {
                 writeln!(
@@ -91,7 +94,7 @@ impl Display for Report {
             (None, None) => writeln!(f, "  It fits.\n"),
         }?;
         let condition = if self.experts_kept.is_some() { ", if all were on the device" } else { "" };
-        writeln!(f, "speed ceiling, from the bytes that a token reads{condition}")?;
+        writeln!(f, "decode speed ceiling, from the bytes read per token{condition}")?;
         for ceiling in &self.speed_ceiling {
             writeln!(
                 f,
@@ -104,9 +107,9 @@ impl Display for Report {
     }
 }
 
-impl Class {
-    /// Its formats, the largest share first.
-    fn mix(&self) -> String {
+impl TensorGroup {
+    /// The group's weight formats with their shares of its bytes, the largest first.
+    fn format_shares(&self) -> String {
         let mut formats = Vec::from_iter(&self.formats);
         formats.sort_by_key(|&(_, bytes)| std::cmp::Reverse(bytes));
         let share = |&(format, &bytes): &(&String, &u64)| match 100.0 * bytes as f64 / self.bytes as f64 {
@@ -127,9 +130,9 @@ impl Display for Plan {
             ("experts", self.streamed_expert_bytes, "  as they are read from disk".to_owned()),
             ("vision", self.vision_bytes, "  from the first image on".to_owned()),
             ("scratch", self.scratch_bytes, format!("  for chunks of {} tokens", self.chunk)),
-            ("cache", self.cache_bytes, format!("  for a context of {} tokens", self.context)),
+            ("KV cache", self.cache_bytes, format!("  for a context of {} tokens", self.context)),
             ("total", self.total_bytes, String::new()),
-            ("prefix cache", self.checkpoint_bytes, "  at most, for its checkpoints".to_owned()),
+            ("prefix cache", self.snapshot_bytes, "  at most, for its snapshots".to_owned()),
             ("headroom", self.headroom_bytes, String::new()),
             ("budget", self.budget_bytes, format!("  {}", self.budget_source)),
         ] {

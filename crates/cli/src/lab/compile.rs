@@ -1,4 +1,4 @@
-//! `kernel compile`, on which `scripts/kernel-stats` builds.
+//! `kernel compile`: compiles a model's pipelines without running them. `scripts/kernel-stats` builds on it.
 
 use std::collections::BTreeMap;
 
@@ -7,27 +7,27 @@ use minke_formats::Format;
 use minke_gpu::{Gpu, Kernel};
 use minke_graph::PASS_ROWS;
 use minke_lab::Workload;
+use minke_runtime::Precision;
 use minke_wgsl::Define;
 use serde::Serialize;
 
 use super::pipelines::{self, Pipeline};
-use super::{DEFAULT_SHAPES, kernels_or_all, to_correct, tuned};
+use super::{DEFAULT_SHAPES, kernels_or_all, source_error, tuned};
 use crate::args::{AdapterArgs, ModelArgs};
 use crate::terminal;
-use minke_runtime::Precision;
 
 #[derive(clap::Args)]
 #[command(mut_arg("model", |model| model.default_value(DEFAULT_SHAPES)))]
 pub struct Compile {
-    /// A kernel or an op; all if absent
+    /// The kernel or op to compile [default: all]
     name: Option<String>,
-    /// Weight formats in which a dense mat-vec is compiled too, for 1 row and for 8, such as Q4_K,MXFP4
+    /// Also compile the dense mat-vec, for 1 row and for 8, in these weight formats, such as Q4_K,MXFP4
     #[arg(long, value_name = "FORMATS", value_delimiter = ',', value_parser = parse_format)]
     formats: Vec<Format>,
     /// The precision that the kernels are specialised for
     #[arg(long, value_enum, default_value_t)]
     precision: Precision,
-    /// Print one JSON object
+    /// Print the report as one JSON object
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -74,7 +74,7 @@ impl Compile {
         for &format in &self.formats {
             for rows in [1, PASS_ROWS] {
                 let case = Workload::projection(format).with_rows("matvec", rows);
-                let kernels = case.kernels_on(&abilities, &options).map_err(to_correct)?;
+                let kernels = case.kernels_on(&abilities, &options).map_err(source_error)?;
                 pipelines.extend(kernels.into_iter().map(|kernel| Pipeline { kernel, rows }));
             }
         }
@@ -108,7 +108,7 @@ impl Compile {
     }
 }
 
-/// From the defines that `wgsl/lib/weights.wgsl` describes.
+/// The weight formats of each of a kernel's inner loops, read from the defines that `wgsl/lib/weights.wgsl` describes.
 fn kinds(kernel: &Kernel) -> Vec<Vec<String>> {
     let format = |kind: usize, matrix: usize| {
         let Define::Number(index) = kernel.defines().get(&format!("KIND{kind}_{matrix}"))? else {

@@ -1,30 +1,32 @@
+//! `kernel emit`: prints a kernel in the shading language that a driver gets.
+
 use std::io::{IsTerminal, Write};
 
 use anyhow::{Result, ensure};
 use minke_gpu::Abilities;
 use minke_lab::{Coverage, Language, Task};
+use minke_runtime::Precision;
 
-use super::{DEFAULT_SHAPES, pipelines, to_correct, tuned};
+use super::{DEFAULT_SHAPES, pipelines, source_error, tuned};
 use crate::args::{AdapterArgs, ModelArgs, kernels_named};
 use crate::terminal;
-use minke_runtime::Precision;
 
 #[derive(clap::Args)]
 #[command(mut_arg("model", |model| model.default_value(DEFAULT_SHAPES)))]
 #[command(group = clap::ArgGroup::new("language").args(["msl", "spirv", "hlsl", "wgsl"]).required(true))]
 pub struct Emit {
-    /// The kernel, which is specialised as the model's graphs first launch it
+    /// The kernel to print, specialised as for its first launch in the model's forward pass
     name: String,
-    /// Print Metal's language, as an Apple GPU gets it
+    /// Print the Metal Shading Language that an Apple GPU gets
     #[arg(long)]
     msl: bool,
-    /// Print Vulkan's SPIR-V, which is binary
+    /// Print binary SPIR-V for Vulkan; redirect it to a file
     #[arg(long)]
     spirv: bool,
-    /// Print Direct3D's HLSL
+    /// Print HLSL for Direct3D 12
     #[arg(long)]
     hlsl: bool,
-    /// Print WGSL with all directives expanded
+    /// Print WGSL with all preprocessor directives expanded
     #[arg(long)]
     wgsl: bool,
     /// The precision that the kernel is specialised for
@@ -42,8 +44,9 @@ impl Emit {
             !(self.spirv && std::io::stdout().is_terminal()),
             "SPIR-V is binary; send it to a file, as in > kernel.spv"
         );
-        let (kernel, sources) = (kernels_named(&self.name)?.remove(0), self.adapter.sources()?);
-        sources.check().map_err(to_correct)?;
+        let kernel = kernels_named(&self.name)?.remove(0);
+        let sources = self.adapter.sources()?;
+        sources.check().map_err(source_error)?;
         let asked = [(self.msl, Language::Msl), (self.spirv, Language::Spirv), (self.hlsl, Language::Hlsl)];
         let language = asked
             .into_iter()
@@ -65,12 +68,12 @@ impl Emit {
 
         let launched = pipelines::of_model(&self.model, self.precision, &options, &abilities)?;
         let mut launched = Vec::from_iter(launched.into_iter().map(|pipeline| pipeline.kernel));
-        // For a kernel that the model does not have.
+        // A test case supplies the kernel if the model does not launch it.
         let task = Task::on_cases(&kernel, "", Coverage::Quick).next().expect("every kernel has a case");
-        launched.extend(task.case().kernels_on(&abilities, &options).map_err(to_correct)?);
+        launched.extend(task.case().kernels_on(&abilities, &options).map_err(source_error)?);
         let chosen =
             launched.iter().find(|launched| launched.name() == kernel).expect("a kernel's case launches it");
         terminal::note(format!("{kernel}={}", chosen.variant()));
-        Ok(std::io::stdout().write_all(&minke_lab::emit(chosen, language).map_err(to_correct)?)?)
+        Ok(std::io::stdout().write_all(&minke_lab::emit(chosen, language).map_err(source_error)?)?)
     }
 }

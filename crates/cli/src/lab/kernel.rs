@@ -1,32 +1,37 @@
+//! The `kernel` subcommands, and the two simple ones: `list` and `export`.
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use minke_wgsl::Library;
 
+use super::check::{KernelArgs, Mode};
 use super::compile::Compile;
 use super::emit::Emit;
-use super::trying::Trying;
-use super::{to_correct, trial, tuned};
+use super::{child, source_error, tuned};
 use crate::args::AdapterArgs;
 use crate::{files, terminal};
 
 #[derive(clap::Subcommand)]
 pub enum Kernel {
-    /// Show each kernel's variants, and which of them this GPU takes
+    /// List each kernel's variants, and mark the one that this GPU runs
     List(AdapterArgs),
-    /// Write the built-in WGSL into a folder, for --shaders
-    Export { folder: PathBuf },
-    /// Hold every variant to its twin, on awkward shapes and on a model's, and flag barriers that are unsafe on Metal
-    Check(Trying),
-    /// Check and time the chosen variant on a model's shapes, against the built-in one
-    Bench(Trying),
-    /// Print a kernel as a driver gets it
+    /// Write the built-in WGSL sources into a folder, to edit them and pass the folder as --shaders
+    Export {
+        /// The folder to write into; edited files in it are never overwritten
+        folder: PathBuf,
+    },
+    /// Check every variant against the CPU reference, on test shapes and a model's, and flag barriers that are unsafe on Metal
+    Check(KernelArgs),
+    /// Check the chosen variant on a model's shapes, and time it against the built-in one
+    Bench(KernelArgs),
+    /// Print a kernel as the MSL, SPIR-V, HLSL or WGSL that a driver gets
     Emit(Emit),
-    /// Compile the pipelines of a model's decode and prefill graphs on this GPU, and run nothing
+    /// Compile the pipelines of a model's decode and prefill graphs on this GPU, without running them
     Compile(Compile),
-    /// Run checks for another minke
-    #[command(hide = true)]
-    Trial,
+    /// Run kernel checks from standard input, as the child process of another minke
+    #[command(name = child::SUBCOMMAND, hide = true)]
+    Child,
 }
 
 impl Kernel {
@@ -34,28 +39,29 @@ impl Kernel {
         match self {
             Self::List(arguments) => list(&arguments),
             Self::Export { folder } => export(&folder),
-            Self::Check(trying) => trying.run(false),
-            Self::Bench(trying) => trying.run(true),
+            Self::Check(arguments) => arguments.run(Mode::Check),
+            Self::Bench(arguments) => arguments.run(Mode::Bench),
             Self::Emit(emit) => emit.run(),
             Self::Compile(compile) => compile.run(),
-            Self::Trial => trial::serve(),
+            Self::Child => child::serve(),
         }
     }
 }
 
 fn list(arguments: &AdapterArgs) -> Result<()> {
-    let (sources, adapter) = (arguments.sources()?, arguments.adapter().ok());
+    let sources = arguments.sources()?;
+    let adapter = arguments.adapter().ok();
     let library = sources.library();
     let shaders = adapter
         .map(|adapter| tuned(arguments, &adapter, &sources).map(|options| adapter.shaders(&options)))
         .transpose()?;
     for kernel in Library::embedded().kernels() {
         let chosen =
-            shaders.as_ref().map(|shaders| shaders.chosen(kernel)).transpose().map_err(to_correct)?;
+            shaders.as_ref().map(|shaders| shaders.chosen(kernel)).transpose().map_err(source_error)?;
         let runnable = shaders.as_ref().and_then(|shaders| shaders.runnable(kernel).ok());
         let name = |variant: minke_wgsl::Variant| match (&chosen, &runnable) {
             (Some((pin, _)), _) if pin.variant == variant.name => format!("{pin}*"),
-            (_, Some(runnable)) if runnable.iter().all(|own| own.name != variant.name) => {
+            (_, Some(runnable)) if runnable.iter().all(|other| other.name != variant.name) => {
                 format!("({})", variant.name)
             }
             _ => variant.name,
@@ -66,7 +72,7 @@ fn list(arguments: &AdapterArgs) -> Result<()> {
         ))?;
     }
     terminal::note(if shaders.is_some() {
-        "* runs on this GPU, and those in brackets cannot"
+        "* marks the variant that this GPU runs; it cannot run those in brackets"
     } else {
         "there is no GPU adapter"
     });
@@ -82,7 +88,8 @@ fn export(folder: &Path) -> Result<()> {
         .collect();
     for (path, text) in &files {
         let is_same = || {
-            minke_formats::read_text(path).is_ok_and(|own| Some(own.replace("\r\n", "\n").as_str()) == *text)
+            minke_formats::read_text(path)
+                .is_ok_and(|existing| Some(existing.replace("\r\n", "\n").as_str()) == *text)
         };
         ensure!(
             !path.exists() || is_same(),

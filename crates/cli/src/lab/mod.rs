@@ -1,33 +1,33 @@
-//! The commands that work on kernels, and hot reload.
+//! The commands for kernel development (`kernel`, `doctor` and `tune`), and hot reload of WGSL files.
 
+mod check;
+mod child;
 mod compile;
+mod determinism;
 mod doctor;
 mod emit;
+mod findings;
 mod kernel;
 mod pipelines;
-mod promises;
 mod reload;
-mod trial;
-mod trying;
 mod tune;
-mod words;
 
 use anyhow::{Result, anyhow};
 use minke_gpu::{Adapter, Options};
 use minke_lab::{Record, Sources, Workload};
 use minke_models::Model;
+use minke_runtime::setup::workloads;
 use minke_wgsl::Library;
 
+pub use self::child::first_run;
 pub use self::doctor::Doctor;
 pub use self::kernel::Kernel;
 pub use self::reload::Reloader;
-pub use self::trial::first_run;
 pub use self::tune::Tune;
 use super::args::{AdapterArgs, ModelArgs, kernels_named};
 use super::files;
-use minke_runtime::setup::workloads;
 
-/// Whose shapes the commands take unless they are given a model.
+/// The model whose shapes the commands use unless they are given another.
 const DEFAULT_SHAPES: &str = "synth:flash";
 
 /// A model's ops, from its headers.
@@ -40,13 +40,14 @@ fn kernels_or_all(name: Option<&str>) -> Result<Vec<String>> {
     name.map_or_else(|| Ok(Library::embedded().kernels().map(str::to_owned).collect()), kernels_named)
 }
 
-fn to_correct(cause: String) -> anyhow::Error {
+/// The error for a mistake in the user's WGSL.
+fn source_error(cause: String) -> anyhow::Error {
     anyhow!("{cause}; correct it")
 }
 
 /// The options with this device's tuning, which does not apply to edited sources.
 fn tuned(arguments: &AdapterArgs, adapter: &Adapter, sources: &Sources) -> Result<Options> {
-    sources.check().map_err(to_correct)?;
+    sources.check().map_err(source_error)?;
     let options = arguments.options(sources)?;
     let record = files::state_folder()
         .filter(|_| arguments.shaders.is_none())
@@ -54,8 +55,8 @@ fn tuned(arguments: &AdapterArgs, adapter: &Adapter, sources: &Sources) -> Resul
     Ok(Options { pins: record.map_or(options.pins.clone(), |record| record.pins(&options)), ..options })
 }
 
-/// For what looks at each kernel of a step.
-pub fn resident(options: &minke_runtime::Options) -> Result<minke_runtime::Options> {
+/// The options with every expert resident on the device, which profiling and tracing need: they look at each kernel of a step.
+pub fn with_resident_experts(options: &minke_runtime::Options) -> Result<minke_runtime::Options> {
     use minke_runtime::Experts::{Auto, Device};
     anyhow::ensure!(
         matches!(options.experts, Auto | Device) && options.expert_cache.is_none(),

@@ -8,12 +8,12 @@ use minke_engine::PAGE_TOKENS;
 use minke_gpu::{Abilities, Kernel, Options};
 use minke_graph::{Bucket, Capacity, PASS_ROWS};
 use minke_models::Model;
-
-use super::to_correct;
-use crate::args::ModelArgs;
 use minke_runtime::Precision;
 
-/// Deep enough for the indexer to select among its entries.
+use super::source_error;
+use crate::args::ModelArgs;
+
+/// A context length, in tokens, at which the sparse-attention indexer has more entries than it selects.
 const DEPTH: usize = 8192;
 
 /// A kernel, and the rows of the first graph that launches it.
@@ -51,7 +51,7 @@ pub fn of_model(
     for bucket in buckets {
         let stage = &model.graph(bucket, &resources).stages[0];
         let kernels =
-            minke_gpu::shaders_of(stage, &resources, &capacity, options, abilities).map_err(to_correct)?;
+            minke_gpu::shaders_of(stage, &resources, &capacity, options, abilities).map_err(source_error)?;
         let rows = bucket.prefill_rows + bucket.decode_rows;
         pipelines.extend(kernels.into_iter().map(|kernel| Pipeline { kernel, rows }));
     }
@@ -59,7 +59,7 @@ pub fn of_model(
     Ok(pipelines)
 }
 
-/// Keeps the first of those with one source.
+/// Drops each pipeline whose source equals an earlier one's.
 pub fn drop_repeats(pipelines: &mut Vec<Pipeline>) {
     let mut sources = HashSet::new();
     pipelines.retain(|pipeline| sources.insert(pipeline.kernel.source().to_owned()));

@@ -1,3 +1,5 @@
+//! `tune`: the autotuner. It times each variant of each kernel against the default, and stores the winners for this GPU.
+
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
@@ -7,28 +9,28 @@ use minke_gpu::{Options, Shaders};
 use minke_lab::{Coverage, Record, Sources, Subject, Task, Workload};
 use minke_wgsl::{Library, Target};
 
-use super::trial::Trial;
+use super::child::ChildRunner;
 use super::{DEFAULT_SHAPES, kernels_or_all, workloads_of};
 use crate::args::{AdapterArgs, ModelArgs};
 use crate::{files, terminal};
 
-/// Of a kernel's workloads, so many of the heaviest decide.
+/// How many of a kernel's heaviest workloads are timed.
 const WORKLOADS: usize = 3;
-/// Less is within the noise.
+/// The smallest speedup that is not noise.
 const MIN_GAIN: f64 = 1.03;
-/// Where most time goes. The others follow.
+/// The kernels that take the most time, which are tried before the others.
 const FIRST: [&str; 4] = ["matvec", "experts_matvec", "matmul", "experts_matmul"];
 
 #[derive(clap::Args)]
 #[command(mut_arg("model", |model| model.default_value(DEFAULT_SHAPES)))]
 pub struct Tune {
-    /// How long to search
+    /// Stop searching after this many seconds
     #[arg(long, value_name = "N", default_value_t = 120, value_parser = clap::value_parser!(u32).range(1..))]
     seconds: u32,
     /// Tune only this kernel or op
     #[arg(long, value_name = "NAME")]
     only: Option<String>,
-    /// Forget this GPU's tuning
+    /// Delete this GPU's stored tuning, and go back to the default variants
     #[arg(long)]
     reset: bool,
     #[command(flatten)]
@@ -37,13 +39,16 @@ pub struct Tune {
     adapter: AdapterArgs,
 }
 
-/// A variant, beside the one that its kernel takes untuned.
+/// The measurements of one variant, against its kernel's default variant.
 #[derive(Default)]
 struct Candidate {
     tasks_left: usize,
-    /// Seconds in a forward pass: its own, and the other's.
-    times: [f64; 2],
-    is_clear: bool,
+    /// The time that the timed workloads take in one forward pass, with this variant.
+    seconds: f64,
+    /// The time that the timed workloads take in one forward pass, with the default variant.
+    default_seconds: f64,
+    /// Whether it is significantly faster on at least one workload.
+    is_clearly_faster: bool,
     fault: Option<String>,
 }
 
@@ -53,7 +58,8 @@ impl Tune {
             self.adapter.shaders.is_none(),
             "a tuning is for the built-in kernels; time your own with `minke kernel bench`"
         );
-        let (adapter, library) = (self.adapter.adapter()?, Library::embedded());
+        let adapter = self.adapter.adapter()?;
+        let library = Library::embedded();
         let folder =
             files::state_folder().context("there is no folder for the result; set HOME or XDG_STATE_HOME")?;
         let mut record = Record::open(&folder, &adapter, &library);
@@ -74,20 +80,19 @@ impl Tune {
         Ok(())
     }
 
-    /// Kernels take turns, so that a short search tries something of each.
+    /// The search's tasks, round-robin over the kernels, so that a short search tries something of each.
     fn tasks(&self, shaders: &Shaders, is_software: bool, workloads: &[Workload]) -> Result<Vec<Task>> {
-        let (mut turns, foreign) =
-            (Vec::new(), if is_software { Target::Hardware } else { Target::Software });
+        let mut turns = Vec::new();
+        let other_target = if is_software { Target::Hardware } else { Target::Software };
         let pinned = self.adapter.pins(&Sources::default())?;
         for kernel in kernels_or_all(self.only.as_deref())? {
-            let (usual, mut variants) = (
-                shaders.chosen(&kernel).map_err(|cause| anyhow!(cause))?.0,
-                shaders.runnable(&kernel).unwrap_or_default(),
-            );
-            variants.retain(|variant| shaders.is_steady(variant) && variant.on != Some(foreign));
+            let usual = shaders.chosen(&kernel).map_err(|cause| anyhow!(cause))?.0;
+            let mut variants = shaders.runnable(&kernel).unwrap_or_default();
+            variants.retain(|variant| shaders.is_steady(variant) && variant.on != Some(other_target));
             let mut pins: Vec<_> =
                 variants.iter().flat_map(|variant| variant.pins()).filter(|pin| *pin != usual).collect();
             pins.retain(|pin| pinned.get(&kernel).is_none_or(|only| only == pin));
+            // Other values of the default variant's defines come first, and the baseline last.
             pins.sort_by_key(|pin| (pin.variant == "baseline", pin.variant != usual.variant));
             for (turn, pin) in pins.iter().map(ToString::to_string).enumerate() {
                 let timed = Task::on_workloads(&kernel, &pin, workloads)
@@ -106,26 +111,27 @@ impl Tune {
         Ok(turns.into_iter().flat_map(|(_, tasks)| tasks).collect())
     }
 
+    /// Runs the tasks until the time is up. Returns the candidates by kernel and variant.
     fn search(&self, tasks: Vec<Task>, record: &mut Record) -> Result<BTreeMap<(String, String), Candidate>> {
-        let (mut candidates, key) =
-            (BTreeMap::<_, Candidate>::new(), |task: &Task| (task.kernel.clone(), task.variant.clone()));
-        tasks.iter().for_each(|task| candidates.entry(key(task)).or_default().tasks_left += 1);
-        let (deadline, bar) = (
-            Instant::now() + Duration::from_secs(self.seconds.into()),
-            terminal::count_bar("searching", tasks.len(), "runs"),
-        );
+        let key = |task: &Task| (task.kernel.clone(), task.variant.clone());
+        let mut candidates = BTreeMap::<_, Candidate>::new();
+        for task in &tasks {
+            candidates.entry(key(task)).or_default().tasks_left += 1;
+        }
+        let deadline = Instant::now() + Duration::from_secs(self.seconds.into());
+        let bar = terminal::count_bar("searching", tasks.len(), "runs");
         let sources = Sources::default();
-        let trial = Trial { deadline: Some(deadline), ..Trial::new(&self.adapter, &sources) };
-        trial.run(tasks, |task, finding| {
+        let runner = ChildRunner { deadline: Some(deadline), ..ChildRunner::new(&self.adapter, &sources) };
+        runner.run(tasks, |task, finding| {
             let candidate = candidates.entry(key(task)).or_default();
             record.note(task, &finding);
-            (candidate.tasks_left, candidate.fault) =
-                (candidate.tasks_left - 1, candidate.fault.take().or(finding.fault));
+            candidate.tasks_left -= 1;
+            candidate.fault = candidate.fault.take().or(finding.fault);
             if let (Subject::Workload(workload), Some(speed)) = (&task.subject, finding.speed) {
-                let own = workload.count as f64 * speed.seconds;
-                candidate.times =
-                    [candidate.times[0] + own, candidate.times[1] + own * speed.ratio.unwrap_or(1.0)];
-                candidate.is_clear |= speed.is_clear && speed.ratio > Some(1.0);
+                let seconds = workload.count as f64 * speed.seconds;
+                candidate.seconds += seconds;
+                candidate.default_seconds += seconds * speed.ratio.unwrap_or(1.0);
+                candidate.is_clearly_faster |= speed.is_clear && speed.ratio > Some(1.0);
             }
             bar.inc(1);
             Ok(ControlFlow::Continue(()))
@@ -134,21 +140,22 @@ impl Tune {
     }
 }
 
-/// A kernel keeps an earlier tuning only if the search did not get to that variant, and found nothing.
+/// Prints the results, and puts each kernel's winner in the record. A kernel keeps an earlier tuning only if the search neither
+/// reached that variant nor found a winner.
 fn adopt(candidates: &BTreeMap<(String, String), Candidate>, record: &mut Record) -> Result<()> {
     let mut best = BTreeMap::new();
     for ((kernel, variant), candidate) in
-        candidates.iter().filter(|(_, own)| own.tasks_left == 0 || own.fault.is_some())
+        candidates.iter().filter(|(_, candidate)| candidate.tasks_left == 0 || candidate.fault.is_some())
     {
-        let gain = candidate.times[1] / candidate.times[0];
+        let gain = candidate.default_seconds / candidate.seconds;
         let verdict = candidate
             .fault
             .as_ref()
             .map_or(format!("{gain:.2} times the speed"), |fault| format!("rejected: {fault}"));
         terminal::print(&format!("{kernel}={variant}: {verdict}\n"))?;
-        record.tuned.retain(|own, earlier| (own, &*earlier) != (kernel, variant));
+        record.tuned.retain(|tuned_kernel, tuned_variant| tuned_kernel != kernel || tuned_variant != variant);
         if candidate.fault.is_none()
-            && candidate.is_clear
+            && candidate.is_clearly_faster
             && gain > best.get(kernel).map_or(MIN_GAIN, |&(_, gain)| gain)
         {
             best.insert(kernel, (variant, gain));
@@ -160,7 +167,8 @@ fn adopt(candidates: &BTreeMap<(String, String), Candidate>, record: &mut Record
         "tuning: {}\n",
         if tuned.is_empty() { "the defaults".to_owned() } else { tuned.join(" ") }
     ))?;
-    let untried = candidates.values().filter(|own| own.tasks_left > 0 && own.fault.is_none()).count();
+    let untried =
+        candidates.values().filter(|candidate| candidate.tasks_left > 0 && candidate.fault.is_none()).count();
     if untried > 0 {
         terminal::note(format!(
             "{untried} of {} candidates were not tried; raise --seconds",

@@ -1,3 +1,5 @@
+//! `profile`: where a step's time goes on the GPU, from the timestamps of each dispatch.
+
 mod report;
 
 use std::sync::mpsc::{self, Receiver};
@@ -8,31 +10,30 @@ use minke_engine::{Engine, Event, Request};
 use minke_formats::Rng;
 use minke_gpu::StepTimes;
 use minke_graph::Counters;
-use minke_models::Model;
-use serde_json::{Value, json};
-
-use self::report::Phase;
-use super::args::{DeviceArgs, ModelArgs};
-use super::{drive, files, load, terminal};
-use minke_models::Sampling;
+use minke_models::{Model, Sampling};
 use minke_runtime::Backend;
 use minke_runtime::setup::Setup;
+use serde_json::{Value, json};
+
+use self::report::PhaseProfile;
+use super::args::{DeviceArgs, ModelArgs};
+use super::{drive, files, lab, load, terminal};
 
 #[derive(clap::Args)]
 pub struct Profile {
-    /// Tokens to prefill
+    /// Number of random prompt tokens to prefill
     #[arg(short, long, value_name = "N", default_value_t = 128, value_parser = clap::value_parser!(u32).range(1..))]
     prompt_tokens: u32,
-    /// Tokens to decode after them
+    /// Number of tokens to decode after the prompt
     #[arg(short = 'n', long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u32).range(..=4096))]
     max_tokens: u32,
-    /// Tokens that are in the cache beforehand, as seeded values
+    /// Context depth: tokens of random values that fill the KV cache before the prompt
     #[arg(short, long, value_name = "N", default_value_t = 0)]
     depth: u32,
-    /// Write every dispatch as a trace that ui.perfetto.dev opens
+    /// Write a timeline of every GPU dispatch to this file, in the Chrome trace format that ui.perfetto.dev opens
     #[arg(long, value_name = "FILE")]
     trace: Option<std::path::PathBuf>,
-    /// Print one JSON object
+    /// Print the report as one JSON object
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -41,7 +42,7 @@ pub struct Profile {
     device: DeviceArgs,
 }
 
-/// One step of the engine, and what the backend says of its share.
+/// One engine step, with the backend's timings of it.
 struct Measured {
     is_prefill: bool,
     start: Instant,
@@ -53,13 +54,16 @@ struct Measured {
 impl Profile {
     pub fn run(self) -> Result<()> {
         let checkpoint = self.model.checkpoint()?;
-        self.trace.iter().try_for_each(|path| files::spare(path, checkpoint.files()))?;
+        if let Some(path) = &self.trace {
+            files::spare(path, checkpoint.files())?;
+        }
         let (model, resources) = Model::load(&checkpoint)?;
         let needed = self.depth as usize + self.prompt_tokens as usize + self.max_tokens as usize + 1;
-        let (mut options, (probe, times)) =
-            (super::lab::resident(&self.device.options_to_measure(model.info(), needed)?)?, mpsc::channel());
+        let mut options = lab::with_resident_experts(&self.device.options_to_measure(model.info(), needed)?)?;
         ensure!(options.backend != Backend::Cpu, "a profile is of the WGSL kernels; drop --backend cpu");
-        (options.backend, options.lab.probe) = (Backend::Wgpu, Some(probe));
+        let (probe, times) = mpsc::channel();
+        options.backend = Backend::Wgpu;
+        options.lab.probe = Some(probe);
         let setup = Setup::new(&model, &resources, &options, |_| {})?;
         let mut engine = load::engine(model, resources, &options, setup)?;
 
@@ -67,7 +71,7 @@ impl Profile {
         if self.depth > 0 {
             pollster::block_on(engine.seed_cache(&history, 0))?;
         }
-        // The first compiles.
+        // The first run compiles the pipelines, and is not reported.
         self.measure(&mut engine, &history, 1, &times)?;
         let steps = self.measure(&mut engine, &history, 2, &times)?;
         ensure!(
@@ -78,7 +82,12 @@ impl Profile {
             files::write_whole(path, |file| Ok(serde_json::to_writer(file, &trace(&steps))?))?;
         }
         let phases = [("prefill", true), ("decode", false)].map(|(name, is_prefill)| {
-            (name, Phase::of(&Vec::from_iter(steps.iter().filter(|step| step.is_prefill == is_prefill))))
+            (
+                name,
+                PhaseProfile::from_steps(&Vec::from_iter(
+                    steps.iter().filter(|step| step.is_prefill == is_prefill),
+                )),
+            )
         });
         Ok(terminal::print(&match self.json {
             true => format!("{}\n", Value::from_iter(phases.map(|(name, phase)| (name, json!(phase))))),
@@ -96,44 +105,60 @@ impl Profile {
         seed: u64,
         times: &Receiver<StepTimes>,
     ) -> Result<Vec<Measured>> {
-        let own = drive::random_ids(engine, &mut Rng::new(seed), self.prompt_tokens as usize);
+        let prompt = drive::random_ids(engine, &mut Rng::new(seed), self.prompt_tokens as usize);
         engine.submit(Request::answer(
-            &[history, &own].concat(),
-            drive::exactly(self.max_tokens as usize + 1, Sampling::GREEDY),
+            &[history, &prompt].concat(),
+            drive::fixed_length(self.max_tokens as usize + 1, Sampling::GREEDY),
         ))?;
         let mut steps = Vec::new();
         while !engine.is_idle() {
-            let (before, start) = (engine.counters(), Instant::now());
+            let before = engine.counters();
+            let start = Instant::now();
             let is_prefill =
                 drive::step(engine)?.iter().any(|(_, event)| matches!(event, Event::Prefilled { .. }));
-            let (end, counters) = (Instant::now(), engine.counters().since(before));
+            let end = Instant::now();
+            let counters = engine.counters().since(before);
             steps.extend(times.try_iter().map(|times| Measured { is_prefill, start, end, counters, times }));
         }
         Ok(steps)
     }
 }
 
-/// In Chromium's format. The device's clock is set so that a step's first dispatch starts when it was submitted.
+/// The thread ids of the trace's two tracks.
+const HOST_TRACK: u32 = 1;
+const GPU_TRACK: u32 = 2;
+
+/// The steps in the Chrome trace event format. The GPU's clock is aligned so that a step's first dispatch starts when it was
+/// submitted.
 fn trace(steps: &[Measured]) -> Value {
-    let track = |track: u32, name: &str| json!({ "ph": "M", "pid": 1, "tid": track, "name": "thread_name", "args": { "name": name } });
-    let slice = |track: u32, name: &str, start: f64, seconds: f64, details: Value| json!({ "ph": "X", "pid": 1, "tid": track, "name": name, "ts": start * 1e6, "dur": seconds * 1e6, "args": details });
-    let (mut events, since) =
-        (vec![track(1, "host"), track(2, "GPU")], |time: Instant| (time - steps[0].start).as_secs_f64());
+    let since = |time: Instant| (time - steps[0].start).as_secs_f64();
+    let mut events = vec![track_name(HOST_TRACK, "host"), track_name(GPU_TRACK, "GPU")];
     for Measured { is_prefill, start, end, times, .. } in steps {
-        let submitted = since(times.start + times.recording);
+        let phase = if *is_prefill { "prefill" } else { "decode" };
+        events.push(slice(HOST_TRACK, phase, since(*start), since(*end) - since(*start), json!({})));
         events.push(slice(
-            1,
-            if *is_prefill { "prefill" } else { "decode" },
-            since(*start),
-            since(*end) - since(*start),
+            HOST_TRACK,
+            "record",
+            since(times.start),
+            times.recording.as_secs_f64(),
             json!({}),
         ));
-        events.push(slice(1, "record", since(times.start), times.recording.as_secs_f64(), json!({})));
-        events.extend(times.spans.iter().map(|span| {
+        let submitted = since(times.start + times.recording);
+        for span in &times.spans {
             let (scope, op) = span.node.clone().unzip();
             let details = json!({ "scope": scope, "op": op, "variant": span.kernel.variant(), "weight_bytes": span.bytes });
-            slice(2, span.kernel.name(), submitted + span.time.start, span.time.end - span.time.start, details)
-        }));
+            let seconds = span.time.end - span.time.start;
+            events.push(slice(GPU_TRACK, span.kernel.name(), submitted + span.time.start, seconds, details));
+        }
     }
     json!({ "traceEvents": events })
+}
+
+fn track_name(track: u32, name: &str) -> Value {
+    json!({ "ph": "M", "pid": 1, "tid": track, "name": "thread_name", "args": { "name": name } })
+}
+
+/// One interval on a track. `start` is in seconds too.
+fn slice(track: u32, name: &str, start: f64, seconds: f64, details: Value) -> Value {
+    json!({ "ph": "X", "pid": 1, "tid": track, "name": name, "ts": start * 1e6, "dur": seconds * 1e6, "args": details })
 }

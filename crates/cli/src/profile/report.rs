@@ -4,31 +4,35 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use minke_gpu::Span;
+use minke_runtime::setup::size;
 use serde::Serialize;
 
 use super::Measured;
-use minke_runtime::setup::size;
 
-/// Everything is for an average step.
+/// The profile of prefill or of decode. Every figure but `steps` is a mean for one step.
 #[derive(Serialize)]
-pub struct Phase {
+pub struct PhaseProfile {
     steps: usize,
-    /// On the host's clock, around the engine's step.
+    /// The whole engine step, on the host's clock.
     wall_ms: f64,
-    /// These two are on the device's clock.
+    /// Time in kernels, on the GPU's clock.
     kernels_ms: f64,
+    /// The gaps between kernels, on the GPU's clock.
     between_kernels_ms: f64,
-    /// Until the first command buffer is submitted.
+    /// Recording commands, until the first command buffer is submitted.
     recording_ms: f64,
     /// Scheduling, copying the results and sampling.
     engine_ms: f64,
-    /// The four parts over the wall time. What is missing is the driver's, before the first dispatch and after the last.
+    /// The sum of the four parts above, over `wall_ms`. The rest is the driver's time before the first dispatch and after the last.
     accounted: f64,
     dispatches: f64,
     command_buffers: f64,
     read_backs: f64,
+    /// Bytes of weights that the kernels read.
     weight_bytes: f64,
+    /// The least that `weight_bytes` could be, with each weight read once.
     floor_bytes: f64,
+    /// By the last part of an op's scope, such as `attn`, over all layers.
     stages: Vec<Row>,
     ops: Vec<Row>,
     kernels: Vec<Row>,
@@ -46,16 +50,18 @@ fn ms(span: &Span) -> f64 {
     1e3 * (span.time.end - span.time.start)
 }
 
-impl Phase {
-    pub(super) fn of(steps: &[&Measured]) -> Option<Self> {
+impl PhaseProfile {
+    pub(super) fn from_steps(steps: &[&Measured]) -> Option<Self> {
         let count = Some(steps.len() as f64).filter(|&count| count > 0.0)?;
-        let mean = |of: &dyn Fn(&Measured) -> f64| steps.iter().map(|step| of(step)).sum::<f64>() / count;
-        let total = |of: fn(&Span) -> f64| mean(&|step| step.times.spans.iter().map(of).sum());
+        let mean =
+            |figure: &dyn Fn(&Measured) -> f64| steps.iter().map(|step| figure(step)).sum::<f64>() / count;
+        let total = |figure: fn(&Span) -> f64| mean(&|step| step.times.spans.iter().map(figure).sum());
         let rows = |name: fn(&Span) -> String| {
             let mut rows = BTreeMap::<_, Row>::new();
             for span in steps.iter().flat_map(|step| &step.times.spans) {
                 let row = rows.entry(name(span)).or_default();
-                (row.ms, row.dispatches) = (row.ms + ms(span) / count, row.dispatches + 1.0 / count);
+                row.ms += ms(span) / count;
+                row.dispatches += 1.0 / count;
                 row.weight_bytes += span.bytes as f64 / count;
             }
             let mut rows = Vec::from_iter(rows.into_iter().map(|(name, row)| Row { name, ..row }));
@@ -81,7 +87,6 @@ impl Phase {
             read_backs: mean(&|step| step.counters.read_backs as f64),
             weight_bytes: total(|span| span.bytes as f64),
             floor_bytes: total(|span| span.floor as f64),
-            // All layers together.
             stages: rows(|span| {
                 span.node
                     .as_ref()
@@ -94,7 +99,7 @@ impl Phase {
     }
 }
 
-impl fmt::Display for Phase {
+impl fmt::Display for PhaseProfile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self {
             steps, wall_ms, dispatches, command_buffers, read_backs, weight_bytes, floor_bytes, ..
@@ -102,7 +107,7 @@ impl fmt::Display for Phase {
         let share = |ms: f64| 100.0 * ms / wall_ms;
         writeln!(
             f,
-            "{wall_ms:.2} ms a step, over {steps}; the GPU is busy for {:.0}% of it",
+            "{wall_ms:.2} ms per step, the mean of {steps}; the GPU is busy for {:.0}% of it",
             share(self.kernels_ms)
         )?;
         writeln!(
@@ -111,7 +116,7 @@ impl fmt::Display for Phase {
         )?;
         writeln!(
             f,
-            "  weights read: {}, {:.2} times the floor",
+            "  weights read: {}, {:.2} times the minimum",
             size(*weight_bytes as u64),
             weight_bytes / floor_bytes
         )?;
@@ -121,11 +126,11 @@ impl fmt::Display for Phase {
             ("between kernels", self.between_kernels_ms),
             ("recording", self.recording_ms),
             ("engine", self.engine_ms),
-            ("together", self.accounted * wall_ms),
+            ("total", self.accounted * wall_ms),
         ];
-        parts
-            .into_iter()
-            .try_for_each(|(name, ms)| writeln!(f, "  {name:<30}{ms:>10.3}{:>7.1}%", share(ms)))?;
+        for (name, ms) in parts {
+            writeln!(f, "  {name:<30}{ms:>10.3}{:>7.1}%", share(ms))?;
+        }
         for (title, rows) in [("stage", &self.stages), ("op", &self.ops), ("kernel", &self.kernels)] {
             writeln!(f, "\n  {title:<30}{:>10}{:>8}{:>12}{:>8}", "ms", "share", "dispatches", "GB/s")?;
             for Row { name, ms, dispatches, weight_bytes } in rows {

@@ -1,3 +1,5 @@
+//! Cases for attention, and for the ops that write the KV cache. The order of the calls on `Setup` decides the random draws.
+
 use minke_graph::Pairing::{Adjacent, Halves};
 use minke_graph::Phase::{Decode, Prefill};
 use minke_graph::ops::{Appended, Compress, Norm, Recall, SparseAttention, Store};
@@ -8,7 +10,7 @@ use crate::Case;
 use crate::compare::Tolerance::Exact;
 use crate::setup::Setup;
 
-/// V4's form.
+/// V4's KV compressor, which pools every `ratio` tokens into one entry of `d` values. Two `blocks` make the entries overlap.
 fn compressor(s: &mut Setup, ratio: usize, blocks: usize, d: usize) -> Compress {
     Compress {
         values: s.value(blocks * d, 1.0),
@@ -27,7 +29,7 @@ pub(crate) fn compress(s: &mut Setup, ratio: usize, blocks: usize, d: usize) {
     s.check(op, []);
 }
 
-/// DeepSeek's form, with only its window.
+/// DeepSeek-V4's attention, over only a sliding window of `span` tokens.
 pub(crate) fn attention(s: &mut Setup, heads: usize, head_dim: usize, span: usize) -> SparseAttention {
     SparseAttention {
         q: s.value(heads * head_dim, 1.0),
@@ -46,17 +48,19 @@ pub(crate) fn attention(s: &mut Setup, heads: usize, head_dim: usize, span: usiz
     }
 }
 
-/// DeepSeek-V2's form.
-pub(crate) fn appended(s: &mut Setup, heads: usize, head_dim: usize, turned: usize) {
-    let (q, rope, cache) =
-        (s.value(heads * head_dim, 1.0), s.rope(turned, 0, Adjacent), s.paged(head_dim + turned, 1));
-    let appended = Some(Appended { q: s.value(heads * (turned + 12), 1.0), scales: [0.2, 0.5] });
+/// DeepSeek-V2's MLA with absorbed projections: the key's RoPE dimensions are cached next to the latent.
+pub(crate) fn appended(s: &mut Setup, heads: usize, head_dim: usize, rope_dims: usize) {
+    let q = s.value(heads * head_dim, 1.0);
+    let rope = s.rope(rope_dims, 0, Adjacent);
+    let cache = s.paged(head_dim + rope_dims, 1);
+    let appended = Some(Appended { q: s.value(heads * (rope_dims + 12), 1.0), scales: [0.2, 0.5] });
     let op = SparseAttention::causal(q, head_dim, rope, cache);
     s.check(SparseAttention { kv_heads: 1, keys_are_values: true, appended, ..op }, [CLOSE]);
 }
 
 pub(crate) fn store(s: &mut Setup, head_dim: usize) {
-    let (norm, rope) = (Some(s.norm(head_dim)), Some(s.rope(24, 0, Adjacent)));
+    let norm = Some(s.norm(head_dim));
+    let rope = Some(s.rope(24, 0, Adjacent));
     let latent = Some(Norm { x: s.value(2 * head_dim + 4, 0.5), norm: s.norm(2 * head_dim + 4) });
     let op = Store {
         x: s.value(head_dim, 0.5),
@@ -70,25 +74,28 @@ pub(crate) fn store(s: &mut Setup, head_dim: usize) {
     s.check(op, [CLOSE]);
 }
 
-/// One head into pages, neither normed nor turned.
+/// Stores one head in a paged cache, with neither RMSNorm nor RoPE.
 fn store_plainly(s: &mut Setup, x: Value) {
-    let (head_dim, cache) = (x.width, s.paged(x.width, 1));
+    let head_dim = x.width;
+    let cache = s.paged(x.width, 1);
     s.check(Store { x, head_dim, norm: None, rope: None, cache, value_heads: 0, latent: None }, []);
 }
 
-/// Enough heads for tiles, at a width that fills none.
+/// Enough heads for the tiled variants, at a head size that fills no tile evenly.
 fn many_heads(s: &mut Setup) -> SparseAttention {
-    let (entries, chosen) = (s.paged(88, 4), s.ids(140, |row| row.visible / 4));
+    let entries = s.paged(88, 4);
+    let chosen = s.ids(140, |row| row.visible / 4);
     SparseAttention { entries: Some(entries), chosen: Some(chosen), ..attention(s, 64, 88, 70) }
 }
 
 fn chosen_entries(s: &mut Setup) {
-    let (entries, chosen) = (s.paged(512, 4), s.ids(140, |row| row.visible / 4));
+    let entries = s.paged(512, 4);
+    let chosen = s.ids(140, |row| row.visible / 4);
     let op = SparseAttention { entries: Some(entries), chosen: Some(chosen), ..attention(s, 4, 512, 128) };
     s.check(op, [CLOSE]);
 }
 
-/// Packed rows, and pools in two banks.
+/// What long contexts need: quantized KV caches, and page pools that are split into two banks.
 fn large_contexts() -> Vec<Case> {
     let banked = |name: &str, build: fn(&mut Setup)| {
         Case::new(name, move |s| {
@@ -118,11 +125,15 @@ pub(super) fn cases() -> Vec<Case> {
     let cases = vec![
         Case::new("store/ring", |s| store(s, 512)).with_half_cache(),
         Case::new("store/pages", |s| {
-            let (x, rope, cache) = (s.value(6 * 24, 1.0), Some(s.rope(24, 0, Halves)), s.paged(6 * 24, 1));
+            let x = s.value(6 * 24, 1.0);
+            let rope = Some(s.rope(24, 0, Halves));
+            let cache = s.paged(6 * 24, 1);
             s.check(Store { x, head_dim: 24, norm: None, rope, cache, value_heads: 3, latent: None }, []);
         }),
         Case::new("store/normed_in_part", |s| {
-            let (x, norm, rope) = (s.value(576, 0.5), Some(s.norm(512)), Some(s.rope(64, 0, Adjacent)));
+            let x = s.value(576, 0.5);
+            let norm = Some(s.norm(512));
+            let rope = Some(s.rope(64, 0, Adjacent));
             let cache = s.paged(576, 1);
             s.check(Store { x, head_dim: 576, norm, rope, cache, value_heads: 0, latent: None }, []);
         }),
@@ -138,7 +149,9 @@ pub(super) fn cases() -> Vec<Case> {
             s.check(op, [CLOSE]);
         }),
         Case::new("store/every_second", |s| {
-            let (x, norm, rope) = (s.value(40, 1.0), Some(s.norm(40)), Some(s.rope(16, 1, Adjacent)));
+            let x = s.value(40, 1.0);
+            let norm = Some(s.norm(40));
+            let rope = Some(s.rope(16, 1, Adjacent));
             let op =
                 Store { x, head_dim: 40, norm, rope, cache: s.paged(40, 2), value_heads: 0, latent: None };
             s.check(op, []);
@@ -177,12 +190,14 @@ pub(super) fn cases() -> Vec<Case> {
         .on(&[(Decode, (1 << 20) - 1..1 << 20)])
         .with_half_cache(),
         Case::new("sparse_attention/looking_ahead", |s| {
-            s.step.rows.iter_mut().for_each(|row| row.visible = 45);
+            for row in &mut s.step.rows {
+                row.visible = 45;
+            }
             let op = attention(s, 2, 32, 8);
             s.check(op, [CLOSE]);
         })
         .on(&[(Prefill, 40..45), (Decode, 40..45)]),
-        // Logits of up to about 20 make the running maximum matter.
+        // Attention logits of up to about 20 make the online softmax's running maximum matter.
         Case::new("sparse_attention/grouped_keys_and_values", |s| {
             let op =
                 SparseAttention::causal(s.value(6 * 24, 16.0), 24, s.rope(24, 0, Halves), s.paged(4 * 24, 1));
@@ -194,7 +209,9 @@ pub(super) fn cases() -> Vec<Case> {
         Case::new("sparse_attention/appended_and_narrow", |s| appended(s, 3, 40, 12)),
         Case::new("sparse_attention/unmasked", |s| {
             s.step.image_width = Some(7);
-            s.step.rows.iter_mut().for_each(|row| row.visible = 203);
+            for row in &mut s.step.rows {
+                row.visible = 203;
+            }
             let op =
                 SparseAttention::causal(s.value(3 * 24, 4.0), 24, s.rope(24, 0, Halves), s.paged(6 * 24, 1));
             s.check(SparseAttention { unmasked: true, ..op }, [CLOSE]);

@@ -1,3 +1,5 @@
+//! Cases for the lightning indexer of sparse attention: its scores, and the top-k selection of compressed KV entries.
+
 use minke_formats::Rng;
 use minke_graph::Pairing::Adjacent;
 use minke_graph::Phase::{Decode, Prefill};
@@ -9,11 +11,14 @@ use crate::Case;
 use crate::compare::Tolerance::Exact;
 use crate::setup::Setup;
 
+/// Tokens for each compressed entry.
 const RATIO: usize = 4;
 
 fn scoring(s: &mut Setup, heads: usize, d: usize, first: usize, count: usize) -> IndexScores {
-    let (q, weights, rope, keys) =
-        (s.value(heads * d, 1.0), s.value(heads, 1.0), s.rope(16, 0, Adjacent), s.paged(d, RATIO));
+    let q = s.value(heads * d, 1.0);
+    let weights = s.value(heads, 1.0);
+    let rope = s.rope(16, 0, Adjacent);
+    let keys = s.paged(d, RATIO);
     IndexScores { q, weights, rope, keys, candidates: None, first, count }
 }
 
@@ -22,9 +27,10 @@ pub(crate) fn index_scores(s: &mut Setup, heads: usize, d: usize, first: usize, 
     s.check(op, [CLOSE]);
 }
 
-/// Merges tiles of these sizes, whose scores `draw` gives.
+/// A running top-k over tiles of these sizes, whose scores `draw` gives.
 pub(crate) fn top_k(s: &mut Setup, among: Among, k: usize, tiles: &[usize], draw: fn(&mut Rng) -> f32) {
-    let (mut first, mut carried) = (0, None);
+    let mut first = 0;
+    let mut carried = None;
     for &count in tiles {
         let scores = s.value_with(count, |rng, _, _| draw(rng));
         carried = Some(s.check(TopK { scores, among, first, ratio: RATIO, k, carried }, [Exact; 2]));
@@ -32,7 +38,7 @@ pub(crate) fn top_k(s: &mut Setup, among: Among, k: usize, tiles: &[usize], draw
     }
 }
 
-/// So many blocks, evenly spread up to each row's last.
+/// Lists `listed` candidate blocks of `size` entries for each row, evenly spread up to the last block that the row sees.
 fn candidates(s: &mut Setup, listed: usize, size: usize) -> Candidates {
     let blocks = s.value_with(listed, |_, row, i| {
         let dropped = (row.visible / RATIO).div_ceil(size).saturating_sub(listed);
@@ -47,7 +53,7 @@ pub(super) fn cases() -> Vec<Case> {
     vec![
         Case::new("index_scores/real", |s| index_scores(s, 64, 128, 0, 256)).with_half_cache(),
         // Some rows see only one or two entries of this tile, whose scores may cancel to far less than their terms. Multiples
-        // of 1/512, quarter turns and an F16 cache make all operands exact in F16, so that rounding cannot pass for a fault.
+        // of 1/512, RoPE angles of 90° and an F16 cache make all operands exact in F16, so that rounding cannot pass for a fault.
         Case::new("index_scores/later_tile", |s| {
             let q = s.value_with(7 * 136, |rng, _, _| (rng.below(1025) as f32 - 512.0) / 512.0);
             let rope = s.resources.rope(&[std::f64::consts::FRAC_PI_2; 8], 0, Adjacent);
@@ -65,7 +71,7 @@ pub(super) fn cases() -> Vec<Case> {
         })
         .on(&[(Prefill, 290..293), (Decode, 700..701)])
         .at(Precision::Fast),
-        // Whole numbers and quarter turns keep the queries exact, so that no rounding of one can go either way.
+        // Whole numbers and RoPE angles of 90° keep the queries exact, so that quantizing them to FP4 cannot round either way.
         Case::new("index_scores/fp4", |s| {
             s.two_banks = true;
             let q = s.value_with(5 * 128, |rng, _, _| rng.below(999) as f32 - 499.5);

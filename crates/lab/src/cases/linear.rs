@@ -1,3 +1,5 @@
+//! Cases for GEMM and mat-vec, the embedding lookup, and the small ops that work row by row.
+
 use minke_formats::{Format, Scale};
 use minke_graph::Phase::{Decode, Prefill};
 use minke_graph::Precision;
@@ -8,7 +10,7 @@ use crate::Case;
 use crate::compare::Tolerance::{Exact, OfValue};
 use crate::setup::{Setup, VOCABULARY};
 
-/// An odd number of blocks, so that rows start at every alignment.
+/// A column count with an odd number of quant blocks, so that matrix rows start at every alignment.
 pub(super) fn awkward_cols(format: Format) -> usize {
     match format.block_values() {
         ..=32 => 17 * 32,
@@ -24,7 +26,7 @@ fn project(s: &mut Setup, format: Format, rows: usize, cols: usize) {
 }
 
 fn swiglu(s: &mut Setup, [gate, up]: [Format; 2]) {
-    // Inputs of this size pass the limit on both sides.
+    // Inputs of this magnitude exceed SwiGLU's clamping limit on both sides.
     let op =
         SwiGlu { x: s.value(256, 8.0), gate: s.matrix(gate, 71, 256), up: s.matrix(up, 71, 256), limit: 5.0 };
     s.check(op, [CLOSE]);
@@ -44,8 +46,8 @@ pub(super) fn cases(every_format: bool) -> Vec<Case> {
         }
         cases.push(Case::new(format!("embed/{format}"), move |s| {
             let table = s.matrix(format, VOCABULARY, cols);
-            // An offset rounds differently if it is fused, and may cancel most of a value.
-            let offset = matches!(
+            // In a format with an offset, `scale * code + offset` rounds differently as a fused multiply-add, and may mostly cancel.
+            let has_offset = matches!(
                 format,
                 Format::Q4_1
                     | Format::Q5_1
@@ -54,7 +56,7 @@ pub(super) fn cases(every_format: bool) -> Vec<Case> {
                     | Format::Q5_K
                     | Format::Affine { .. }
             );
-            s.check(Embed { table, copies: 3 }, [if offset { CLOSE } else { OfValue(2e-7) }]);
+            s.check(Embed { table, copies: 3 }, [if has_offset { CLOSE } else { OfValue(2e-7) }]);
         }));
     }
     for rows in [2, 3] {
@@ -66,7 +68,7 @@ pub(super) fn cases(every_format: bool) -> Vec<Case> {
     cases
 }
 
-/// The inputs are whole numbers under a power of two for each run, so rounding them changes nothing.
+/// Each run of 16 inputs is whole numbers up to 127 over one power of two, so quantizing them to int8 changes nothing.
 pub(super) fn integer_cases() -> Vec<Case> {
     let case = |format: Format| {
         let build = move |s: &mut Setup| {
@@ -83,6 +85,7 @@ pub(super) fn integer_cases() -> Vec<Case> {
     Format::weights().map(case).collect()
 }
 
+/// The cases that are not repeated for each weight format.
 fn fixed() -> Vec<Case> {
     vec![
         Case::new("embed/given_rows_and_small_windows", |s| {
@@ -106,7 +109,8 @@ fn fixed() -> Vec<Case> {
             s.check(op, [Exact, CLOSE]);
         }),
         Case::new("add/experts", |s| {
-            let (b, weights) = (s.value(4 * 76, 1.0), Some(s.value(3, 1.0)));
+            let b = s.value(4 * 76, 1.0);
+            let weights = Some(s.value(3, 1.0));
             let op = Add { a: s.value(76, 1.0), b, weights, norm: s.norm(76) };
             s.check(op, [CLOSE; 2]);
         }),
@@ -122,7 +126,7 @@ fn fixed() -> Vec<Case> {
                 s.check(op, [CLOSE]);
             }
         }),
-        // Row by row: all negative, with ties, and with something that is not finite in the middle slice.
+        // The four rows: all negative, with ties, with -inf in the middle slice, and with NaN there.
         Case::new("arg_max", |s| {
             let x =
                 s.value_with(2 * ArgMax::SLICE + 77, |rng, row, column| match (row.position % 4, column) {

@@ -1,4 +1,4 @@
-//! The cases, in the groups that the ops come in. Sizes are awkward on purpose.
+//! The test cases, grouped as the ops are. Sizes are awkward on purpose: they fill no tile or workgroup evenly.
 
 pub(crate) mod attention;
 pub(crate) mod choice;
@@ -12,12 +12,13 @@ use minke_graph::Phase;
 use crate::Case;
 use crate::compare::{SUMS, Tolerance};
 
+/// The tolerance for F32 sums, which most cases use.
 pub(crate) const CLOSE: Tolerance = Tolerance::OfRow(SUMS);
 /// For cases that allow F16 operands, each of which may be off by 2^-11.
 pub(crate) const HALVES: Tolerance = Tolerance::OfRow(2e-3);
 
-/// Every case. The mat-vec and the embedding meet every weight format; with `every_format`, so do the other matrix
-/// kernels, which otherwise meet a few.
+/// Every case. The mat-vec and the embedding lookup are tested in every weight format. The other matrix kernels are tested in a
+/// few, or with `every_format` in all.
 pub fn cases(every_format: bool) -> Vec<Case> {
     [
         linear::cases(every_format),
@@ -29,7 +30,7 @@ pub fn cases(every_format: bool) -> Vec<Case> {
     .concat()
 }
 
-/// Those for products of 8-bit integers, which only the CPU backend has.
+/// The cases for int8 matrix products, which only the CPU backend has.
 pub fn integer_cases() -> Vec<Case> {
     [linear::integer_cases(), experts::integer_cases()].concat()
 }
@@ -39,14 +40,14 @@ pub fn integer_cases() -> Vec<Case> {
 pub enum Coverage {
     /// A few, which between them take most of its branches.
     Quick,
-    /// All but those that go through the formats.
+    /// All but the cases that repeat one shape in each weight format.
     Shapes,
-    /// Those too.
+    /// All, including the cases for each weight format.
     Formats,
 }
 
-/// For each kernel, the starts of its cases' names, and its quick cases.
-const OWNERS: [(&str, &str, &str); 29] = [
+/// Each row is a kernel, the prefixes of its cases' names, and the names of its quick cases. The lists are separated by spaces.
+const KERNEL_CASES: [(&str, &str, &str); 29] = [
     ("add", "add", "add add/experts"),
     ("arg_max", "arg_max", "arg_max"),
     ("bias", "bias", "bias"),
@@ -89,20 +90,23 @@ const OWNERS: [(&str, &str, &str); 29] = [
 
 /// The cases that launch a kernel, each with only the rows that do.
 pub fn cases_of(kernel: &str, coverage: Coverage) -> Vec<Case> {
-    let Some((_, starts, quick)) = OWNERS.into_iter().find(|(own, ..)| *own == kernel) else {
+    let Some((_, prefixes, quick)) = KERNEL_CASES.into_iter().find(|(name, ..)| *name == kernel) else {
         return Vec::new();
     };
     let formats: Vec<_> = Format::weights().map(|format| format.to_string()).collect();
     let is_wanted = |name: &str| match coverage {
         Coverage::Quick => quick.split(' ').any(|quick| quick == name),
         Coverage::Shapes if name.split('/').any(|part| formats.iter().any(|format| format == part)) => false,
-        _ => starts.split(' ').any(|start| name.starts_with(start)),
+        _ => prefixes.split(' ').any(|prefix| name.starts_with(prefix)),
     };
     let wanted = cases(false).into_iter().filter(|case| is_wanted(case.name()));
-    wanted.filter_map(|case| phase_of(kernel).map_or(Some(case.clone()), |phase| case.only(phase))).collect()
+    match phase_of(kernel) {
+        Some(phase) => wanted.filter_map(|case| case.only_phase(phase)).collect(),
+        None => wanted.collect(),
+    }
 }
 
-/// The rows that a kernel is for, unless it is for all.
+/// The phase that a kernel is specialised for, or `None` if it runs in both.
 pub(crate) fn phase_of(kernel: &str) -> Option<Phase> {
     match kernel {
         "matvec" | "experts_matvec" | "split_attention" | "merge_attention" => Some(Phase::Decode),

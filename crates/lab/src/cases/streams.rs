@@ -1,3 +1,5 @@
+//! Cases for the ops on the residual streams: hyper-connections (mHC) and Engram. There are `n` streams of `d` values each.
+
 use minke_formats::Format;
 use minke_graph::Phase::{Decode, Prefill};
 use minke_graph::ops::{Engram, FoldStreams, Join, Sinkhorn, Sublayer, SumStreams, UnfoldStreams, Weighing};
@@ -6,13 +8,14 @@ use super::CLOSE;
 use crate::Case;
 use crate::setup::Setup;
 
-/// With `k` weighted parts.
+/// The output of a sublayer: `k` weighted parts, as from routed experts, and one unweighted part.
 pub(crate) fn sublayer(s: &mut Setup, [n, d]: [usize; 2], k: usize) -> Sublayer {
     let weights = (k > 0).then(|| s.value(k, 1.0));
     Sublayer { parts: s.value((k + 1) * d, 1.0), weights, shares: s.value((1 + n) * n, 1.0) }
 }
 
-/// `k` is that of the sublayer before it, if there is one.
+/// The mHC mix before a sublayer. `k` counts the previous sublayer's weighted parts, if there is such a sublayer, and `rounds`
+/// the Sinkhorn iterations.
 pub(crate) fn fold(
     s: &mut Setup,
     [n, d]: [usize; 2],
@@ -78,7 +81,8 @@ pub(super) fn cases() -> Vec<Case> {
         s.check_each(op, CLOSE);
     });
     let sum = Case::new("sum_streams", |s| {
-        let (streams, weights) = (s.value(3 * 1028, 1.0), s.value(3, 1.0));
+        let streams = s.value(3 * 1028, 1.0);
+        let weights = s.value(3, 1.0);
         for norm in [Some(s.norm(1028)), None] {
             s.check(SumStreams { streams, weights, norm }, [CLOSE]);
         }
@@ -89,7 +93,8 @@ pub(super) fn cases() -> Vec<Case> {
             s.check(Join { parts: parts.clone(), width: 260, addend }, [CLOSE]);
         }
     });
-    // A mean keeps the match away from 0, where its root is steep. Its sign goes by the row, and every fifth remembers nothing.
+    // A nonzero mean keeps the dot product of stream and memory away from 0, where its square root is steep. Its sign depends on
+    // the row, and every fifth row's memory is zero.
     let engram = Case::new("engram", |s| {
         let streams = s.value_with(3 * 1028, |rng, _, _| rng.uniform(-1.0..1.5));
         let memory = s.value_with(4 * 1028, |rng, row, _| {

@@ -14,18 +14,18 @@ use crate::Case;
 use crate::cases::phase_of;
 use crate::setup::Setup;
 
-/// Tokens before a step.
+/// The context length, in tokens, at which a workload's step ends.
 const DEPTH: usize = 4096;
 
-/// An op that a model has, and how often.
+/// One op of a model, reduced to its shapes and formats, and how often the model runs it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Workload {
     shape: Shape,
     /// The dimensions and pairing of its RoPE, if it has one.
     rope: Option<(usize, Pairing)>,
-    /// What its cache is stored in when the KV cache is packed.
+    /// The quantized format of its KV cache under `CacheType::Packed`.
     packed: Storage,
-    /// In one forward pass.
+    /// How often it occurs in one forward pass.
     pub count: usize,
 }
 
@@ -35,12 +35,13 @@ pub(crate) struct Size {
     pub phase: Phase,
     pub rows: usize,
     pub max_experts: usize,
-    /// Of the op, each with weights of its own.
+    /// How many copies of the op the case has, each with its own weights.
     pub copies: usize,
 }
 
 impl Workload {
-    /// Those of a graph, the heaviest first. Ops without weights that only copy or add are left out.
+    /// A graph's distinct workloads, those that read the most bytes in a decode step first. Ops without weights that only copy or
+    /// add are left out.
     pub fn all(graph: &Graph, resources: &Resources) -> Vec<Self> {
         let mut all: Vec<Self> = Vec::new();
         for node in graph.stages.iter().flat_map(|stage| stage.nodes()) {
@@ -63,7 +64,7 @@ impl Workload {
         Self { shape: Shape::projection(format), rope: None, packed: Storage::F16, count: 1 }
     }
 
-    /// With matrices as small as they can be while they get the same pipelines.
+    /// The workload with the smallest matrices that still compile to the same pipelines.
     pub(crate) fn shrunk(&self) -> Self {
         Self { shape: self.shape.shrunk(), count: 1, ..self.clone() }
     }
@@ -82,7 +83,7 @@ impl Workload {
         format!("{:?}", self.shape).chars().take_while(char::is_ascii_alphabetic).collect()
     }
 
-    /// Whether it launches a kernel.
+    /// Whether the op can launch `kernel`, in either phase.
     pub fn launches(&self, kernel: &str) -> bool {
         let kernels = match self.shape {
             Shape::Embed(_) => "embed",
@@ -98,38 +99,35 @@ impl Workload {
             Shape::Route { .. } => "route",
             Shape::Norm { .. } => "norm",
         };
-        kernels.split(' ').any(|own| own == kernel)
+        kernels.split(' ').any(|launched| launched == kernel)
     }
 
-    /// A case that is small enough for the twin.
+    /// A case with few enough rows for the slow reference implementation.
     pub fn checked(&self, kernel: &str) -> Case {
         self.with_rows(kernel, if timed_phase(kernel) == Phase::Prefill { 3 } else { 1 })
     }
 
-    /// A case with so many output rows, or prompt rows if the kernel is for those.
+    /// A case of `rows` decode rows, or prefill rows if `kernel` is a prefill kernel.
     pub fn with_rows(&self, kernel: &str, rows: usize) -> Case {
         // The number of experts specialises only the kernel that sorts by them.
         let max_experts = if kernel == "experts_group" { usize::MAX } else { 3 };
         self.case(Size { phase: timed_phase(kernel), rows, max_experts, copies: 1 })
     }
 
-    /// For timing. The copies' weights are more than a cache holds, so that each is read from memory.
+    /// The size for timing. The copies' weights together exceed the hardware's caches, so that each is read from memory.
     pub(crate) fn timed_size(&self, phase: Phase, device: DeviceKind) -> Size {
-        let (chunk, max_experts, bytes, most) = match device {
-            DeviceKind::Software => (16, 12, 32 << 20, 8),
-            DeviceKind::Cpu => (128, 48, 256 << 20, 32),
-            _ => (512, usize::MAX, 512 << 20, 64),
+        let TimingLimits { prefill_rows, max_experts, weight_bytes, max_copies } = TimingLimits::on(device);
+        let rows = if phase == Phase::Prefill { prefill_rows } else { 1 };
+        let size = Size { phase, rows, max_experts, copies: 1 };
+        let copies = match self.shape {
+            // Prefill reads each weight many times anyway.
+            _ if phase == Phase::Prefill => 1,
+            // Each run routes to other experts.
+            Shape::Experts { .. } => 1,
+            Shape::Project(_) | Shape::SwiGlu(_) => max_copies.min(weight_bytes.div_ceil(self.cost(size).0)),
+            _ => max_copies,
         };
-        let size =
-            Size { phase, rows: if phase == Phase::Prefill { chunk } else { 1 }, max_experts, copies: 1 };
-        let is_dense = matches!(self.shape, Shape::Project(_) | Shape::SwiGlu(_));
-        // Prompt rows read a weight many times anyway, and each run chooses other experts.
-        let copies =
-            if phase == Phase::Prefill || matches!(self.shape, Shape::Experts { .. }) { 1 } else { most };
-        Size {
-            copies: if is_dense { copies.min(usize::div_ceil(bytes, self.cost(size).0)) } else { copies },
-            ..size
-        }
+        Size { copies, ..size }
     }
 
     pub(crate) fn case(&self, size: Size) -> Case {
@@ -149,6 +147,29 @@ impl Workload {
     }
 }
 
+/// How large timed cases get on one kind of device.
+struct TimingLimits {
+    prefill_rows: usize,
+    max_experts: usize,
+    /// What the copies of a dense matrix add up to.
+    weight_bytes: usize,
+    max_copies: usize,
+}
+
+impl TimingLimits {
+    fn on(device: DeviceKind) -> Self {
+        match device {
+            DeviceKind::Software => {
+                Self { prefill_rows: 16, max_experts: 12, weight_bytes: 32 << 20, max_copies: 8 }
+            }
+            DeviceKind::Cpu => {
+                Self { prefill_rows: 128, max_experts: 48, weight_bytes: 256 << 20, max_copies: 32 }
+            }
+            _ => Self { prefill_rows: 512, max_experts: usize::MAX, weight_bytes: 512 << 20, max_copies: 64 },
+        }
+    }
+}
+
 /// The fields `rope` and `packed` of an op's [`Workload`].
 fn rope_and_storage(op: &Op) -> (Option<(usize, Pairing)>, Storage) {
     let (rope, cache) = match op {
@@ -163,7 +184,7 @@ fn rope_and_storage(op: &Op) -> (Option<(usize, Pairing)>, Storage) {
     (rope.map(|rope| (rope.dims, rope.pairing)), cache.map_or(Storage::F16, |cache| cache.smallest))
 }
 
-/// Of the rows on which a kernel is tried.
+/// The phase in which a kernel is checked and timed on workloads: decode, unless it is a prefill kernel.
 pub(crate) fn timed_phase(kernel: &str) -> Phase {
     phase_of(kernel).unwrap_or(Phase::Decode)
 }

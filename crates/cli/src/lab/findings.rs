@@ -1,4 +1,4 @@
-//! Findings, for people and for programs.
+//! Formats the outcome of a kernel check, as a line of text or as JSON.
 
 use minke_gpu::Ceilings;
 use minke_lab::{Finding, Speed, Task};
@@ -19,15 +19,18 @@ pub fn object(task: &Task, finding: &Finding) -> Value {
 }
 
 fn rates(&Speed { seconds, bytes, flops, .. }: &Speed, ceilings: Option<Ceilings>) -> String {
-    let [reading, multiplying] = [bytes, flops].map(|count| count as f64 / seconds);
-    let share = ceilings.map(|most| {
-        format!(", {:.0}% of the ceiling", 100.0 * (reading / most.bandwidth).max(multiplying / most.flops))
+    let bytes_per_second = bytes as f64 / seconds;
+    let flops_per_second = flops as f64 / seconds;
+    // As in the roofline model, the nearer of the two ceilings counts.
+    let share = ceilings.map(|peak| {
+        let share = (bytes_per_second / peak.bandwidth).max(flops_per_second / peak.flops);
+        format!(", {:.0}% of the ceiling", 100.0 * share)
     });
     format!(
         "{:.1} µs, {:.1} GB/s, {:.1} GFLOP/s{}",
         seconds * 1e6,
-        reading / 1e9,
-        multiplying / 1e9,
+        bytes_per_second / 1e9,
+        flops_per_second / 1e9,
         share.unwrap_or_default()
     )
 }
