@@ -1,8 +1,8 @@
-//! What a user or a tool says: text, and perhaps pictures.
+//! The content of a user message or a tool result: text, and perhaps images.
 
 use minke_image::Image;
 
-/// Its parts stand in a prompt with an empty line between them.
+/// A sequence of text and images. In a prompt, an empty line separates the parts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Content(Vec<Part>);
 
@@ -15,7 +15,7 @@ pub enum Part {
 }
 
 impl Content {
-    /// Empty text is no part.
+    /// Appends a part. Text is joined to text right before it, and empty text is dropped.
     pub fn push(&mut self, part: Part) {
         match (self.0.last_mut(), part) {
             (_, Part::Text(more)) if more.is_empty() => {}
@@ -24,12 +24,12 @@ impl Content {
         }
     }
 
-    /// In order. No two of text are neighbours.
+    /// The parts, in order. No two text parts are adjacent.
     pub fn parts(&self) -> &[Part] {
         &self.0
     }
 
-    /// Its text, unless it has a picture.
+    /// The whole text, or `None` if there is an image.
     pub fn as_text(&self) -> Option<&str> {
         match self.parts() {
             [] => Some(""),
@@ -42,7 +42,9 @@ impl Content {
 impl FromIterator<Part> for Content {
     fn from_iter<I: IntoIterator<Item = Part>>(parts: I) -> Self {
         let mut content = Self::default();
-        parts.into_iter().for_each(|part| content.push(part));
+        for part in parts {
+            content.push(part);
+        }
         content
     }
 }

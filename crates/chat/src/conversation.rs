@@ -1,34 +1,34 @@
-//! What a prompt is made from, in no API's and no model's spelling.
+//! A conversation, in a form that depends on no API and no model.
 
 use serde_json::Value;
 
 use crate::{Content, Reasoning};
 
-/// Messages, and what the answer to them may be.
+/// Messages, and the constraints on the next answer.
 #[derive(Clone, Debug, Default)]
 pub struct Conversation {
-    /// In order.
+    /// The messages, oldest first.
     pub messages: Vec<Message>,
     /// Whether the model reasons first, and how much.
     pub reasoning: Reasoning,
-    /// The prompt describes them whatever `calling` says, so that it stays the same.
+    /// The tools. The prompt describes them whatever `calling` allows, so that its cached prefix stays valid.
     pub tools: Vec<Tool>,
-    /// Which of them this answer may call.
+    /// Which tools the next answer may or must call.
     pub calling: Calling,
-    /// What its text must be.
+    /// The response format that the next answer's text must have.
     pub format: Format,
     /// Where the prompt ends.
     pub ending: Ending,
-    /// The answers, counted from 0, that are DeepSeek's `action` task: a word on whether to search.
+    /// The indices, from 0, of the assistant turns that do DeepSeek's `action` task: one word on whether to search.
     pub actions: Vec<usize>,
 }
 
 /// One message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Message {
-    /// Instructions. Those that come after another kind of message stay in their place.
+    /// A system message. One that comes after another kind of message stays in its place.
     System(String),
-    /// Instructions that bring tools. The conversation lists those too, as deferred.
+    /// A system message that brings tools. [`Conversation::tools`] lists them too, as deferred.
     Offer(String, Vec<Tool>),
     /// What the user says.
     User(Content),
@@ -36,67 +36,67 @@ pub enum Message {
     Assistant(Turn),
     /// What a tool returned.
     Result {
-        /// The id of its call. Without one, results are in the order of the calls.
+        /// The id of the call that it answers. Results without an id are matched to calls by their order.
         call: Option<String>,
-        /// What it says.
+        /// The tool's output.
         content: Content,
     },
     /// The date and the place, in DeepSeek's `latest_reminder` role.
     Reminder(String),
 }
 
-/// An answer.
+/// An assistant turn: one answer of the model.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Turn {
-    /// What the model thought.
+    /// The reasoning before the answer.
     pub reasoning: String,
-    /// What it said.
+    /// The text of the answer.
     pub text: String,
-    /// What it called.
+    /// The tool calls, in order.
     pub calls: Vec<Call>,
 }
 
 /// A call of a tool.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Call {
-    /// By which a result names it.
+    /// The id by which a result refers to this call.
     pub id: Option<String>,
-    /// The tool's.
+    /// The name of the tool that is called.
     pub name: String,
-    /// A JSON object.
+    /// The arguments, as the text of a JSON object.
     pub arguments: String,
 }
 
-/// Something that the model can call.
+/// A function that the model can call.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tool {
-    /// Has no double quote and no line break.
+    /// The tool's name, which must have no double quote and no line break.
     pub name: String,
-    /// For the model.
+    /// What the tool does, as the model reads it.
     pub description: String,
-    /// A JSON schema of an object.
+    /// The JSON schema of the object of arguments.
     pub parameters: Value,
     /// Whether a schema that cannot be enforced whole is an error.
     pub strict: bool,
-    /// Whether a message describes it when it is needed, in place of the prompt's start.
+    /// Whether the tool is described by a later message, when it is needed, and not at the prompt's start.
     pub deferred: bool,
 }
 
-/// Limits on an answer's calls.
+/// Constraints on an answer's tool calls: the APIs' `tool_choice` and `parallel_tool_calls`.
 #[derive(Clone, Debug, Default)]
 pub struct Calling {
-    /// The names of the tools that it may call, if not all.
+    /// The names of the tools that the answer may call. `None` allows all.
     pub only: Option<Vec<String>>,
-    /// It must call one.
+    /// Whether the answer must call a tool.
     pub required: bool,
-    /// It may call no more than one.
+    /// Whether the answer may make at most one call.
     pub single: bool,
 }
 
-/// The form of an answer's text.
+/// The response format of an answer's text.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Format {
-    /// Any.
+    /// Free text.
     #[default]
     Text,
     /// A JSON object.
@@ -105,20 +105,20 @@ pub enum Format {
     Schema {
         /// A JSON schema.
         schema: Value,
-        /// Whether it is an error if that cannot be enforced whole.
+        /// Whether a schema that cannot be enforced whole is an error.
         strict: bool,
     },
-    /// What a regular expression matches whole.
+    /// Text that a regular expression matches from start to end.
     Regex(String),
 }
 
 /// Where a prompt ends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Ending {
-    /// At the start of a new answer.
+    /// At the start of a new answer, as with `add_generation_prompt`.
     #[default]
     Open,
-    /// Within the last message, if that is an answer, for the model to go on with.
+    /// Within the last message, if that is an answer, for the model to continue, as with `continue_final_message`.
     Continued,
     /// After the last message.
     Closed,

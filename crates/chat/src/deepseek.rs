@@ -1,7 +1,8 @@
-//! The adapter to `deepseek-recipe`'s encoders.
+//! DeepSeek's own prompt formats, through the encoders of the `deepseek-recipe` crate.
 //!
-//! V4's lifts system messages to the front, sorts calls by id and takes the tools out for `tool_choice: none`. Each would
-//! change the start of a prompt as a conversation goes on, so it is given nothing to lift, sort or take out.
+//! The V4 encoder lifts system messages to the front, sorts calls by id and takes the tools out for `tool_choice: none`.
+//! Each would change the start of a prompt as a conversation goes on, and so defeat the prefix cache. It is therefore given
+//! nothing to lift, sort or take out.
 
 use deepseek_recipe_core::conversation::{self as recipe, ReasoningEffort, ResponseFormat};
 use deepseek_recipe_core::messages::{InputMessage, ToolCall};
@@ -24,8 +25,9 @@ const ASSISTANT: &str = "<｜Assistant｜>";
 const SYSTEM: &str = "<｜System｜>";
 const END: &str = "<｜end▁of▁sentence｜>";
 
-/// The crate speaks for 0731, whose words for high effort were April's for the most.
-pub(crate) fn in_april(reasoning: Reasoning) -> Reasoning {
+/// Maps an effort for V4's April release. `deepseek-recipe` encodes the 0731 release, whose instruction for high effort is
+/// the one that April has for maximum effort.
+pub(crate) fn april_effort(reasoning: Reasoning) -> Reasoning {
     match reasoning.effort() {
         None => Reasoning::Off,
         Some(..100) => Reasoning::Low,
@@ -33,7 +35,7 @@ pub(crate) fn in_april(reasoning: Reasoning) -> Reasoning {
     }
 }
 
-/// V4 has its tools at the start, whichever message brings them.
+/// Renders a V4 prompt. V4 describes its tools at the start, whichever message brings them.
 pub(crate) fn v4(conversation: &Conversation, reasoning: Reasoning) -> Prompt {
     let offered: Vec<_> = offers(conversation).flatten().map(|tool| &tool.name).collect();
     let tools = conversation
@@ -46,18 +48,27 @@ pub(crate) fn v4(conversation: &Conversation, reasoning: Reasoning) -> Prompt {
     end(prompt, conversation, is_prefix)
 }
 
-/// V4.1 explains DSML where the first tools appear. The crate does so only at the start, so that part is moved.
+/// Renders a V4.1 prompt. V4.1 explains DSML where the first tools appear. `deepseek-recipe` does so only at the start, so
+/// that section is moved afterwards.
 pub(crate) fn v41(conversation: &Conversation) -> Prompt {
-    let ((mut messages, images), effort) = (messages(conversation, true), conversation.reasoning.effort());
+    let (mut messages, images) = messages(conversation, true);
+    let effort = conversation.reasoning.effort();
     let mut tools = Vec::from_iter(conversation.tools.iter().map(|tool| definition(tool, tool.deferred)));
-    let mut systems = messages.iter_mut().filter_map(|message| match message {
+    let systems = messages.iter_mut().filter_map(|message| match message {
         InputMessage::System { tools, .. } => Some(tools),
         _ => None,
     });
-    let first_offer = match tools.iter().all(|tool| tool.defer_loading) {
-        true => systems.position(|own| own.take().map(|own| tools = own).is_some()),
-        false => None,
-    };
+    // If no tool is described at the start, the encoder gets those of the first system message that brings some.
+    let mut first_offer = None;
+    if tools.iter().all(|tool| tool.defer_loading) {
+        for (index, system_tools) in systems.enumerate() {
+            if let Some(offered) = system_tools.take() {
+                tools = offered;
+                first_offer = Some(index);
+                break;
+            }
+        }
+    }
     let opens_with_system = matches!(messages.first(), Some(InputMessage::System { .. }));
     let reasoning = effort.map_or(Reasoning::Off, |_| Reasoning::Max);
     let (mut prompt, is_prefix) =
@@ -67,7 +78,7 @@ pub(crate) fn v41(conversation: &Conversation) -> Prompt {
         first_offer.map(|place| place + usize::from(!opens_with_system)).filter(|&place| place > 0)
     {
         move_tools(&mut prompt, place);
-        // The crate has added a message to hold them.
+        // Removes the empty system message that the encoder added to hold the tools.
         if !opens_with_system && prompt.controls[1].end == prompt.controls[2].start {
             prompt.splice(prompt.controls[1].clone(), Prompt::default());
         }
@@ -79,7 +90,7 @@ pub(crate) fn v41(conversation: &Conversation) -> Prompt {
     Prompt { spelling: Spelling::V41, images, ..end(prompt, conversation, is_prefix) }
 }
 
-/// Moves their part of the first system message to the end of a later one.
+/// Moves the tools section of the first system message to the end of system message number `place`, counted from 0.
 fn move_tools(prompt: &mut Prompt, place: usize) {
     let is =
         |prompt: &Prompt, at: usize, any: &[&str]| any.contains(&&prompt.text[prompt.controls[at].clone()]);
@@ -102,7 +113,7 @@ fn offers(conversation: &Conversation) -> impl Iterator<Item = &Vec<Tool>> {
     })
 }
 
-/// Also says whether the prompt ends within its last answer.
+/// Runs an encoder. Returns the prompt, and whether it ends within its last answer.
 fn encode(
     encoding: &impl PromptEncoding,
     conversation: &Conversation,
@@ -112,7 +123,8 @@ fn encode(
 ) -> (Prompt, bool) {
     let mut is_prefix = false;
     if let Some(InputMessage::Assistant { prefix, content, tool_calls, .. }) = messages.last_mut() {
-        // A prefix keeps its reasoning, as a last answer should. Without any text, it would leave that open.
+        // The encoder keeps the reasoning of a message marked as `prefix`, as a last answer needs. If that message had no
+        // text, it would leave the reasoning block open.
         is_prefix = match conversation.ending {
             Ending::Open => false,
             Ending::Continued => tool_calls.is_none(),
@@ -120,7 +132,7 @@ fn encode(
         };
         *prefix = is_prefix;
     }
-    // The crate parses arguments, and prints them again.
+    // The encoder parses arguments and prints them again, which would round long numbers.
     let mut placeholders = Placeholders::new();
     for message in &mut messages {
         if let InputMessage::Assistant { tool_calls: Some(calls), .. } = message {
@@ -156,7 +168,7 @@ fn encode(
     (prompt, is_prefix)
 }
 
-/// Ends the prompt as asked, and finds its answers.
+/// Applies the conversation's [`Ending`] and `action` tasks, and finds the byte range of each earlier answer.
 fn end(mut prompt: Prompt, conversation: &Conversation, is_prefix: bool) -> Prompt {
     match (conversation.ending, is_prefix) {
         (Ending::Closed, true) => prompt.push_control(END),
@@ -197,16 +209,16 @@ fn system(text: &str, tools: Option<Vec<ToolDefinition>>) -> InputMessage {
     InputMessage::System { content: Marked::plain(text), image_sources: vec![], tools }
 }
 
-/// Adds its pictures to those of the prompt so far.
+/// Content as the encoder takes it, with a control token for each image. The images are appended to `images`.
 fn marked(content: &Content, images: &mut Vec<Image>) -> Marked {
     let mut marked = Marked::new();
     for (index, part) in content.parts().iter().enumerate() {
         marked.push_plain(if index > 0 { "\n\n" } else { "" });
         match part {
             Part::Text(text) => marked.push_plain(text),
-            Part::Image(picture) => {
+            Part::Image(image) => {
                 marked.push_special(IMAGE[0]);
-                images.push(picture.clone());
+                images.push(image.clone());
             }
         }
     }
@@ -217,7 +229,8 @@ fn messages(
     Conversation { messages, reasoning, .. }: &Conversation,
     is_v41: bool,
 ) -> (Vec<InputMessage>, Vec<Image>) {
-    let (thinking, mut images) = (*reasoning != Reasoning::Off, Vec::new());
+    let thinking = *reasoning != Reasoning::Off;
+    let mut images = Vec::new();
     let user = |content| InputMessage::User { content, image_sources: vec![] };
     let mut converted = Vec::new();
     for round in messages.chunk_by(|_, next| !matches!(next, Message::Assistant(_))) {
@@ -269,17 +282,18 @@ fn answer(turn: &Turn, thinking: bool) -> InputMessage {
     }
 }
 
-/// The model pairs results with calls by their order, so one that is missing is left empty.
+/// Puts tool results in the order of their calls. The model pairs them by position, so a missing result is left empty.
 fn results<'a>(calls: &[Call], replies: &'a [Message]) -> Vec<Option<&'a Content>> {
-    let (mut places, mut unnamed) = (vec![None; calls.len()], Vec::new());
+    let mut by_call = vec![None; calls.len()];
+    let mut unnamed = Vec::new();
     for reply in replies {
         let Message::Result { call, content } = reply else { continue };
-        match (0..calls.len()).find(|&at| call.is_some() && calls[at].id == *call && places[at].is_none()) {
-            Some(at) => places[at] = Some(content),
+        match (0..calls.len()).find(|&at| call.is_some() && calls[at].id == *call && by_call[at].is_none()) {
+            Some(at) => by_call[at] = Some(content),
             None => unnamed.push(content),
         }
     }
     let mut unnamed = unnamed.into_iter();
-    let paired: Vec<_> = places.into_iter().map(|place| place.or_else(|| unnamed.next())).collect();
+    let paired: Vec<_> = by_call.into_iter().map(|place| place.or_else(|| unnamed.next())).collect();
     paired.into_iter().chain(unnamed.map(Some)).collect()
 }

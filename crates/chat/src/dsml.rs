@@ -1,4 +1,4 @@
-//! DeepSeek's markup for tool calls, read into JSON as it arrives.
+//! The streaming tool call parser: reads DSML, DeepSeek's markup for tool calls, into JSON as it arrives.
 //!
 //! ```text
 //! <｜DSML｜tool_calls>
@@ -21,25 +21,25 @@ use crate::stops::release;
 pub(crate) const MARK: &str = "｜DSML｜";
 pub(crate) const OPENER: &str = "<｜DSML｜";
 pub(crate) const CLOSER: &str = "</｜DSML｜";
-/// The line breaks before a block belong to it.
+/// The strings that start a block of calls. The line breaks before a block belong to it.
 const STARTS: [&str; 4] = ["\n\n<｜DSML｜", "\n<｜DSML｜", OPENER, CLOSER];
 const MAX_TAG_BYTES: usize = 4096;
 
-/// The names of the tags, as they follow the mark.
+/// The names of DSML's tags, as they follow `｜DSML｜`. They differ between V4 and V4.1.
 #[derive(Clone, Copy, Debug)]
 pub struct Spelling {
     pub(crate) calls: &'static str,
     pub(crate) invoke: &'static str,
     pub(crate) parameter: &'static str,
     pub(crate) value_end: &'static str,
-    /// Between a namespace and a tool's name.
-    joint: &'static str,
+    /// The separator between a namespace and a tool's name.
+    separator: &'static str,
 }
 
 impl Spelling {
     /// The name by which the model knows a tool of a namespace.
     pub fn qualified(self, namespace: Option<&str>, name: &str) -> String {
-        namespace.map_or_else(|| name.to_owned(), |namespace| [namespace, self.joint, name].concat())
+        namespace.map_or_else(|| name.to_owned(), |namespace| [namespace, self.separator, name].concat())
     }
 
     pub(crate) const V41: Self = Self {
@@ -47,19 +47,19 @@ impl Spelling {
         invoke: " invoke",
         parameter: " parameter",
         value_end: "</｜DSML｜ parameter>",
-        joint: "::",
+        separator: "::",
     };
 }
 
 impl Default for Spelling {
-    /// V4's.
+    /// V4's tag names.
     fn default() -> Self {
         Self {
             calls: "tool_calls",
             invoke: "invoke",
             parameter: "parameter",
             value_end: "</｜DSML｜parameter>",
-            joint: "__",
+            separator: "__",
         }
     }
 }
@@ -78,13 +78,13 @@ pub(crate) enum Part {
 enum State {
     #[default]
     Outside,
-    /// In a block, where anything but a tag is passed over.
+    /// Between the tags of a block, where anything but a tag is skipped.
     Between,
-    /// The value of a parameter that is a string.
+    /// In the value of a string parameter.
     Text,
-    /// That of any other, so far. Within its strings, an end tag is text.
+    /// In the JSON value of any other parameter. Within the JSON's strings, an end tag counts as text.
     Json { value: String, quoted: bool, escaped: bool },
-    /// Nothing that follows can be trusted.
+    /// The markup is malformed, and all that follows is ignored.
     Broken,
 }
 
@@ -93,10 +93,11 @@ pub(crate) struct CallParser {
     tools: Vec<String>,
     spelling: Spelling,
     state: State,
-    /// What may yet turn out to be a tag.
+    /// Text that is held back because it may turn out to be a tag.
     held: String,
-    /// How many parameters the open call has.
+    /// The number of parameters so far, while a call is open.
     open: Option<usize>,
+    /// The number of complete calls.
     pub finished: usize,
 }
 
@@ -113,7 +114,7 @@ impl CallParser {
         matches!(self.state, State::Broken)
     }
 
-    /// Taking a character at a time makes the result independent of where the text was cut.
+    /// Parses more text. It goes one character at a time, so the result does not depend on how the text is divided.
     pub fn push(&mut self, text: &str) -> Vec<Part> {
         let mut parts = Vec::new();
         for next in text.chars() {
@@ -125,7 +126,8 @@ impl CallParser {
         parts
     }
 
-    /// What was held back in vain. A block may lack its own end tag, and nothing else.
+    /// Ends the input, and returns held-back text that was no tag. A block may lack its own end tag; any other truncation is
+    /// an error.
     pub fn finish(&mut self) -> Vec<Part> {
         let held = std::mem::take(&mut self.held);
         match self.state {
@@ -138,6 +140,7 @@ impl CallParser {
         Vec::new()
     }
 
+    /// Consumes as much of `held` as can be decided. `None` if the markup is malformed.
     fn advance(&mut self, parts: &mut Vec<Part>) -> Option<()> {
         let value_end = self.spelling.value_end;
         match &mut self.state {
@@ -156,7 +159,8 @@ impl CallParser {
             State::Between => drop(release(&mut self.held, &[OPENER, CLOSER])),
             State::Text if self.held == value_end => {
                 add(parts, Part::Arguments("\"".to_owned()));
-                (self.state, self.held) = (State::Between, String::new());
+                self.state = State::Between;
+                self.held.clear();
             }
             State::Text => {
                 let quoted = Value::from(release(&mut self.held, &[value_end])).to_string();
@@ -164,7 +168,8 @@ impl CallParser {
             }
             State::Json { value, .. } if self.held == value_end => {
                 serde_json::from_str::<IgnoredAny>(value).ok()?;
-                (self.state, self.held) = (State::Between, String::new());
+                self.state = State::Between;
+                self.held.clear();
             }
             State::Json { quoted: false, .. } if self.held.starts_with('<') => {
                 return value_end.starts_with(&self.held).then_some(());
@@ -192,18 +197,20 @@ impl CallParser {
                 self.open = Some(0);
             }
             (false, "parameter", Some(count)) => {
-                let (key, is_string) =
-                    (Value::from(attribute("name")?), attribute("string") != Some("false"));
-                let (before, quote) =
-                    (if count == 0 { "{" } else { ", " }, if is_string { "\"" } else { "" });
+                let key = Value::from(attribute("name")?);
+                let is_string = attribute("string") != Some("false");
+                let before = if count == 0 { "{" } else { ", " };
+                let quote = if is_string { "\"" } else { "" };
                 add(parts, Part::Arguments(format!("{before}{key}: {quote}")));
                 let json = State::Json { value: String::new(), quoted: false, escaped: false };
-                (self.open, self.state) = (Some(count + 1), if is_string { State::Text } else { json });
+                self.open = Some(count + 1);
+                self.state = if is_string { State::Text } else { json };
             }
             (true, "invoke", Some(count)) => {
                 add(parts, Part::Arguments(if count == 0 { "{}" } else { "}" }.to_owned()));
                 parts.push(Part::End);
-                (self.open, self.finished) = (None, self.finished + 1);
+                self.open = None;
+                self.finished += 1;
             }
             (true, _, None) if is_block && self.finished > 0 => self.state = State::Outside,
             _ => return None,
@@ -212,7 +219,7 @@ impl CallParser {
     }
 }
 
-/// Joins text to text of its kind.
+/// Appends a part, merging its text into the last part if that is of the same kind.
 fn add(parts: &mut Vec<Part>, part: Part) {
     match (parts.last_mut(), part) {
         (_, Part::Outside(text) | Part::Arguments(text)) if text.is_empty() => {}

@@ -9,12 +9,12 @@ use minke_tokenizer::Tokenizer;
 
 use crate::{Conversation, Ending, Error, Message, Prompt, Reasoning, Result, Turn};
 
-/// The start of Unicode's private planes.
+/// The start of Unicode's private use planes, from which a marker character is chosen that no message has.
 const FIRST_MARK: char = '\u{f0000}';
 /// Instructions that a template may run. It comes with a downloaded file, and must not hang the program.
 const FUEL: u64 = 20_000_000;
 
-/// Stands for a message's text, around its number, to see what a template does with it.
+/// Replaces a message's text, on both sides of the message's index, to find out what a template does with the message.
 const PROBE: &str = "qzprobeqz";
 
 /// The source of a checkpoint's chat template, if it has one.
@@ -29,10 +29,10 @@ pub fn own_template(checkpoint: &Checkpoint) -> Result<Option<String>> {
     Ok(checkpoint.sidecar("chat_template.jinja").or(listed).or(in_gguf).map(str::to_owned))
 }
 
-/// The tokens that end an answer to judge by a checkpoint's tokenizer and chat template, which its config may not list.
-/// `source` replaces its own template.
+/// The stop tokens that a checkpoint's tokenizer and chat template imply, which its config may not list. `source` replaces
+/// the checkpoint's template.
 pub fn end_of_turn_tokens(source: Option<&str>, checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Vec<u32> {
-    // What is wrong with either is reported when a prompt needs it.
+    // An error in the tokenizer's config or in the template is reported later, when a prompt needs it.
     let settings = checkpoint.sidecar_keys("tokenizer_config.json").unwrap_or_default();
     let by_template =
         Jinja::new(source, checkpoint, tokenizer).ok().and_then(|jinja| jinja.end_of_turn(tokenizer));
@@ -47,10 +47,11 @@ pub struct Jinja {
 impl Jinja {
     /// Compiles `source`, or without one, the checkpoint's own template.
     pub fn new(source: Option<&str>, checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Self> {
-        let (keys, settings) = (checkpoint.config(), checkpoint.sidecar_keys("tokenizer_config.json")?);
-        let own = own_template(checkpoint)?;
+        let keys = checkpoint.config();
+        let settings = checkpoint.sidecar_keys("tokenizer_config.json")?;
+        let built_in = own_template(checkpoint)?;
         let source =
-            source.or(own.as_deref()).ok_or_else(|| Error::NoTemplate(checkpoint.name().to_owned()))?;
+            source.or(built_in.as_deref()).ok_or_else(|| Error::NoTemplate(checkpoint.name().to_owned()))?;
 
         let mut environment = Environment::new();
         environment.set_syntax(
@@ -67,13 +68,13 @@ impl Jinja {
             let by_id = String::from_utf8_lossy(&by_id.unwrap_or_default()).into_owned();
             environment.add_global(name, spelled.map_or(by_id, str::to_owned));
         }
-        // As Jinja itself does, whatever line ends the file was saved with.
+        // Line endings are normalized, as Python's Jinja does.
         environment.add_template_owned("chat", source.replace("\r\n", "\n")).map_err(failure)?;
         Ok(Self { environment })
     }
 
-    /// A template returns one string. To tell its control tokens from those that messages spell, the latter are
-    /// broken by a mark while it runs.
+    /// Renders a prompt. A template returns one string, so control tokens that messages spell are broken up by a marker
+    /// character while it runs. Those that are still whole afterwards are the template's.
     pub(crate) fn render(&self, conversation: &Conversation, tokenizer: &Tokenizer) -> Result<Prompt> {
         if conversation.mentions_tools() {
             return Err(Error::NoTools);
@@ -96,11 +97,12 @@ impl Jinja {
             messages.retain(|(role, _)| *role != "system");
             messages.insert(0, ("system", &merged));
         }
-        let marked = messages.iter().map(|&(role, text)| (role, broken(text, mark, tokenizer)));
+        let marked = messages.iter().map(|&(role, text)| (role, break_control_tokens(text, mark, tokenizer)));
         let marked = self.run(marked, is_open, thinks)?;
         self.check_kept(&messages, is_open, thinks)?;
 
-        let (mut prompt, mut done) = (Prompt::default(), 0);
+        let mut prompt = Prompt::default();
+        let mut done = 0;
         for control in tokenizer.find_controls(&marked) {
             prompt.text.extend(marked[done..control.start].split(mark));
             prompt.push_control(&marked[control.clone()]);
@@ -108,10 +110,11 @@ impl Jinja {
         }
         prompt.text.extend(marked[done..].split(mark).chain(begun.map(|(_, text)| text)));
 
-        // An answer is known by its text, and the control token after it.
+        // Each earlier answer is located by its text, and the control token right after it.
         let mut ends = prompt.controls.iter().map(|control| control.start);
         let find = |turn: &Turn| {
-            let (text, mut later) = (turn.text.trim(), ends.clone());
+            let text = turn.text.trim();
+            let mut later = ends.clone();
             let found = later.find_map(|end| {
                 let before = &prompt.text[..end];
                 let start = before.strip_suffix(&turn.text).or_else(|| before.strip_suffix(text))?.len();
@@ -177,8 +180,9 @@ fn role_and_text(message: &Message) -> (&'static str, &str) {
 }
 
 /// Puts `mark` between all the characters of each control token, which also breaks any that overlaps it.
-fn broken(text: &str, mark: char, tokenizer: &Tokenizer) -> String {
-    let (mut result, mut done) = (String::new(), 0);
+fn break_control_tokens(text: &str, mark: char, tokenizer: &Tokenizer) -> String {
+    let mut result = String::new();
+    let mut done = 0;
     for control in tokenizer.find_controls(text) {
         result += &text[done..control.start];
         result.extend(text[control.clone()].chars().flat_map(|c| [c, mark]));

@@ -1,43 +1,47 @@
-//! From a conversation to a prompt, and from an answer's tokens to reasoning, text and calls.
+//! Chat templates, the parsing of answers into reasoning, text and tool calls, and constrained decoding (structured
+//! outputs).
 //!
-//! Start at [`Template`], [`AnswerParser`] and [`Constrainer`]. Invariant: only a template and the model make control
-//! tokens. Whatever a message spells is encoded as ordinary text.
+//! Start at [`Template`], which renders a [`Conversation`]; [`AnswerParser`], which reads the answer; and [`Constrainer`],
+//! which masks logits. Invariant: only a template and the model produce control tokens. Text in a message that spells one is
+//! encoded as ordinary text.
 #![cfg_attr(target_arch = "wasm32", expect(dead_code, reason = "some of it serves only DeepSeek's encoders"))]
 
+mod answer_cache;
+mod constrainer;
 mod content;
 mod conversation;
 #[cfg(not(target_arch = "wasm32"))]
 mod deepseek;
 mod dsml;
-mod echo;
+
 mod grammar;
 mod jinja;
 mod numbers;
 mod parser;
 mod prompt;
 mod reasoning;
-mod steering;
+
 mod stops;
 mod tokens;
 
 use minke_tokenizer::Tokenizer;
 
+pub use answer_cache::{AnswerCache, AnswerStore, PromptHash};
+pub use constrainer::Constrainer;
 pub use content::{Content, Part};
 pub use conversation::{Call, Calling, Conversation, Ending, Format, Message, Tool, Turn};
 pub use dsml::Spelling;
-pub use echo::{AnswerCache, AnswerStore, PromptHash};
 pub use grammar::{COMPILER_STACK_BYTES, Constraints, Grammar, Grammars, MAX_RULES};
 pub use jinja::{Jinja, end_of_turn_tokens, own_template};
 pub use parser::{AnswerParser, Piece};
 pub use prompt::{Encoded, Prompt};
 pub use reasoning::Reasoning;
-pub use steering::Constrainer;
 pub use tokens::{DRY_BREAKERS, boundaries, breakers};
 
-/// A result whose error is about a prompt.
+/// A result with this crate's error.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a prompt cannot be made. Where the way out is a setting, the front end adds it in its own terms.
+/// Why a prompt or a grammar cannot be made. Where the way out is a setting, the front end adds it in its own terms.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Error {
@@ -65,11 +69,11 @@ pub enum Error {
     File(#[from] minke_formats::Error),
 }
 
-/// A way to render conversations.
+/// A chat template, which renders a conversation as a prompt.
 pub enum Template {
     /// DeepSeek's own encoder for V4.
     DeepSeekV4,
-    /// The same for the April release, which knows only one request for more reasoning.
+    /// DeepSeek's own encoder for V4's April release, which has only one instruction for more reasoning.
     DeepSeekV4April,
     /// DeepSeek's own encoder for V4.1.
     DeepSeekV41,
@@ -88,7 +92,7 @@ impl Template {
             Self::DeepSeekV4 => Ok(deepseek::v4(conversation, conversation.reasoning)),
             #[cfg(not(target_arch = "wasm32"))]
             Self::DeepSeekV4April => {
-                Ok(deepseek::v4(conversation, deepseek::in_april(conversation.reasoning)))
+                Ok(deepseek::v4(conversation, deepseek::april_effort(conversation.reasoning)))
             }
             Self::Jinja(_) if !conversation.actions.is_empty() => Err(Error::NoTasks),
             Self::Jinja(jinja) => jinja.render(conversation, tokenizer),
@@ -97,7 +101,7 @@ impl Template {
         }
     }
 
-    /// That of the calls in its prompts, and so in the answers to them.
+    /// The DSML tag names of the tool calls in this template's prompts, and so in the answers to them.
     pub fn spelling(&self) -> Spelling {
         if matches!(self, Self::DeepSeekV41) { Spelling::V41 } else { Spelling::default() }
     }

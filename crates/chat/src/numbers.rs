@@ -20,7 +20,7 @@ pub(crate) fn map_numbers(json: &str, mut replace: impl FnMut(&str) -> Option<St
     result + rest
 }
 
-/// Of the string that a text starts with, including its quotes.
+/// The length in bytes of the JSON string that a text starts with, including its quotes.
 fn string_len(text: &str) -> usize {
     let mut is_escaped = false;
     for (at, byte) in text.bytes().enumerate().skip(1) {
@@ -32,7 +32,7 @@ fn string_len(text: &str) -> usize {
     text.len()
 }
 
-/// Whether a float has all the significant digits of a number.
+/// Whether an `f64` keeps all the significant digits of a number.
 pub(crate) fn fits_a_float(number: &str) -> bool {
     let digits = |number: &str| {
         let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
@@ -43,7 +43,8 @@ pub(crate) fn fits_a_float(number: &str) -> bool {
 
 /// Integers that stand for other numbers while a prompt is rendered.
 pub(crate) struct Placeholders {
-    /// The start of each: 1 and 12 random digits, which no message has. Seven more digits count them, and all fit 64 bits.
+    /// The start of each placeholder: a 1 and 12 random digits, which no message has. Seven more digits give its index, and
+    /// the whole fits in 64 bits.
     prefix: String,
     numbers: Vec<String>,
 }

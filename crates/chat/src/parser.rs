@@ -1,3 +1,5 @@
+//! The streaming parser of answers: what vLLM splits into a reasoning parser, a tool call parser and stop strings.
+
 use minke_tokenizer::{TextStream, Tokenizer};
 
 use crate::dsml::{CallParser, Part, Spelling};
@@ -6,18 +8,18 @@ use crate::stops::Stops;
 pub(crate) const OPEN: &str = "<think>";
 pub(crate) const CLOSE: &str = "</think>";
 
-/// Some whole characters of an answer.
+/// A streamed piece of an answer. Its text is always whole characters.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Piece {
-    /// Part of what the model thinks first.
+    /// Part of the reasoning.
     Reasoning(String),
-    /// Part of what it says.
+    /// Part of the answer's text.
     Text(String),
-    /// The start of a call of this tool.
+    /// The start of a tool call, with the tool's name.
     Call(String),
-    /// Part of that call's arguments.
+    /// Part of the JSON text of the open call's arguments.
     Arguments(String),
-    /// Those are whole, and a JSON object. A call that was cut off or is broken has no end.
+    /// The open call's arguments are complete, and a JSON object. A call that is cut off or malformed gets no `CallEnd`.
     CallEnd,
 }
 
@@ -40,7 +42,7 @@ enum State {
 }
 
 impl AnswerParser {
-    /// For the answer to a rendered prompt.
+    /// A parser for the answer to a rendered prompt.
     pub fn after(prompt: &crate::Prompt) -> Self {
         Self {
             state: if prompt.opens_reasoning() { State::Reasoning } else { State::Undecided },
@@ -49,7 +51,7 @@ impl AnswerParser {
         }
     }
 
-    /// For the continuation of a raw prompt, all of which is text.
+    /// A parser for the continuation of a raw prompt, all of which is text.
     pub fn raw() -> Self {
         Self {
             stream: TextStream::default(),
@@ -60,12 +62,12 @@ impl AnswerParser {
         }
     }
 
-    /// Reads calls of the tools of these names, in the reasoning too.
+    /// Turns on the parsing of calls to the tools with these names, in the reasoning too.
     pub fn expect_calls(&mut self, tools: Vec<String>) {
         self.calls = (!tools.is_empty()).then(|| CallParser::new(tools, self.spelling));
     }
 
-    /// Ends the text, though not the reasoning or a call, before this string.
+    /// Adds a stop string. It applies to the answer's text, and not to reasoning or calls.
     pub fn stop_at(&mut self, string: String) {
         self.stops.add(string);
     }
@@ -94,7 +96,7 @@ impl AnswerParser {
         self.stream.is_within_character()
     }
 
-    /// What a token completes.
+    /// Parses the next token, and returns the pieces that it completes.
     pub fn push(&mut self, token: u32, tokenizer: &Tokenizer) -> Vec<Piece> {
         let is = |spelling| tokenizer.control(spelling) == Some(token);
         match self.state {
@@ -113,14 +115,14 @@ impl AnswerParser {
         self.push_bytes(&tokenizer.bytes(token))
     }
 
-    /// The same for any bytes that neither open nor close the reasoning.
+    /// Like [`push`](Self::push), for any bytes that neither open nor close the reasoning.
     pub fn push_bytes(&mut self, bytes: &[u8]) -> Vec<Piece> {
         let text = self.stream.push(bytes);
         let parts = self.parts(text);
         self.pieces(parts)
     }
 
-    /// What is left when the answer ends.
+    /// Ends the answer, and returns the pieces that were held back.
     pub fn finish(&mut self) -> Vec<Piece> {
         let text = self.stream.finish();
         let mut parts = self.parts(text);
@@ -145,9 +147,9 @@ impl AnswerParser {
             match part {
                 _ if self.stops.reached.is_some() => break,
                 Part::Outside(text) if self.state == State::Reasoning => {
-                    pieces.extend(some(text).map(Piece::Reasoning))
+                    pieces.extend(non_empty(text).map(Piece::Reasoning))
                 }
-                Part::Outside(text) => pieces.extend(some(self.stops.push(&text)).map(Piece::Text)),
+                Part::Outside(text) => pieces.extend(non_empty(self.stops.push(&text)).map(Piece::Text)),
                 Part::Call(name) => pieces.extend(self.held_text().into_iter().chain([Piece::Call(name)])),
                 Part::Arguments(text) => pieces.push(Piece::Arguments(text)),
                 Part::End => pieces.push(Piece::CallEnd),
@@ -157,10 +159,10 @@ impl AnswerParser {
     }
 
     fn held_text(&mut self) -> Option<Piece> {
-        some(self.stops.finish()).map(Piece::Text)
+        non_empty(self.stops.finish()).map(Piece::Text)
     }
 }
 
-fn some(text: String) -> Option<String> {
+fn non_empty(text: String) -> Option<String> {
     (!text.is_empty()).then_some(text)
 }

@@ -1,3 +1,5 @@
+//! A rendered prompt, and its tokenization.
+
 use std::ops::Range;
 
 use minke_image::Image;
@@ -6,30 +8,31 @@ use minke_tokenizer::Tokenizer;
 use crate::parser::OPEN;
 use crate::{Result, Spelling};
 
-/// The spellings of the token that stands for a picture. Releases differ, and the text has the first.
+/// The spellings of the image token, which differ between releases. A prompt's text always has the first.
 pub(crate) const IMAGE: [&str; 2] = ["<｜deepseek_image｜>", "<｜image｜>"];
-/// In place of a picture until the ids are complete. A model may well generate the real token.
+/// Stands for an image until the ids are complete. The real image token cannot, since a cached answer may contain it.
 const IMAGE_PLACEHOLDER: u32 = u32::MAX;
 
 /// A rendered conversation.
 #[derive(Clone, Debug, Default)]
 pub struct Prompt {
     pub(crate) text: String,
-    /// Where the template put control tokens.
+    /// The byte ranges in `text` of the control tokens that the template wrote.
     pub(crate) controls: Vec<Range<usize>>,
-    /// Where it put each earlier answer, from the end of the prompt that led to it up to its stop token.
+    /// The byte range of each earlier answer, if it is known: from the end of the prompt that led to it up to its stop
+    /// token.
     pub(crate) turns: Vec<Option<Range<usize>>>,
     pub(crate) spelling: Spelling,
-    /// One for each image token.
+    /// One image for each image token in `text`.
     pub(crate) images: Vec<Image>,
 }
 
 /// A prompt as the engine takes it.
 #[derive(Clone, Debug, Default)]
 pub struct Encoded {
-    /// With the image token at every position of a picture's block.
+    /// The token ids. The image token is repeated for every position that an image takes.
     pub ids: Vec<u32>,
-    /// Each with the position at which its block starts.
+    /// Each image, with its first position in `ids`.
     pub images: Vec<(usize, Image)>,
 }
 
@@ -40,17 +43,17 @@ impl From<Vec<u32>> for Encoded {
 }
 
 impl Prompt {
-    /// For people to read. Tokenizing it again would not keep messages and control tokens apart.
+    /// The prompt as text, for people to read. Tokenizing it again would not keep messages and control tokens apart.
     pub fn text(&self) -> &str {
         &self.text
     }
 
-    /// The positions that its pictures take.
+    /// The number of token positions that the prompt's images take.
     pub fn image_tokens(&self) -> usize {
-        self.images.iter().map(|picture| picture.plan().tokens()).sum()
+        self.images.iter().map(|image| image.plan().tokens()).sum()
     }
 
-    /// Its token ids.
+    /// Tokenizes the prompt.
     pub fn encode(&self, tokenizer: &Tokenizer) -> Result<Encoded> {
         Ok(self.with_images(self.encode_part(0..self.text.len(), tokenizer)?, tokenizer))
     }
@@ -59,7 +62,9 @@ impl Prompt {
         let inside = self.controls[self.controls.partition_point(|control| control.start < part.start)..]
             .iter()
             .take_while(|control| control.end <= part.end);
-        let (mut ids, mut start, mut controls) = (Vec::new(), part.start, Vec::new());
+        let mut ids = Vec::new();
+        let mut start = part.start;
+        let mut controls = Vec::new();
         for control in inside {
             if self.images.is_empty() || self.text[control.clone()] != *IMAGE[0] {
                 controls.push(control.start - start..control.end - start);
@@ -75,16 +80,17 @@ impl Prompt {
         Ok(ids)
     }
 
-    /// Gives each picture its block, in the ids of all parts.
+    /// Expands each image placeholder in the whole prompt's ids to the image's run of image tokens.
     pub(crate) fn with_images(&self, ids: Vec<u32>, tokenizer: &Tokenizer) -> Encoded {
-        // No result depends on it.
-        let image = IMAGE.into_iter().find_map(|spelling| tokenizer.control(spelling)).unwrap_or(0);
-        let (mut encoded, mut images) = (Encoded::default(), self.images.iter());
+        // Any id will do, since the image's embeddings replace the token's.
+        let image_token = IMAGE.into_iter().find_map(|spelling| tokenizer.control(spelling)).unwrap_or(0);
+        let mut encoded = Encoded::default();
+        let mut images = self.images.iter();
         for text in ids.split(|&id| id == IMAGE_PLACEHOLDER) {
             encoded.ids.extend(text);
-            if let Some(picture) = images.next() {
-                encoded.images.push((encoded.ids.len(), picture.clone()));
-                encoded.ids.extend(std::iter::repeat_n(image, picture.plan().tokens()));
+            if let Some(image) = images.next() {
+                encoded.images.push((encoded.ids.len(), image.clone()));
+                encoded.ids.extend(std::iter::repeat_n(image_token, image.plan().tokens()));
             }
         }
         encoded
@@ -95,15 +101,15 @@ impl Prompt {
         self.controls.last().is_some_and(|last| self.text[last.clone()] == *OPEN)
     }
 
-    /// Puts text with its control tokens in the place of a part, and returns that. It must have no turns yet.
+    /// Replaces a byte range by `new`, control tokens included, and returns what was there. `turns` must still be empty.
     pub(crate) fn splice(&mut self, part: Range<usize>, new: Self) -> Self {
         let moved = |controls: &[Range<usize>], from: usize, to: usize| {
             Vec::from_iter(controls.iter().map(|control| control.start - from + to..control.end - from + to))
         };
         let [first, end] =
-            [part.start, part.end].map(|at| self.controls.partition_point(|own| own.start < at));
-        let (text, controls) =
-            (self.text[part.clone()].to_owned(), moved(&self.controls[first..end], part.start, 0));
+            [part.start, part.end].map(|at| self.controls.partition_point(|control| control.start < at));
+        let text = self.text[part.clone()].to_owned();
+        let controls = moved(&self.controls[first..end], part.start, 0);
         let later = moved(&self.controls[end..], part.end, part.start + new.text.len());
         self.controls.splice(first.., moved(&new.controls, 0, part.start).into_iter().chain(later));
         self.text.replace_range(part, &new.text);

@@ -1,3 +1,5 @@
+//! The reasoning effort, and the words that APIs have for it.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -5,21 +7,21 @@ use std::str::FromStr;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reasoning {
-    /// Not at all.
+    /// No reasoning.
     Off,
-    /// As it sees fit: V4's prompt has nothing added, and V4.1's an effort of 50.
+    /// As much as the model sees fit: V4's prompt has no added instruction, and V4.1's has an effort of 50.
     #[default]
     Low,
-    /// The prompt asks for thorough reasoning: 75.
+    /// The prompt asks for thorough reasoning: an effort of 75.
     High,
-    /// The prompt asks for the most: 100.
+    /// The prompt asks for the most reasoning: an effort of 100.
     Max,
     /// V4.1's scale, from 1 to 100. For V4, up to 50 is low and below 100 high.
     Effort(u8),
 }
 
 impl Reasoning {
-    /// From 1 to 100, unless it is off.
+    /// The effort on V4.1's scale from 1 to 100, or `None` if reasoning is off.
     pub(crate) fn effort(self) -> Option<u8> {
         match self {
             Self::Off => None,
@@ -34,7 +36,7 @@ impl Reasoning {
 impl FromStr for Reasoning {
     type Err = &'static str;
 
-    /// Any API's word for an effort. The error lists them.
+    /// Parses any API's word for an effort, or a number. The error lists what is accepted.
     fn from_str(word: &str) -> Result<Self, Self::Err> {
         match (word, word.parse::<f32>().unwrap_or(-1.0)) {
             ("none", _) | (_, 0.0) => Ok(Self::Off),

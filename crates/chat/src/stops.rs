@@ -1,8 +1,10 @@
-/// Ends a text before the first of some strings, however it comes in pieces.
+//! Stop strings in streamed text.
+
+/// Cuts a text off before the first stop string, however the text is divided into pieces.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Stops {
     strings: Vec<String>,
-    /// The end of the text, which may be the start of one.
+    /// The end of the text so far, held back because it may be the start of a stop string.
     held: String,
     pub reached: Option<String>,
 }
@@ -12,13 +14,13 @@ impl Stops {
         self.strings.extend(Some(string).filter(|string| !string.is_empty()));
     }
 
-    /// The text that is now certain to come before any stop.
+    /// Adds a piece of text, and returns the text that is now certain to come before any stop string.
     pub fn push(&mut self, text: &str) -> String {
         if self.reached.is_some() {
             return String::new();
         }
         self.held += text;
-        // The one that is complete first, as if characters had come one at a time.
+        // The stop string that ends first wins, as if characters had come one at a time.
         let found = self
             .strings
             .iter()
@@ -31,13 +33,13 @@ impl Stops {
         release(&mut self.held, &self.strings)
     }
 
-    /// What was held back in vain.
+    /// Returns the held-back text, which has turned out to start no stop string.
     pub fn finish(&mut self) -> String {
         std::mem::take(&mut self.held)
     }
 }
 
-/// Takes all from `held` but its longest end that starts one of `strings`.
+/// Removes and returns all of `held` but its longest suffix that is a prefix of one of `strings`.
 pub(crate) fn release(held: &mut String, strings: &[impl AsRef<str>]) -> String {
     let mut starts = held.char_indices().map(|(at, _)| at);
     let open = starts.find(|&at| strings.iter().any(|string| string.as_ref().starts_with(&held[at..])));
@@ -54,7 +56,9 @@ mod tests {
             let characters: Vec<_> = text.chars().collect();
             for size in 1..=characters.len() {
                 let mut stops = super::Stops::default();
-                ["<long END>", "END", ""].into_iter().for_each(|string| stops.add(string.to_owned()));
+                for string in ["<long END>", "END", ""] {
+                    stops.add(string.to_owned());
+                }
                 let said: String =
                     characters.chunks(size).map(|piece| stops.push(&String::from_iter(piece))).collect();
                 assert_eq!((said + &stops.finish(), stops.reached.is_some()), (expected.to_owned(), reached));

@@ -1,4 +1,4 @@
-//! What the engine needs to know of the meaning of tokens.
+//! What the engine, which sees only token ids, needs to know about them: message boundaries and DRY's sequence breakers.
 
 use std::collections::HashSet;
 
@@ -7,12 +7,13 @@ use minke_tokenizer::Tokenizer;
 use crate::dsml::MARK;
 use crate::parser::{CLOSE, OPEN};
 
-/// Control tokens that stand within messages.
+/// Control tokens that occur within a message, and so mark no boundary.
 pub(crate) const INLINE: [&str; 3] = [MARK, OPEN, CLOSE];
 
 /// Where messages start in a prompt: after each run of control tokens, unless that opens the prompt or is within a message.
 pub fn boundaries(ids: &[u32], tokenizer: &Tokenizer) -> Vec<usize> {
-    let (inline, mut end) = (INLINE.map(|spelling| tokenizer.control(spelling)), 0);
+    let inline = INLINE.map(|spelling| tokenizer.control(spelling));
+    let mut end = 0;
     let runs = ids.chunk_by(|&a, &b| tokenizer.is_control(a) == tokenizer.is_control(b));
     runs.filter_map(|run| {
         end += run.len();
@@ -22,7 +23,7 @@ pub fn boundaries(ids: &[u32], tokenizer: &Tokenizer) -> Vec<usize> {
     .collect()
 }
 
-/// llama.cpp's default for the strings at which DRY's repeats end.
+/// llama.cpp's default sequence breakers for the DRY sampler: the strings at which a repeat ends.
 pub const DRY_BREAKERS: [&str; 4] = ["\n", ":", "\"", "*"];
 
 /// The tokens at which DRY's repeats end: control tokens, and those that have one of `strings` in them.

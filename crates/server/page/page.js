@@ -48,7 +48,7 @@ function following(change) {
   if (atEnd) log.scrollTop = log.scrollHeight;
 }
 
-function offer(url) {
+function attachImage(url) {
   const label = "Remove this image";
   const onclick = (event) => (event.preventDefault(), event.target.remove());
   tray.append(element("input", [], { type: "image", src: url, alt: label, title: label, onclick }));
@@ -62,7 +62,7 @@ async function take(event, list) {
     const reader = new FileReader();
     reader.readAsDataURL(file);
     await new Promise((done) => (reader.onloadend = done));
-    if (reader.result) offer(reader.result);
+    if (reader.result) attachImage(reader.result);
   }
   files.value = "";
 }
@@ -110,10 +110,10 @@ async function ask(question, images) {
     const stopped = error.name === "AbortError";
     footer.textContent = stopped ? "stopped" : error.message;
     footer.classList.toggle("failed", !stopped);
-    // A question that got no answer is not lost.
+    // A question that got no answer goes back into the input box.
     if (!answer.content && history === messages) {
       input.value ||= question;
-      images.forEach(offer);
+      for (const url of images) attachImage(url);
     }
   }
   progress.hidden = true;
@@ -130,12 +130,18 @@ async function describe() {
 
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
-  const [question, images] = [input.value, [...tray.children].map((image) => image.src)];
+  const question = input.value;
+  const images = [...tray.children].map((image) => image.src);
   if (running || !(question.trim() || images.length)) return;
   tray.replaceChildren();
-  [running, input.value, send.hidden, stop.hidden] = [new AbortController(), "", true, false];
+  running = new AbortController();
+  input.value = "";
+  send.hidden = true;
+  stop.hidden = false;
   await ask(question, images);
-  [running, send.hidden, stop.hidden] = [null, false, true];
+  running = null;
+  send.hidden = false;
+  stop.hidden = true;
   input.focus();
 });
 input.addEventListener("keydown", (event) => {

@@ -1,4 +1,4 @@
-//! What the server is given.
+//! The server's configuration.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,63 +7,63 @@ use minke_chat::Reasoning;
 use minke_engine::{Generation, Store};
 use minke_runtime::{InputProcessor, SettingNames};
 
-/// How to serve.
+/// The operator's settings for a server.
 pub struct Config {
-    /// Who may ask.
+    /// The API keys, hosts and origins that are allowed.
     pub access: Access,
-    /// What a request gets where it says nothing.
+    /// Values for the fields that a request leaves out.
     pub defaults: Defaults,
-    /// Sequences that run at once. The engine must have as many.
+    /// The most sequences that run at once. The engine must have as many sequence slots.
     pub parallel: usize,
-    /// Further ones that may wait.
+    /// The most sequences that may wait in the queue, beyond those that run.
     pub queue: usize,
-    /// The longest silence in a stream.
+    /// The longest pause in an SSE stream before an empty event is sent.
     pub keep_alive: Duration,
-    /// How long a connection may go without a request, or without taking any of its reply.
+    /// How long a connection may go without sending any of a request, or without reading any of its reply.
     pub idle_timeout: Duration,
-    /// How long answers may go on after a signal.
+    /// How long running requests may go on after a shutdown signal.
     pub drain: Duration,
-    /// The cache on disk. A reply waits briefly for it before it ends, so that a restart right after it finds its prefix.
+    /// The prefix cache on disk. A reply waits briefly for pending writes before it ends, so that a server restarted right
+    /// afterwards finds the prefix.
     pub store: Option<Arc<dyn Store>>,
     /// What the operator calls the settings that an error's advice mentions.
     pub setting_names: SettingNames,
-    /// Takes each line of the log.
-    pub log: fn(String),
-    /// Whether prompts and answers go there too.
+    /// Whether the text of prompts and answers is logged.
     pub log_prompts: bool,
 }
 
-/// Who may ask.
+/// Access control: which clients may use the server.
 pub struct Access {
-    /// If there are any, a request needs one. Each has a prefix cache of its own.
+    /// API keys. If there are any, a request needs one. Each key has its own prefix cache.
     pub keys: Vec<String>,
-    /// Whether only this machine can reach the socket. Otherwise, any IP address is a name of the server.
+    /// Whether only this machine can reach the socket. If not, any IP address is accepted in the `Host` header.
     pub loopback: bool,
-    /// Its names beside `localhost`; `*` allows all.
+    /// Names accepted in the `Host` header beside `localhost`; `*` allows all.
     pub hosts: Vec<String>,
-    /// The sites whose pages may use it, beside its own; `*` allows all.
+    /// Origins whose web pages may use the server (CORS), beside its own; `*` allows all.
     pub origins: Vec<String>,
 }
 
-/// What a request gets where it says nothing.
+/// Values for the fields that a request leaves out.
 pub struct Defaults {
-    /// All but the seed.
+    /// Sampling parameters and limits. Their seed is ignored in favour of `seed`.
     pub generation: Generation,
-    /// Without one, each request draws its own.
+    /// The sampling seed. If it is `None`, each request gets a random one.
     pub seed: Option<u64>,
-    /// Whether the operator has chosen the temperature. If not, a request's filter makes a greedy model sample.
+    /// Whether the operator has set the temperature. If not, a filter such as `top_p` in a request turns sampling on for a
+    /// model whose default is greedy.
     pub is_temperature_set: bool,
     /// Whether the model reasons.
     pub thinking: bool,
-    /// Whether the operator has chosen that. If not, a Messages request gets reasoning only by asking for it.
+    /// Whether the operator has set `thinking`. If not, a Messages request gets reasoning only by asking for it.
     pub is_thinking_set: bool,
-    /// How much, if it does.
+    /// The reasoning effort, when reasoning is on.
     pub effort: Reasoning,
-    /// And for how many tokens at most.
+    /// The most reasoning tokens in an answer.
     pub reasoning_budget: Option<usize>,
     /// Stop strings.
     pub stops: Vec<String>,
-    /// For a conversation that starts without a system message.
+    /// The system prompt of a conversation that starts without a system message.
     pub system: Option<String>,
     /// The [settings](crate::SETTINGS) that no request can change.
     pub forced: Vec<&'static str>,
@@ -71,12 +71,12 @@ pub struct Defaults {
 
 /// What is known of the model before its weights are read.
 pub struct Served {
-    /// As `/v1/models` lists it.
+    /// The model's id in `/v1/models` and in replies.
     pub name: String,
-    /// Its family and release, for people.
+    /// The model's family and release, for people to read.
     pub kind: String,
-    /// Tokens that a prompt and its answer may have together.
+    /// The context length: tokens that a prompt and its answer may have together.
     pub context: usize,
-    /// Turns messages into its requests.
+    /// Renders and tokenizes messages into requests for the runtime.
     pub input: Arc<InputProcessor>,
 }

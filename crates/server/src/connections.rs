@@ -1,4 +1,7 @@
-//! Taking connections, and dropping those whose client has gone quiet. `axum::serve` has no timeouts.
+//! The accept loop, which also closes idle connections.
+//!
+//! `axum::serve` has no timeouts. tower-http's layers see only parsed requests, so they cannot time out a client that sends
+//! no headers or reads nothing from its socket.
 
 use std::io;
 use std::sync::Arc;
@@ -20,7 +23,7 @@ pub(crate) async fn serve(mut listener: TcpListener, shared: Arc<Shared>) {
     let timeout = shared.config.idle_timeout;
     let service = TowerToHyperService::new(routes::router(shared.clone()));
     let mut http = http1::Builder::new();
-    // This also covers the wait for a further request on a connection that is kept alive.
+    // The header timeout also covers the wait for the next request on a keep-alive connection.
     http.timer(TokioTimer::new()).header_read_timeout(timeout);
     let connections = GracefulShutdown::new();
     loop {

@@ -9,27 +9,27 @@ use serde_json::{Value, json};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Whose conventions a reply follows.
+/// Whose JSON shape an error body has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Maker {
+pub(crate) enum ErrorFormat {
     OpenAi,
     Anthropic,
 }
 
-impl Maker {
-    pub fn of(path: &str) -> Self {
+impl ErrorFormat {
+    pub fn for_path(path: &str) -> Self {
         if path.starts_with("/v1/messages") { Self::Anthropic } else { Self::OpenAi }
     }
 }
 
-/// The message names the cause and, after a semicolon, the way out.
+/// An error response. The message names the cause and, after a semicolon, the way out.
 #[derive(Clone, Debug)]
 pub(crate) struct Error {
     pub status: StatusCode,
     pub message: String,
-    /// The field that is to blame.
+    /// The request field that caused the error: OpenAI's `param`.
     field: Option<String>,
-    /// The prompt's tokens, and the context that does not hold them.
+    /// For a prompt that is too long: its tokens, and the context length.
     pub overflow: Option<(usize, usize)>,
 }
 
@@ -42,13 +42,13 @@ impl Error {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
-    /// `complaint` goes on from the field's name.
+    /// A 400 about one field. The message is the field's name followed by `complaint`.
     pub fn field(field: impl Into<String>, complaint: impl AsRef<str>) -> Self {
         let field = field.into();
         Self { field: Some(field.clone()), ..Self::bad(format!("`{field}` {}", complaint.as_ref())) }
     }
 
-    /// Agents look for these words, and then shorten the conversation.
+    /// A prompt that does not fit the context. Agents look for this wording of OpenAI's, and then compact the conversation.
     pub fn overflow(tokens: usize, context: usize) -> Self {
         let message = format!(
             "This model's maximum context length is {context} tokens. However, your prompt has {tokens} tokens, and the \
@@ -65,14 +65,14 @@ impl Error {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "minke has a bug; report it, with this request")
     }
 
-    pub fn too_many_scores() -> Self {
+    pub fn too_many_logprobs() -> Self {
         Self::bad(format!(
             "the reply would hold more than {} logprobs; ask for fewer, or stream Chat Completions or Completions",
-            crate::limits::SCORES
+            crate::limits::LOGPROBS
         ))
     }
 
-    /// `message` is the error's own, with advice for the operator.
+    /// Chooses the status for an error of the runtime. `message` is that error's text, with advice for the operator.
     pub fn from_runtime(error: &minke_runtime::Error, message: String) -> Self {
         match (error.details(), error.kind()) {
             (_, ErrorKind::PromptTooLong { tokens, context, .. }) => Self::overflow(tokens, context),
@@ -93,7 +93,7 @@ impl Error {
         }
     }
 
-    /// Names a setting as the request has spelt it.
+    /// Renames the field in the error to the alias that the request used. `spellings` has pairs of a name and its alias.
     pub fn respelled(self, spellings: &[(&str, &str)]) -> Self {
         let Some((name, spelling)) = spellings.iter().find(|(name, _)| self.field.as_deref() == Some(name))
         else {
@@ -113,38 +113,41 @@ impl Error {
         }
     }
 
-    pub fn body(&self, maker: Maker) -> Value {
-        let kind = match (self.status.as_u16(), maker) {
+    pub fn body(&self, shape: ErrorFormat) -> Value {
+        let kind = match (self.status.as_u16(), shape) {
             (401, _) => "authentication_error",
             (403, _) => "permission_error",
             (404, _) => "not_found_error",
-            (413, Maker::Anthropic) => "request_too_large",
+            (413, ErrorFormat::Anthropic) => "request_too_large",
             (429, _) => "rate_limit_error",
-            (500.., Maker::Anthropic) => "api_error",
-            (500.., Maker::OpenAi) => "server_error",
+            (500.., ErrorFormat::Anthropic) => "api_error",
+            (500.., ErrorFormat::OpenAi) => "server_error",
             _ => "invalid_request_error",
         };
-        let message = match (self.overflow, maker) {
-            (Some((tokens, context)), Maker::Anthropic) => {
+        let message = match (self.overflow, shape) {
+            (Some((tokens, context)), ErrorFormat::Anthropic) => {
                 format!("prompt is too long: {tokens} tokens > {} maximum", context.min(tokens - 1))
             }
             _ => self.message.clone(),
         };
-        match maker {
-            Maker::OpenAi => {
+        match shape {
+            ErrorFormat::OpenAi => {
                 json!({ "error": { "message": message, "type": kind, "param": self.field, "code": self.code() } })
             }
-            Maker::Anthropic => json!({ "type": "error", "error": { "type": kind, "message": message } }),
+            ErrorFormat::Anthropic => {
+                json!({ "type": "error", "error": { "type": kind, "message": message } })
+            }
         }
     }
 
-    pub fn response(self, maker: Maker) -> Response {
+    /// The HTTP response. It carries the error as an extension, for the middleware to log.
+    pub fn response(self, shape: ErrorFormat) -> Response {
         let advice = match self.status {
             StatusCode::TOO_MANY_REQUESTS => Some([(header::RETRY_AFTER, "1")]),
             StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
             _ => None,
         };
-        let mut response = (self.status, advice, Json(self.body(maker))).into_response();
+        let mut response = (self.status, advice, Json(self.body(shape))).into_response();
         response.extensions_mut().insert(self);
         response
     }

@@ -1,68 +1,77 @@
-//! Who may ask: the checks before every route.
+//! The middleware around every route: the `Host` and `Origin` checks, CORS, API keys, and the log of errors.
 //!
-//! A page on any site can send requests to this machine, and with a DNS name of its own it can read the replies too.
-//! `Origin` shows the first, and `Host` the second.
+//! A page on any site can send requests to this machine (cross-site request forgery), and with a DNS name of its own it can
+//! read the replies too (DNS rebinding). The `Origin` header gives away the first, and `Host` the second.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
-use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::middleware::{self, Next};
+use axum::response::Response;
 use minke_engine::CacheSalt;
+use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
+use tower_http::set_header::SetResponseHeaderLayer;
 
-use crate::error::{Error, Maker, Result};
+use crate::error::{Error, ErrorFormat, Result};
 use crate::{Access, Shared, routes};
 
-pub(crate) async fn guard(State(shared): State<Arc<Shared>>, mut request: Request, next: Next) -> Response {
-    let (access, headers) = (&shared.config.access, request.headers());
-    let (method, path) = (request.method().clone(), request.uri().path().to_owned());
-    let (origin, asked) =
-        (headers.get(header::ORIGIN).cloned(), headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned());
-    let place = check_place(access, headers);
-    let origin = origin.filter(|_| place.is_ok());
-    let is_preflight = method == Method::OPTIONS && origin.is_some();
-    let mut response = match place.and_then(|()| {
-        if is_preflight || routes::is_public(&path) {
-            Ok(CacheSalt::default())
-        } else {
-            check_key(access, headers)
-        }
-    }) {
-        Err(error) => error.response(Maker::of(&path)),
-        Ok(_) if is_preflight => {
-            let methods = (header::ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static("GET, POST"));
-            (
-                StatusCode::NO_CONTENT,
-                [methods],
-                asked.map(|asked| [(header::ACCESS_CONTROL_ALLOW_HEADERS, asked)]),
-                (),
-            )
-                .into_response()
-        }
-        Ok(key) => {
-            request.extensions_mut().insert(key);
-            next.run(request).await
-        }
-    };
+/// Wraps all routes in the middleware. A request passes the layers from the last to the first.
+pub(crate) fn protect(router: Router<Arc<Shared>>, shared: &Arc<Shared>) -> Router<Arc<Shared>> {
+    // Any origin that gets this far is allowed. Preflight requests carry no API key, so they are answered before that check.
+    let cors = CorsLayer::new()
+        .allow_origin(AllowOrigin::mirror_request())
+        .allow_methods([Method::GET, Method::POST])
+        .allow_headers(AllowHeaders::mirror_request());
+    let nosniff = HeaderValue::from_static("nosniff");
+    router
+        .layer(middleware::from_fn_with_state(shared.clone(), authenticate))
+        .layer(cors)
+        .layer(middleware::from_fn_with_state(shared.clone(), refuse_foreign_sites))
+        .layer(SetResponseHeaderLayer::overriding(header::X_CONTENT_TYPE_OPTIONS, nosniff))
+        .layer(middleware::from_fn_with_state(shared.clone(), record_response))
+}
 
-    let headers = response.headers_mut();
-    headers.extend(origin.map(|origin| (header::ACCESS_CONTROL_ALLOW_ORIGIN, origin)));
-    headers.insert(header::VARY, HeaderValue::from_static("origin"));
-    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    *shared.status().replies.entry(response.status().as_u16()).or_default() += 1;
+/// Counts each response in the metrics, and logs it if it is an error.
+async fn record_response(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
+    let method = request.method().clone();
+    let path = request.uri().path().to_owned();
+    let response = next.run(request).await;
+    shared.metrics.record_response(response.status().as_u16());
     if let Some(error) = response.extensions().get::<Error>() {
-        shared.log(format!("{method} {path:.100}: {} {}", error.status.as_u16(), error.message));
+        tracing::info!("{method} {path:.100}: {} {}", error.status.as_u16(), error.message);
     }
     response
 }
 
-fn check_place(access: &Access, headers: &HeaderMap) -> Result<()> {
+/// Answers a foreign `Host` or `Origin` with a 403. `CorsLayer` cannot do this: it only withholds response headers, so the
+/// request would still run, and it never looks at `Host`.
+async fn refuse_foreign_sites(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
+    match check_host_and_origin(&shared.config.access, request.headers()) {
+        Ok(()) => next.run(request).await,
+        Err(error) => error.response(ErrorFormat::for_path(request.uri().path())),
+    }
+}
+
+/// Checks the API key, and attaches its [`CacheSalt`] to the request.
+async fn authenticate(State(shared): State<Arc<Shared>>, mut request: Request, next: Next) -> Response {
+    let path = request.uri().path();
+    if !routes::is_public(path) {
+        match check_key(&shared.config.access, request.headers()) {
+            Ok(salt) => request.extensions_mut().insert(salt),
+            Err(error) => return error.response(ErrorFormat::for_path(path)),
+        };
+    }
+    next.run(request).await
+}
+
+fn check_host_and_origin(access: &Access, headers: &HeaderMap) -> Result<()> {
     let text = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase());
     let listed = |list: &[String], name: &str| {
-        list.iter().any(|own| own == "*" || own.trim_end_matches('/').eq_ignore_ascii_case(name))
+        list.iter().any(|allowed| allowed == "*" || allowed.trim_end_matches('/').eq_ignore_ascii_case(name))
     };
     let refuse = |what: &str, value: &str, option: &str| {
         let message = format!(
@@ -75,11 +84,11 @@ fn check_place(access: &Access, headers: &HeaderMap) -> Result<()> {
     let host = text(header::HOST);
     if let Some(host) = &host {
         let name = host.parse::<Authority>().map_or(String::new(), |authority| authority.host().to_owned());
-        let is_own = match name.trim_matches(['[', ']']).parse::<IpAddr>() {
+        let is_this_server = match name.trim_matches(['[', ']']).parse::<IpAddr>() {
             Ok(address) => address.is_loopback() || address.is_unspecified() || !access.loopback,
             Err(_) => name == "localhost",
         };
-        if !is_own && !listed(&access.hosts, &name) && !listed(&access.hosts, host) {
+        if !is_this_server && !listed(&access.hosts, &name) && !listed(&access.hosts, host) {
             return refuse("host", host, "--allow-host");
         }
     }
@@ -92,7 +101,8 @@ fn check_place(access: &Access, headers: &HeaderMap) -> Result<()> {
     }
 }
 
-/// The salt of the request's API key. Hashes are compared, and BLAKE3's compare in constant time.
+/// Returns the prefix cache salt of the request's API key. Keys are compared by their BLAKE3 hashes, whose comparison takes
+/// constant time.
 fn check_key(access: &Access, headers: &HeaderMap) -> Result<CacheSalt> {
     if access.keys.is_empty() {
         return Ok(CacheSalt::default());

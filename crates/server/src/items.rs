@@ -1,6 +1,6 @@
 //! The output items of recent Responses, for `item_reference`. Vercel's AI SDK sends earlier answers back that way by default.
 //!
-//! They are only in memory, and each API key has its own.
+//! Items are kept only in memory, and apart for each API key.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -10,23 +10,23 @@ use serde_json::Value;
 
 use crate::limits;
 
-/// What an item costs beside its text.
+/// The bytes charged for an item beside its JSON text.
 const ENTRY_BYTES: usize = 256;
 
 #[derive(Default)]
-pub(crate) struct Items(Mutex<HashMap<CacheSalt, Ngram>>);
+pub(crate) struct ItemStore(Mutex<HashMap<CacheSalt, ItemLru>>);
 
-/// One API key's items. The least recently used goes first.
+/// One API key's items. The least recently used is evicted first.
 #[derive(Default)]
-struct Ngram {
-    /// By id: the item's JSON, and its last use.
+struct ItemLru {
+    /// By id: the item's JSON, and the value of `uses` at its last use.
     items: HashMap<String, (String, u64)>,
     by_use: BTreeMap<u64, String>,
     uses: u64,
     bytes: usize,
 }
 
-impl Items {
+impl ItemStore {
     pub fn insert(&self, key: CacheSalt, item: &Value) {
         if let Some(id) = item["id"].as_str() {
             self.lock().entry(key).or_default().insert(id.to_owned(), item.to_string(), limits::ITEM_BYTES);
@@ -38,12 +38,12 @@ impl Items {
         serde_json::from_str(&json).ok()
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<CacheSalt, Ngram>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<CacheSalt, ItemLru>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Ngram {
+impl ItemLru {
     fn insert(&mut self, id: String, json: String, max_bytes: usize) {
         self.remove(&id);
         self.uses += 1;
@@ -75,7 +75,7 @@ impl Ngram {
 mod tests {
     #[test]
     fn the_store_is_bounded_and_keeps_what_is_referred_to() {
-        let mut recent = super::Ngram::default();
+        let mut recent = super::ItemLru::default();
         for id in 0..100 {
             recent.insert(id.to_string(), "x".repeat(744), 10_000);
             assert!(recent.get("0").is_some());

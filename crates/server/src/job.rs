@@ -1,4 +1,4 @@
-//! What passes between a request and the thread that has the runtime.
+//! What passes between a request's handler and the worker thread.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -14,22 +14,23 @@ use tokio::sync::mpsc::UnboundedSender;
 use crate::error::Error;
 use crate::limits;
 
-/// The server's side of a request that the runtime has.
+/// The worker's record of a request that has been submitted to the runtime.
 pub(crate) struct Job {
-    /// For the log.
+    /// The request's path, for the log.
     pub route: &'static str,
-    /// It has no bound, so that a slow reader stalls nobody. The context bounds what goes in.
+    /// The channel to the handler. It is unbounded, so that a slow client stalls nobody; the context length bounds its
+    /// contents.
     pub updates: UnboundedSender<Update>,
-    pub held_scores: HeldScores,
-    /// Its sequences' room in the queue.
-    pub places: Option<OwnedSemaphorePermit>,
+    pub buffered_logprobs: BufferedLogprobs,
+    /// One queue permit for each of the request's sequences, held until the request ends.
+    pub queue_permits: Option<OwnedSemaphorePermit>,
     pub usage: Usage,
     /// Each choice's tokens, if answers are logged.
     pub logged_answers: Vec<Vec<u32>>,
 }
 
 impl Job {
-    /// The client may have gone, which the worker notices before the next step.
+    /// Sends an update to the handler. If the client has gone, the worker notices before the next step.
     pub fn send(&self, update: Update) {
         let _ = self.updates.send(update);
     }
@@ -37,45 +38,45 @@ impl Job {
 
 /// Counts the logprobs of a job's answers that are in memory. With 20 for each token, they take far more than its text.
 #[derive(Clone, Default)]
-pub(crate) struct HeldScores(Arc<AtomicUsize>);
+pub(crate) struct BufferedLogprobs(Arc<AtomicUsize>);
 
-impl HeldScores {
-    /// Returns whether they are still within the limit.
-    pub fn add(&self, scores: &Logprobs) -> bool {
-        self.0.fetch_add(scores.top.len() + 1, Ordering::Relaxed) + scores.top.len() < limits::SCORES
+impl BufferedLogprobs {
+    /// Counts one token's logprobs. Returns whether the total is still within the limit.
+    pub fn add(&self, logprobs: &Logprobs) -> bool {
+        self.0.fetch_add(logprobs.top.len() + 1, Ordering::Relaxed) + logprobs.top.len() < limits::LOGPROBS
     }
 
-    /// For those of an update that has been sent, and will not be needed again.
+    /// Stops counting the logprobs of an update that has been sent to the client and will not be needed again.
     pub fn release(&self, update: &Update) {
-        if let Update::Piece { scores, .. } = update {
-            let count = scores.iter().map(|scores| scores.top.len() + 1).sum();
+        if let Update::Piece { logprobs, .. } = update {
+            let count = logprobs.iter().map(|logprobs| logprobs.top.len() + 1).sum();
             self.0.update(Ordering::Relaxed, Ordering::Relaxed, |held| held.saturating_sub(count));
         }
     }
 }
 
-/// News of a job. The last is `Failed`, or `Ended` for every choice.
+/// What the worker reports about a job. The last update is `Failed`, or the `Ended` of the last choice.
 pub(crate) enum Update {
-    /// It has left the queue, or done a chunk of its prompt.
+    /// The request has left the queue, or prefilled a chunk of its prompt. `done` counts the prompt tokens so far.
     Progress {
         done: usize,
         usage: Usage,
     },
-    /// The prompt of a choice that repeats it, with the scores of all tokens but the first if they are wanted.
+    /// The prompt of a choice with `echo`, and if requested the logprobs of all its tokens but the first.
     Prompt {
         choice: usize,
         ids: Vec<u32>,
-        scores: Vec<Logprobs>,
+        logprobs: Vec<Logprobs>,
     },
-    /// With the scores of the tokens that made it, if they are wanted.
+    /// A piece of the answer, and if requested the logprobs of the tokens that produced it.
     Piece {
         choice: usize,
         piece: Piece,
-        scores: Vec<Logprobs>,
+        logprobs: Vec<Logprobs>,
     },
     Ended {
         choice: usize,
-        end: End,
+        end: StopReason,
         usage: Usage,
         is_last: bool,
     },
@@ -84,25 +85,25 @@ pub(crate) enum Update {
 
 /// Why an answer ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum End {
+pub(crate) enum StopReason {
     Stop,
     StopString(String),
-    Calls,
-    /// What APIs call `length`, with its cause.
-    Cut(&'static str),
+    ToolCalls,
+    /// The finish reason `length`, with its cause as `stop_detail` names it.
+    Length(&'static str),
 }
 
-impl End {
+impl StopReason {
     pub const CONTEXT_FULL: &str = "context_full";
 
-    pub fn of(finish: Finish, stop_string: Option<String>) -> Self {
+    pub fn from_finish(finish: Finish, stop_string: Option<String>) -> Self {
         match finish {
-            Finish::MaxTokens => Self::Cut("max_tokens"),
-            Finish::ContextFull => Self::Cut(Self::CONTEXT_FULL),
-            Finish::Repetition => Self::Cut("repetition"),
-            Finish::Cancelled => Self::Cut("cancelled"),
-            Finish::BrokenCall => Self::Cut("broken_call"),
-            Finish::ToolCalls => Self::Calls,
+            Finish::MaxTokens => Self::Length("max_tokens"),
+            Finish::ContextFull => Self::Length(Self::CONTEXT_FULL),
+            Finish::Repetition => Self::Length("repetition"),
+            Finish::Cancelled => Self::Length("cancelled"),
+            Finish::BrokenCall => Self::Length("broken_call"),
+            Finish::ToolCalls => Self::ToolCalls,
             _ => stop_string.map_or(Self::Stop, Self::StopString),
         }
     }
@@ -111,13 +112,13 @@ impl End {
         match self {
             Self::Stop => "stop",
             Self::StopString(_) => "stop_string",
-            Self::Calls => "tool_calls",
-            Self::Cut(cause) => cause,
+            Self::ToolCalls => "tool_calls",
+            Self::Length(cause) => cause,
         }
     }
 }
 
-/// Tokens a second, in prefill and in decode.
+/// Throughput in tokens per second: prefill, then decode.
 pub(crate) fn speeds(usage: &Usage) -> [f64; 2] {
     [
         (usage.prompt_tokens - usage.cached_tokens, usage.prefill_time),

@@ -1,8 +1,10 @@
-//! The HTTP server.
+//! The HTTP server: OpenAI's and Anthropic's APIs over the runtime, and a chat page.
 //!
-//! Start at [`Server`]. A request is read (`read`), made into a job (`prepare`), run by the one thread that has the runtime
-//! (`worker`) and written (`reply`). Invariant: that thread never waits for a client, and no request is an error of the
-//! server's.
+//! Start at [`Server`]. A request passes the middleware (`guard`), is parsed (`read`), validated and tokenized into a job
+//! (`prepare`), run by the one thread that owns the runtime (`worker`), and written out as JSON or server-sent events
+//! (`reply`). The log goes to `tracing`.
+//!
+//! Invariant: the worker thread never waits for a client, and no request, however malformed, causes a server error.
 
 mod config;
 mod connections;
@@ -11,6 +13,7 @@ mod guard;
 mod items;
 mod job;
 mod limits;
+mod metrics;
 mod prepare;
 mod read;
 mod reply;
@@ -29,16 +32,15 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinHandle;
 
 pub use crate::config::{Access, Config, Defaults, Served};
-use crate::items::Items;
+use crate::items::ItemStore;
+use crate::metrics::Metrics;
 pub use crate::read::{SETTINGS, setting};
 use crate::shutdown::{Signals, drain};
 use crate::status::Status;
 use crate::worker::Command;
 
 /// How long the last replies may take to go out, once the engine has stopped.
-const FAREWELL: Duration = Duration::from_secs(2);
-/// Lines that may wait for a reader of the log. Further ones are dropped.
-const LOG_BACKLOG: usize = 1024;
+const LAST_REPLIES_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A server that listens. Requests wait until it is [`run`](Self::run).
 pub struct Server {
@@ -48,22 +50,22 @@ pub struct Server {
     serving: JoinHandle<()>,
 }
 
-/// What all requests have in common.
+/// The state that the request handlers and the worker thread share.
 struct Shared {
     config: Config,
     model: Served,
-    images: read::Seen,
-    items: Arc<Items>,
-    /// One for each sequence that may run or wait.
-    places: Arc<Semaphore>,
-    /// One for each body that may be parsed and tokenized at a time.
-    readers: Arc<Semaphore>,
-    /// One for each grammar that may be compiled at a time.
-    compilers: Arc<Semaphore>,
+    images: read::ImageCache,
+    items: Arc<ItemStore>,
+    /// One permit for each sequence that may run or wait. A request that finds too few gets a 429.
+    queue_permits: Arc<Semaphore>,
+    /// Bounds how many request bodies are parsed and tokenized at a time.
+    parser_permits: Arc<Semaphore>,
+    /// Bounds how many grammars are compiled at a time.
+    compiler_permits: Arc<Semaphore>,
     commands: mpsc::Sender<Command>,
-    log: mpsc::SyncSender<String>,
+    metrics: Metrics,
     status: Mutex<Status>,
-    /// Ends the taking of connections.
+    /// Tells the accept loop to stop accepting connections.
     closing: Notify,
 }
 
@@ -72,7 +74,7 @@ impl Shared {
         self.status.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// An error's cause and the way out, in the operator's flags.
+    /// An error's message, with advice in terms of the operator's command-line flags.
     fn explain(&self, error: &(dyn std::error::Error + 'static)) -> String {
         minke_runtime::explain(error, &self.config.setting_names)
     }
@@ -81,33 +83,26 @@ impl Shared {
         error::Error::from_runtime(&error, self.explain(&error))
     }
 
-    fn log(&self, line: String) {
-        let _ = self.log.try_send(line);
-    }
-
-    /// An agent sends the same with every request, so each warning is logged only the first time.
+    /// Logs a warning only the first time, since an agent repeats the same fields in every request.
     fn warn_once(&self, warning: &str) {
         if self.status().is_new_warning(warning) {
-            self.log(format!("warning: {warning}"));
+            tracing::warn!("{warning}");
         }
     }
 }
 
 impl Server {
-    /// Starts to answer on a socket.
+    /// Starts to accept connections on a socket. `/health` reports `loading` until [`run`](Self::run) is called.
     pub fn start(socket: TcpListener, config: Config, model: Served) -> io::Result<Self> {
         let (sender, commands) = mpsc::channel();
-        let (log, lines) = mpsc::sync_channel(LOG_BACKLOG);
-        let write = config.log;
-        std::thread::spawn(move || lines.into_iter().for_each(write));
         let shared = Arc::new(Shared {
             images: Default::default(),
             items: Default::default(),
-            places: Arc::new(Semaphore::new(config.parallel + config.queue)),
-            readers: Arc::new(Semaphore::new(limits::READERS)),
-            compilers: Arc::new(Semaphore::new(limits::COMPILERS)),
+            queue_permits: Arc::new(Semaphore::new(config.parallel + config.queue)),
+            parser_permits: Arc::new(Semaphore::new(limits::PARSERS)),
+            compiler_permits: Arc::new(Semaphore::new(limits::COMPILERS)),
             commands: sender,
-            log,
+            metrics: Metrics::new(),
             status: Mutex::default(),
             closing: Notify::new(),
             config,
@@ -122,19 +117,20 @@ impl Server {
         Ok(Self { shared, commands, tokio, serving })
     }
 
-    /// From now on, SIGTERM and Ctrl-C drain the server, as do Ctrl-Break and closing the console on Windows. Before it
-    /// runs, they end the process.
+    /// Makes SIGTERM and Ctrl-C shut the server down gracefully, as do Ctrl-Break and closing the console on Windows. Before
+    /// [`run`](Self::run) is called, they end the process at once.
     pub fn drain_on_signal(&self) -> io::Result<()> {
         let _inside = self.tokio.enter();
         self.tokio.spawn(drain(self.shared.clone(), Signals::new()?));
         Ok(())
     }
 
-    /// Drives the runtime on this thread, until the server has been drained. It fails if a model file is changed for good.
+    /// Runs the step loop on this thread, until the server has shut down. It fails if a model file has changed on disk and
+    /// the engine cannot go on without it.
     pub fn run(self, runtime: Runtime) -> minke_runtime::Result<()> {
         let outcome = worker::run(runtime, &self.shared, self.commands);
         self.shared.closing.notify_one();
-        let _ = self.tokio.block_on(async { tokio::time::timeout(FAREWELL, self.serving).await });
+        let _ = self.tokio.block_on(async { tokio::time::timeout(LAST_REPLIES_TIMEOUT, self.serving).await });
         self.tokio.shutdown_background();
         outcome
     }

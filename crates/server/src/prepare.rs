@@ -1,4 +1,5 @@
-//! From what a request asks for to a queued job. All that can be wrong with it is found here, before it waits.
+//! Validates and tokenizes a parsed request, and queues it as a job. Every error in a request is found here, before it
+//! waits.
 
 use std::time::Instant;
 
@@ -7,58 +8,63 @@ use minke_runtime::{GRAMMAR_TIME, InputOptions, Request, Usage};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use crate::error::{Error, Result};
-use crate::job::{HeldScores, Job, Update};
-use crate::read::{Ask, Input, Sampled};
-use crate::reply::Form;
+use crate::job::{BufferedLogprobs, Job, Update};
+use crate::read::{ApiRequest, Input, SamplingParams};
+use crate::reply::ReplyFormat;
 use crate::worker::Command;
 use crate::{Shared, limits};
 
-/// A job that has been queued. Dropping this cancels it.
-pub(crate) struct Ticket {
+/// The handler's end of a queued job. Dropping it cancels the job.
+pub(crate) struct JobHandle {
     pub updates: mpsc::UnboundedReceiver<Update>,
-    pub held_scores: HeldScores,
+    pub buffered_logprobs: BufferedLogprobs,
     pub usage: Usage,
     pub choices: usize,
+    /// Whether the prompt ends inside a reasoning block.
     pub opens_reasoning: bool,
 }
 
 /// Renders and tokenizes. A prompt that is far longer than the context gives an overflow, with an estimate of its length.
-pub(crate) fn tokenize(ask: &Ask, shared: &Shared) -> Result<Request> {
-    let options =
-        InputOptions { salt: ask.salt, skips_cache: ask.skips_cache, max_tokens: Some(shared.model.context) };
-    let request = match &ask.input {
+pub(crate) fn tokenize(api_request: &ApiRequest, shared: &Shared) -> Result<Request> {
+    let options = InputOptions {
+        salt: api_request.salt,
+        skips_cache: api_request.skips_cache,
+        max_tokens: Some(shared.model.context),
+    };
+    let request = match &api_request.input {
         Input::Chat(conversation) => shared.model.input.chat_request(conversation, options),
         Input::Raw { prompts, rules, .. } => shared.model.input.raw_request(prompts, rules, options),
     };
     request.map_err(|error| shared.error(error))
 }
 
-/// `permit` lets the request be parsed and tokenized. It is given up before a grammar is compiled.
+/// Queues a request. `permit` is its parser permit, which is released before a grammar is compiled.
 pub(crate) fn submit(
-    ask: &Ask,
+    api_request: &ApiRequest,
     route: &'static str,
     arrival: Instant,
     permit: OwnedSemaphorePermit,
     shared: &Shared,
-) -> Result<Ticket> {
-    let Sampled { generation, stops, choices, breakers, spellings } = &ask.sampled;
+) -> Result<JobHandle> {
+    let SamplingParams { generation, stops, choices, breakers, spellings } = &api_request.params;
     let input = &shared.model.input;
     let refusal = |error| shared.error(error).respelled(spellings);
     generation.check(input.model().vocabulary).map_err(|error| refusal(error.into()))?;
-    let count = count_answers(ask, shared).map_err(|error| error.respelled(spellings))?;
+    let count = count_answers(api_request, shared).map_err(|error| error.respelled(spellings))?;
 
-    let mut request = tokenize(ask, shared)?;
+    let mut request = tokenize(api_request, shared)?;
     request.generation = generation.clone();
     request.choices = *choices;
-    request.echo = matches!(ask.input, Input::Raw { echo: true, .. });
-    request.reasoning_budget = ask.reasoning_budget;
+    request.echo = matches!(api_request.input, Input::Raw { echo: true, .. });
+    request.reasoning_budget = api_request.reasoning_budget;
     request.dry_breakers = breakers.clone();
     request.arrival = Some(arrival);
     for stop in stops {
         request.stop_at(stop.clone());
     }
     check_lengths(&request, shared)?;
-    let places = shared.places.clone().try_acquire_many_owned(count as u32).map_err(|_| busy(shared))?;
+    let queue_permits =
+        shared.queue_permits.clone().try_acquire_many_owned(count as u32).map_err(|_| busy(shared))?;
     drop(permit);
     compile_grammar(&mut request, shared)?;
 
@@ -66,33 +72,34 @@ pub(crate) fn submit(
     if shared.config.log_prompts {
         logged_answers.resize(count, Vec::new());
         for ids in request.prompts() {
-            shared.log(format!("prompt: {:?}", input.tokenizer().text(ids)));
+            tracing::info!("prompt: {:?}", input.tokenizer().text(ids));
         }
     }
     let opens_reasoning = request.opens_reasoning();
     let request = input.prepare(request).map_err(refusal)?;
     let usage = request.usage();
     let (sender, updates) = mpsc::unbounded_channel();
-    let held_scores = HeldScores::default();
+    let buffered_logprobs = BufferedLogprobs::default();
     let job = Job {
         route,
         updates: sender,
-        held_scores: held_scores.clone(),
-        places: Some(places),
+        buffered_logprobs: buffered_logprobs.clone(),
+        queue_permits: Some(queue_permits),
         usage,
         logged_answers,
     };
     shared.commands.send(Command::Submit(Box::new((request, job)))).map_err(|_| Error::stopping())?;
-    Ok(Ticket { updates, held_scores, usage, choices: count, opens_reasoning })
+    Ok(JobHandle { updates, buffered_logprobs, usage, choices: count, opens_reasoning })
 }
 
-/// Only so many grammars compile at once, so that slow ones hold up no other request. It blocks, so it is for a thread of
-/// tokio's blocking pool.
+/// Compiles the request's grammar unless it is cached. Compilation has its own permits, so that slow grammars hold up no
+/// other request. This blocks, so call it on tokio's blocking thread pool.
 fn compile_grammar(request: &mut Request, shared: &Shared) -> Result<()> {
     if shared.model.input.find_cached_grammar(request) {
         return Ok(());
     }
-    let permit = async { tokio::time::timeout(GRAMMAR_TIME, shared.compilers.clone().acquire_owned()).await };
+    let permit =
+        async { tokio::time::timeout(GRAMMAR_TIME, shared.compiler_permits.clone().acquire_owned()).await };
     let permit = tokio::runtime::Handle::current().block_on(permit).map_err(|_| {
         let message =
             format!("{} other requests' schemas are being compiled; try again soon", limits::COMPILERS);
@@ -105,6 +112,7 @@ fn compile_grammar(request: &mut Request, shared: &Shared) -> Result<()> {
     Ok(())
 }
 
+/// The error for a request that gets no queue permits: a 429, or a 503 during shutdown.
 pub(crate) fn busy(shared: &Shared) -> Error {
     if shared.status().draining {
         return Error::stopping();
@@ -116,17 +124,17 @@ pub(crate) fn busy(shared: &Shared) -> Error {
     Error::new(StatusCode::TOO_MANY_REQUESTS, message)
 }
 
-/// Prompts times `n`, if that is within the limit.
-fn count_answers(ask: &Ask, shared: &Shared) -> Result<usize> {
-    let count = match &ask.input {
-        Input::Chat(_) => ask.sampled.choices,
-        Input::Raw { prompts, .. } => prompts.len() * ask.sampled.choices,
+/// The number of choices, prompts times `n`, if that is within the limit.
+fn count_answers(api_request: &ApiRequest, shared: &Shared) -> Result<usize> {
+    let count = match &api_request.input {
+        Input::Chat(_) => api_request.params.choices,
+        Input::Raw { prompts, .. } => prompts.len() * api_request.params.choices,
     };
-    let most = match ask.form {
-        Form::Chat { .. } | Form::Completions { .. } => {
+    let most = match api_request.reply_format {
+        ReplyFormat::Chat { .. } | ReplyFormat::Completions { .. } => {
             limits::CHOICES.min(shared.config.parallel + shared.config.queue)
         }
-        Form::Responses(_) | Form::Messages => 1,
+        ReplyFormat::Responses(_) | ReplyFormat::Messages => 1,
     };
     if count > most {
         return Err(Error::field(
@@ -150,9 +158,9 @@ fn check_lengths(request: &Request, shared: &Shared) -> Result<()> {
         check_ids(ids, "prompt", shared)?;
     }
     let tokens = request.choices * request.prompts().map(<[u32]>::len).sum::<usize>();
-    let scores = request.generation.logprobs.filter(|_| request.echo).map_or(0, |top| tokens * (top + 1));
+    let logprobs = request.generation.logprobs.filter(|_| request.echo).map_or(0, |top| tokens * (top + 1));
     for (found, most, what) in
-        [(tokens, limits::TOKENS, "prompt tokens"), (scores, limits::SCORES, "scores of prompt tokens")]
+        [(tokens, limits::TOKENS, "prompt tokens"), (logprobs, limits::LOGPROBS, "logprobs of prompt tokens")]
     {
         if found > most {
             return Err(Error::bad(format!(

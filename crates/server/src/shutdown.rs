@@ -1,4 +1,4 @@
-//! From a signal to the end of the step loop.
+//! Graceful shutdown: from a signal to the end of the step loop.
 
 use std::io;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::worker::Command;
 use crate::{Config, Shared};
 
-/// After a signal, takes no more connections and lets the answers end. A second signal cuts them off.
+/// Waits for a signal, then stops accepting connections and lets running requests end. A second signal cancels them.
 pub(crate) async fn drain(shared: Arc<Shared>, mut signals: Signals) {
     let allowed = signals.next().await;
     if shared.status().engine.is_none() {
@@ -16,11 +16,11 @@ pub(crate) async fn drain(shared: Arc<Shared>, mut signals: Signals) {
     shared.closing.notify_one();
     let Config { parallel, queue, drain, .. } = shared.config;
     let drain = drain.min(allowed);
-    shared.log(format!("stopping: answers have {} s to end; signal again to cut them off", drain.as_secs()));
-    let all_places = shared.places.acquire_many((parallel + queue) as u32);
+    tracing::info!("stopping: answers have {} s to end; signal again to cut them off", drain.as_secs());
+    let all_permits = shared.queue_permits.acquire_many((parallel + queue) as u32);
     shared.status().draining = true;
     tokio::select! {
-        _ = tokio::time::timeout(drain, all_places) => {}
+        _ = tokio::time::timeout(drain, all_permits) => {}
         _ = signals.next() => {}
     }
     let _ = shared.commands.send(Command::Stop);
@@ -36,7 +36,7 @@ impl Signals {
         Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
     }
 
-    /// Waits for one, and says how long the system lets answers go on.
+    /// Waits for a signal, and returns how long the operating system lets the process go on.
     async fn next(&mut self) -> Duration {
         let [terminate, interrupt] = &mut self.0;
         tokio::select! {
@@ -50,7 +50,7 @@ impl Signals {
 #[cfg(windows)]
 pub(crate) struct Signals {
     interrupt: tokio::signal::windows::CtrlC,
-    /// The only one that a program can send to a process group of its choice.
+    /// Ctrl-Break is the only signal that a program can send to a process group of its choice.
     terminate: tokio::signal::windows::CtrlBreak,
     close: tokio::signal::windows::CtrlClose,
 }

@@ -1,4 +1,4 @@
-//! The thread that has the runtime: it submits jobs, steps, and passes each event to its job's reply.
+//! The worker thread, which owns the runtime: it submits jobs, runs the step loop, and forwards each event to its handler.
 
 use std::collections::HashMap;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -8,14 +8,14 @@ use minke_runtime::{Cause, Event, PreparedRequest, RequestId, Runtime, Usage};
 
 use crate::Shared;
 use crate::error::Error;
-use crate::job::{End, Job, Update, speeds};
+use crate::job::{Job, StopReason, Update, speeds};
 
 /// The pause after a failed attempt to recover a lost device doubles within this range. Each attempt may read all weights.
 const RECOVERY_PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(60)];
 
 pub(crate) enum Command {
     Submit(Box<(PreparedRequest, Job)>),
-    /// Cancel what is left, which keeps it in the prefix cache, and return.
+    /// Cancel all jobs, which leaves their KV caches in the prefix cache, and return.
     Stop,
 }
 
@@ -24,7 +24,7 @@ struct Worker<'a> {
     shared: &'a Shared,
     jobs: HashMap<RequestId, Job>,
     is_stopping: bool,
-    /// Set if a model file has been changed for good.
+    /// Set if a model file has changed on disk, and the engine cannot go on without it.
     fatal_error: Option<minke_runtime::Error>,
 }
 
@@ -52,13 +52,14 @@ pub(crate) fn run(
 }
 
 impl Worker<'_> {
-    /// Waits while the runtime is idle. A lost device is recovered meanwhile, since no request may come while `/health` is bad.
+    /// Waits for a command while the runtime is idle. A lost device is recovered first, since a load balancer may send no
+    /// request while `/health` fails.
     fn wait_for(&mut self, commands: &Receiver<Command>) -> Command {
         let [mut pause, longest] = RECOVERY_PAUSES;
         while let Err(error) = pollster::block_on(self.runtime.engine_mut().recover()) {
             let message = self.shared.explain(&error);
-            self.shared.log(format!("cannot recover the device, and will try again in {pause:?}: {message}"));
-            self.shared.status().last_failure = Some(message);
+            tracing::warn!("cannot recover the device, and will try again in {pause:?}: {message}");
+            self.shared.status().last_device_error = Some(message);
             match commands.recv_timeout(pause) {
                 Err(RecvTimeoutError::Timeout) => pause = longest.min(2 * pause),
                 command => return command.unwrap_or(Command::Stop),
@@ -69,7 +70,7 @@ impl Worker<'_> {
     }
 
     fn publish_status(&self) {
-        self.shared.status().note_engine(self.runtime.engine());
+        self.shared.status().update_from(self.runtime.engine());
     }
 
     fn submit(&mut self, request: PreparedRequest, job: Job) {
@@ -107,7 +108,7 @@ impl Worker<'_> {
         let Cause::Engine(cause) = error.details() else { return };
         match **cause {
             minke_engine::Error::Device(_) => {
-                self.shared.status().last_failure = Some(self.shared.explain(error))
+                self.shared.status().last_device_error = Some(self.shared.explain(error))
             }
             minke_engine::Error::File(minke_formats::Error::Changed { .. })
                 if !self.runtime.engine().outlives_changed_files() =>
@@ -120,29 +121,25 @@ impl Worker<'_> {
     }
 
     fn forward(&mut self, id: RequestId, event: Event) {
-        // A job that has been aborted still has its last events.
+        // The runtime still reports the last events of a job that has been aborted.
         let Some(job) = self.jobs.get_mut(&id) else { return };
         job.usage = self.runtime.usage(id).unwrap_or(job.usage);
         match event {
             Event::Progress { computed, usage } => job.send(Update::Progress { done: computed, usage }),
-            Event::Prompt { choice, ids, logprobs } => {
-                job.send(Update::Prompt { choice, ids, scores: logprobs })
-            }
-            Event::Piece { choice, piece, logprobs } => {
-                job.send(Update::Piece { choice, piece, scores: logprobs })
-            }
+            Event::Prompt { choice, ids, logprobs } => job.send(Update::Prompt { choice, ids, logprobs }),
+            Event::Piece { choice, piece, logprobs } => job.send(Update::Piece { choice, piece, logprobs }),
             Event::Token { choice, id } => {
                 if let Some(tokens) = job.logged_answers.get_mut(choice) {
                     tokens.push(id);
                 }
             }
             Event::Logprobs { logprobs, .. } => {
-                if !job.held_scores.add(&logprobs) {
-                    self.abort(id, Some(Error::too_many_scores()));
+                if !job.buffered_logprobs.add(&logprobs) {
+                    self.abort(id, Some(Error::too_many_logprobs()));
                 }
             }
             Event::Finished { choice, finish, stop_string, usage, is_last } => {
-                let end = End::of(finish, stop_string);
+                let end = StopReason::from_finish(finish, stop_string);
                 job.usage = usage;
                 if is_last {
                     close(job, end.name(), self.shared);
@@ -167,13 +164,14 @@ impl Worker<'_> {
     }
 }
 
-/// Call it before the client hears of the end, so that its next request finds room in the queue and the figures counted.
+/// Releases a job's queue permits, counts it and logs it. Call this before the client is sent the end, so that its next
+/// request finds room in the queue and the metrics up to date.
 fn close(job: &mut Job, outcome: &'static str, shared: &Shared) {
-    job.places = None;
-    shared.status().note_job(outcome, &job.usage);
-    shared.log(format!("{}: {}, {outcome}", job.route, summary(&job.usage)));
+    job.queue_permits = None;
+    shared.metrics.record_request(outcome, &job.usage);
+    tracing::info!("{}: {}, {outcome}", job.route, summary(&job.usage));
     for tokens in &job.logged_answers {
-        shared.log(format!("answer: {:?}", shared.model.input.tokenizer().text(tokens)));
+        tracing::info!("answer: {:?}", shared.model.input.tokenizer().text(tokens));
     }
 }
 

@@ -29,12 +29,12 @@ impl Types {
     pub const OBJECT: Self = Self(64);
     pub const ALL: Self = Self(127);
 
-    /// From the value of `type`: a name or a list of them. `None` if a name is unknown.
+    /// Parses the value of `type`: a name or a list of names. `None` if a name is unknown.
     pub fn named(names: &Value) -> Option<Self> {
         if let Value::Array(names) = names {
             return names.iter().try_fold(Self(0), |all, name| Some(Self(all.0 | Self::named(name)?.0)));
         }
-        // Gemini's schemas have them in capitals.
+        // Gemini's schemas have type names in capitals.
         Some(match names.as_str()?.to_lowercase().as_str() {
             "null" => Self::NULL,
             "boolean" => Self::BOOLEAN,
@@ -64,7 +64,7 @@ impl Types {
     }
 }
 
-/// The values of some types that satisfy all of some schemas.
+/// The JSON values that have one of `types` and satisfy every schema in `parts`.
 #[derive(Clone)]
 pub(super) struct Branch<'a> {
     pub types: Types,
@@ -78,7 +78,7 @@ impl<'a> Branch<'a> {
     pub const ANY: Self = Self { types: Types::ALL, values: None, parts: Vec::new() };
 
     /// Keeps the values of these types. `None` if none is left.
-    pub fn of_types(mut self, types: Types) -> Option<Self> {
+    pub fn restricted_to(mut self, types: Types) -> Option<Self> {
         self.types.0 &= types.0;
         if let Some(values) = &mut self.values {
             values.retain(|value| types.overlaps(Types::of(value)));
@@ -112,7 +112,7 @@ impl<'a> Branch<'a> {
                 types.0 &= !counted.0;
             }
         }
-        self.of_types(types)
+        self.restricted_to(types)
     }
 
     /// Each part's value for a keyword.
@@ -120,7 +120,7 @@ impl<'a> Branch<'a> {
         self.parts.iter().filter_map(move |part| part.get(keyword))
     }
 
-    /// The tightest of the bounds `minNOUN` and `maxNOUN`.
+    /// The tightest bounds on a count. For the `noun` "Items", those are from `minItems` and `maxItems`.
     pub fn counts(&self, noun: &str) -> (u64, Option<u64>) {
         let [min, max] = ["min", "max"].map(|end| {
             Vec::from_iter(self.keyword(&format!("{end}{noun}")).filter_map(Value::as_f64).map(|n| n as u64))

@@ -1,4 +1,4 @@
-//! A block of DSML in which each call fits its tool's schema.
+//! The grammar of tool calls: a block of DSML in which each call fits its tool's schema.
 
 use std::rc::Rc;
 
@@ -10,8 +10,8 @@ use super::schema::Branches;
 use crate::Tool;
 use crate::dsml::{CLOSER, OPENER, Spelling};
 
-/// Any bytes. The lexer sees at once that nothing is outside this. With `(?s:.*)`, which is only valid UTF-8, it would search
-/// all the states of a length bound for a string that is.
+/// Matches any bytes, as the complement of the empty language. The lexer sees at once that nothing is outside it. With
+/// `(?s:.*)`, which matches only valid UTF-8, it would search all the states of a length bound for a string that is outside.
 const ANY_BYTES: &str = r"(~/[^\s\S]/)";
 
 /// The rule for a block of one or more calls.
@@ -25,7 +25,7 @@ pub(super) fn block(calls: &[Rule], is_single: bool, spelling: Spelling, rules: 
 /// The rule for a call of the tool whose schema `compiler` has.
 pub(super) fn call<'a>(tool: &'a Tool, spelling: Spelling, compiler: &mut Compiler<'a, '_>) -> Rule {
     let branches = compiler.schema.branches([&tool.parameters]);
-    let objects = branches.iter().filter_map(|branch| branch.clone().of_types(Types::OBJECT));
+    let objects = branches.iter().filter_map(|branch| branch.clone().restricted_to(Types::OBJECT));
     let mut objects =
         Vec::from_iter(objects.filter_map(|branch| Some((compiler.schema.properties(&branch)?, branch))));
     if objects.is_empty() {
@@ -43,7 +43,7 @@ pub(super) fn call<'a>(tool: &'a Tool, spelling: Spelling, compiler: &mut Compil
         if branch.values.is_some() {
             compiler.schema.unenforced.insert("enum or const at its top");
         }
-        // Other names are allowed only where the schema asks for them, or names none.
+        // Unlisted parameters are allowed only if the schema has `additionalProperties`, or has no `properties`.
         let states = |keyword| branch.keyword(keyword).next().is_some();
         if states("properties") && !states("additionalProperties") {
             properties.additional = Rc::new([]);
@@ -75,7 +75,7 @@ impl Syntax for Spelling {
     /// A string is written as it is, and any other value as JSON.
     fn value<'a>(&self, values: &Branches<'a>, compiler: &mut Compiler<'a, '_>) -> Rule {
         let end = literal(self.value_end);
-        // Only JSON's strings can be held to a format.
+        // A `format` can be enforced only on a JSON string, and not on a bare one.
         let is_strict = compiler.schema.is_strict;
         let may_be_bare =
             |branch: &&Branch| !is_strict || branch.values.is_some() || formats(branch).count() == 0;

@@ -1,4 +1,4 @@
-//! From one JSON schema to rules for JSON text.
+//! Compiles one JSON schema into grammar rules for JSON text.
 //!
 //! llguidance's own compiler fixes the order of an object's keys, and shares no rule between schemas. So objects, arrays and
 //! unions are compiled here, and it gets only single numbers and strings (see `scalars`).
@@ -18,7 +18,7 @@ use super::source::Checker;
 /// White space is bounded, since a weak model would write it for ever.
 const SPACE: &str = r"/[ \t]|\n[ \t]{0,80}/?";
 
-/// How the members of an object are written.
+/// How the members of an object are written: as JSON, or as the parameters of a DSML call.
 pub(super) trait Syntax {
     /// What a name that the schema does not list may be, as an expression in a terminal.
     fn any_name(&self) -> String;
@@ -26,7 +26,7 @@ pub(super) trait Syntax {
     /// The text of a name that the schema lists, between its quotes.
     fn spell(&self, name: &str) -> String;
 
-    /// A terminal's expression for all of a member before its value, given that for its name.
+    /// A terminal's expression for everything in a member before its value, given the expression for its name.
     fn key(&self, name: &str) -> String;
 
     /// The rule for the rest of a member.
@@ -37,9 +37,10 @@ pub(super) struct Compiler<'a, 'g> {
     pub schema: Schema<'a>,
     pub rules: &'g mut Rules,
     pub checker: &'g Checker<'g>,
-    /// The rules so far: for values by the address of their branches, and for objects and arrays by those of their parts.
-    /// The branches are kept, so that no others get their address.
+    /// The rule for each value so far, by the address of its branches. The branches are kept alive, so that the address is
+    /// not reused.
     values: HashMap<*const Branch<'a>, (Rule, Branches<'a>)>,
+    /// The rule for each object (`true`) or array (`false`) so far, by the addresses of its schemas.
     containers: HashMap<(bool, Vec<*const Value>), Option<Rule>>,
     /// Values that have a rule, and no body yet. A queue keeps the stack flat, however long a chain of references is.
     pending: Vec<(Rule, Branches<'a>)>,
@@ -73,8 +74,8 @@ impl<'a, 'g> Compiler<'a, 'g> {
             let mut options = Vec::from_iter(branches.iter().flat_map(|branch| self.options(branch)));
             if options.is_empty() {
                 self.schema.unenforced.insert("a part that no value satisfies");
-                let of_same_types = branches.iter().filter_map(|branch| Branch::ANY.of_types(branch.types));
-                options = Vec::from_iter(of_same_types.flat_map(|branch| self.options(&branch)));
+                let same_types = branches.iter().filter_map(|branch| Branch::ANY.restricted_to(branch.types));
+                options = Vec::from_iter(same_types.flat_map(|branch| self.options(&branch)));
             }
             self.rules.define(rule, options.join(" | "));
         }
@@ -218,7 +219,7 @@ impl<'a, 'g> Compiler<'a, 'g> {
     fn array(&mut self, branch: &Branch<'a>) -> Option<Rule> {
         let (min, max) = branch.counts("Items");
         let tuple_len = branch.parts.iter().map(|part| tuple_of(part).0.len()).max().unwrap_or(0);
-        // One for each item of the tuple and one for the rest, as far as an array can get.
+        // A rule for each item of the tuple and one for all further items, up to the longest possible array.
         let mut items = Vec::new();
         for index in (0..=tuple_len).take(max.map_or(usize::MAX, |max| max as usize)) {
             let values = self.schema.item(branch, index);
@@ -242,8 +243,8 @@ impl<'a, 'g> Compiler<'a, 'g> {
         }
         for (index, item) in items.iter().enumerate().rev() {
             let separator = if index == 0 { String::new() } else { comma.to_string() };
-            let tail = self.rules.plain(format!("{separator} {item} {later}"));
-            later = format!("{tail}{}", if (index as u64) < min { "" } else { "?" });
+            let suffix = self.rules.plain(format!("{separator} {item} {later}"));
+            later = format!("{suffix}{}", if (index as u64) < min { "" } else { "?" });
         }
         Some(self.enclosed("[", &later, "]"))
     }

@@ -1,4 +1,4 @@
-//! From a regex about a string's characters to one about its JSON spelling.
+//! Converts a regex over a string's characters into one over its JSON text, with every way to escape each character.
 //!
 //! llguidance allows only the escapes that JSON requires. A model that has begun `\u00e9` is then forced into another character.
 
@@ -18,11 +18,11 @@ const SHORT_ESCAPES: [(char, &str); 8] = [
 const MAX_ESCAPED_RANGES: usize = 32;
 const SURROGATE_PAIR: &str = r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}";
 
-/// `regex` has no anchors.
+/// Converts a regex that has no anchors.
 pub(super) fn in_json(regex: &Hir) -> String {
     match regex.kind() {
         HirKind::Literal(literal) => {
-            String::from_utf8_lossy(&literal.0).chars().map(|c| spellings(&phase_of(&[(c, c)]))).collect()
+            String::from_utf8_lossy(&literal.0).chars().map(|c| spellings(&class_of(&[(c, c)]))).collect()
         }
         HirKind::Class(Class::Unicode(class)) => spellings(class),
         HirKind::Repetition(repetition) => {
@@ -38,7 +38,7 @@ pub(super) fn in_json(regex: &Hir) -> String {
     }
 }
 
-fn phase_of(ranges: &[(char, char)]) -> ClassUnicode {
+fn class_of(ranges: &[(char, char)]) -> ClassUnicode {
     ClassUnicode::new(ranges.iter().map(|&(start, end)| ClassUnicodeRange::new(start, end)))
 }
 
@@ -47,7 +47,7 @@ fn spellings(class: &ClassUnicode) -> String {
     let covers =
         |start: char, end: char| class.iter().any(|range| range.start() <= start && end <= range.end());
     let mut plain = class.clone();
-    plain.difference(&phase_of(&[('\0', '\u{1f}'), ('"', '"'), ('\\', '\\')]));
+    plain.difference(&class_of(&[('\0', '\u{1f}'), ('"', '"'), ('\\', '\\')]));
     let mut options =
         Vec::from_iter((!plain.ranges().is_empty()).then(|| Hir::class(Class::Unicode(plain)).to_string()));
     options.extend(

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 /// The greatest exponent, either way.
 const MAX_EXPONENT: i32 = 99;
 
-/// For each exponent, the numbers from 1 to 10 times its power of ten.
+/// For each exponent, the numbers 1 to 10 times that power of ten.
 static DECADES: LazyLock<Vec<(i32, [f64; 10])>> = LazyLock::new(|| {
     let number = |digit: usize, exponent: i32| format!("{digit}e{exponent}").parse().expect("it is a number");
     let decade = |exponent| (exponent, std::array::from_fn(|index| number(index + 1, exponent)));
@@ -18,7 +18,8 @@ static DECADES: LazyLock<Vec<(i32, [f64; 10])>> = LazyLock::new(|| {
 ///
 /// Next to a bound, a first digit whose fractions could cross it gets no fraction.
 pub(super) fn within(range: &RangeInclusive<f64>) -> Option<String> {
-    // By sign, the first digits that may have any fraction, and those that may have none.
+    // Exponents, grouped by the number's sign, the first digits that may have any fraction, and the first digits that may
+    // have none.
     let mut exponents: BTreeMap<(&str, String, String), Vec<String>> = BTreeMap::new();
     for (sign, factor) in [("", 1.0), ("-", -1.0)] {
         for (exponent, numbers) in DECADES.iter() {

@@ -1,7 +1,8 @@
 //! The members of an object, or the parameters of a call, in any order.
 //!
-//! A grammar that fixed the order would make a model lose each optional member that it meant to write after a later one. Here
-//! the parameter of two rules has a bit for each member that has been written, and up to two counters.
+//! A grammar that fixed the order would make a model lose each optional member that it meant to write after a later one. So
+//! this uses two of llguidance's parametric rules, whose 64-bit parameter has a bit for each member that has been written,
+//! and up to two counters.
 
 use super::rules::{Kind, Rules, any_of};
 
@@ -13,10 +14,10 @@ pub(super) const MAX_COUNT: usize = (1 << COUNTER_BITS) - 1;
 /// Each member is an expression for a name and its value.
 #[derive(Default)]
 pub(super) struct Members {
-    /// At most [`MAX_COUNT`].
+    /// The members that must occur: at most [`MAX_COUNT`].
     pub required: Vec<String>,
     pub optional: Vec<String>,
-    /// Those that stand for many names, and so may repeat.
+    /// Members that stand for many names, such as `additionalProperties`, and so may repeat.
     pub repeatable: Vec<String>,
     /// Bounds on the number of members beside the required ones, up to [`MAX_COUNT`].
     pub min_extra: usize,

@@ -1,4 +1,4 @@
-//! Formats and calls as grammars for llguidance, in its dialect of Lark.
+//! Structured outputs: compiles response formats and tool schemas into grammars for llguidance, in its dialect of Lark.
 
 mod branch;
 mod calls;
@@ -26,10 +26,10 @@ use self::source::{Checker, FORMAT, Source};
 use crate::tokens::INLINE;
 use crate::{Conversation, Error, Format, Result, Spelling, Tool};
 
-/// An agent sends the same tools with every request.
-const KEPT_GRAMMARS: usize = 8;
-/// Distinct rules in a grammar. A distinct property name takes one, and a distinct object about four. llguidance holds 65,535
-/// symbols, and adds some of its own to each rule.
+/// The number of compiled grammars that are cached. An agent sends the same tools with every request.
+const CACHED_GRAMMARS: usize = 8;
+/// The most distinct rules in a grammar. A distinct property name takes one, and a distinct object about four. llguidance
+/// holds 65,535 symbols, and adds some of its own to each rule.
 pub const MAX_RULES: usize = 30_000;
 /// The stack that [`Grammars::compile`] needs at most. llguidance recurses along each chain of rules.
 pub const COMPILER_STACK_BYTES: usize = 256 << 20;
@@ -42,8 +42,8 @@ pub struct Grammars {
     factory: Factory,
     spelling: Spelling,
     stop_tokens: Vec<u32>,
-    /// By the hashes of their constraints, the latest first.
-    kept: Mutex<VecDeque<(blake3::Hash, Arc<Grammar>)>>,
+    /// Compiled grammars by the hashes of their constraints, the most recently used first.
+    cache: Mutex<VecDeque<(blake3::Hash, Arc<Grammar>)>>,
 }
 
 /// What a grammar is made from: the tools that an answer may call, and the format of its text.
@@ -55,10 +55,11 @@ pub struct Constraints {
     hash: blake3::Hash,
 }
 
-/// What an answer may be.
+/// A compiled grammar: the text and tool calls that an answer may consist of.
 pub struct Grammar {
-    unused: Mutex<Matcher>,
-    /// Whether it allows no free text.
+    /// A matcher that has consumed nothing. Each answer gets a clone.
+    initial_matcher: Mutex<Matcher>,
+    /// Whether the grammar constrains the whole answer, and not only its tool calls.
     pub binds_all: bool,
     pub(crate) stop_tokens: Vec<u32>,
     /// For each schema that is not strict and not enforced whole, a line that says what is left out.
@@ -66,11 +67,12 @@ pub struct Grammar {
 }
 
 impl Constraints {
-    /// Those on the answer to a conversation, unless that may be anything. Grammars are shared only within one salt, since
-    /// the time of a request would show whether another has sent the same tools.
+    /// The constraints on a conversation's next answer, or `None` if it has none. Grammars are shared only within one salt,
+    /// since a request's timing would reveal whether another client has sent the same tools.
     pub fn of(conversation: &Conversation, salt: CacheSalt) -> Option<Self> {
         let tools = Vec::from_iter(conversation.callable().cloned());
-        let (requires_call, is_single) = (conversation.calling.required, conversation.calling.single);
+        let requires_call = conversation.calling.required;
+        let is_single = conversation.calling.single;
         let format = if requires_call { Format::Text } else { conversation.format.clone() };
         if tools.is_empty() && format == Format::Text {
             return None;
@@ -80,7 +82,7 @@ impl Constraints {
         Some(Self { tools, format, requires_call, is_single, hash })
     }
 
-    /// Whether they allow no free text.
+    /// Whether the constraints apply to the whole answer, and not only to its tool calls.
     pub fn binds_all(&self) -> bool {
         self.requires_call || self.format != Format::Text
     }
@@ -92,7 +94,7 @@ impl Constraints {
 }
 
 impl Grammars {
-    /// The vocabulary is indexed when the first grammar needs it.
+    /// A compiler with an empty cache. The vocabulary's token trie is built when the first grammar needs it.
     pub fn new(
         tokenizer: Arc<Tokenizer>,
         vocabulary: usize,
@@ -103,15 +105,15 @@ impl Grammars {
             stop_tokens.iter().copied().filter(|&id| (id as usize) < vocabulary).collect();
         let ends = stop_tokens.clone();
         let factory: Factory = LazyLock::new(Box::new(move || factory(&tokenizer, vocabulary as u32, &ends)));
-        Self { factory, spelling, stop_tokens, kept: Mutex::default() }
+        Self { factory, spelling, stop_tokens, cache: Mutex::default() }
     }
 
     /// The grammar for some constraints, if it has been compiled lately.
     pub fn cached(&self, constraints: &Constraints) -> Option<Arc<Grammar>> {
-        let mut kept = self.kept();
-        let index = kept.iter().position(|(hash, _)| *hash == constraints.hash)?;
-        let entry = kept.remove(index)?;
-        kept.push_front(entry.clone());
+        let mut cache = self.cache();
+        let index = cache.iter().position(|(hash, _)| *hash == constraints.hash)?;
+        let entry = cache.remove(index)?;
+        cache.push_front(entry.clone());
         Some(entry.1)
     }
 
@@ -122,7 +124,7 @@ impl Grammars {
         let checker = Checker::new(factory, time_limit);
         let mut source = Source::new(&checker);
         let start = source.start(constraints, self.spelling);
-        // What has been decided after the deadline says nothing of the schemas.
+        // Every check fails once the deadline has passed, so an error from then on says nothing about the schemas.
         if checker.is_late() {
             return Err(Error::SlowGrammar(time_limit));
         }
@@ -137,28 +139,28 @@ impl Grammars {
         };
         let matcher = checker.matcher(&text).map_err(explained).map_err(whole)?;
         let grammar = Arc::new(Grammar {
-            unused: matcher.into(),
+            initial_matcher: matcher.into(),
             binds_all: constraints.binds_all(),
             stop_tokens: self.stop_tokens.clone(),
             unenforced: source.unenforced,
         });
-        let mut kept = self.kept();
-        kept.push_front((constraints.hash, grammar.clone()));
-        kept.truncate(KEPT_GRAMMARS);
+        let mut cache = self.cache();
+        cache.push_front((constraints.hash, grammar.clone()));
+        cache.truncate(CACHED_GRAMMARS);
         Ok(grammar)
     }
 
-    fn kept(&self) -> MutexGuard<'_, VecDeque<(blake3::Hash, Arc<Grammar>)>> {
-        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
+    fn cache(&self) -> MutexGuard<'_, VecDeque<(blake3::Hash, Arc<Grammar>)>> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Grammar {
     pub(crate) fn start(&self) -> Matcher {
-        self.unused.lock().unwrap_or_else(PoisonError::into_inner).deep_clone()
+        self.initial_matcher.lock().unwrap_or_else(PoisonError::into_inner).deep_clone()
     }
 
-    /// After bytes that the model has written freely, if the grammar allows them.
+    /// A matcher that has consumed bytes which the model wrote unconstrained. `None` if the grammar does not allow them.
     pub(crate) fn resume(&self, bytes: &[u8]) -> Option<Matcher> {
         let mut matcher = self.start();
         let tokens = matcher.tok_env().ok()?.tok_trie().greedy_tokenize(bytes);
@@ -166,7 +168,8 @@ impl Grammar {
     }
 }
 
-/// Control tokens that stand within messages count as their text, so a grammar is about text alone, as the parser is.
+/// Builds llguidance's token trie. Control tokens that occur within messages count as their text, so that a grammar sees
+/// only text, as the answer parser does.
 fn factory(tokenizer: &Tokenizer, vocabulary: u32, stop_tokens: &[u32]) -> Result<ParserFactory, String> {
     let inline = INLINE.map(|spelling| tokenizer.control(spelling));
     let word = |id: u32| {

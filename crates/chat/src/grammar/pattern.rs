@@ -15,12 +15,12 @@ const ANY_TEXT: &str = "(?s:.*)";
 #[derive(Clone)]
 pub(super) struct Pattern {
     regex: String,
-    /// Compiled for the first text that it is tried on.
+    /// The compiled regex, which is built on first use.
     matcher: Rc<RefCell<Option<Regex>>>,
 }
 
 impl Pattern {
-    /// `None` for what is no regular language here: look-around, back-references and word boundaries.
+    /// `None` for an invalid pattern, and for one with look-around, back-references or word boundaries.
     pub fn parse(pattern: &str) -> Option<Self> {
         // In ECMAScript, `\d` and `\w` are ASCII.
         let parsed = regex_syntax::parse(&regex_to_lark(pattern, "dw")).ok()?;
@@ -37,17 +37,17 @@ impl Pattern {
         matcher.as_mut().is_some_and(|regex| regex.is_match(text))
     }
 
-    /// As an expression in a terminal.
+    /// The pattern as an expression in a Lark terminal.
     pub fn lark(&self) -> String {
         lark(&self.regex)
     }
 
-    /// The same for the text between a JSON string's quotes, in which any character may be escaped.
+    /// A Lark expression for the text between a JSON string's quotes, in which any character may be escaped.
     pub fn lark_in_json(&self) -> Option<String> {
         Some(lark(&super::escapes::in_json(&regex_syntax::parse(&self.regex).ok()?)))
     }
 
-    /// As the `pattern` of a schema.
+    /// The pattern with anchors around it, for the `pattern` keyword of a schema.
     pub fn anchored(&self) -> String {
         format!("^(?:{})$", self.regex)
     }
@@ -72,7 +72,7 @@ impl Anchored {
         Self { at_start: false, body, at_end: false }
     }
 
-    /// `None` if text would have to come before the start, or after the end.
+    /// The concatenation with `next`. `None` if text would have to come before the start, or after the end.
     fn then(&self, next: &Self) -> Option<Self> {
         let within = |body: &Hir, must_be_empty: bool| match must_be_empty {
             true => (body.properties().minimum_len() == Some(0)).then(Hir::empty),

@@ -24,7 +24,8 @@ const MAX_BOUND: f64 = 1e15;
 /// The formats that llguidance knows. Any other is an annotation.
 const FORMATS: [&str; 10] =
     ["date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri"];
-/// Counting takes the lexer several kB for each character, so only a strict schema gets a greater `maxLength`.
+/// The greatest `maxLength` that is enforced in a schema that is not strict. Counting takes the lexer several kB for each
+/// character.
 const MAX_LENIENT_LENGTH: u64 = 1 << 14;
 
 impl<'a> Compiler<'a, '_> {
@@ -127,7 +128,8 @@ impl<'a> Compiler<'a, '_> {
         parsed.into_iter().flatten().collect()
     }
 
-    /// The first of some rule bodies that compiles. Each enforces less than the one before, and `None` nothing.
+    /// The first of two rule bodies that compiles. The second enforces less than the first, and `None` nothing. If a body
+    /// fails, `what` is recorded as not enforced.
     fn first_accepted(&mut self, bodies: [Option<String>; 2], what: &'static str) -> Option<String> {
         for body in bodies {
             let body = body?;

@@ -11,17 +11,17 @@ use serde_json::Value;
 use super::branch::{Branch, Types};
 use super::pattern::Pattern;
 
-/// Keywords that validate, and that no grammar here enforces. Any unknown keyword is an annotation.
+/// Validation keywords that the grammar does not enforce. Any unknown keyword is an annotation.
 const UNSUPPORTED: &str = "uniqueItems contains if dependencies dependentRequired dependentSchemas unevaluatedItems \
     unevaluatedProperties $dynamicRef $recursiveRef";
-/// References and unions that may lie within each other before a property or an item is reached.
+/// How deep references and unions may nest before a property or an item is reached.
 const MAX_DEPTH: usize = 64;
 /// Branches that may be visited to read the schema of one value. Unions within `allOf` multiply.
 const MAX_VISITS: usize = 1 << 16;
 /// Branches of a `oneOf` that are compared in pairs, to show that they exclude each other.
 const MAX_COMPARED: usize = 256;
 
-/// What a value may be. Equal lists of schemas give the same allocation.
+/// The alternatives for one value. Equal lists of schemas give the same allocation.
 pub(super) type Branches<'a> = Rc<[Branch<'a>]>;
 
 /// A whole schema, while it is being compiled.
@@ -29,11 +29,11 @@ pub(super) struct Schema<'a> {
     root: &'a Value,
     /// Whether anything that is not enforced is an error.
     pub is_strict: bool,
-    /// After this, it reads nothing more, and what it gives is meaningless.
+    /// After this time nothing more is read, and all results are meaningless.
     deadline: Instant,
     /// The keywords that the grammar does not enforce somewhere.
     pub unenforced: BTreeSet<&'static str>,
-    /// By the addresses of the schemas that were read together.
+    /// The memoized results of [`branches`](Self::branches), by the addresses of the schemas that were read together.
     read: HashMap<Vec<*const Value>, Branches<'a>>,
     /// Subschemas by their `$id`, and by `#` and their `$anchor`.
     named: OnceCell<HashMap<String, &'a Value>>,
@@ -42,14 +42,14 @@ pub(super) struct Schema<'a> {
 /// The properties of an object.
 pub(super) struct Properties<'a> {
     pub required: Vec<(&'a str, Branches<'a>)>,
-    /// One without branches is forbidden.
+    /// The optional properties. One that has no branches is forbidden.
     pub optional: Vec<(&'a str, Branches<'a>)>,
     pub patterns: Vec<(Pattern, Branches<'a>)>,
-    /// For names that are not listed and match no pattern.
+    /// The values allowed for names that are not listed and match no pattern.
     pub additional: Branches<'a>,
 }
 
-/// The way from the schema of a value to one of its parts.
+/// The state of the recursion through references and unions, which finds cycles and bounds the work.
 #[derive(Default)]
 struct Walk {
     path: Vec<*const Value>,
@@ -104,7 +104,7 @@ impl<'a> Schema<'a> {
             let others = readable().filter(move |(part, _)| !except.is_some_and(|e| std::ptr::eq(e, **part)));
             others.filter_map(|(&part, _)| part.get("additionalProperties"))
         };
-        let of_name = |name: &str| {
+        let schemas_for = |name: &str| {
             let mut schemas = Vec::new();
             for (&part, patterns) in branch.parts.iter().zip(&patterns) {
                 let matching = patterns.iter().flatten().filter(|(pattern, _)| pattern.matches(name));
@@ -131,7 +131,7 @@ impl<'a> Schema<'a> {
             if Instant::now() >= self.deadline {
                 return None;
             }
-            let values = self.branches(of_name(name));
+            let values = self.branches(schemas_for(name));
             match required.contains(name) {
                 true if values.is_empty() => return None,
                 true => properties.required.push((name, values)),
@@ -171,7 +171,7 @@ impl<'a> Schema<'a> {
         // OpenAPI's `nullable` adds null, whatever the other keywords say.
         let is_nullable = schema["nullable"] == true;
         let nulls = branches.iter().filter(|_| is_nullable).cloned();
-        let nulls = Vec::from_iter(nulls.filter_map(|branch| branch.of_types(Types::NULL)));
+        let nulls = Vec::from_iter(nulls.filter_map(|branch| branch.restricted_to(Types::NULL)));
         let mut branches = Vec::from_iter(branches.into_iter().filter_map(|branch| branch.and(schema)));
 
         walk.path.push(schema);
@@ -222,10 +222,10 @@ impl<'a> Schema<'a> {
         let mut earlier: Vec<(&Branch, Option<Properties>)> = Vec::new();
         for option in options {
             let described = Vec::from_iter(option.iter().map(|branch| (branch, self.properties(branch))));
-            let excludes = |(a, of_a): &(&Branch, Option<Properties>),
-                            (b, of_b): &(&Branch, Option<Properties>)| {
+            let excludes = |(a, a_properties): &(&Branch, Option<Properties>),
+                            (b, b_properties): &(&Branch, Option<Properties>)| {
                 let only_objects = a.types == Types::OBJECT || b.types == Types::OBJECT;
-                let both = of_a.as_ref().zip(of_b.as_ref());
+                let both = a_properties.as_ref().zip(b_properties.as_ref());
                 a.excludes(b) || (only_objects && both.is_none_or(|(a, b)| a.exclude(b) || b.exclude(a)))
             };
             if Instant::now() >= self.deadline

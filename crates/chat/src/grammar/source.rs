@@ -1,4 +1,4 @@
-//! From a format and tools to the rules of one grammar.
+//! Combines a response format and the tools' schemas into the rules of one grammar.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -91,7 +91,8 @@ impl<'g> Source<'g> {
     }
 }
 
-/// Has llguidance try parts of a grammar, each distinct one once, until a deadline.
+/// Asks llguidance whether parts of a grammar compile, and memoizes the answers. After the deadline, every new part is
+/// rejected.
 pub(super) struct Checker<'g> {
     factory: &'g ParserFactory,
     pub deadline: Instant,

@@ -4,18 +4,18 @@ use minke_chat::{Conversation, Ending, Message, Tool};
 use serde_json::{Value, json};
 
 use super::history::History;
-use super::{Ask, Context, Fields, content, conversing, tools};
+use super::{ApiRequest, Context, Fields, chat_request, content, tools};
 use crate::error::Result;
-use crate::reply::Form;
+use crate::reply::ReplyFormat;
 
-pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
+pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<ApiRequest> {
     let spelling = context.shared.model.input.spelling();
     let mut conversation =
         Conversation { calling: tools::calling(fields, spelling)?, ..Conversation::default() };
-    let mut is_begun = false;
+    let mut continues_answer = false;
     let mut history = History::new(context);
     for mut message in fields.objects("messages")? {
-        is_begun = message.take("prefix")? == Some(true);
+        continues_answer = message.take("prefix")? == Some(true);
         if message.peek("role") == "user" && message.peek("task") == "action" {
             message.take::<Value>("task")?;
             let answers = history.messages.iter().filter(|earlier| matches!(earlier, Message::Assistant(_)));
@@ -30,7 +30,7 @@ pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
     }
     conversation.ending =
         match (fields.take("continue_final_message")?, fields.take("add_generation_prompt")?) {
-            (continues, _) if is_begun || continues == Some(true) => Ending::Continued,
+            (continues, _) if continues_answer || continues == Some(true) => Ending::Continued,
             (_, Some(false)) => Ending::Closed,
             _ => Ending::Open,
         };
@@ -41,14 +41,16 @@ pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
         }
     }
 
-    let (wanted, top) = (fields.take("logprobs")?, fields.take("top_logprobs")?);
-    let form = Form::Chat {
+    let wants_logprobs = fields.take("logprobs")?;
+    let top = fields.take("top_logprobs")?;
+    let reply_format = ReplyFormat::Chat {
         usage: wants_usage(fields)?,
         progress: fields.take("return_progress")?.unwrap_or(false),
     };
-    let mut ask = conversing(conversation, None, form, fields, context)?;
-    ask.sampled.generation.logprobs = top.filter(|&top| top > 0).or((wanted == Some(true)).then_some(0));
-    Ok(ask)
+    let mut api_request = chat_request(conversation, None, reply_format, fields, context)?;
+    api_request.params.generation.logprobs =
+        top.filter(|&top| top > 0).or((wants_logprobs == Some(true)).then_some(0));
+    Ok(api_request)
 }
 
 pub(super) fn wants_usage(fields: &mut Fields) -> Result<bool> {
@@ -72,19 +74,19 @@ fn function(tool: &mut Fields) -> Result<Option<Tool>> {
 
 fn add(history: &mut History, message: &mut Fields) -> Result<()> {
     let offered = if message.peek("role") == "system" { functions(message)? } else { Vec::new() };
-    if let Some(key) = message.left().find(|key| matches!(*key, "tools" | "task")) {
+    if let Some(key) = message.remaining().find(|key| matches!(*key, "tools" | "task")) {
         return Err(message.bad(key, "is not supported on this message; use the request's `tools`"));
     }
-    match message.need::<String>("role")?.as_str() {
+    match message.require::<String>("role")?.as_str() {
         "system" if !offered.is_empty() => {
             let text = history.instructions(message, "content", &mut content::part_text)?;
             history.messages.push(Message::Offer(text, offered));
         }
         "system" | "developer" => history.system(message, "content", &mut content::part_text)?,
-        "user" => history.question(message)?,
-        "assistant" => answer(history, message)?,
+        "user" => history.user_message(message)?,
+        "assistant" => assistant_message(history, message)?,
         "tool" | "function" => {
-            history.result(message, ["tool_call_id", "content"], &mut content::part_text)?
+            history.tool_result(message, ["tool_call_id", "content"], &mut content::part_text)?
         }
         "latest_reminder" => {
             let text = history.text(message, "content", &mut content::part_text)?;
@@ -95,13 +97,13 @@ fn add(history: &mut History, message: &mut Fields) -> Result<()> {
     Ok(())
 }
 
-/// Clients keep reasoning under several names, as a part of the content, or in its text.
-fn answer(history: &mut History, message: &mut Fields) -> Result<()> {
+/// Reads an assistant message. Clients put its reasoning in one of several fields, in a content part, or in `<think>` tags.
+fn assistant_message(history: &mut History, message: &mut Fields) -> Result<()> {
     let details = message.take::<Value>("reasoning_details")?.unwrap_or_default();
     let mut reasoning = String::from_iter(
         details.as_array().into_iter().flatten().filter_map(|detail| detail["text"].as_str()),
     );
-    // The last that has text wins.
+    // The last of these fields that has text wins.
     for name in ["thinking", "reasoning_text", "reasoning", "reasoning_content"] {
         let text = message.take::<Value>(name)?.unwrap_or_default();
         reasoning = text.as_str().filter(|text| !text.is_empty()).map_or(reasoning, str::to_owned);
@@ -126,17 +128,21 @@ fn answer(history: &mut History, message: &mut Fields) -> Result<()> {
     for mut call in message.objects("tool_calls")? {
         if call.peek("type") == "custom" {
             let mut custom = call.object("custom")?;
-            let arguments = json!({ "input": custom.need::<String>("input")? });
-            turn.calls.push(content::call(call.take("id")?, custom.need("name")?, Some(arguments)));
+            let arguments = json!({ "input": custom.require::<String>("input")? });
+            turn.calls.push(content::call(call.take("id")?, custom.require("name")?, Some(arguments)));
             continue;
         }
         let mut function = call.object("function")?;
-        turn.calls.push(content::call(call.take("id")?, function.need("name")?, function.take("arguments")?));
+        turn.calls.push(content::call(
+            call.take("id")?,
+            function.require("name")?,
+            function.take("arguments")?,
+        ));
     }
-    // The form from before `tool_calls`.
+    // The legacy form, from before `tool_calls`.
     if message.peek("function_call").is_object() {
         let mut function = message.object("function_call")?;
-        turn.calls.push(content::call(None, function.need("name")?, function.take("arguments")?));
+        turn.calls.push(content::call(None, function.require("name")?, function.take("arguments")?));
     }
     history.stray_content(message);
     Ok(())

@@ -4,11 +4,11 @@ use minke_chat::Conversation;
 use minke_runtime::RawPrompt;
 use serde_json::Value;
 
-use super::{Ask, Context, Fields, Input, chat, sampling, tools};
+use super::{ApiRequest, Context, Fields, Input, chat, sampling, tools};
 use crate::error::Result;
-use crate::reply::Form;
+use crate::reply::ReplyFormat;
 
-pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
+pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<ApiRequest> {
     let adds_bos = fields.any(&["add_special_tokens", "add_bos_token"])?.unwrap_or(true);
     let raw = |prompt| raw_prompt(prompt, adds_bos);
     let prompts = match fields.take("prompt")? {
@@ -22,24 +22,24 @@ pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
     };
     let prompts = prompts.ok_or_else(wrong)?;
     let mut rules = Conversation::default();
-    tools::format_elsewhere(fields, &mut rules)?;
+    tools::read_format_aliases(fields, &mut rules)?;
     tools::check(&rules)?;
 
-    let mut sampled = sampling::read(fields, context.shared)?;
-    sampled
+    let mut params = sampling::read(fields, context.shared)?;
+    params
         .spellings
         .push(("top_logprobs", if fields.peek("logprobs").is_null() { "n_probs" } else { "logprobs" }));
     let candidates = fields.take("n_probs")?.filter(|&count| count > 0);
-    sampled.generation.logprobs = match fields.peek("logprobs").as_bool() {
-        Some(_) => fields.need::<bool>("logprobs")?.then_some(0),
+    params.generation.logprobs = match fields.peek("logprobs").as_bool() {
+        Some(_) => fields.require::<bool>("logprobs")?.then_some(0),
         None => fields.take("logprobs")?.or(candidates),
     };
-    Ok(Ask {
+    Ok(ApiRequest {
         input: Input::Raw { prompts, rules, echo: fields.take("echo")?.unwrap_or(false) },
-        sampled,
+        params,
         reasoning_budget: None,
         stream: fields.take("stream")?.unwrap_or(false),
-        form: Form::Completions { usage: chat::wants_usage(fields)? },
+        reply_format: ReplyFormat::Completions { usage: chat::wants_usage(fields)? },
         salt: context.salt,
         skips_cache: context.skips_cache,
     })

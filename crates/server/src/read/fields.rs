@@ -1,4 +1,5 @@
-//! A JSON object from which fields are taken one by one, so that an error can name its place.
+//! A JSON object whose fields are consumed one by one, so that an error can name a field's path, and unread fields are
+//! noticed.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -19,17 +20,18 @@ const ARGUMENTS: [&[&str]; 3] = [
 ];
 
 pub(crate) struct Fields {
-    /// Of the object, as in `messages[2].`.
+    /// The object's path in the request, as in `messages[2].`.
     path: String,
     map: Map<String, Value>,
-    /// Shared by all objects of a request: what was left in each when it was dropped, as in `messages[].name`.
+    /// The paths of fields that were unread when their object was dropped, as in `messages[].name`. All objects of a request
+    /// share the set.
     unread: Rc<RefCell<BTreeSet<String>>>,
 }
 
 impl Drop for Fields {
     fn drop(&mut self) {
         let place = self.path.split(['[', ']']).step_by(2);
-        let names = self.left().map(|key| format!("{}{key}", Vec::from_iter(place.clone()).join("[]")));
+        let names = self.remaining().map(|key| format!("{}{key}", Vec::from_iter(place.clone()).join("[]")));
         self.unread.borrow_mut().extend(names);
     }
 }
@@ -74,7 +76,7 @@ fn whole(value: &Value) -> Option<f64> {
 
 impl Fields {
     pub fn parse(body: &[u8]) -> Result<Self> {
-        // Without a mark, it shows in the other half of the opening brace.
+        // UTF-16 without a byte order mark shows in the zero byte next to the opening brace.
         if matches!(body, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, ..] | [0, b'{', ..]) {
             return Err(Error::bad(
                 "the body is in UTF-16, as Windows PowerShell saves files; send it in UTF-8",
@@ -83,7 +85,7 @@ impl Fields {
         let text = str::from_utf8(body).map_err(|error| {
             Error::bad(format!("the body is not UTF-8 at byte {}; convert it to that", error.valid_up_to()))
         })?;
-        let body = mended(text.strip_prefix('\u{feff}').unwrap_or(text).as_bytes());
+        let body = replace_lone_surrogates(text.strip_prefix('\u{feff}').unwrap_or(text).as_bytes());
         match serde_json::from_slice(&body) {
             Ok(mut request @ Value::Object(_)) => {
                 for path in ARGUMENTS {
@@ -103,7 +105,7 @@ impl Fields {
         }
     }
 
-    /// An error about a field. `complaint` goes on from its name.
+    /// A 400 about a field. The message is the field's path followed by `complaint`.
     pub fn bad(&self, key: &str, complaint: impl AsRef<str>) -> Error {
         Error::field(self.path_of(key), complaint)
     }
@@ -125,19 +127,19 @@ impl Fields {
         self.map.get(key).unwrap_or(&Value::Null)
     }
 
-    /// Null counts as absent.
+    /// Removes a field and converts it. Null counts as absent.
     pub fn take<T: Field>(&mut self, key: &str) -> Result<Option<T>> {
         let value = self.map.remove(key).filter(|value| !value.is_null());
         let wrong = || self.bad(key, format!("has the wrong type or range; send {}", T::WHAT));
         value.map(|value| T::read(value).ok_or_else(wrong)).transpose()
     }
 
-    /// The first that is there of a field's spellings.
+    /// Takes all of a field's aliases, and returns the first that is present.
     pub fn any<T: Field>(&mut self, keys: &[&str]) -> Result<Option<T>> {
         keys.iter().try_fold(None, |found, key| Ok(found.or(self.take(key)?)))
     }
 
-    pub fn need<T: Field>(&mut self, key: &str) -> Result<T> {
+    pub fn require<T: Field>(&mut self, key: &str) -> Result<T> {
         self.take(key)?.ok_or_else(|| self.bad(key, format!("is missing; send {}", T::WHAT)))
     }
 
@@ -161,7 +163,11 @@ impl Fields {
     pub fn parts(&mut self, key: &str) -> Result<Vec<(String, Self)>> {
         let part = |text: &mut Value| *text = serde_json::json!({ "text": text.take() });
         match self.map.get_mut(key) {
-            Some(Value::Array(items)) => items.iter_mut().filter(|item| item.is_string()).for_each(part),
+            Some(Value::Array(items)) => {
+                for item in items.iter_mut().filter(|item| item.is_string()) {
+                    part(item);
+                }
+            }
             Some(text) if text.is_string() => {
                 part(text);
                 *text = Value::Array(vec![text.take()]);
@@ -173,14 +179,14 @@ impl Fields {
         self.objects(key)?.into_iter().map(typed).collect()
     }
 
-    /// Takes in what is left of an inner object, under its whole path.
+    /// Takes back the unread fields of an inner object, each under its full path.
     pub fn put_back(&mut self, mut inner: Self) {
         for (key, value) in std::mem::take(&mut inner.map) {
             self.map.insert(inner.path_of(&key), value);
         }
     }
 
-    /// Moves the fields of an inner object up, as for Ollama's `options`. Those that are there already stay.
+    /// Moves the fields of an inner object up into this one, as for Ollama's `options`. Existing fields win.
     pub fn hoist(&mut self, key: &str) -> Result<()> {
         for (key, value) in std::mem::take(&mut self.object(key)?.map) {
             self.map.entry(key).or_insert(value);
@@ -188,12 +194,12 @@ impl Fields {
         Ok(())
     }
 
-    /// The same place with another object in it.
+    /// Replaces the object's contents, and keeps its path.
     pub fn replace(&mut self, object: Value) {
         self.map = if let Value::Object(map) = object { map } else { Map::new() };
     }
 
-    /// Drops what is left, which is known to be of no use to the model.
+    /// Drops the remaining fields without a warning, when they are known to be of no use to the model.
     pub fn discard(&mut self) {
         self.map.clear();
     }
@@ -204,7 +210,7 @@ impl Fields {
     }
 
     /// The names of the fields that have not been taken.
-    pub fn left(&self) -> impl Iterator<Item = &str> {
+    pub fn remaining(&self) -> impl Iterator<Item = &str> {
         self.map.iter().filter(|(_, value)| !value.is_null()).map(|(key, _)| key.as_str())
     }
 
@@ -247,24 +253,25 @@ fn keep_as_text(value: &mut Value, raw: &RawValue, path: &[&str]) {
     }
 }
 
-/// A client in JavaScript that shortens a string can cut a surrogate pair in two, and would then send the half with every
-/// later request. It becomes U+FFFD.
-fn mended(body: &[u8]) -> Cow<'_, [u8]> {
+/// Replaces each unpaired surrogate escape by U+FFFD. A JavaScript client that shortens a string can cut a surrogate pair in
+/// two, and would then send the half with every later request.
+fn replace_lone_surrogates(body: &[u8]) -> Cow<'_, [u8]> {
     let unit = |at: usize| {
         let digits = body.get(at..at + 6)?.strip_prefix(b"\\u")?;
         u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
     };
-    let (mut mended, mut at) = (Cow::Borrowed(body), 0);
+    let mut repaired = Cow::Borrowed(body);
+    let mut at = 0;
     while let Some(found) = body.get(at..).and_then(|rest| rest.iter().position(|&byte| byte == b'\\')) {
         at += found;
         match (unit(at), unit(at + 6)) {
             (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => at += 6,
-            (Some(0xd800..0xe000), _) => mended.to_mut()[at..at + 6].copy_from_slice(b"\\ufffd"),
+            (Some(0xd800..0xe000), _) => repaired.to_mut()[at..at + 6].copy_from_slice(b"\\ufffd"),
             _ => {}
         }
         at += 2;
     }
-    mended
+    repaired
 }
 
 #[cfg(test)]

@@ -13,55 +13,64 @@ use super::Context;
 use crate::error::{Error, Result};
 use crate::limits;
 
-/// Each API's type for such a part.
+/// The `type` of an image part in Chat Completions, Responses and Messages.
 pub(super) const KINDS: [&str; 3] = ["image_url", "input_image", "image"];
 
-/// Room for the files of the largest request, twice over.
-const SEEN_BYTES: usize = 2 * limits::BODY_BYTES;
-/// What a picture costs beside its file.
+/// The image cache's capacity: twice the files of the largest request.
+const CACHE_BYTES: usize = 2 * limits::BODY_BYTES;
+/// The bytes charged for a cached image beside its file.
 const ENTRY_BYTES: usize = 256;
 
-/// The pictures that came lately, by the hashes of their files, and the bytes that they take. A conversation brings all of its
-/// own with every request, and decoding a photograph takes far longer than hashing it.
+/// Recent images, by the hashes of their files. A conversation sends all of its images with every request, and decoding a
+/// photograph takes far longer than hashing it. When the cache is full, it is emptied.
 #[derive(Default)]
-pub(crate) struct Seen(Mutex<(HashMap<blake3::Hash, Image>, usize)>);
+pub(crate) struct ImageCache(Mutex<CachedImages>);
 
-impl Seen {
-    /// A server has only one geometry. With the salt, the time of a request does not show what others have sent.
-    fn picture(
+#[derive(Default)]
+struct CachedImages {
+    images: HashMap<blake3::Hash, Image>,
+    bytes: usize,
+}
+
+impl ImageCache {
+    /// The cache key omits the geometry, since a server has only one. It includes the salt, so that a request's timing does
+    /// not reveal what other clients have sent.
+    fn get_or_decode(
         &self,
         file: Vec<u8>,
         geometry: Geometry,
         salt: CacheSalt,
     ) -> Result<Image, minke_image::Error> {
-        let (key, cost) = (salt.hasher().update(&file).finalize(), file.len() + ENTRY_BYTES);
+        let key = salt.hasher().update(&file).finalize();
+        let cost = file.len() + ENTRY_BYTES;
         let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = lock().0.get(&key) {
+        if let Some(known) = lock().images.get(&key) {
             return Ok(known.clone());
         }
-        let picture = Image::read(file, geometry)?;
-        let (images, bytes) = &mut *lock();
-        if *bytes + cost > SEEN_BYTES {
-            (*images, *bytes) = Default::default();
+        let image = Image::read(file, geometry)?;
+        let mut cache = lock();
+        if cache.bytes + cost > CACHE_BYTES {
+            *cache = CachedImages::default();
         }
-        images.insert(key, picture.clone());
-        *bytes += cost;
-        Ok(picture)
+        cache.images.insert(key, image.clone());
+        cache.bytes += cost;
+        Ok(image)
     }
 }
 
-/// Those of one request.
-pub(super) struct Images<'a> {
+/// Reads the images of one request, and counts their pixels against the limit.
+pub(super) struct ImageReader<'a> {
     context: &'a Context<'a>,
     pixels: u64,
 }
 
-impl<'a> Images<'a> {
+impl<'a> ImageReader<'a> {
     pub fn new(context: &'a Context) -> Self {
         Self { context, pixels: 0 }
     }
 
-    /// The picture in a part's `image_url` or `source`, or why there is none and the way out.
+    /// The image in a part's `image_url` or `source`. The inner error says why this image is unusable; the outer one fails
+    /// the whole request.
     pub fn read(&mut self, source: &Value) -> Result<Result<Image, String>> {
         let Context { shared, salt, .. } = self.context;
         let geometry = shared.model.input.image_geometry().map_err(|error| shared.explain(&error));
@@ -74,13 +83,13 @@ impl<'a> Images<'a> {
             )));
         }
         let decode = |(file, geometry)| {
-            shared.images.picture(file, geometry, *salt).map_err(|error| error.to_string())
+            shared.images.get_or_decode(file, geometry, *salt).map_err(|error| error.to_string())
         };
         Ok(file.and_then(decode))
     }
 }
 
-/// From a data URL, an object that has one, or Anthropic's source.
+/// The image file in a data URL, in an object with such a `url`, or in Anthropic's `source`.
 fn file(source: &Value) -> Result<Vec<u8>, &'static str> {
     let url = source.as_str().or(source["url"].as_str()).and_then(|url| url.split_once(','));
     let is_data = |head: &str| head.starts_with("data:") && head.ends_with(";base64");

@@ -3,33 +3,34 @@
 use minke_chat::{Content, Conversation, Ending, Format, Message, Part, Turn};
 
 use super::history::History;
+use super::messages_tools::MessagesTools;
 use super::reasoning::Effort;
-use super::toolbox::Toolbox;
-use super::{Ask, Context, Fields, content, conversing, tools};
+use super::{ApiRequest, Context, Fields, chat_request, content, tools};
 use crate::error::Result;
-use crate::reply::Form;
+use crate::reply::ReplyFormat;
 
-pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
-    let (mut toolbox, given) = (Toolbox::read(fields)?, fields.objects("messages")?);
+pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<ApiRequest> {
+    let mut tool_set = MessagesTools::read(fields)?;
+    let given = fields.objects("messages")?;
     let mut history = History::new(context);
     history.messages.extend(content::system(content::text(fields, "system")?));
     if given.is_empty() {
         return Err(fields.bad("messages", "is missing or empty; send at least one message"));
     }
     for mut message in given {
-        match message.need::<String>("role")?.as_str() {
+        match message.require::<String>("role")?.as_str() {
             "system" => {
-                history.system(&mut message, "content", &mut |kind, block| toolbox.text(kind, block))?
+                history.system(&mut message, "content", &mut |kind, block| tool_set.text(kind, block))?
             }
-            "user" => question(&mut history, &mut message, &mut toolbox)?,
-            "assistant" => answer(&mut history, &mut message, &mut toolbox)?,
+            "user" => user_message(&mut history, &mut message, &mut tool_set)?,
+            "assistant" => assistant_message(&mut history, &mut message, &mut tool_set)?,
             other => return Err(message.unknown("role", other, "user, assistant or system")),
         }
     }
     let mut messages = history.finish()?;
-    // A last message of the assistant's is the start of the answer.
+    // A final assistant message is the start of the answer, which the model continues.
     messages.pop_if(|last| *last == Message::Assistant(Turn::default()));
-    let is_begun = matches!(messages.last(), Some(Message::Assistant(turn)) if turn.calls.is_empty());
+    let continues_answer = matches!(messages.last(), Some(Message::Assistant(turn)) if turn.calls.is_empty());
 
     let mut output = fields.object("output_config")?;
     let mut conversation = Conversation {
@@ -39,20 +40,21 @@ pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
             Format::Text => tools::format(&mut output, "format")?,
             format => format,
         },
-        ending: if is_begun { Ending::Continued } else { Ending::Open },
+        ending: if continues_answer { Ending::Continued } else { Ending::Open },
         ..Conversation::default()
     };
-    toolbox.put_into(&mut conversation);
-    conversing(conversation, Effort::within(&mut output)?, Form::Messages, fields, context)
+    tool_set.put_into(&mut conversation);
+    chat_request(conversation, Effort::within(&mut output)?, ReplyFormat::Messages, fields, context)
 }
 
-fn question(history: &mut History, message: &mut Fields, toolbox: &mut Toolbox) -> Result<()> {
+fn user_message(history: &mut History, message: &mut Fields, tool_set: &mut MessagesTools) -> Result<()> {
     let (results, blocks): (Vec<_>, Vec<_>) =
         message.parts("content")?.into_iter().partition(|(kind, _)| kind == "tool_result");
     let count = history.messages.len();
     for (_, mut block) in results {
-        history
-            .result(&mut block, ["tool_use_id", "content"], &mut |kind, block| toolbox.text(kind, block))?;
+        history.tool_result(&mut block, ["tool_use_id", "content"], &mut |kind, block| {
+            tool_set.text(kind, block)
+        })?;
     }
     history.clear_refusal();
     let mut said = Content::default();
@@ -61,7 +63,7 @@ fn question(history: &mut History, message: &mut Fields, toolbox: &mut Toolbox) 
             history
                 .messages
                 .extend((!said.parts().is_empty()).then(|| Message::User(std::mem::take(&mut said))));
-            restructure(history, &kind, &mut block, toolbox)?;
+            restructure(history, &kind, &mut block, tool_set)?;
         } else {
             said.push(history.part(&kind, &mut block, &mut content::part_text)?);
         }
@@ -76,7 +78,11 @@ fn question(history: &mut History, message: &mut Fields, toolbox: &mut Toolbox) 
     Ok(())
 }
 
-fn answer(history: &mut History, message: &mut Fields, toolbox: &mut Toolbox) -> Result<()> {
+fn assistant_message(
+    history: &mut History,
+    message: &mut Fields,
+    tool_set: &mut MessagesTools,
+) -> Result<()> {
     let blocks = message.parts("content")?;
     if blocks.is_empty() {
         history.last_turn();
@@ -88,11 +94,11 @@ fn answer(history: &mut History, message: &mut Fields, toolbox: &mut Toolbox) ->
                 block.take("thinking")?.unwrap_or_default(),
             ),
             "tool_use" => {
-                let call = content::call(block.take("id")?, block.need("name")?, block.take("input")?);
+                let call = content::call(block.take("id")?, block.require("name")?, block.take("input")?);
                 history.last_turn().calls.push(call);
             }
             structural if STRUCTURAL.contains(&structural) => {
-                restructure(history, &kind, &mut block, toolbox)?
+                restructure(history, &kind, &mut block, tool_set)?
             }
             // What a hosted model left in the history, and only it can read.
             hosted
@@ -112,14 +118,20 @@ fn answer(history: &mut History, message: &mut Fields, toolbox: &mut Toolbox) ->
     Ok(())
 }
 
-/// Blocks that become messages of their own, whichever role has them.
+/// Content blocks that become messages of their own, whichever role has them.
 const STRUCTURAL: [&str; 2] = ["mid_conv_system", "compaction"];
 
-fn restructure(history: &mut History, kind: &str, block: &mut Fields, toolbox: &mut Toolbox) -> Result<()> {
+fn restructure(
+    history: &mut History,
+    kind: &str,
+    block: &mut Fields,
+    tool_set: &mut MessagesTools,
+) -> Result<()> {
     if kind == "mid_conv_system" {
-        return history.system(block, "content", &mut |kind, block| toolbox.text(kind, block));
+        return history.system(block, "content", &mut |kind, block| tool_set.text(kind, block));
     }
-    // A summary takes the place of all before it but the system prompt. One without content is that of a failed attempt.
+    // A compaction summary replaces everything before it but the system prompt. A block without content is a failed
+    // compaction.
     if let Some(summary) = block.take::<String>("content")? {
         let opening =
             history.messages.iter().take_while(|message| matches!(message, Message::System(_))).count();
@@ -128,7 +140,7 @@ fn restructure(history: &mut History, kind: &str, block: &mut Fields, toolbox: &
             .messages
             .push(Message::User(format!("Summary of the conversation so far:\n\n{summary}").into()));
         history.clear_refusal();
-        toolbox.forget_descriptions();
+        tool_set.forget_descriptions();
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! From a request's JSON to what it asks for, a file for each API.
+//! Parses a request's JSON into an [`ApiRequest`]. Each API has a reader in a file of its own.
 //!
 //! These readers take the place of `deepseek-recipe`'s, which apply the hosted service's policies: they drop sampling
 //! fields, force the temperature, and reject histories that local clients send.
@@ -10,12 +10,12 @@ mod fields;
 mod history;
 mod images;
 pub mod messages;
-mod offered;
+mod messages_tools;
 mod reasoning;
 pub mod responses;
+mod responses_tools;
 mod sampler_order;
 mod sampling;
-mod toolbox;
 mod tools;
 mod unsupported;
 
@@ -24,22 +24,22 @@ use minke_engine::CacheSalt;
 use minke_runtime::RawPrompt;
 
 pub(crate) use self::fields::Fields;
-pub(crate) use self::images::Seen;
+pub(crate) use self::images::ImageCache;
 use self::reasoning::Effort;
-pub(crate) use self::sampling::Sampled;
+pub(crate) use self::sampling::SamplingParams;
 pub use self::sampling::{SETTINGS, setting};
 use crate::Shared;
 use crate::error::{Error, Result};
-use crate::reply::Form;
+use crate::reply::ReplyFormat;
 
-/// A request, in no API's spelling.
-pub(crate) struct Ask {
+/// A parsed request, in the same form for every API.
+pub(crate) struct ApiRequest {
     pub input: Input,
-    pub sampled: Sampled,
+    pub params: SamplingParams,
     pub reasoning_budget: Option<usize>,
     pub stream: bool,
-    pub form: Form,
-    /// Of its API key and its `cache_salt`.
+    pub reply_format: ReplyFormat,
+    /// The prefix cache salt, from the request's API key and its `cache_salt`.
     pub salt: CacheSalt,
     pub skips_cache: bool,
 }
@@ -55,19 +55,20 @@ pub(crate) struct Context<'a> {
 
 pub(crate) enum Input {
     Chat(Conversation),
+    /// The prompts of `/v1/completions`, which no chat template renders.
     Raw {
         prompts: Vec<RawPrompt>,
-        /// Without messages: only its format counts.
+        /// A conversation without messages, which only carries the response format.
         rules: Conversation,
         echo: bool,
     },
 }
 
 /// Reads one API's request.
-pub(crate) type Reader = fn(&mut Fields, &Context) -> Result<Ask>;
+pub(crate) type Reader = fn(&mut Fields, &Context) -> Result<ApiRequest>;
 
-/// `key` is the salt of the request's API key.
-pub(crate) fn request(body: &[u8], reader: Reader, shared: &Shared, key: CacheSalt) -> Result<Ask> {
+/// Parses a request's body. `key` is the cache salt of its API key.
+pub(crate) fn request(body: &[u8], reader: Reader, shared: &Shared, key: CacheSalt) -> Result<ApiRequest> {
     let mut fields = Fields::parse(body)?;
     let cache_salt = fields.take::<String>("cache_salt")?.filter(|salt| !salt.is_empty());
     let salt = cache_salt.map_or(key, |salt| key.with("cache_salt", salt.as_bytes()));
@@ -75,9 +76,9 @@ pub(crate) fn request(body: &[u8], reader: Reader, shared: &Shared, key: CacheSa
     fields.hoist("options")?;
     let may_call = fields.peek("tool_choice") != "none" && fields.peek("tool_choice")["type"] != "none";
     let has_only_hosted_tools = may_call && tools::are_all_hosted(fields.peek("tools"));
-    let ask = reader(&mut fields, &Context { shared, key, salt, skips_cache })?;
-    // The client would take an answer from memory for the results of a search.
-    if let Input::Chat(Conversation { tools, .. }) = &ask.input
+    let api_request = reader(&mut fields, &Context { shared, key, salt, skips_cache })?;
+    // With hosted tools left out, the client would mistake an answer from memory for the results of a search.
+    if let Input::Chat(Conversation { tools, .. }) = &api_request.input
         && has_only_hosted_tools
         && tools.is_empty()
     {
@@ -86,20 +87,20 @@ pub(crate) fn request(body: &[u8], reader: Reader, shared: &Shared, key: CacheSa
             "has only tools that a hosted service runs, and this server runs none; leave them out",
         ));
     }
-    unsupported::check(&fields, &ask, shared)?;
-    Ok(ask)
+    unsupported::check(&fields, &api_request, shared)?;
+    Ok(api_request)
 }
 
-/// Completes a conversation with the fields that the three APIs share.
-fn conversing(
+/// Builds a request from a conversation and the fields that Chat Completions, Responses and Messages share.
+fn chat_request(
     mut conversation: Conversation,
     effort: Option<Effort>,
-    form: Form,
+    reply_format: ReplyFormat,
     fields: &mut Fields,
     context: &Context,
-) -> Result<Ask> {
+) -> Result<ApiRequest> {
     let defaults = &context.shared.config.defaults;
-    let thinking = reasoning::read(fields, effort, matches!(form, Form::Messages), defaults)?;
+    let thinking = reasoning::read(fields, effort, matches!(reply_format, ReplyFormat::Messages), defaults)?;
     conversation.reasoning = if thinking.on { thinking.effort } else { Reasoning::Off };
     if let Some(system) = defaults
         .system
@@ -111,14 +112,14 @@ fn conversing(
     if thinking.on && !conversation.actions.is_empty() {
         return Err(Error::bad("a message's `task` is answered without reasoning; turn that off"));
     }
-    tools::format_elsewhere(fields, &mut conversation)?;
+    tools::read_format_aliases(fields, &mut conversation)?;
     tools::check(&conversation)?;
-    Ok(Ask {
-        sampled: sampling::read(fields, context.shared)?,
+    Ok(ApiRequest {
+        params: sampling::read(fields, context.shared)?,
         input: Input::Chat(conversation),
         reasoning_budget: thinking.budget,
         stream: fields.take("stream")?.unwrap_or(false),
-        form,
+        reply_format,
         salt: context.salt,
         skips_cache: context.skips_cache,
     })

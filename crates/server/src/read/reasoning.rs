@@ -22,15 +22,15 @@ pub(super) struct Thinking {
     pub budget: Option<usize>,
 }
 
-/// What a request says.
+/// The reasoning settings that a request states, before the server's defaults apply.
 #[derive(Default)]
-struct PlacementPreferences {
+struct RequestedReasoning {
     on: Option<bool>,
     effort: Option<Reasoning>,
     budget: Option<Limit>,
 }
 
-/// An effort that an API keeps in a place of its own. It wins over those at the top of the request.
+/// An effort in an API's own nested field, such as `output_config.effort`. It wins over the top-level fields.
 pub(super) struct Effort {
     value: Value,
     field: String,
@@ -42,61 +42,65 @@ impl Effort {
     }
 }
 
-/// `is_opt_in` is for an API in which a request without a switch does not reason, whatever its own `effort` is.
+/// `is_opt_in` is for Messages, where a request that does not turn reasoning on does not reason, whatever `effort` is.
 pub(super) fn read(
     fields: &mut Fields,
     effort: Option<Effort>,
     is_opt_in: bool,
     defaults: &Defaults,
 ) -> Result<Thinking> {
-    let mut wishes = PlacementPreferences::default();
+    let mut requested = RequestedReasoning::default();
     let mut template = fields.object("chat_template_kwargs")?;
-    wishes.among(&mut template)?;
+    requested.read_fields(&mut template)?;
     fields.put_back(template);
-    wishes.among(fields)?;
+    requested.read_fields(fields)?;
     let is_chosen =
         defaults.is_thinking_set || defaults.forced.iter().any(|name| name.starts_with("reasoning"));
-    if is_opt_in && !is_chosen && wishes.effort.is_none() && wishes.budget.is_none() {
-        wishes.on.get_or_insert(false);
+    if is_opt_in && !is_chosen && requested.effort.is_none() && requested.budget.is_none() {
+        requested.on.get_or_insert(false);
     }
-    effort.map_or(Ok(()), |Effort { value, field }| wishes.word(&value, &field))?;
+    if let Some(Effort { value, field }) = effort {
+        requested.read_value(&value, &field)?;
+    }
 
-    let free = |name| !defaults.forced.contains(&name);
-    let effort = wishes.effort.filter(|_| free("reasoning_effort"));
-    let on = match (wishes.on, effort) {
+    let is_unforced = |name| !defaults.forced.contains(&name);
+    let effort = requested.effort.filter(|_| is_unforced("reasoning_effort"));
+    let on = match (requested.on, effort) {
         (Some(false), _) | (_, Some(Reasoning::Off)) => Some(false),
         (on, effort) => on.or(effort.map(|_| true)),
     };
     Ok(Thinking {
-        on: on.filter(|_| free("reasoning")).unwrap_or(defaults.thinking),
+        on: on.filter(|_| is_unforced("reasoning")).unwrap_or(defaults.thinking),
         effort: effort.filter(|&effort| effort != Reasoning::Off).unwrap_or(defaults.effort),
-        budget: wishes
+        budget: requested
             .budget
-            .filter(|_| free("reasoning_budget"))
+            .filter(|_| is_unforced("reasoning_budget"))
             .map_or(defaults.reasoning_budget, |Limit(count)| count),
     })
 }
 
-impl PlacementPreferences {
-    fn among(&mut self, fields: &mut Fields) -> Result<()> {
+impl RequestedReasoning {
+    fn read_fields(&mut self, fields: &mut Fields) -> Result<()> {
         for key in ["think", "enable_thinking", "thinking_mode", "thinking", "reasoning", "reasoning_effort"]
         {
             if fields.peek(key).is_object() {
                 let mut inner = fields.object(key)?;
                 for name in ["type", "enabled", "effort"] {
-                    inner.take(name)?.map_or(Ok(()), |value| self.word(&value, &inner.path_of(name)))?;
+                    if let Some(value) = inner.take(name)? {
+                        self.read_value(&value, &inner.path_of(name))?;
+                    }
                 }
                 self.budget = inner.any(&["budget_tokens", "max_tokens"])?.or(self.budget.take());
             } else if let Some(value) = fields.take(key)? {
-                self.word(&value, &fields.path_of(key))?;
+                self.read_value(&value, &fields.path_of(key))?;
             }
         }
         self.budget = fields.any(&BUDGETS)?.or(self.budget.take());
         Ok(())
     }
 
-    /// A switch or an effort. Clients put either into any of the fields.
-    fn word(&mut self, value: &Value, field: &str) -> Result<()> {
+    /// Reads a value that is either on/off or an effort. Clients put either kind into any of the fields.
+    fn read_value(&mut self, value: &Value, field: &str) -> Result<()> {
         let word = value.as_str().map_or_else(|| value.to_string(), str::to_lowercase);
         let neither = |efforts| {
             Error::field(field, format!("is neither a switch nor an effort; send true, false, {efforts}"))

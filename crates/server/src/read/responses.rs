@@ -6,36 +6,37 @@ use minke_chat::{Conversation, Message};
 use serde_json::{Map, Value, json};
 
 use super::history::History;
-use super::offered::{Offered, TOOL_SEARCH};
 use super::reasoning::Effort;
-use super::{Ask, Context, Fields, content, conversing, tools};
+use super::responses_tools::{ResponsesTools, TOOL_SEARCH};
+use super::{ApiRequest, Context, Fields, chat_request, content, tools};
 use crate::error::Result;
-use crate::reply::{Form, Offer};
+use crate::reply::{ReplyFormat, ResponsesOptions};
 
 /// The fields that a response repeats.
 const REPEATED: &str = "instructions max_output_tokens metadata parallel_tool_calls reasoning text tool_choice tools top_logprobs";
 
-pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
+pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<ApiRequest> {
     let repeated = REPEATED.split(' ').map(|key| (key.to_owned(), fields.peek(key).clone()));
-    let mut offer = Offer {
+    let mut options = ResponsesOptions {
         repeated: Map::from_iter(repeated.filter(|(_, value)| !value.is_null())),
         store: (fields.take("store")? != Some(false)).then(|| (context.shared.items.clone(), context.key)),
-        ..Offer::default()
+        ..ResponsesOptions::default()
     };
 
     let mut history = History::new(context);
     history.messages.extend(content::system(content::text(fields, "instructions")?));
     if fields.peek("input").is_string() {
-        history.messages.push(Message::User(fields.need::<String>("input")?.into()));
+        history.messages.push(Message::User(fields.require::<String>("input")?.into()));
     }
     let spelling = context.shared.model.input.spelling();
-    let (mut offered, mut effort) = (Offered::read(fields, spelling)?, None);
+    let mut tool_set = ResponsesTools::read(fields, spelling)?;
+    let mut effort = None;
     let mut format = tools::format(&mut fields.object("text")?, "format")?;
     let mut referred = HashSet::new();
     for mut item in fields.objects("input")? {
         // A reference need not state its type.
-        if item.peek("type") == "item_reference" || item.left().eq(["id"]) {
-            let id: String = item.need("id")?;
+        if item.peek("type") == "item_reference" || item.remaining().eq(["id"]) {
+            let id: String = item.require("id")?;
             let unknown = "is that of no item that this server still has; send `store: false`, and whole items in `input`";
             let stored = context.shared.items.get(context.key, &id).ok_or_else(|| item.bad("id", unknown))?;
             item.replace(stored);
@@ -46,9 +47,9 @@ pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
             }
         }
         match item.peek("type").as_str() {
-            Some("additional_tools") => offered.add(&mut item)?,
+            Some("additional_tools") => tool_set.add(&mut item)?,
             Some("tool_search_output") => {
-                let found = offered.add_found(&mut item)?;
+                let found = tool_set.add_found(&mut item)?;
                 if item.peek("execution") == "client" {
                     history
                         .messages
@@ -61,7 +62,7 @@ pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
                 if !item.peek("text")["format"].is_null() {
                     format = tools::format(&mut item.object("text")?, "format")?;
                 }
-                offered.update(&mut item.object("tools")?)?;
+                tool_set.update(&mut item.object("tools")?)?;
             }
             _ => add(&mut history, &mut item, context)?,
         }
@@ -73,7 +74,7 @@ pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
     let conversation = Conversation {
         messages,
         format,
-        tools: offered.finish(&mut offer),
+        tools: tool_set.finish(&mut options),
         calling: tools::calling(fields, spelling)?,
         ..Conversation::default()
     };
@@ -83,16 +84,17 @@ pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Ask> {
         .as_array()
         .is_some_and(|all| all.contains(&json!("message.output_text.logprobs")));
     let top = fields.take("top_logprobs")?.filter(|&top| top > 0);
-    let mut ask = conversing(conversation, effort, Form::Responses(offer.into()), fields, context)?;
-    ask.sampled.generation.logprobs = top.or(included.then_some(0));
-    Ok(ask)
+    let mut api_request =
+        chat_request(conversation, effort, ReplyFormat::Responses(options.into()), fields, context)?;
+    api_request.params.generation.logprobs = top.or(included.then_some(0));
+    Ok(api_request)
 }
 
 fn add(history: &mut History, item: &mut Fields, context: &Context) -> Result<()> {
     match item.take::<String>("type")?.as_deref().unwrap_or("message") {
-        "message" => match item.need::<String>("role")?.as_str() {
+        "message" => match item.require::<String>("role")?.as_str() {
             "system" | "developer" => history.system(item, "content", &mut content::part_text)?,
-            "user" => history.question(item)?,
+            "user" => history.user_message(item)?,
             "assistant" => {
                 history.last_turn();
                 for (kind, mut part) in item.parts("content")? {
@@ -121,10 +123,10 @@ fn add(history: &mut History, item: &mut Fields, context: &Context) -> Result<()
                 .model
                 .input
                 .spelling()
-                .qualified(namespace.as_deref(), &item.need::<String>("name")?);
+                .qualified(namespace.as_deref(), &item.require::<String>("name")?);
             let arguments = match kind {
                 "function_call" => item.take("arguments")?,
-                _ => Some(json!({ "input": item.need::<String>("input")? })),
+                _ => Some(json!({ "input": item.require::<String>("input")? })),
             };
             history.last_turn().calls.push(content::call(item.take("call_id")?, name, arguments));
         }
@@ -132,7 +134,7 @@ fn add(history: &mut History, item: &mut Fields, context: &Context) -> Result<()
             let call = content::call(item.take("call_id")?, TOOL_SEARCH.to_owned(), item.take("arguments")?);
             history.last_turn().calls.push(call);
         }
-        // What a hosted service has run.
+        // Calls that a hosted service has run.
         "web_search_call" | "tool_search_call" => item.discard(),
         // A built-in tool that the client has run, such as `shell` or `apply_patch`.
         kind if let Some(name) = kind.strip_suffix("_call").filter(|_| item.peek("call_id").is_string()) => {
@@ -140,9 +142,9 @@ fn add(history: &mut History, item: &mut Fields, context: &Context) -> Result<()
             history.last_turn().calls.push(content::call(item.take("call_id")?, name.to_owned(), arguments));
         }
         kind if kind.ends_with("_call_output") => {
-            history.result(item, ["call_id", "output"], &mut content::part_text)?
+            history.tool_result(item, ["call_id", "output"], &mut content::part_text)?
         }
-        // Only OpenAI can read its summaries, and a turn may go on right after one.
+        // Only OpenAI can read its compaction summaries. They are never refused, since a turn may go on right after one.
         kind @ ("compaction" | "compaction_summary" | "context_compaction") => {
             item.discard();
             let note = format!("[{kind}: left out, since this model does not read it]");
@@ -151,7 +153,7 @@ fn add(history: &mut History, item: &mut Fields, context: &Context) -> Result<()
         other => {
             let refusal =
                 item.unknown("type", other, "message, reasoning, function_call or function_call_output");
-            history.pass_over(other, item, refusal);
+            history.skip_unknown(other, item, refusal);
         }
     }
     Ok(())
@@ -161,9 +163,10 @@ fn add(history: &mut History, item: &mut Fields, context: &Context) -> Result<()
 fn agent_message(history: &mut History, item: &mut Fields) -> Result<()> {
     let author: Option<String> = item.take("author")?;
     item.take::<Value>("recipient")?;
-    // Only OpenAI's models encrypt, and their text starts so. Codex passes on what any other wrote under the same name.
+    // Only OpenAI's models really encrypt, and their text starts with `gAAAA`. Codex puts any other model's plain text in
+    // the same field.
     let mut read = |kind: &str, part: &mut Fields| match part.peek("encrypted_content").as_str() {
-        Some(text) if !text.starts_with("gAAAA") => part.need("encrypted_content"),
+        Some(text) if !text.starts_with("gAAAA") => part.require("encrypted_content"),
         _ => content::part_text(kind, part),
     };
     let mut text = history.text(item, "content", &mut read)?;
@@ -171,7 +174,7 @@ fn agent_message(history: &mut History, item: &mut Fields) -> Result<()> {
         text.insert_str(0, &format!("Message from the agent {author}:\n\n"));
     }
     history.messages.push(Message::User(text.into()));
-    // The agent that reads it cannot take it back.
+    // The receiving agent cannot take the message back, so nothing in it is an error.
     history.clear_refusal();
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The order of the samplers, as llama.cpp, text-generation-webui and KoboldCpp take it.
 //!
-//! minke has one order, with the temperature before or after the filters. Only the samplers that are on can tell it from another.
+//! minke has one order, with the temperature before or after the filters. A request's order is accepted if it is equivalent
+//! for the samplers that are on.
 
 use minke_engine::Generation;
 use serde_json::Value;
@@ -8,7 +9,7 @@ use serde_json::Value;
 use super::{Fields, unsupported};
 use crate::error::Result;
 
-/// In minke's order.
+/// The samplers, in the order in which minke applies them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Sampler {
     Penalties,
@@ -20,7 +21,7 @@ enum Sampler {
     Xtc,
 }
 
-/// Each with the setting that turns it on, and its names: in words, as llama.cpp's letter, and as KoboldCpp's number.
+/// Each sampler, the setting that turns it on, and its names: in words, as llama.cpp's letter, and as KoboldCpp's number.
 const SAMPLERS: [(Sampler, &str, &str); 7] = [
     (Sampler::Penalties, "repeat_penalty", "penalties repetition_penalty e 6"),
     (Sampler::Dry, "dry_multiplier", "dry d"),
@@ -70,7 +71,7 @@ pub(super) fn read(fields: &mut Fields, generation: &mut Generation, forced: &[&
     for key in ["samplers", "sampler_priority", "samplers_priorities", "sampler_order"] {
         let Some(given) = fields.take(key)?.filter(|given| !unsupported::is_empty(given)) else { continue };
         let mut order = parse(&given);
-        // llama.cpp runs only those that are listed.
+        // llama.cpp runs only the samplers that `samplers` lists.
         for (sampler, setting, _) in SAMPLERS {
             if key == "samplers"
                 && sampler.is_on(generation)
@@ -103,7 +104,8 @@ pub(super) fn read(fields: &mut Fields, generation: &mut Generation, forced: &[&
     Ok(())
 }
 
-/// The samplers that minke has, each at its first place. The others are refused by their own fields unless they are off.
+/// The listed samplers that minke has, without repeats. Any other sampler is refused through its own field, unless it is
+/// off.
 fn parse(given: &Value) -> Vec<Sampler> {
     let names: Vec<String> = match given {
         Value::Array(items) => {

@@ -1,4 +1,4 @@
-//! The sampler's fields, which every route understands in the same spellings.
+//! Sampling parameters, which every route accepts under the same names and aliases.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -10,7 +10,7 @@ use super::{sampler_order, unsupported};
 use crate::error::{Error, Result};
 use crate::{Shared, limits};
 
-/// What a request can set, and the server can force: each by its name, then by its other spellings.
+/// The settings that a request can set and the operator can force. Each has its name first, and then its aliases.
 pub const SETTINGS: [&[&str]; 24] = [
     &["temperature", "temp"],
     &["top_k"],
@@ -52,7 +52,7 @@ pub const SETTINGS: [&[&str]; 24] = [
     &["n", "n_cmpl"],
 ];
 
-/// The name of a setting, from any of its spellings or that of its option.
+/// The name of a setting, given any of its aliases or its command-line option without the leading dashes.
 pub fn setting(spelling: &str) -> Option<&'static str> {
     spellings(&spelling.replace('-', "_")).map(|spellings| spellings[0])
 }
@@ -61,16 +61,16 @@ fn spellings(one: &str) -> Option<&'static [&'static str]> {
     SETTINGS.into_iter().find(|spellings| spellings.contains(&one))
 }
 
-/// How a request's answers are picked.
-pub(crate) struct Sampled {
-    /// Of the first; each further one has the next seed.
+/// A request's sampling parameters.
+pub(crate) struct SamplingParams {
+    /// The parameters of the first choice. Each further choice has the next seed.
     pub generation: Generation,
     pub stops: Vec<String>,
-    /// For each prompt.
+    /// The number of choices for each prompt: `n`.
     pub choices: usize,
-    /// The strings at which DRY's repeats end, if the request names any.
+    /// DRY's sequence breakers, if the request names any.
     pub breakers: Option<Vec<String>>,
-    /// The settings that the request has, each by its name and as it is spelt there.
+    /// For each setting in the request: its name, and the alias that the request used.
     pub spellings: Vec<(&'static str, &'static str)>,
 }
 
@@ -81,11 +81,12 @@ struct Settings<'a> {
 }
 
 impl Settings<'_> {
-    /// A setting's values under all of its spellings. Front ends send those of several servers.
+    /// A setting's values under all of its aliases, since clients send those of several servers. Empty if the setting is
+    /// forced.
     fn all<T: Field>(&mut self, name: &'static str) -> Result<Vec<T>> {
         let mut values = Vec::new();
         for &spelling in spellings(name).expect("it is a setting") {
-            // A form's empty box is no value.
+            // An empty string, as from an empty box in a web form, counts as absent.
             if self.fields.peek(spelling) == "" {
                 self.fields.take::<Value>(spelling)?;
             }
@@ -118,7 +119,7 @@ impl Settings<'_> {
     }
 }
 
-pub(super) fn read(fields: &mut Fields, shared: &Shared) -> Result<Sampled> {
+pub(super) fn read(fields: &mut Fields, shared: &Shared) -> Result<SamplingParams> {
     let defaults = &shared.config.defaults;
     let mut given = Settings { fields, forced: &defaults.forced, spellings: Vec::new() };
     let mut generation = defaults.generation.clone();
@@ -156,7 +157,7 @@ pub(super) fn read(fields: &mut Fields, shared: &Shared) -> Result<Sampled> {
         }
     }
     given.set("dry_allowed_length", &mut dry.allowed)?;
-    // The sliders of a sampler that is off may stand anywhere.
+    // The other parameters of a sampler that is off may have any value, so they are reset before they are validated.
     if dry.multiplier == 0.0 {
         *dry = defaults.generation.dry;
         dry.multiplier = 0.0;
@@ -164,7 +165,7 @@ pub(super) fn read(fields: &mut Fields, shared: &Shared) -> Result<Sampled> {
     if xtc.probability == 0.0 {
         xtc.threshold = defaults.generation.xtc.threshold;
     }
-    // A filter asks for sampling, and would do nothing at a greedy checkpoint's temperature.
+    // A filter implies sampling, and would do nothing if the model's default temperature of 0 stayed.
     let is_free = !defaults.forced.contains(&"temperature");
     let is_filtered =
         ["top_k", "top_p", "min_p", "xtc_probability"].iter().any(|name| given.spelling(name).is_some());
@@ -203,10 +204,10 @@ pub(super) fn read(fields: &mut Fields, shared: &Shared) -> Result<Sampled> {
         return Err(given.bad("n", format!("is {choices}; set it from 1 to {}", limits::CHOICES)));
     }
     let breakers = breakers(given.fields, generation.dry.multiplier > 0.0, shared)?;
-    Ok(Sampled { generation, stops, choices, breakers, spellings: given.spellings })
+    Ok(SamplingParams { generation, stops, choices, breakers, spellings: given.spellings })
 }
 
-/// All that the request has, under any spelling.
+/// The request's stop strings, under all aliases together. `None` if it has no such field.
 fn stops(given: &mut Settings) -> Result<Option<Vec<String>>> {
     let lists = given.all::<Value>("stop")?;
     let mut stops = Vec::new();
@@ -218,7 +219,8 @@ fn stops(given: &mut Settings) -> Result<Option<Vec<String>>> {
             Some(stop) if stops.contains(&stop) => {}
             Some(stop) if stops.len() < limits::STOPS => stops.push(stop),
             _ => {
-                let (count, bytes) = (limits::STOPS, limits::STOP_BYTES);
+                let count = limits::STOPS;
+                let bytes = limits::STOP_BYTES;
                 let complaint =
                     format!("has the wrong type or size; send up to {count} strings of up to {bytes} bytes");
                 return Err(given.bad("stop", complaint));
@@ -228,7 +230,7 @@ fn stops(given: &mut Settings) -> Result<Option<Vec<String>>> {
     Ok((!lists.is_empty()).then_some(stops))
 }
 
-/// An array of strings, or the JSON of one. It counts only if DRY `is_on`.
+/// Reads `dry_sequence_breakers`: an array of strings, or a string with the JSON of one. It is ignored unless DRY `is_on`.
 fn breakers(fields: &mut Fields, is_on: bool, shared: &Shared) -> Result<Option<Vec<String>>> {
     const KEY: &str = "dry_sequence_breakers";
     let Some(given) = fields.take(KEY)?.filter(|given| is_on && !unsupported::is_empty(given)) else {

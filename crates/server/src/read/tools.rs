@@ -14,14 +14,14 @@ fn is_hosted(kind: &str) -> bool {
     HOSTED.iter().any(|hosted| kind.starts_with(hosted))
 }
 
-/// Whether a request's `tools` are some, and none that the client runs.
+/// Whether a request has `tools`, and all of them are hosted.
 pub(super) fn are_all_hosted(tools: &Value) -> bool {
     let is_hosted =
         |tool: &Value| tool["type"].as_str().is_some_and(is_hosted) && tool["execution"] != "client";
     tools.as_array().is_some_and(|tools| !tools.is_empty() && tools.iter().all(is_hosted))
 }
 
-/// For a tool that is loaded in the middle of a conversation.
+/// The prompt text that describes a tool loaded in the middle of a conversation.
 pub(super) fn describe(Tool { name, description, parameters, .. }: &Tool) -> String {
     format!(
         "<function>{}</function>",
@@ -29,9 +29,10 @@ pub(super) fn describe(Tool { name, description, parameters, .. }: &Tool) -> Str
     )
 }
 
-/// A schema under another API's name would be lost, unless it is a copy of the `parameters` that are `expected` in this one.
+/// Refuses a tool with a schema under another API's key, which would be ignored, unless it is a copy of `parameters`.
+/// `expected` is the right key in this API.
 pub(super) fn refuse_stray_schema(tool: &Fields, expected: &str, parameters: Option<&Value>) -> Result<()> {
-    let stray = unsupported::carriers(tool).into_iter().find(|key| Some(tool.peek(key)) != parameters);
+    let stray = unsupported::content_fields(tool).into_iter().find(|key| Some(tool.peek(key)) != parameters);
     stray.map_or(Ok(()), |key| {
         Err(tool.bad(&key, format!("is no field of a tool in this API; put the schema in `{expected}`")))
     })
@@ -49,7 +50,7 @@ pub(super) fn function(kind: Option<&str>, tool: &mut Fields, schema: &str) -> R
         }
         _ => {}
     }
-    let name: String = tool.need("name")?;
+    let name: String = tool.require("name")?;
     if name.is_empty()
         || name.len() > limits::TOOL_NAME_BYTES
         || name.contains(|c: char| c == '"' || c.is_control())
@@ -93,11 +94,12 @@ pub(super) fn calling(fields: &mut Fields, spelling: Spelling) -> Result<Calling
                     .map(|tool| named(tool, spelling))
                     .collect::<Result<_>>()?,
             );
-            mode = allowed.need("mode")?;
+            mode = allowed.require("mode")?;
         } else if matches!(mode.as_str(), "function" | "tool" | "custom") {
             // To OpenAI a name means one call, and to Anthropic at least one.
             calling.single |= mode != "tool";
-            (calling.only, mode) = (Some(vec![named(&mut choice, spelling)?]), "required".to_owned());
+            calling.only = Some(vec![named(&mut choice, spelling)?]);
+            mode = "required".to_owned();
         }
     } else if let Some(word) = fields.take("tool_choice")? {
         mode = word;
@@ -116,15 +118,16 @@ pub(super) fn calling(fields: &mut Fields, spelling: Spelling) -> Result<Calling
 /// The name by which the model knows the tool that an object refers to.
 pub(super) fn named(choice: &mut Fields, spelling: Spelling) -> Result<String> {
     if choice.peek("function").is_object() {
-        return choice.object("function")?.need("name");
+        return choice.object("function")?.require("name");
     }
-    Ok(spelling.qualified(choice.take::<String>("namespace")?.as_deref(), &choice.need::<String>("name")?))
+    Ok(spelling.qualified(choice.take::<String>("namespace")?.as_deref(), &choice.require::<String>("name")?))
 }
 
-/// An object like `response_format`.
+/// Reads a response format from an object shaped like `response_format`.
 pub(super) fn format(fields: &mut Fields, key: &str) -> Result<Format> {
     let mut format = fields.object(key)?;
-    let kind: Option<String> = if format.left().next().is_some() { Some(format.need("type")?) } else { None };
+    let kind: Option<String> =
+        if format.remaining().next().is_some() { Some(format.require("type")?) } else { None };
     match kind.as_deref().unwrap_or("text") {
         "text" => Ok(Format::Text),
         "json_object" => {
@@ -134,20 +137,20 @@ pub(super) fn format(fields: &mut Fields, key: &str) -> Result<Format> {
             let mut inner = format.object("json_schema")?;
             match inner.take("schema")? {
                 Some(schema) => described(schema, &mut inner),
-                None if inner.peek("type").is_null() && unsupported::carriers(&inner).is_empty() => {
+                None if inner.peek("type").is_null() && unsupported::content_fields(&inner).is_empty() => {
                     Ok(Format::Object)
                 }
                 None => Err(inner.bad("schema", "is missing; put the schema there")),
             }
         }
-        "json_schema" => described(format.need("schema")?, &mut format),
-        "regex" if format.peek("regex").is_null() => format.need("pattern").map(Format::Regex),
-        "regex" => format.need("regex").map(Format::Regex),
+        "json_schema" => described(format.require("schema")?, &mut format),
+        "regex" if format.peek("regex").is_null() => format.require("pattern").map(Format::Regex),
+        "regex" => format.require("regex").map(Format::Regex),
         other => Err(format.unknown("type", other, "text, json_object, json_schema or regex")),
     }
 }
 
-/// A description beside a schema is meant for the model too.
+/// A schema format. A `description` next to the schema is meant for the model too, so it is moved into the schema.
 fn described(mut schema: Value, format: &mut Fields) -> Result<Format> {
     if let Some((schema, description)) = schema.as_object_mut().zip(format.take::<String>("description")?) {
         schema.entry("description").or_insert(description.into());
@@ -157,8 +160,9 @@ fn described(mut schema: Value, format: &mut Fields) -> Result<Format> {
     Ok(Format::Schema { schema, strict: format.take("strict")?.unwrap_or(false) })
 }
 
-/// Looks for a format in Chat's field, and in those of llama.cpp, vLLM and Ollama. Front ends send those empty when they are off.
-pub(super) fn format_elsewhere(fields: &mut Fields, conversation: &mut Conversation) -> Result<()> {
+/// Reads a response format from `response_format`, or from the fields of llama.cpp, vLLM and Ollama. Clients send those
+/// empty when they are off.
+pub(super) fn read_format_aliases(fields: &mut Fields, conversation: &mut Conversation) -> Result<()> {
     let mut structured = fields.object("structured_outputs")?;
     let mut formats = vec![format(fields, "response_format")?];
     for (holder, schema_keys, regex_keys) in [
@@ -183,10 +187,10 @@ pub(super) fn format_elsewhere(fields: &mut Fields, conversation: &mut Conversat
             formats.extend(holder.take::<String>(key)?.filter(|regex| !regex.is_empty()).map(Format::Regex));
         }
     }
-    if let Some(key) = structured.left().next() {
+    if let Some(key) = structured.remaining().next() {
         return Err(structured.bad(key, "is not supported; use `json` or `regex`"));
     }
-    // Front ends send one schema under the names of several servers.
+    // Clients send one schema under the names of several servers.
     formats.dedup();
     for format in formats.into_iter().filter(|format| *format != Format::Text) {
         if std::mem::replace(&mut conversation.format, format) != Format::Text {
@@ -196,7 +200,7 @@ pub(super) fn format_elsewhere(fields: &mut Fields, conversation: &mut Conversat
     Ok(())
 }
 
-/// What no single field shows.
+/// Checks the limits and conflicts that span several fields.
 pub(super) fn check(conversation: &Conversation) -> Result<()> {
     let Conversation { tools, format, ending, .. } = conversation;
     let format_bytes = match format {

@@ -1,11 +1,11 @@
-//! The fields that no reader takes: each is refused if it would change the answer, and else passed over.
+//! The fields that no reader consumes: each is refused if it would change the answer, and otherwise ignored.
 //!
-//! The names are those of OpenAI, Anthropic, llama.cpp, vLLM, Ollama, KoboldCpp, TabbyAPI and text-generation-webui. Front ends
+//! The names are those of OpenAI, Anthropic, llama.cpp, vLLM, Ollama, KoboldCpp, TabbyAPI and text-generation-webui. Clients
 //! such as SillyTavern send all of their sliders with every request, so a value without effect is never refused.
 
 use serde_json::Value;
 
-use super::{Ask, Fields};
+use super::{ApiRequest, Fields};
 use crate::Shared;
 use crate::error::Result;
 
@@ -21,7 +21,7 @@ enum Neutral {
     Json(&'static str),
 }
 
-/// Each setting's spellings, and where it has no effect.
+/// Settings that minke lacks: their names, and the values in which they have no effect.
 const REFUSED: [(&str, Neutral); 11] = [
     (
         "allowed_token_ids audio bad_words banned_strings banned_tokens chat_template compaction container conversation \
@@ -56,16 +56,16 @@ const HARMLESS: &str = "add_bos_token add_special_tokens api_server api_type cac
     num_ctx num_gpu num_keep num_thread prediction prompt_cache_key prompt_cache_retention safety_identifier service_tier \
     skip_special_tokens spaces_between_special_tokens speculative_ngram store stream_options truncation truncation_length \
     use_mlock use_mmap user verbosity";
-/// Those that only tune a setting which is refused unless it is off.
+/// Fields that only tune a setting which is refused unless it is off.
 const DEPENDENT: &str = "adaptive_decay dynatemp_exponent dynatemp_high dynatemp_low early_stopping function_call \
     grammar_lazy grammar_retain_state grammar_triggers length_penalty max_temp min_temp mirostat_eta mirostat_tau \
     negative_prompt smoothing_curve";
-/// Within messages, items and tools: what identifies or describes them to a hosted service.
+/// Harmless fields within messages, items and tools, which identify or describe them to a hosted service.
 const HARMLESS_WITHIN: &str = "allowed_callers annotations cache_control call_id caller citations defer_loading detail \
     display eager_input_streaming encrypted_content execution id index logprobs outputSchema output_schema phase response returns role \
     signature status summary type";
 /// Names under which clients put what the model is meant to read.
-const CARRIERS: &str = "args_schema content context documents file files function_call inputSchema input_schema \
+const CONTENT_FIELDS: &str = "args_schema content context documents file files function_call inputSchema input_schema \
     parameter_definitions parameters parametersJsonSchema parts schema text tools";
 
 fn lists(names: &str, name: &str) -> bool {
@@ -98,11 +98,11 @@ impl Neutral {
     }
 }
 
-/// Goes through what is left of a request. Clients add fields all the time, so one that is unknown is only named in the log.
-pub(super) fn check(fields: &Fields, ask: &Ask, shared: &Shared) -> Result<()> {
+/// Checks the unread fields of a request. Clients add fields all the time, so an unknown one is only named in the log.
+pub(super) fn check(fields: &Fields, api_request: &ApiRequest, shared: &Shared) -> Result<()> {
     let mut unknown = Vec::new();
-    for key in fields.left().filter(|key| !lists(HARMLESS, key) && !lists(DEPENDENT, key)) {
-        match has_effect(key, fields.peek(key), ask, shared) {
+    for key in fields.remaining().filter(|key| !lists(HARMLESS, key) && !lists(DEPENDENT, key)) {
+        match has_effect(key, fields.peek(key), api_request, shared) {
             None => unknown.push(key.to_owned()),
             Some(false) => {}
             Some(true) => {
@@ -126,11 +126,11 @@ pub(super) fn check(fields: &Fields, ask: &Ask, shared: &Shared) -> Result<()> {
 }
 
 /// Whether a setting that minke lacks would change this answer. `None` if it is unknown.
-fn has_effect(key: &str, value: &Value, ask: &Ask, shared: &Shared) -> Option<bool> {
-    let penalizes = ask.sampled.generation.penalties.repeat != 1.0;
+fn has_effect(key: &str, value: &Value, api_request: &ApiRequest, shared: &Shared) -> Option<bool> {
+    let penalizes = api_request.params.generation.penalties.repeat != 1.0;
     let ends_anyway = |id: &Value| shared.model.input.model().stop_tokens.iter().any(|&token| *id == token);
     Some(match key {
-        "best_of" => !Neutral::AtMost(ask.sampled.choices as f64).holds(value),
+        "best_of" => !Neutral::AtMost(api_request.params.choices as f64).holds(value),
         "stop_token_ids" => !value.as_array().is_some_and(|ids| ids.iter().all(ends_anyway)),
         "rep_pen_slope" => {
             penalizes && !Neutral::Exactly(1.0).holds(value) && !Neutral::Exactly(0.0).holds(value)
@@ -141,7 +141,7 @@ fn has_effect(key: &str, value: &Value, ask: &Ask, shared: &Shared) -> Option<bo
 }
 
 /// The fields left in a message, a part or a tool that carry content or a schema.
-pub(super) fn carriers(object: &Fields) -> Vec<String> {
+pub(super) fn content_fields(object: &Fields) -> Vec<String> {
     let carries = |key: &&str| {
         let value = object.peek(key);
         let is_schema = value["properties"].is_object() || value["type"] == "object";
@@ -150,7 +150,9 @@ pub(super) fn carriers(object: &Fields) -> Vec<String> {
         let is_media = ["attachment", "audio", "image", "video"].iter().any(|word| key.contains(word))
             && !value.is_boolean();
         let is_file = is_data || is_media || first["url"].is_string();
-        !is_empty(value) && !lists(HARMLESS_WITHIN, key) && (lists(CARRIERS, key) || is_schema || is_file)
+        !is_empty(value)
+            && !lists(HARMLESS_WITHIN, key)
+            && (lists(CONTENT_FIELDS, key) || is_schema || is_file)
     };
-    object.left().filter(carries).map(str::to_owned).collect()
+    object.remaining().filter(carries).map(str::to_owned).collect()
 }

@@ -1,7 +1,7 @@
-//! From a job's updates to a reply, streamed or whole.
+//! Turns a job's updates into a reply: a stream of server-sent events (SSE), or one JSON body.
 
 mod completions;
-mod inserts;
+mod fragments;
 mod recipe;
 
 use std::convert::Infallible;
@@ -14,34 +14,34 @@ use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
 use minke_chat::Piece;
 use minke_engine::{Generation, Store};
+use minke_runtime::Usage;
 use minke_tokenizer::Tokenizer;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout, timeout_at};
 
-pub(crate) use self::recipe::{Offer, apply_patch};
+pub(crate) use self::recipe::{ResponsesOptions, apply_patch};
 use crate::Shared;
 use crate::error::{Error, Result};
-use crate::job::{End, Update};
-use crate::prepare::Ticket;
-use minke_runtime::Usage;
+use crate::job::{StopReason, Update};
+use crate::prepare::JobHandle;
 
-/// A stream's first event has the cache hits if they are known as soon as this.
-const FIRST_EVENT: Duration = Duration::from_millis(100);
+/// How long an SSE stream's first event waits for the request to be scheduled, so that it can report the cached tokens.
+const FIRST_EVENT_WAIT: Duration = Duration::from_millis(100);
 
 /// The longest that the end of a reply waits for the disk cache.
 const FLUSH_TIME: Duration = Duration::from_millis(250);
 
-/// Which API a reply is in, and what its request wants of it.
-pub(crate) enum Form {
+/// The API that a reply is written in, with the request's options for it.
+pub(crate) enum ReplyFormat {
     Chat { usage: bool, progress: bool },
     Completions { usage: bool },
-    Responses(Box<Offer>),
+    Responses(Box<ResponsesOptions>),
     Messages,
 }
 
-/// What every reply says of itself.
-struct Head {
-    /// Without its API's prefix.
+/// What a writer needs to know about its reply, in any API.
+struct ReplyMetadata {
+    /// The reply's random id, without an API's prefix such as `chatcmpl-`.
     id: String,
     created: u64,
     model: String,
@@ -52,63 +52,71 @@ struct Head {
     stream: bool,
 }
 
-impl Head {
-    /// Adds what no API has a field for.
-    fn sign(&self, reply: &mut Value, end: &End, usage: &Usage) {
+impl ReplyMetadata {
+    /// Adds the fields that go beyond OpenAI's and Anthropic's APIs: `stop_detail`, `seed` and `timings`.
+    fn add_extensions(&self, reply: &mut Value, end: &StopReason, usage: &Usage) {
         reply["stop_detail"] = end.name().into();
-        (reply["seed"], reply["timings"]) = (self.generation.seed.into(), crate::job::timings(usage));
+        reply["seed"] = self.generation.seed.into();
+        reply["timings"] = crate::job::timings(usage);
     }
 }
 
-/// One API's events.
+/// Turns updates into the events of one API.
 trait Writer: Send {
     fn start(&mut self, usage: &Usage) -> Vec<Value>;
 
     fn write(&mut self, update: Update) -> Vec<Value>;
 
-    /// An event that says nothing. Agents' idle timers do not count comments, and Anthropic's SDK hides pings.
+    /// An empty keep-alive event. Agents' idle timers ignore SSE comments, and Anthropic's SDK hides pings.
     fn idle(&mut self) -> Vec<Value>;
 
-    /// The text of an event, before any further one is written.
+    /// Serializes an event. It must be called before the next update is written.
     fn print(&mut self, event: &Value) -> String {
         event.to_string()
     }
 
-    /// For a reply that is not streamed: all that has been written.
+    /// The JSON body of a reply that is not streamed, after its last update.
     fn whole(&mut self) -> String;
 }
 
 pub(crate) struct Reply {
     writer: Box<dyn Writer>,
-    /// Whether events are named by their type. Otherwise, `[DONE]` follows the last.
-    named: bool,
-    ticket: Ticket,
+    /// Whether each SSE event is named after its `type`. If not, `[DONE]` follows the last event.
+    has_named_events: bool,
+    job: JobHandle,
     keep_alive: Duration,
     store: Option<Arc<dyn Store>>,
 }
 
 impl Reply {
-    pub fn new(form: Form, generation: Generation, stream: bool, ticket: Ticket, shared: &Shared) -> Self {
-        let head = Head {
+    pub fn new(
+        reply_format: ReplyFormat,
+        generation: Generation,
+        stream: bool,
+        job: JobHandle,
+        shared: &Shared,
+    ) -> Self {
+        let metadata = ReplyMetadata {
             id: format!("{:016x}{:016x}", RandomState::new().hash_one(0), RandomState::new().hash_one(1)),
             created: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs()),
             model: shared.model.name.clone(),
             generation,
             tokenizer: shared.model.input.tokenizer().clone(),
-            choices: ticket.choices,
-            opens_reasoning: ticket.opens_reasoning,
+            choices: job.choices,
+            opens_reasoning: job.opens_reasoning,
             stream,
         };
-        let (writer, named): (Box<dyn Writer>, _) = match form {
-            Form::Chat { usage, progress } => (Box::new(recipe::Chat::new(head, usage, progress)), false),
-            Form::Completions { usage } => (Box::new(completions::Completions::new(head, usage)), false),
-            Form::Responses(offer) => (Box::new(recipe::Responses::new(head, *offer)), true),
-            Form::Messages => (Box::new(recipe::Messages::new(head)), true),
+        let has_named_events = matches!(reply_format, ReplyFormat::Responses(_) | ReplyFormat::Messages);
+        let writer: Box<dyn Writer> = match reply_format {
+            ReplyFormat::Chat { usage, progress } => Box::new(recipe::Chat::new(metadata, usage, progress)),
+            ReplyFormat::Completions { usage } => Box::new(completions::Completions::new(metadata, usage)),
+            ReplyFormat::Responses(options) => Box::new(recipe::Responses::new(metadata, *options)),
+            ReplyFormat::Messages => Box::new(recipe::Messages::new(metadata)),
         };
         Self {
             writer,
-            named,
-            ticket,
+            has_named_events,
+            job,
             keep_alive: shared.config.keep_alive,
             store: shared.config.store.clone(),
         }
@@ -117,22 +125,23 @@ impl Reply {
     pub fn stream(self) -> Response {
         let Self {
             mut writer,
-            named,
-            ticket: Ticket { mut updates, held_scores, usage, .. },
+            has_named_events,
+            job: JobHandle { mut updates, buffered_logprobs, usage, .. },
             keep_alive,
             store,
         } = self;
         let event = move |value: &Value, text: String| {
-            let name = value["type"].as_str().filter(|_| named);
+            let name = value["type"].as_str().filter(|_| has_named_events);
             Ok::<_, Infallible>(name.into_iter().fold(Event::default(), Event::event).data(text))
         };
         let events = async_stream::stream! {
-            let mut early = timeout(FIRST_EVENT, updates.recv()).await.ok();
+            let mut early = timeout(FIRST_EVENT_WAIT, updates.recv()).await.ok();
             let mut values = writer.start(match &early {
                 Some(Some(Update::Progress { usage, .. })) => usage,
                 _ => &usage,
             });
-            let (mut due, mut is_over) = (Instant::now() + keep_alive, false);
+            let mut due = Instant::now() + keep_alive;
+            let mut is_over = false;
             loop {
                 for value in values {
                     yield event(&value, writer.print(&value));
@@ -148,16 +157,16 @@ impl Reply {
                         if is_over {
                             flush(store.clone()).await;
                         }
-                        // The last event of a Responses stream repeats them all.
-                        if !named {
-                            held_scores.release(&update);
+                        // The last event of a Responses stream repeats all logprobs, so they stay in memory.
+                        if !has_named_events {
+                            buffered_logprobs.release(&update);
                         }
                         writer.write(update)
                     }
                     Err(_) => writer.idle(),
                 };
             }
-            if !named {
+            if !has_named_events {
                 yield Ok(Event::default().data("[DONE]"));
             }
         };
@@ -165,19 +174,21 @@ impl Reply {
         ([("x-accel-buffering", "no")], Sse::new(events)).into_response()
     }
 
-    /// A call is written only once it is known to be whole.
+    /// Waits for the whole answer, and returns it as one JSON body. A tool call that was cut off is left out.
     pub async fn whole(self) -> Result<Response> {
-        let Self { mut writer, mut ticket, store, .. } = self;
-        let mut calls = Vec::from_iter((0..ticket.choices).map(|_| Vec::new()));
-        writer.start(&ticket.usage);
+        let Self { mut writer, mut job, store, .. } = self;
+        let mut calls = Vec::from_iter((0..job.choices).map(|_| Vec::new()));
+        writer.start(&job.usage);
         loop {
-            match ticket.updates.recv().await.ok_or_else(Error::stopping)? {
+            match job.updates.recv().await.ok_or_else(Error::stopping)? {
                 Update::Failed(error) => return Err(error),
                 part @ Update::Piece { choice, piece: Piece::Call(_) | Piece::Arguments(_), .. } => {
                     calls[choice].push(part)
                 }
                 end @ Update::Piece { choice, piece: Piece::CallEnd, .. } => {
-                    calls[choice].drain(..).chain([end]).for_each(|part| drop(writer.write(part)))
+                    for part in calls[choice].drain(..).chain([end]) {
+                        writer.write(part);
+                    }
                 }
                 last @ Update::Ended { is_last: true, .. } => {
                     writer.write(last);
@@ -196,7 +207,7 @@ async fn flush(store: Option<Arc<dyn Store>>) {
     }
 }
 
-/// As Chat and Completions report it.
+/// The `usage` object of Chat Completions and Completions.
 fn usage_json(usage: &Usage) -> Value {
     json!({
         "prompt_tokens": usage.prompt_tokens,
@@ -211,14 +222,15 @@ fn usage_json(usage: &Usage) -> Value {
     })
 }
 
-/// The last chunk of a stream of Chat or Completions, and after it one for the usage if that is wanted.
-fn closing(chunk: Value, usage: &Usage, wants_usage: bool) -> Vec<Value> {
-    let mut counted = chunk.clone();
-    (counted["choices"], counted["usage"]) = (json!([]), usage_json(usage));
-    [chunk].into_iter().chain(wants_usage.then_some(counted)).collect()
+/// The end of a Chat Completions or Completions stream: its last chunk, and with `include_usage` one more for the usage.
+fn final_chunks(chunk: Value, usage: &Usage, wants_usage: bool) -> Vec<Value> {
+    let mut usage_chunk = chunk.clone();
+    usage_chunk["choices"] = json!([]);
+    usage_chunk["usage"] = usage_json(usage);
+    [chunk].into_iter().chain(wants_usage.then_some(usage_chunk)).collect()
 }
 
-/// A token as text. Bytes that are no character are written as escapes, so that different tokens stay different.
-fn spelling(bytes: &[u8]) -> String {
+/// A token's bytes as text. Invalid UTF-8 is written as escapes, so that different tokens stay different.
+fn token_text(bytes: &[u8]) -> String {
     bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
 }

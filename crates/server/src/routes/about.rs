@@ -1,4 +1,4 @@
-//! Routes by which the server describes itself.
+//! The routes that describe the server: `/v1/models`, `/health`, `/props` and `/metrics`.
 
 use std::sync::Arc;
 
@@ -7,16 +7,18 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use minke_chat::Template;
+use prometheus_client::encoding::prometheus_text;
 use serde_json::{Value, json};
 
 use crate::{Config, Served, Shared, limits};
 
 /// An F32 with the digits that it was written with: 0.95, and not 0.949999988079071.
-pub(crate) fn short(number: f32) -> Value {
+pub(crate) fn shortest_decimal(number: f32) -> Value {
     number.to_string().parse::<f64>().ok().into()
 }
 
-/// With the fields of OpenAI and of Anthropic, and the context under each name that clients look for.
+/// The model's entry in `/v1/models`, with OpenAI's and Anthropic's fields, and the context length under each name that
+/// clients look for.
 fn entry(Served { name, context, .. }: &Served) -> Value {
     json!({
         "id": name, "object": "model", "created": 0, "owned_by": "minke",
@@ -42,12 +44,12 @@ pub(super) async fn health(State(shared): State<Arc<Shared>>) -> impl IntoRespon
     let word = match status.engine {
         None => "loading",
         Some(_) if status.draining => "stopping",
-        Some(_) if status.is_lost => "device_lost",
+        Some(_) if status.is_device_lost => "device_lost",
         Some(_) => "ok",
     };
     let restarts = status.engine.map_or(0, |stats| stats.device_restarts);
     let body =
-        json!({ "status": word, "device_restarts": restarts, "last_device_error": status.last_failure });
+        json!({ "status": word, "device_restarts": restarts, "last_device_error": status.last_device_error });
     (if word == "ok" { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(body))
 }
 
@@ -66,15 +68,15 @@ pub(super) async fn props(State(shared): State<Arc<Shared>>) -> Json<Value> {
         "images": input.image_geometry().is_ok(),
         "parallel": parallel,
         "defaults": {
-            "temperature": short(generation.sampling.temperature),
+            "temperature": shortest_decimal(generation.sampling.temperature),
             "top_k": generation.sampling.top_k,
-            "top_p": short(generation.sampling.top_p),
-            "min_p": short(generation.sampling.min_p),
-            "repeat_penalty": short(generation.penalties.repeat),
-            "presence_penalty": short(generation.penalties.presence),
-            "frequency_penalty": short(generation.penalties.frequency),
-            "dry_multiplier": short(generation.dry.multiplier),
-            "xtc_probability": short(generation.xtc.probability),
+            "top_p": shortest_decimal(generation.sampling.top_p),
+            "min_p": shortest_decimal(generation.sampling.min_p),
+            "repeat_penalty": shortest_decimal(generation.penalties.repeat),
+            "presence_penalty": shortest_decimal(generation.penalties.presence),
+            "frequency_penalty": shortest_decimal(generation.penalties.frequency),
+            "dry_multiplier": shortest_decimal(generation.dry.multiplier),
+            "xtc_probability": shortest_decimal(generation.xtc.probability),
             "max_tokens": generation.max_tokens,
             "loop_guard": generation.loop_guard,
             "seed": defaults.seed,
@@ -97,7 +99,7 @@ pub(super) async fn props(State(shared): State<Arc<Shared>>) -> Json<Value> {
             "request_pixels": limits::PIXELS,
             "choices": limits::CHOICES,
             "prompt_tokens": limits::TOKENS,
-            "prompt_scores": limits::SCORES,
+            "prompt_scores": limits::LOGPROBS,
         },
         // Where clients of llama.cpp look for the context.
         "default_generation_settings": { "n_ctx": context },
@@ -105,5 +107,6 @@ pub(super) async fn props(State(shared): State<Arc<Shared>>) -> Json<Value> {
 }
 
 pub(super) async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], shared.status().metrics())
+    let engine = shared.status().engine;
+    ([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], shared.metrics.encode(engine))
 }

@@ -15,7 +15,8 @@ const FILES: [(&str, &str, &str); 4] = [
     ("/markdown.js", "text/javascript; charset=utf-8", include_str!("../../page/markdown.js")),
 ];
 
-/// The page makes no markup from text. If it ever did, the browser would still run and fetch nothing of it.
+/// The Content-Security-Policy. The page never turns text into HTML; if it did, the browser would still run and fetch none
+/// of it.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
@@ -31,5 +32,5 @@ pub(super) fn router() -> Router<Arc<Shared>> {
 }
 
 pub(super) fn has(path: &str) -> bool {
-    FILES.iter().any(|(own, ..)| *own == path)
+    FILES.iter().any(|(file_path, ..)| *file_path == path)
 }

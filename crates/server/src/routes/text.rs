@@ -7,13 +7,14 @@ use crate::error::{Error, Result};
 use crate::read::{self, Fields, Input, Reader};
 use crate::{Shared, prepare};
 
-/// What `/tokenize` takes, if the context is less.
+/// The most tokens that `/tokenize` returns, unless the context is longer.
 const MAX_TOKENIZED: usize = 1 << 20;
 
 fn encode(body: &[u8], reader: Reader, shared: &Shared, key: CacheSalt) -> Result<Vec<u32>> {
     Ok(prepare::tokenize(&read::request(body, reader, shared, key)?, shared)?.tokens().to_vec())
 }
 
+/// A prompt's length in tokens. For a prompt far longer than the context, it is an estimate.
 fn count(body: &[u8], reader: Reader, shared: &Shared, key: CacheSalt) -> Result<usize> {
     encode(body, reader, shared, key)
         .map(|ids| ids.len())
@@ -30,15 +31,18 @@ pub(super) fn count_messages(body: &[u8], shared: &Shared, key: CacheSalt) -> Re
 }
 
 pub(super) fn apply_template(body: &[u8], shared: &Shared, key: CacheSalt) -> Result<Value> {
-    let ask = read::request(body, read::chat::read, shared, key)?;
-    let Input::Chat(conversation) = &ask.input else { unreachable!("only Completions has raw prompts") };
+    let api_request = read::request(body, read::chat::read, shared, key)?;
+    let Input::Chat(conversation) = &api_request.input else {
+        unreachable!("only Completions has raw prompts")
+    };
     let prompt = shared.model.input.render(conversation).map_err(|error| shared.error(error))?;
     Ok(json!({ "prompt": prompt.text() }))
 }
 
 /// Takes llama.cpp's fields and vLLM's. By default, text gets the ids that it would as a raw prompt.
 pub(super) fn tokenize(body: &[u8], shared: &Shared, key: CacheSalt) -> Result<Value> {
-    let (mut fields, tokenizer) = (Fields::parse(body)?, shared.model.input.tokenizer());
+    let mut fields = Fields::parse(body)?;
+    let tokenizer = shared.model.input.tokenizer();
     let ids = if fields.peek("messages").is_null() {
         let text: Option<String> = fields.any(&["content", "prompt", "text"])?;
         let text = text.ok_or_else(|| Error::field("content", "is missing; send the text there"))?;
@@ -70,7 +74,7 @@ pub(super) fn tokenize(body: &[u8], shared: &Shared, key: CacheSalt) -> Result<V
 }
 
 pub(super) fn detokenize(body: &[u8], shared: &Shared, _: CacheSalt) -> Result<Value> {
-    let ids = serde_json::from_value::<Vec<u32>>(Fields::parse(body)?.need("tokens")?);
+    let ids = serde_json::from_value::<Vec<u32>>(Fields::parse(body)?.require("tokens")?);
     let ids = ids.map_err(|_| Error::field("tokens", "has the wrong type; send an array of token ids"))?;
     prepare::check_ids(&ids, "tokens", shared)?;
     let text = shared.model.input.tokenizer().text(&ids);

@@ -1,6 +1,7 @@
-//! The adapter to `deepseek-recipe`'s writers of events, a file for each API.
+//! The adapter to `deepseek-recipe`'s chunk generators, which write each API's events. Each API has a file.
 //!
-//! They know the cache hits from the start, write one choice, and have no event for waiting or failing. Those are added.
+//! The generators expect the cached tokens to be known at the start, write only one choice, and have no keep-alive or error
+//! event. The adapters make up for that.
 
 mod chat;
 mod messages;
@@ -15,20 +16,20 @@ use deepseek_recipe::stream::{
 use futures_util::FutureExt;
 use minke_chat::Piece;
 use minke_engine::Logprobs;
+use minke_runtime::Usage;
 use serde_json::Value;
 
 pub(super) use self::chat::Chat;
 pub(super) use self::messages::Messages;
 pub(super) use self::responses::Responses;
-pub(crate) use self::responses::{Offer, apply_patch};
-use super::{Head, spelling};
-use crate::job::{End, Update};
-use minke_runtime::Usage;
+pub(crate) use self::responses::{ResponsesOptions, apply_patch};
+use super::{ReplyMetadata, token_text};
+use crate::job::{StopReason, Update};
 
-/// What a writer is made from.
-fn request(head: &Head) -> ConversationRequest {
+/// The minimal request from which `deepseek-recipe` builds a generator.
+fn request(metadata: &ReplyMetadata) -> ConversationRequest {
     let mut request = ConversationRequest::new(Default::default(), ModelVersion::DeepseekV4Pro);
-    request.conversation.thinking_mode = head.opens_reasoning;
+    request.conversation.thinking_mode = metadata.opens_reasoning;
     request
 }
 
@@ -54,12 +55,12 @@ fn counts(usage: &Usage) -> (PromptUsage, CompletionUsage) {
     )
 }
 
-/// For the updates that a generator knows.
-fn chunk(update: &Update, head: &Head) -> Option<OutputChunk> {
+/// An update as a generator's input. `None` if generators have no such input.
+fn chunk(update: &Update, metadata: &ReplyMetadata) -> Option<OutputChunk> {
     match update {
-        Update::Piece { piece, scores, .. } => {
-            let logprobs =
-                (!scores.is_empty()).then(|| Arc::from_iter(scores.iter().map(|own| logprob(own, head))));
+        Update::Piece { piece, logprobs, .. } => {
+            let logprobs = (!logprobs.is_empty())
+                .then(|| Arc::from_iter(logprobs.iter().map(|token| logprob(token, metadata))));
             match piece.clone() {
                 Piece::Reasoning(content) => Some(OutputChunk::Reasoning { content, logprobs }),
                 Piece::Text(content) => Some(OutputChunk::Content { content, logprobs }),
@@ -70,10 +71,10 @@ fn chunk(update: &Update, head: &Head) -> Option<OutputChunk> {
         }
         Update::Ended { end, usage, .. } => {
             let (finish_reason, stop_sequence) = match end {
-                End::Stop => (FinishReason::Stop, None),
-                End::StopString(string) => (FinishReason::StopSequence, Some(string.clone())),
-                End::Calls => (FinishReason::ToolCalls, None),
-                End::Cut(_) => (FinishReason::Length, None),
+                StopReason::Stop => (FinishReason::Stop, None),
+                StopReason::StopString(string) => (FinishReason::StopSequence, Some(string.clone())),
+                StopReason::ToolCalls => (FinishReason::ToolCalls, None),
+                StopReason::Length(_) => (FinishReason::Length, None),
             };
             Some(OutputChunk::Finish { finish_reason, stop_sequence, completion_usage: counts(usage).1 })
         }
@@ -81,11 +82,11 @@ fn chunk(update: &Update, head: &Head) -> Option<OutputChunk> {
     }
 }
 
-fn logprob(scores: &Logprobs, head: &Head) -> TokenLogprob {
+fn logprob(logprobs: &Logprobs, metadata: &ReplyMetadata) -> TokenLogprob {
     let top = |&(id, logprob): &(u32, f32)| {
-        let bytes = head.tokenizer.bytes(id);
-        TopLogprob { token: spelling(&bytes), logprob, bytes }
+        let bytes = metadata.tokenizer.bytes(id);
+        TopLogprob { token: token_text(&bytes), logprob, bytes }
     };
-    let TopLogprob { token, logprob, bytes } = top(&scores.chosen);
-    TokenLogprob { token, logprob, bytes, top_logprobs: scores.top.iter().map(top).collect() }
+    let TopLogprob { token, logprob, bytes } = top(&logprobs.chosen);
+    TokenLogprob { token, logprob, bytes, top_logprobs: logprobs.top.iter().map(top).collect() }
 }

@@ -1,3 +1,5 @@
+//! Replies of OpenAI's Responses.
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -9,28 +11,28 @@ use deepseek_recipe::request::{ConversionOptions, ModelVersion, ProtocolRequest}
 use deepseek_recipe::stream::OutputChunk;
 use minke_chat::{Piece, Tool};
 use minke_engine::CacheSalt;
+use minke_runtime::Usage;
 use serde_json::{Map, Value, json};
 
 use super::{chunk, counts, generate, json, request, start};
-use crate::items::Items;
+use crate::items::ItemStore;
 use crate::job::Update;
-use crate::reply::inserts::{Insert, Inserts};
-use crate::reply::{Head, Writer};
-use minke_runtime::Usage;
+use crate::reply::fragments::{FragmentId, Fragments};
+use crate::reply::{ReplyMetadata, Writer};
 
 /// What a reply needs to know of its request.
 #[derive(Default)]
-pub(crate) struct Offer {
-    /// Tools that take free text.
+pub(crate) struct ResponsesOptions {
+    /// The names of custom tools, which take free text.
     pub custom: HashSet<String>,
-    /// From the name that the model knows to the namespace, and the name within it.
+    /// Maps a tool's name in the prompt to its namespace and its name within that namespace.
     pub namespaced: HashMap<String, (String, String)>,
-    /// Fields that go back as they came.
+    /// Request fields that the response repeats unchanged.
     pub repeated: Map<String, Value>,
     /// Whether a call of `tool_search` is the client's search for tools.
     pub has_tool_search: bool,
     /// Where output items are kept, and the salt of the API key, unless the request has `store: false`.
-    pub store: Option<(Arc<Items>, CacheSalt)>,
+    pub store: Option<(Arc<ItemStore>, CacheSalt)>,
 }
 
 /// Codex's tool for editing files, as DeepSeek's own service describes it to the model.
@@ -55,43 +57,46 @@ pub(crate) fn apply_patch() -> Option<Tool> {
 }
 
 pub(in crate::reply) struct Responses {
-    head: Head,
+    metadata: ReplyMetadata,
     generator: ResponsesChunkGenerator,
     repeated: Map<String, Value>,
     namespaced: HashMap<String, (String, String)>,
-    /// That of the last item to be added.
+    /// The `name` of the output item that was added last.
     name: Value,
-    /// As of the last event that had it.
+    /// The response object, from the last event that had one.
     response: Value,
     events: usize,
     is_within_call: bool,
-    store: Option<(Arc<Items>, CacheSalt)>,
-    /// Those of each message, by its id. The generator would copy them into every event that has the message.
-    logprobs: HashMap<String, Insert>,
-    inserts: Inserts,
+    store: Option<(Arc<ItemStore>, CacheSalt)>,
+    /// The logprobs of each message, by its id. The generator would copy them into every event that has the message.
+    logprobs: HashMap<String, FragmentId>,
+    fragments: Fragments,
 }
 
 impl Responses {
     pub fn new(
-        head: Head,
-        Offer { custom, namespaced, mut repeated, has_tool_search, store }: Offer,
+        metadata: ReplyMetadata,
+        ResponsesOptions { custom, namespaced, mut repeated, has_tool_search, store }: ResponsesOptions,
     ) -> Self {
-        let mut request = request(&head);
+        let mut request = request(&metadata);
         request.response_options.custom_tool_names = custom;
         request.response_options.client_tool_search = has_tool_search;
         request.response_options.namespace_tool_map = Some(namespaced.clone());
-        let generator =
-            ResponsesRequest::chunk_generator(&request, format!("resp_{}", head.id), head.model.clone());
-        let sampling = head.generation.sampling;
+        let generator = ResponsesRequest::chunk_generator(
+            &request,
+            format!("resp_{}", metadata.id),
+            metadata.model.clone(),
+        );
+        let sampling = metadata.generation.sampling;
         repeated.extend(
             [("temperature", sampling.temperature), ("top_p", sampling.top_p)]
-                .map(|(key, value)| (key.to_owned(), crate::routes::short(value))),
+                .map(|(key, value)| (key.to_owned(), crate::routes::shortest_decimal(value))),
         );
         Self {
             store,
             logprobs: HashMap::new(),
-            inserts: Inserts::new(&head.id),
-            head,
+            fragments: Fragments::new(&metadata.id),
+            metadata,
             generator,
             repeated,
             namespaced,
@@ -102,29 +107,32 @@ impl Responses {
         }
     }
 
-    /// The generator parts a namespace only from a function's name.
+    /// Splits a custom tool call's name into namespace and name. The generator does so only for functions.
     fn qualify(&self, item: &mut Value) {
         let name = item["name"].as_str().filter(|_| item["type"] == "custom_tool_call");
         if let Some((namespace, name)) = name.and_then(|name| self.namespaced.get(name)) {
-            (item["namespace"], item["name"]) = (namespace.as_str().into(), name.as_str().into());
+            item["namespace"] = namespace.as_str().into();
+            item["name"] = name.as_str().into();
         }
     }
 
-    /// Gives the text of a message, in an item or in an event about its part, the logprobs that it has had.
-    fn score(&self, id: &Value, text: Option<&mut Value>) {
+    /// Adds the logprobs of message `id` to `text`, which is its text part in an item or in an event.
+    fn attach_logprobs(&self, id: &Value, text: Option<&mut Value>) {
         if let Some((array, text)) = id.as_str().and_then(|id| self.logprobs.get(id)).zip(text) {
-            text["logprobs"] = self.inserts.stand_in(*array);
+            text["logprobs"] = self.fragments.placeholder(*array);
         }
     }
 
     fn complete(&self, item: &mut Value) {
         self.qualify(item);
-        self.score(&item["id"].clone(), item.pointer_mut("/content/0"));
+        self.attach_logprobs(&item["id"].clone(), item.pointer_mut("/content/0"));
     }
 
+    /// Numbers the generator's events, fills in what it leaves out, and stores finished items.
     fn send(&mut self, mut events: Vec<Value>) -> Vec<Value> {
         for event in &mut events {
-            (event["sequence_number"], self.events) = (self.events.into(), self.events + 1);
+            event["sequence_number"] = self.events.into();
+            self.events += 1;
             let id = event["item_id"].clone();
             match event["type"].as_str() {
                 Some("response.output_item.added") => {
@@ -136,10 +144,10 @@ impl Responses {
                     if let Some((items, key)) = &self.store {
                         items.insert(*key, &event["item"]);
                     }
-                    self.score(&event["item"]["id"].clone(), event.pointer_mut("/item/content/0"));
+                    self.attach_logprobs(&event["item"]["id"].clone(), event.pointer_mut("/item/content/0"));
                 }
-                Some("response.output_text.done") => self.score(&id, Some(event)),
-                Some("response.content_part.done") => self.score(&id, event.get_mut("part")),
+                Some("response.output_text.done") => self.attach_logprobs(&id, Some(event)),
+                Some("response.content_part.done") => self.attach_logprobs(&id, event.get_mut("part")),
                 Some("response.function_call_arguments.done") => event["name"] = self.name.clone(),
                 _ => {}
             }
@@ -163,20 +171,20 @@ impl Writer for Responses {
     }
 
     fn write(&mut self, update: Update) -> Vec<Value> {
-        let mut chunk = chunk(&update, &self.head);
-        let scores = match &mut chunk {
+        let mut chunk = chunk(&update, &self.metadata);
+        let logprobs = match &mut chunk {
             Some(OutputChunk::Content { logprobs, .. }) => logprobs.take(),
             _ => None,
         };
         let events = chunk.map_or(Vec::new(), |chunk| generate(&mut self.generator, chunk));
         let mut events: Vec<_> = events.iter().map(json).collect();
-        if let Some((scores, delta)) = scores.zip(events.last_mut()) {
+        if let Some((logprobs, delta)) = logprobs.zip(events.last_mut()) {
             let id = delta["item_id"].as_str().unwrap_or_default().to_owned();
-            let array = *self.logprobs.entry(id).or_insert_with(|| self.inserts.add_array());
+            let array = *self.logprobs.entry(id).or_insert_with(|| self.fragments.add_array());
             delta["logprobs"] =
-                scores.iter().map(|score| json(&ResponsesTokenLogprob::from(score))).collect();
-            for score in delta["logprobs"].as_array().into_iter().flatten() {
-                self.inserts.push(array, score);
+                logprobs.iter().map(|token| json(&ResponsesTokenLogprob::from(token))).collect();
+            for token in delta["logprobs"].as_array().into_iter().flatten() {
+                self.fragments.push(array, token);
             }
         }
         match update {
@@ -184,20 +192,21 @@ impl Writer for Responses {
                 self.is_within_call = matches!(piece, Piece::Call(_) | Piece::Arguments(_))
             }
             Update::Ended { end, usage, .. } => {
-                // Codex runs any call that is done, whatever its status says.
+                // A call that was cut off gets no `done` events, since Codex runs any call that is done, whatever its
+                // status.
                 if self.is_within_call {
                     events.drain(..events.len() - 1);
                 }
                 for response in events.iter_mut().filter_map(|event| event.get_mut("response")) {
                     response["usage"] = json(&ResponsesUsage::from(counts(&usage)));
                     response["usage"]["input_tokens_details"]["cache_write_tokens"] = 0.into();
-                    self.head.sign(response, &end, &usage);
+                    self.metadata.add_extensions(response, &end, &usage);
                 }
             }
             Update::Failed(error) => {
                 let mut response = self.response.take();
-                (response["status"], response["error"]) =
-                    ("failed".into(), json!({ "code": error.code(), "message": error.message }));
+                response["status"] = "failed".into();
+                response["error"] = json!({ "code": error.code(), "message": error.message });
                 events.push(json!({ "type": "response.failed", "response": response }));
             }
             Update::Progress { .. } | Update::Prompt { .. } => {}
@@ -210,10 +219,10 @@ impl Writer for Responses {
     }
 
     fn print(&mut self, event: &Value) -> String {
-        self.inserts.print(event)
+        self.fragments.print(event)
     }
 
     fn whole(&mut self) -> String {
-        self.inserts.print(&self.response)
+        self.fragments.print(&self.response)
     }
 }

@@ -1,7 +1,7 @@
-//! Anthropic's tools, which a conversation can find, add and remove as it goes on.
+//! The tools of a Messages request, which its conversation can find, add and remove as it goes on.
 //!
-//! Claude Code loads most of its tools only when the model asks for them. Each is described where that happens, so the start
-//! of the prompt stays as it is.
+//! Claude Code loads most of its tools only when the model asks for them. Each is described in the message that loads it, so
+//! that the prompt's cached prefix stays valid.
 
 use std::collections::{HashMap, HashSet};
 
@@ -11,43 +11,45 @@ use super::{Fields, content, tools};
 use crate::error::Result;
 
 #[derive(Default)]
-pub(super) struct Toolbox {
+pub(super) struct MessagesTools {
     tools: Vec<Tool>,
-    places: HashMap<String, usize>,
+    /// Each tool's index in `tools`, by its name.
+    indices: HashMap<String, usize>,
     described: HashSet<String>,
     removed: HashSet<String>,
 }
 
-impl Toolbox {
+impl MessagesTools {
     pub fn read(fields: &mut Fields) -> Result<Self> {
-        let (mut toolbox, entries) = (Self::default(), fields.objects("tools")?);
-        // What only a hosted search could find must be described from the start.
+        let mut tool_set = Self::default();
+        let entries = fields.objects("tools")?;
+        // minke runs no hosted tool search, so tools that only it could find must be described from the start.
         let is_hosted = entries
             .iter()
             .any(|entry| entry.peek("type").as_str().is_some_and(|kind| kind.starts_with("tool_search")));
         for mut entry in entries {
             let deferred = entry.take("defer_loading")? == Some(true) && !is_hosted;
-            toolbox.tools.extend(tool(&mut entry)?.map(|tool| Tool { deferred, ..tool }));
+            tool_set.tools.extend(tool(&mut entry)?.map(|tool| Tool { deferred, ..tool }));
         }
-        toolbox.places = toolbox.tools.iter().map(|tool| tool.name.clone()).zip(0..).collect();
-        Ok(toolbox)
+        tool_set.indices = tool_set.tools.iter().map(|tool| tool.name.clone()).zip(0..).collect();
+        Ok(tool_set)
     }
 
-    /// The text of a block, which may be about a tool.
+    /// The text of a content block. A block that refers to, adds or removes a tool also updates the set of tools.
     pub fn text(&mut self, kind: &str, block: &mut Fields) -> Result<String> {
         match kind {
-            "tool_reference" => Ok(self.describe(&block.need::<String>("tool_name")?)),
+            "tool_reference" => Ok(self.describe(&block.require::<String>("tool_name")?)),
             "tool_addition" => {
                 let mut added = block.object("tool")?;
                 let name = if added.peek("definition").is_null() {
-                    Some(added.need("name")?)
+                    Some(added.require("name")?)
                 } else {
                     self.define(&mut added)?
                 };
                 Ok(name.map_or(String::new(), |name| self.describe(&name)))
             }
             "tool_removal" => {
-                let name: String = block.object("tool")?.need("name")?;
+                let name: String = block.object("tool")?.require("name")?;
                 self.removed.insert(name.clone());
                 Ok(format!("The tool {name} is no longer available."))
             }
@@ -58,7 +60,7 @@ impl Toolbox {
         }
     }
 
-    /// For when the messages so far are dropped.
+    /// Call this when a compaction drops the messages so far, and the descriptions in them.
     pub fn forget_descriptions(&mut self) {
         self.described.clear();
     }
@@ -71,12 +73,14 @@ impl Toolbox {
         conversation.tools = self.tools;
     }
 
-    /// One that the request's own list has keeps that definition.
+    /// Adds a tool that a message defines, and returns its name. A tool described at the prompt's start keeps its
+    /// definition.
     fn define(&mut self, added: &mut Fields) -> Result<Option<String>> {
         let Some(tool) = tool(&mut added.object("definition")?)? else { return Ok(None) };
-        let (name, tool) = (tool.name.clone(), Tool { deferred: true, ..tool });
-        let place = *self.places.entry(name.clone()).or_insert(self.tools.len());
-        match self.tools.get_mut(place) {
+        let name = tool.name.clone();
+        let tool = Tool { deferred: true, ..tool };
+        let index = *self.indices.entry(name.clone()).or_insert(self.tools.len());
+        match self.tools.get_mut(index) {
             Some(earlier) if earlier.deferred => *earlier = tool,
             Some(_) => {}
             None => self.tools.push(tool),
@@ -87,7 +91,7 @@ impl Toolbox {
 
     fn describe(&mut self, name: &str) -> String {
         self.removed.remove(name);
-        match self.places.get(name).map(|&place| &self.tools[place]) {
+        match self.indices.get(name).map(|&index| &self.tools[index]) {
             Some(tool) if tool.deferred && self.described.insert(name.to_owned()) => tools::describe(tool),
             Some(_) => format!("The tool {name} is available."),
             None => format!("The tool {name} is not available."),

@@ -1,8 +1,9 @@
-//! Answers as the tokens that they were generated in.
+//! The answer cache: remembers the tokens in which each answer was generated, so that the next turn hits the prefix cache.
 //!
 //! A client sends an answer back trimmed, or with its arguments in another order, and a model does not always choose the
-//! tokens that the tokenizer would. Rendering it anew would part from the cached state at the first difference. So an
-//! answer is kept under the prompt that led to it and its meaning, and takes the place of a rendering that has both.
+//! tokens that the tokenizer would. Tokenizing it again would miss the prefix cache from the first difference on. So an
+//! answer's tokens are stored under a hash of the prompt that led to it and of its normalized content, and they replace any
+//! later rendering of an answer with the same hash.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -17,41 +18,41 @@ use crate::{Conversation, Encoded, Prompt, Result, Turn};
 
 /// The most tokens in each of the two generations that are held in memory.
 const GENERATION_TOKENS: usize = 1 << 21;
-/// What an entry costs beside its tokens.
+/// The tokens charged for an entry beside its own.
 const ENTRY_TOKENS: usize = 32;
 
-/// The prompt that an answer follows.
+/// A hash of the prompt that an answer follows.
 #[derive(Clone, Copy, Debug)]
 pub struct PromptHash(Hash);
 
 impl PromptHash {
-    /// Of the answer to a prompt. Only a request with the same salt finds it again.
+    /// Hashes a prompt. Only a request with the same salt finds its answer again.
     pub fn of(prompt: &Prompt, salt: CacheSalt) -> Self {
         Self(salt.hasher().update(prompt.text.as_bytes()).finalize())
     }
 }
 
-/// The answers that were given lately.
+/// The tokens of recent answers, in memory and optionally on disk.
 pub struct AnswerCache {
     vocabulary: usize,
-    held: Mutex<Held>,
+    memory: Mutex<InMemory>,
     disk: Option<Disk>,
 }
 
-/// Where answers outlive the process, as the cached states do.
+/// Where the answer cache is kept on disk, so that it outlives the process as the prefix cache does.
 pub struct AnswerStore {
-    /// Has the prefix cache too.
+    /// The disk store, which also holds the prefix cache.
     pub store: Arc<dyn Store>,
-    /// The model's key there.
+    /// Identifies the model's weights in the store.
     pub key: WeightsKey,
-    /// Describes the build, backend, precision and kernels.
+    /// Describes what computed the answers: the build, backend, precision and kernels.
     pub origin: String,
-    /// Whether answers of another origin count too.
+    /// Whether answers stored with another origin are used too.
     pub takes_any_origin: bool,
 }
 
-/// A record is the hash of its origin, then the ids, 4 bytes each and little-endian. Version 1 has only the ids, on a shelf
-/// for the vocabulary.
+/// The answers on disk. A record is the hash of its origin, then the token ids as little-endian `u32`s. A record of version
+/// 1 has only the ids, in a namespace that depends only on the vocabulary.
 struct Disk {
     store: Arc<dyn Store>,
     namespace: String,
@@ -60,8 +61,9 @@ struct Disk {
     version_1_namespace: Option<String>,
 }
 
+/// The answers in memory: an approximate LRU cache of two generations.
 #[derive(Default)]
-struct Held {
+struct InMemory {
     /// When the young generation is full, the old is dropped. Use makes an entry young again.
     young: HashMap<Hash, Vec<u32>>,
     old: HashMap<Hash, Vec<u32>>,
@@ -69,7 +71,7 @@ struct Held {
 }
 
 impl AnswerCache {
-    /// Without a store, they are only in memory.
+    /// An empty cache. Without a store, answers are kept only in memory.
     pub fn new(tokenizer: &Tokenizer, vocabulary: usize, store: Option<AnswerStore>) -> Self {
         let disk = store.map(|AnswerStore { store, key, origin, takes_any_origin }| {
             // A user's own tokenizer can give the same weights another vocabulary.
@@ -87,20 +89,21 @@ impl AnswerCache {
                 version_1_namespace,
             }
         });
-        Self { vocabulary, held: Mutex::default(), disk }
+        Self { vocabulary, memory: Mutex::default(), disk }
     }
 
-    /// Keeps the tokens of an answer that has been parsed as `turn`.
-    pub fn remember(&self, opening: PromptHash, turn: &Turn, tokens: Vec<u32>) {
-        let key = key(opening, turn);
+    /// Stores the tokens of an answer that followed the prompt `prompt_hash`, and has been parsed as `turn`.
+    pub fn remember(&self, prompt_hash: PromptHash, turn: &Turn, tokens: Vec<u32>) {
+        let key = key(prompt_hash, turn);
         if let Some(Disk { store, namespace, origin, .. }) = &self.disk {
             let ids = tokens.iter().flat_map(|id| id.to_le_bytes());
             store.write(namespace, &key.to_hex(), origin.as_bytes().iter().copied().chain(ids).collect());
         }
-        self.held().insert(key, tokens);
+        self.memory().insert(key, tokens);
     }
 
-    /// The ids of a conversation's prompt, with each answer that is known under this salt in its own tokens.
+    /// Tokenizes a conversation's prompt. Each answer that is cached under this salt gets the tokens that it was generated
+    /// in.
     pub fn encode(
         &self,
         conversation: &Conversation,
@@ -108,19 +111,23 @@ impl AnswerCache {
         salt: CacheSalt,
         tokenizer: &Tokenizer,
     ) -> Result<Encoded> {
-        let (mut ids, mut encoded, mut hasher) = (Vec::new(), 0, salt.hasher());
-        for (turn, place) in conversation.turns().zip(&prompt.turns) {
+        let mut ids = Vec::new();
+        // The bytes of the prompt's text that `ids` covers.
+        let mut encoded = 0;
+        let mut hasher = salt.hasher();
+        for (turn, range) in conversation.turns().zip(&prompt.turns) {
             let hashed = hasher.count() as usize;
-            let Some(place) = place.as_ref().filter(|place| place.start >= hashed.max(encoded)) else {
+            let Some(range) = range.as_ref().filter(|range| range.start >= hashed.max(encoded)) else {
                 continue;
             };
-            let opening = PromptHash(hasher.update(&prompt.text.as_bytes()[hashed..place.start]).finalize());
-            let known = self.recall(key(opening, turn));
+            let prompt_hash =
+                PromptHash(hasher.update(&prompt.text.as_bytes()[hashed..range.start]).finalize());
+            let known = self.recall(key(prompt_hash, turn));
             if let Some(tokens) =
                 known.filter(|tokens| tokens.iter().all(|&id| (id as usize) < self.vocabulary))
             {
-                ids.extend(prompt.encode_part(encoded..place.start, tokenizer)?.into_iter().chain(tokens));
-                encoded = place.end;
+                ids.extend(prompt.encode_part(encoded..range.start, tokenizer)?.into_iter().chain(tokens));
+                encoded = range.end;
             }
         }
         ids.extend(prompt.encode_part(encoded..prompt.text.len(), tokenizer)?);
@@ -129,26 +136,27 @@ impl AnswerCache {
 
     fn recall(&self, key: Hash) -> Option<Vec<u32>> {
         let name = key.to_hex();
-        let in_memory = self.held().get(key);
-        let tokens = in_memory.or_else(|| self.disk.as_ref()?.read(&name))?;
+        let found = self.memory().get(key);
+        let tokens = found.or_else(|| self.disk.as_ref()?.read(&name))?;
         if let Some(disk) = &self.disk {
             for namespace in disk.version_1_namespace.iter().chain([&disk.namespace]) {
                 disk.store.renew(namespace, vec![name.to_string()]);
             }
         }
-        self.held().insert(key, tokens.clone());
+        self.memory().insert(key, tokens.clone());
         Some(tokens)
     }
 
-    fn held(&self) -> MutexGuard<'_, Held> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    fn memory(&self) -> MutexGuard<'_, InMemory> {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Held {
+impl InMemory {
     fn insert(&mut self, key: Hash, tokens: Vec<u32>) {
         if self.young_tokens > GENERATION_TOKENS {
-            (self.old, self.young_tokens) = (std::mem::take(&mut self.young), 0);
+            self.old = std::mem::take(&mut self.young);
+            self.young_tokens = 0;
         }
         let cost = tokens.len() + ENTRY_TOKENS;
         if self.young.insert(key, tokens).is_none() {
@@ -174,12 +182,13 @@ impl Disk {
 }
 
 fn key(PromptHash(prompt): PromptHash, turn: &Turn) -> Hash {
-    let calls = turn.calls.iter().map(|call| json!([call.name, meaning_of(&call.arguments)]));
-    let meaning = json!([turn.reasoning.trim(), turn.text.trim(), Vec::from_iter(calls)]);
-    blake3::keyed_hash(prompt.as_bytes(), meaning.to_string().as_bytes())
+    let calls = turn.calls.iter().map(|call| json!([call.name, normalized_arguments(&call.arguments)]));
+    let content = json!([turn.reasoning.trim(), turn.text.trim(), Vec::from_iter(calls)]);
+    blake3::keyed_hash(prompt.as_bytes(), content.to_string().as_bytes())
 }
 
-fn meaning_of(arguments: &str) -> Value {
+/// A call's arguments in a form that does not depend on spacing or on the order of keys.
+fn normalized_arguments(arguments: &str) -> Value {
     match arguments.trim() {
         "" => json!({}),
         text => {
@@ -192,7 +201,7 @@ fn meaning_of(arguments: &str) -> Value {
     }
 }
 
-/// With sorted keys, and numbers as JavaScript has them, to which 1.0 is 1.
+/// A value with sorted keys, and with numbers as floats, since a JavaScript client turns 1.0 into 1.
 fn canonical(value: Value) -> Value {
     match value {
         Value::Number(number) => number.as_f64().into(),
