@@ -1,5 +1,5 @@
-// Residual add and RMSNorm, fused: y holds a + b, and then the norm of that. With CHOICES, b is an MoE output: the shared
-// expert's part, which comes last, plus the weighted parts of CHOICES routed experts. One workgroup per row.
+// Residual add and RMSNorm, fused: y holds a + b, and then the norm of that. With CHOICES, b is an MoE output: the weighted
+// parts of CHOICES routed experts, and with UNWEIGHTED a shared expert's part after them. One workgroup per row.
 #variant subgroup on=hardware needs=subgroups SUBGROUPS=1 THREADS=256
 #variant software on=software THREADS=16
 #variant baseline THREADS=128
@@ -16,7 +16,7 @@ struct Params {
 }
 @group(0) @binding(auto) var<uniform> p: Params;
 @group(0) @binding(auto) var<storage> a: array<vec4f>;              // [rows, width]
-@group(0) @binding(auto) var<storage> b: array<vec4f>;              // [rows, CHOICES + 1, width]
+@group(0) @binding(auto) var<storage> b: array<vec4f>;              // [rows, CHOICES + UNWEIGHTED, width]
 #if CHOICES
 @group(0) @binding(auto) var<storage> weights: array<f32>;          // [rows, CHOICES]
 #end
@@ -29,7 +29,12 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
     var squares = vec4f();
     for (var i = thread.index; 4u * i < p.width; i += THREADS) {
         let part = vector_at(p.b, group.y) + i;
+#if UNWEIGHTED
+        // The last part has no weight: it is a shared expert's output, or a dense sublayer's.
         var sum = b[part + CHOICES * p.width / 4u];
+#else
+        var sum = vec4f();
+#end
 #unroll c < CHOICES
         sum = fma(vec4f(weights[scalar_at(p.weights, group.y) + c]), b[part + c * p.width / 4u], sum);
 #end

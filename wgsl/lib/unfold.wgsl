@@ -6,7 +6,7 @@
 
 @group(0) @binding(auto) var<storage> streams: array<vec4f>;          // [rows, N, width]
 #if PREVIOUS
-@group(0) @binding(auto) var<storage> parts: array<vec4f>;            // [rows, CHOICES + 1, width]
+@group(0) @binding(auto) var<storage> parts: array<vec4f>;            // [rows, CHOICES + UNWEIGHTED, width]
 @group(0) @binding(auto) var<storage> shares: array<f32>;             // [rows, 1 + N, N]
 #end
 #if CHOICES
@@ -20,7 +20,12 @@ fn unfold(row: u32, index: u32) -> vec4f {
     if index >= N * columns { return vec4f(); }
 #if PREVIOUS
     let part = vector_at(p.parts, row) + index % columns;
+#if UNWEIGHTED
+    // The last part has no weight: it is a shared expert's output, or a dense sublayer's.
     var y = parts[part + CHOICES * columns];
+#else
+    var y = vec4f();
+#end
 #unroll c < CHOICES
     y = fma(vec4f(weights[scalar_at(p.weights, row) + c]), parts[part + c * columns], y);
 #end

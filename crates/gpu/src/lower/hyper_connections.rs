@@ -14,11 +14,12 @@ use crate::launch::Launch;
 const OTHER_BINDINGS: usize = 7;
 
 /// The defines that `wgsl/lib/unfold.wgsl` takes, for `n` residual streams.
-fn unfold_defines(n: usize, previous: Option<Sublayer>) -> [(&'static str, usize); 3] {
+fn unfold_defines(streams: Value, n: usize, previous: Option<Sublayer>) -> [(&'static str, usize); 4] {
     [
         ("N", n),
         ("PREVIOUS", previous.is_some().into()),
         ("CHOICES", previous.map_or(0, |sublayer| sublayer.choices())),
+        ("UNWEIGHTED", previous.is_some_and(|sublayer| sublayer.has_unweighted_part(streams)).into()),
     ]
 }
 
@@ -46,7 +47,7 @@ impl Lowering<'_> {
 
         let defines = [
             &common_defines[..],
-            &unfold_defines(op.count(), op.previous),
+            &unfold_defines(op.streams, op.count(), op.previous),
             &[("ROWS", rows), ("TILE", FoldStreams::SLICE)],
         ];
         let pieces = self.dense_pieces(&[op.projection], 0..op.projection.rows, [0; 2], f32::MAX);
@@ -84,9 +85,9 @@ impl Lowering<'_> {
     }
 
     pub(super) fn unfold_streams(&mut self, op: &UnfoldStreams, out: Value) -> Result {
-        let width = op.previous.width();
+        let width = op.width();
         let mut launch =
-            self.launch("unfold_streams", &unfold_defines(out.width / width, Some(op.previous)))?;
+            self.launch("unfold_streams", &unfold_defines(op.streams, out.width / width, Some(op.previous)))?;
         self.bind_unfold(&mut launch, [op.streams, out], Some(op.previous));
         launch.grid(launch.tiles(out.width), Rows(out.rows.into()));
         self.push(launch.number("width", width));

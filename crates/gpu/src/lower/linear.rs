@@ -32,7 +32,8 @@ impl<'a> Lowering<'a> {
     }
 
     pub(super) fn add(&mut self, op: &Add, y: Value) -> Result {
-        let mut launch = self.launch("add", &[("CHOICES", op.choices())])?;
+        let mut launch = self
+            .launch("add", &[("CHOICES", op.choices()), ("UNWEIGHTED", op.has_unweighted_part().into())])?;
         if let Some(weights) = op.weights {
             launch.view("weights", self.view(weights));
         }

@@ -33,11 +33,6 @@ impl Sublayer {
         self.weights.map_or(0, |weights| weights.width)
     }
 
-    /// `d`, provided that `parts` ends with an unweighted part.
-    pub fn width(&self) -> usize {
-        self.parts.width / (self.choices() + 1)
-    }
-
     /// `n`, the number of residual streams.
     pub fn stream_count(&self) -> usize {
         // n² ≤ (1 + n) * n < (n + 1)².
