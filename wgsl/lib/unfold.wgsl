@@ -1,6 +1,6 @@
 // Hyper-connections (mHC): adds a sublayer's output y into the N residual streams, and mixes the streams with each other.
 // out[j] = shares[0][j] * y + Σ shares[1 + i][j] * streams[i].
-// y is the last of the `parts`, plus for an MoE the weighted parts of CHOICES routed experts. Without PREVIOUS there is no
+// y is the sum of the weighted `parts` of CHOICES routed experts, and with UNWEIGHTED of one more. Without PREVIOUS there is no
 // sublayer, and out = streams. The kernel's parameters need a view for each binding, and the `width` of a stream.
 #include "lib/view.wgsl"
 
