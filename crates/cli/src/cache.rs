@@ -1,19 +1,21 @@
+//! `minke cache`: shows or clears the prefix cache on disk.
+
 use std::fmt::Write;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use minke_disk::Contents;
+use minke_runtime::setup::size;
 use serde_json::json;
 
-use super::args::CacheFolderArgs;
-use super::terminal;
-use minke_runtime::setup::size;
+use crate::args::CacheFolderArgs;
+use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Cache {
     #[command(subcommand)]
     action: Option<Action>,
-    /// Print one JSON object
+    /// Print the result as one JSON object
     #[arg(long, global = true)]
     json: bool,
     #[command(flatten)]

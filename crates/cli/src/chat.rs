@@ -1,26 +1,28 @@
+//! `minke chat`: a conversation in the terminal. Each turn sends all the messages, and the prefix cache skips the old ones.
+
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 
 use anyhow::Result;
+use minke_chat::{Message, Turn};
+use minke_runtime::{InputOptions, InputProcessor, Request, Runtime};
 use rustyline::error::ReadlineError;
 use rustyline::{Config, DefaultEditor};
 
-use super::args::{AnsweringArgs, read_image, user_message};
-use super::{files, interrupt, load, stream, terminal};
-use minke_chat::{Message, Turn};
-use minke_runtime::{InputOptions, InputProcessor, Request, Runtime};
+use crate::args::{AnsweringArgs, PROMPT_HEADING, read_image, user_message};
+use crate::{answer, files, interrupt, load, terminal};
 
 const HELP: &str = "Ctrl-C stops an answer, /image FILE adds to the next message, /clear starts a new conversation, and /exit or Ctrl-D leaves.";
 const HISTORY_LINES: usize = 1000;
 
 #[derive(clap::Args)]
 pub struct Chat {
-    /// Neither read nor save the history of typed lines
-    #[arg(long)]
-    no_history: bool,
     #[command(flatten)]
     args: AnsweringArgs,
+    /// Neither read nor save the history of typed lines
+    #[arg(long, help_heading = PROMPT_HEADING)]
+    no_history: bool,
 }
 
 impl Chat {
@@ -28,12 +30,12 @@ impl Chat {
         let mut model = self.args.open()?;
         load::name_vision_encoder(self.args.vision.apply(&mut model)?);
         let mut generation = self.args.sampling.generation(&model.input)?;
-        // A template that cannot work should not wait for the weights to say so.
-        self.ask(&model.input, &[], &user_message([], "?".to_owned()))?;
+        // Render a dummy prompt, so that a broken chat template is reported before the weights are loaded.
+        self.request(&model.input, &[], &user_message([], "?".to_owned()))?;
         let options = self.args.options(&model, None, None)?;
         let mut runtime = load::runtime(model, &options, None)?;
 
-        let mut lines = Lines::new(!self.no_history)?;
+        let mut lines = LineEditor::new(!self.no_history)?;
         let interrupted = interrupt::catch();
         terminal::note(HELP);
         let mut turns = Vec::new();
@@ -69,9 +71,11 @@ impl Chat {
                 }
                 _ => user_message(images.drain(..), line),
             };
-            let asked = self.ask(runtime.input(), &turns, &question);
-            if let Some(oldest) =
-                asked.as_ref().ok().and_then(|request| self.to_drop(&runtime, request, &turns, &question))
+            let request = self.request(runtime.input(), &turns, &question);
+            if let Some(oldest) = request
+                .as_ref()
+                .ok()
+                .and_then(|request| self.turns_to_drop(&runtime, request, &turns, &question))
             {
                 terminal::note(format!(
                     "The context is full. Drop the oldest {oldest} of {} turns, and go on? [y/N]",
@@ -82,15 +86,15 @@ impl Chat {
             }
             generation.seed = self.args.sampling.seed_or_random();
             interrupted.store(false, Ordering::Relaxed);
-            let answer = asked.and_then(|mut request| {
+            let answer = request.and_then(|mut request| {
                 self.args.sampling.apply(&mut request, generation.clone());
-                stream::show(&mut runtime, request, interrupted)
+                answer::show(&mut runtime, request, interrupted)
             });
             match answer {
                 Ok(answer) => {
                     turns.push([question, Message::Assistant(Turn { text: answer.text, ..Turn::default() })])
                 }
-                // The conversation outlives a refusal or a lost device, but not its terminal.
+                // A refused request or a lost GPU does not end the conversation. A closed terminal does.
                 Err(error) if error.is::<minke_runtime::Error>() => terminal::error(&error),
                 Err(error) => return Err(error),
             }
@@ -98,14 +102,14 @@ impl Chat {
         Ok(())
     }
 
-    fn ask(&self, input: &InputProcessor, turns: &[[Message; 2]], question: &Message) -> Result<Request> {
+    fn request(&self, input: &InputProcessor, turns: &[[Message; 2]], question: &Message) -> Result<Request> {
         let messages = turns.as_flattened().iter().chain([question]).cloned();
         Ok(input.chat_request(&self.args.prompt.conversation(messages, input), InputOptions::default())?)
     }
 
-    /// If the prompt leaves no room for an answer, how many turns should go. All the rest must be computed again, so
-    /// they make room for more than one answer: half of the context.
-    fn to_drop(
+    /// If the prompt leaves no room for an answer, how many of the oldest turns to drop. The remaining turns must then be
+    /// prefilled again, so enough are dropped to free half of the context.
+    fn turns_to_drop(
         &self,
         runtime: &Runtime,
         request: &Request,
@@ -114,7 +118,7 @@ impl Chat {
     ) -> Option<usize> {
         let context = runtime.engine().context();
         let len = |oldest: usize| {
-            self.ask(runtime.input(), &turns[oldest..], question)
+            self.request(runtime.input(), &turns[oldest..], question)
                 .map_or(usize::MAX, |shorter| shorter.tokens().len())
         };
         let helps = request.tokens().len() >= context && len(turns.len()) < context;
@@ -122,7 +126,7 @@ impl Chat {
     }
 }
 
-/// A terminal puts quotes or backslashes into the path of a file that is dropped on it, and no shell expands `~` here.
+/// The path after `/image`. A terminal adds quotes or backslashes when a file is dropped on it, and no shell expands `~` here.
 fn typed_path(text: &str) -> PathBuf {
     let plain = text.trim().trim_matches(['"', '\'']).replace("\\ ", " ");
     plain
@@ -132,12 +136,12 @@ fn typed_path(text: &str) -> PathBuf {
 }
 
 /// The line editor and its history, which is a convenience: no failure to keep it ends a conversation.
-struct Lines {
+struct LineEditor {
     editor: DefaultEditor,
     history: Option<PathBuf>,
 }
 
-impl Lines {
+impl LineEditor {
     fn new(keep_history: bool) -> Result<Self> {
         let mut editor = DefaultEditor::with_config(
             Config::builder().max_history_size(HISTORY_LINES)?.auto_add_history(true).build(),

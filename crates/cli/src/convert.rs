@@ -1,3 +1,5 @@
+//! `minke convert`: writes a model as a GGUF.
+
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -5,17 +7,17 @@ use clap::ValueEnum;
 use minke_formats::Format;
 use minke_formats::gguf::Value;
 use minke_models::{Conversion, Model};
-
-use super::args::ModelArgs;
-use super::{files, inspect, terminal};
 use minke_runtime::setup::size;
+
+use crate::args::ModelArgs;
+use crate::{files, inspect, terminal};
 
 #[derive(clap::Args)]
 pub struct Convert {
     /// The GGUF to write
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-    /// The format of the matrices. FP4 experts are copied bit for bit, and routers, stream mixing and norms are not rounded
+    /// The format of the weight matrices. FP4 experts are copied bit for bit, and MoE routers, hyper-connection (mHC) weights and norms are not rounded
     #[arg(long = "type", value_name = "TYPE", default_value = "q8_0", ignore_case = true)]
     matrices: Type,
     #[command(flatten)]
@@ -33,7 +35,8 @@ enum Type {
 
 impl Convert {
     pub fn run(self) -> Result<()> {
-        let (checkpoint, out) = (self.model.checkpoint()?, &self.out);
+        let checkpoint = self.model.checkpoint()?;
+        let out = &self.out;
         files::spare(out, checkpoint.files())?;
         let (model, _) = Model::load(&checkpoint)?;
         let mut keys = minke_tokenizer::gguf_keys(&checkpoint, model.info().vocabulary)?;

@@ -1,9 +1,11 @@
+//! `minke devices`: lists the GPU adapters.
+
 use anyhow::Result;
 use minke_graph::{DeviceKind, Error};
 
-use super::terminal;
+use crate::terminal;
 
-/// Fails where there is no adapter, so that scripts can ask.
+/// Fails if there is no adapter, so that a script can test for one.
 pub fn run() -> Result<()> {
     let adapters = pollster::block_on(minke_gpu::adapters());
     for (index, adapter) in adapters.iter().enumerate() {

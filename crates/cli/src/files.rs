@@ -5,36 +5,55 @@ use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-
-use super::interrupt;
+use etcetera::base_strategy::{BaseStrategy, Xdg};
 use minke_runtime::setup::size;
 
-const DRAFT_PREFIX: &str = "minke-";
-const DRAFT_RANDOM: usize = 6;
-const DRAFT_SUFFIX: &str = ".partial";
+use crate::interrupt;
 
-/// minke's folder under the one that an XDG variable names, or else under its `default` in the home folder.
-pub fn own_folder(variable: &str, default: &str) -> Option<PathBuf> {
-    let named = std::env::var_os(variable).filter(|folder| !folder.is_empty()).map(PathBuf::from);
-    named.or_else(|| Some(std::env::home_dir()?.join(default))).map(|folder| folder.join("minke"))
+/// A file that is being written is named `minke-XXXXXX.partial`.
+const PARTIAL_PREFIX: &str = "minke-";
+const PARTIAL_RANDOM_CHARS: usize = 6;
+const PARTIAL_SUFFIX: &str = ".partial";
+
+/// The default folder of the prefix cache: `$XDG_CACHE_HOME/minke` or `~/.cache/minke`, on every system.
+pub fn cache_folder() -> Option<PathBuf> {
+    xdg_folder("XDG_CACHE_HOME", |xdg| Some(xdg.cache_dir()))
 }
 
-/// Fails unless the disk that `path` is or will be on has so many bytes free. `advice` is another way out.
+/// Where `chat`'s history and each GPU's record are kept: `$XDG_STATE_HOME/minke` or `~/.local/state/minke`, on every system.
+pub fn state_folder() -> Option<PathBuf> {
+    xdg_folder("XDG_STATE_HOME", Xdg::state_dir)
+}
+
+/// minke's folder in an XDG base folder. The variable is read first, since `etcetera` would ignore a relative path in it, and
+/// would fail without a home folder, as in some containers.
+fn xdg_folder(variable: &str, base: fn(&Xdg) -> Option<PathBuf>) -> Option<PathBuf> {
+    let named = std::env::var_os(variable).filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    Some(named.or_else(|| base(&Xdg::new().ok()?))?.join("minke"))
+}
+
+/// Fails unless the disk that `path` is or will be on has `bytes` free. `advice` is a way out besides making room.
 pub fn require_space(path: &Path, bytes: u64, advice: &str) -> Result<()> {
     let folder = std::path::absolute(path)
         .ok()
         .and_then(|path| path.ancestors().find(|folder| folder.is_dir()).map(Path::to_owned));
-    folder.iter().for_each(|folder| sweep(folder));
+    let Some(folder) = folder else { return Ok(()) };
+    remove_abandoned(&folder);
     let is_device = path.exists() && !path.is_file() && !path.is_dir();
-    if let Some(free) = folder.filter(|_| !is_device).and_then(|folder| fs4::available_space(folder).ok()) {
-        let (needed, has) = (size(bytes), size(free));
-        ensure!(
-            bytes <= free,
-            "{} needs {needed} of disk, but only {has} is free; make room, or {advice}",
-            path.display()
-        );
+    match fs4::available_space(folder) {
+        Ok(free) if free < bytes && !is_device => Err(no_space(path, bytes, free, advice)),
+        _ => Ok(()),
     }
-    Ok(())
+}
+
+/// The error for a disk that has `free` bytes where `needed` are to be written.
+pub fn no_space(path: &Path, needed: u64, free: u64, advice: &str) -> anyhow::Error {
+    anyhow!(
+        "{} needs {} of disk, but only {} is free; make room, or {advice}",
+        path.display(),
+        size(needed),
+        size(free)
+    )
 }
 
 /// Fails if writing `out` would destroy one of `inputs`, or a file of the Hugging Face cache.
@@ -50,21 +69,22 @@ pub fn spare<'a>(out: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> R
     Ok(())
 }
 
-/// Removes what writers that were killed have left. One that lives holds a lock.
-fn sweep(folder: &Path) {
+/// Removes the partial files that killed processes have left. A running writer holds a lock on its file.
+fn remove_abandoned(folder: &Path) {
     for path in folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let random = name.strip_prefix(DRAFT_PREFIX).and_then(|rest| rest.strip_suffix(DRAFT_SUFFIX));
+        let random = name.strip_prefix(PARTIAL_PREFIX).and_then(|rest| rest.strip_suffix(PARTIAL_SUFFIX));
         let abandoned =
             |file: File| file.metadata().is_ok_and(|found| found.len() > 0) && file.try_lock().is_ok();
-        if random.is_some_and(|random| random.len() == DRAFT_RANDOM) && File::open(&path).is_ok_and(abandoned)
+        if random.is_some_and(|random| random.len() == PARTIAL_RANDOM_CHARS)
+            && File::open(&path).is_ok_and(abandoned)
         {
             let _ = std::fs::remove_file(&path);
         }
     }
 }
 
-/// Writes beside `path`, and takes its name only once `write` has succeeded.
+/// Writes a file atomically: to a partial file beside `path`, which is renamed once `write` has succeeded.
 pub fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Output) -> Result<()>) -> Result<()> {
     let attempt = || -> Result<()> {
         let fill = |file: &File| {
@@ -75,36 +95,31 @@ pub fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Output) -> Result<()
         if path.exists() && !path.is_file() {
             return fill(&File::options().write(true).open(path)?);
         }
-        // Through a symbolic link, not over it.
+        // If `path` is a symbolic link, its target is replaced, and the link stays.
         let path = &path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        sweep(path.parent().unwrap_or(path));
+        remove_abandoned(path.parent().unwrap_or(path));
         let create = |path: &Path| File::create_new(path);
-        let draft = tempfile::Builder::new()
-            .prefix(DRAFT_PREFIX)
-            .rand_bytes(DRAFT_RANDOM)
-            .suffix(DRAFT_SUFFIX)
+        let partial = tempfile::Builder::new()
+            .prefix(PARTIAL_PREFIX)
+            .rand_bytes(PARTIAL_RANDOM_CHARS)
+            .suffix(PARTIAL_SUFFIX)
             .make_in(path.parent().unwrap_or(path), create)?;
-        // Not every file system has locks, and on those nothing is swept either.
-        let _ = draft.as_file().lock();
-        interrupt::set_draft(Some(draft.path().to_owned()));
-        fill(draft.as_file())?;
+        // Not every file system has locks, and on those `remove_abandoned` removes nothing either.
+        let _ = partial.as_file().lock();
+        interrupt::set_partial_file(Some(partial.path().to_owned()));
+        fill(partial.as_file())?;
         // Otherwise a power cut could leave the name without the contents.
-        draft.as_file().sync_all()?;
-        Ok(draft.persist(path).map(drop).map_err(|failure| failure.error)?)
+        partial.as_file().sync_all()?;
+        Ok(partial.persist(path).map(drop).map_err(|failure| failure.error)?)
     };
     let outcome = attempt();
-    interrupt::set_draft(None);
+    interrupt::set_partial_file(None);
     outcome.map_err(|error| match error.downcast_ref::<io::Error>() {
         Some(cause) => {
             anyhow!("cannot write {}: {}; check the folder and the free space", path.display(), cause.kind())
         }
         None => error,
     })
-}
-
-/// Where typed lines and what is known of each GPU are kept.
-pub fn state_folder() -> Option<PathBuf> {
-    own_folder("XDG_STATE_HOME", ".local/state")
 }
 
 /// A file that is being written. Seeking past its end leaves a hole.

@@ -1,33 +1,37 @@
-//! The command line: a file for each subcommand.
+//! minke's command line. Start at `Command`: each subcommand has a module, and `args` has the options that they share.
+//!
+//! It turns flags into the runtime's options, and events and errors into text. Invariant: only results go to standard output;
+//! progress, notes and logs go to standard error.
 
+mod answer;
 mod args;
 mod bench;
 mod cache;
 mod chat;
 mod convert;
 mod devices;
+mod download;
 mod drive;
 mod eval;
 mod files;
 mod flags;
-mod hub;
 mod inspect;
 mod interrupt;
 mod lab;
 mod load;
+mod logging;
 mod logits;
 mod manual;
-mod npy;
+mod perplexity;
 mod plan_text;
 mod profile;
 mod pull;
 mod ranks;
 mod run;
-mod scores;
+mod saved_logits;
 mod serve;
 mod soak;
 mod stdin;
-mod stream;
 mod synth;
 mod terminal;
 mod tokenize;
@@ -44,19 +48,19 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 enum Command {
     /// Answer one prompt
     Run(run::Run),
-    /// Hold a conversation in the terminal
+    /// Chat with a model in the terminal
     Chat(chat::Chat),
     /// Serve OpenAI's and Anthropic's APIs, and a chat page
     Serve(serve::Serve),
     /// Download a model into the Hugging Face cache
     Pull(pull::Pull),
-    /// Show or clear the prompts that are cached on disk
+    /// Show or clear the prefix cache on disk
     Cache(cache::Cache),
-    /// Show a model's formats, whether it fits, and how fast it can be
+    /// Show a model's weight formats, whether it fits in memory, and how fast it can run
     Inspect(inspect::Inspect),
-    /// Write a model as a GGUF
+    /// Convert a model to GGUF
     Convert(convert::Convert),
-    /// Measure perplexity, and the distance from saved logits
+    /// Measure perplexity, and the KL divergence from saved logits
     Eval(eval::Eval),
     /// Print a text's token ids as a JSON array
     Tokenize(tokenize::Tokenize),
@@ -73,9 +77,9 @@ enum Command {
     /// List, export, check, time and translate the WGSL kernels
     #[command(subcommand)]
     Kernel(lab::Kernel),
-    /// Generate for a long time, and check that nothing piles up
+    /// Generate for a long time, and check that no memory or GPU objects leak
     Soak(soak::Soak),
-    /// Write a DeepSeek-V4 or V4.1 of seeded random weights
+    /// Write a DeepSeek-V4 or V4.1 with seeded random weights, for tests and benchmarks
     Synth(synth::Synth),
     /// List the GPU adapters
     #[command(long_flag = "list-devices")]
@@ -113,22 +117,23 @@ impl Command {
     }
 }
 
-/// The whole program.
+/// Parses the process's arguments, runs the subcommand, and prints any error.
 pub fn main() -> ExitCode {
-    terminal::install_logger();
+    logging::install();
     // macOS allows 256 open files, too few for a server's connections beside a checkpoint's shards. A failure keeps the old limit.
     let _ = rlimit::increase_nofile_limit(u64::MAX);
     let mut program = Command::command();
     let matches = program
-        .try_get_matches_from_mut(args::respelled(std::env::args_os()))
+        .try_get_matches_from_mut(args::expand_llama_cpp_options(std::env::args_os()))
         .unwrap_or_else(|error| error.exit());
     let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let (name, own) = matches.subcommand().expect("a subcommand is required");
-    let arguments = ranks::Arguments(program.find_subcommand(name).expect("it has been parsed"), own);
+    let (name, matches) = matches.subcommand().expect("a subcommand is required");
+    let subcommand = program.find_subcommand(name).expect("it has been parsed");
+    let arguments = ranks::Arguments { subcommand, matches };
     let result = ranks::run(arguments, || command.run());
     match result {
         Ok(()) => ExitCode::SUCCESS,
-        // The reader has seen enough, as `head` does.
+        // The reader of standard output has closed it, as `head` does once it has seen enough.
         Err(error)
             if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) =>
         {

@@ -6,11 +6,11 @@ use anyhow::Result;
 use minke_disk::Notice;
 use minke_engine::Engine;
 use minke_graph::{DeviceKind, Resources};
-
-use super::lab::Reloader;
-use super::{flags, plan_text, terminal};
 use minke_runtime::setup::{Setup, size, spending, workloads};
 use minke_runtime::{Backend, OpenModel, Options, Runtime};
+
+use crate::lab::Reloader;
+use crate::{flags, plan_text, terminal};
 
 /// Loads a model for generating text. A `prompt` that the planned context cannot hold is refused first.
 pub fn runtime(model: OpenModel, options: &Options, prompt: Option<&[u32]>) -> Result<Runtime> {
@@ -31,6 +31,7 @@ pub fn name_vision_encoder(file: Option<String>) {
     }
 }
 
+/// Prints where the model will run and its memory plan, then loads the weights behind a progress bar.
 pub fn engine(
     model: minke_models::Model,
     resources: Resources,
@@ -38,51 +39,54 @@ pub fn engine(
     mut setup: Setup,
 ) -> Result<Engine> {
     open_cache(&mut setup, &model, &resources, options)?;
-    let (placement, mut bytes) = (&setup.settings.placement, 0);
+    let placement = &setup.settings.placement;
+    let mut bytes = 0;
     let placed = resources.clone().placed(placement.clone());
-    for (index, (own, plan)) in setup.devices.iter().zip(&setup.plan.0).enumerate() {
-        let device = own.backend.info();
+    for (index, (device, plan)) in setup.devices.iter().zip(&setup.plan.0).enumerate() {
+        let info = device.backend.info();
         let fell_back =
-            options.backend == Backend::Auto && device.kind == DeviceKind::Cpu && own.warnings.is_empty();
+            options.backend == Backend::Auto && info.kind == DeviceKind::Cpu && device.warnings.is_empty();
         let remark =
             plan_text::share(placement, index, model.info().layers).map(|share| format!(", with {share}"));
         let remark = remark.or(fell_back.then(|| ", since there is no hardware GPU".to_owned()));
-        terminal::note(format!("running on {}{}", device.name, remark.unwrap_or_default()));
+        terminal::note(format!("running on {}{}", info.name, remark.unwrap_or_default()));
         let [budget, headroom] = [plan.budget, plan.headroom].map(size);
         terminal::note(format!("memory: {} of {budget}, with {headroom} of headroom", spending(plan)));
-        for warning in own.warnings.iter().chain(&plan_text::memory_warning(&own.budget, plan)) {
+        for warning in device.warnings.iter().chain(&plan_text::memory_warning(&device.budget, plan)) {
             terminal::note(format!("warning: {warning}"));
         }
-        let [matrices, slots, _] = placed.bytes_on(index);
-        bytes += matrices + slots;
+        let [matrices, expert_slots, _] = placed.bytes_on(index);
+        bytes += matrices + expert_slots;
     }
-    plan_text::experts(&setup, &resources)
-        .iter()
-        .for_each(|experts| terminal::note(format!("experts: {experts}")));
-    plan_text::drafts(&setup).iter().for_each(|drafts| terminal::note(format!("drafts: {drafts}")));
+    if let Some(experts) = plan_text::experts(&setup, &resources) {
+        terminal::note(format!("experts: {experts}"));
+    }
+    if let Some(drafts) = plan_text::drafts(&setup) {
+        terminal::note(format!("drafts: {drafts}"));
+    }
     let documented = model.info().documented_context;
     if setup.plan.context() > documented {
         terminal::note(format!(
             "warning: this model is documented for {documented} tokens, and answers may get worse past that"
         ));
     }
-    if let Some(((folder, patience), (adapter, own))) =
-        options.lab.shaders.clone().zip(setup.devices[0].gpu.clone())
+    if let Some((folder, patience)) = options.lab.shaders.clone()
+        && let Some((adapter, gpu_options)) = setup.devices[0].gpu.clone()
     {
         let workloads = workloads((&model, &resources));
-        Reloader { adapter, options: own, device: options.device.clone(), workloads, patience }.start(folder);
+        Reloader { adapter, options: gpu_options, device: options.device.clone(), workloads, patience }
+            .start(folder);
     }
     let bar = terminal::bytes_bar("loading", bytes);
     let engine = setup.load(model, resources, &|bytes| bar.inc(bytes))?;
     bar.finish_and_clear();
-    engine
-        .devices()
-        .filter_map(|device| device.notice.as_ref())
-        .for_each(|notice| terminal::note(format!("warning: {notice}")));
+    for notice in engine.devices().filter_map(|device| device.notice.as_ref()) {
+        terminal::note(format!("warning: {notice}"));
+    }
     Ok(engine)
 }
 
-/// Does nothing the second time.
+/// Opens the prefix cache on disk, which may first hash the weights. A second call does nothing.
 pub fn open_cache(
     setup: &mut Setup,
     model: &minke_models::Model,
@@ -112,7 +116,7 @@ pub fn open_cache(
     })?)
 }
 
-/// Compiles every pipeline that requests can need.
+/// Compiles every GPU pipeline that a request can need, so that no request waits for the shader compiler.
 pub fn precompile(engine: &mut Engine) -> Result<()> {
     let bar = OnceCell::new();
     let compiled = engine.precompile(&|done, total| {
@@ -125,7 +129,7 @@ pub fn precompile(engine: &mut Engine) -> Result<()> {
     });
     drop(bar);
     match compiled {
-        // A Vulkan driver's compiler can take the device with it. The reopened device runs another variant.
+        // A crash in a Vulkan driver's compiler can lose the device. The reopened device runs another variant of that kernel.
         Err(error) if engine.is_device_lost() => {
             terminal::note(format!("warning: {}", flags::explain(&error)));
             Ok(pollster::block_on(engine.recover())?)

@@ -1,28 +1,30 @@
+//! `minke logits`: the logits at every position of a list of tokens, for comparison with other implementations.
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use minke_engine::{Engine, Event, Report, Request, Token};
 use minke_graph::Phase;
 use minke_models::Model;
+use minke_runtime::setup::Setup;
 use serde_json::Value;
 
-use super::args::{DeviceArgs, ModelArgs};
-use super::trace::Pass;
-use super::{drive, files, load, npy, terminal};
-use minke_runtime::setup::Setup;
+use crate::args::{DeviceArgs, ModelArgs};
+use crate::trace::Pass;
+use crate::{drive, files, load, saved_logits, terminal};
 
 #[derive(clap::Args)]
 pub struct Logits {
-    /// JSON: an array of token ids, or an object with one under "tokens"
+    /// The input, in JSON: an array of token ids, or an object with such an array under "tokens"
     #[arg(long, value_name = "FILE")]
     tokens: PathBuf,
-    /// A NumPy file of float32, [tokens, vocabulary]
+    /// Write the logits to this NumPy file, as float32 [tokens, vocabulary]
     #[arg(long, value_name = "FILE", required_unless_present_any = ["trace", "compare"])]
     out: Option<PathBuf>,
-    /// A safetensors file of every op's results, each [tokens, width]
+    /// Write every op's output to this safetensors file, each as [tokens, width]
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
-    /// Run on the CPU too, and fail at the first op where the GPU parts from it
+    /// Run on the CPU too, and fail at the first op whose output differs on the GPU
     #[arg(long)]
     compare: bool,
     /// Prefill this many tokens, and decode the rest one at a time [default: prefill all]
@@ -60,9 +62,9 @@ impl Logits {
 
         files::write_whole(out, |out| {
             let mut engine = load::engine(model, resources, &options, setup)?;
-            npy::begin(out, ids.len(), engine.model().vocabulary)?;
+            saved_logits::begin(out, ids.len(), engine.model().vocabulary)?;
             let bar = terminal::tokens_bar("computing", ids.len());
-            for_each(&mut engine, &ids, self.prefill, |_, logits| {
+            for_each_position(&mut engine, &ids, self.prefill, |_, logits| {
                 bar.inc(1);
                 Ok(out.write_all(bytemuck::cast_slice(logits))?)
             })
@@ -70,8 +72,9 @@ impl Logits {
     }
 }
 
-/// Runs a new sequence, and hands over each position with its logits. Tokens after `prefill` are decoded singly.
-pub fn for_each(
+/// Runs `ids` as a new sequence, and calls `take` with each position and its logits. The first `prefill` tokens are
+/// prefilled, and the rest are decoded one at a time.
+pub fn for_each_position(
     engine: &mut Engine,
     ids: &[u32],
     prefill: Option<usize>,
@@ -93,7 +96,8 @@ pub fn for_each(
 }
 
 pub fn read_ids(path: &Path) -> Result<Vec<u32>> {
-    let (file, text) = (path.display(), minke_formats::read_text(path)?);
+    let file = path.display();
+    let text = minke_formats::read_text(path)?;
     let expected = "write an array of token ids, or an object with one under \"tokens\"";
     let json: Value = serde_json::from_str(&text)
         .map_err(|cause| anyhow!("{file} is not valid JSON ({cause}); {expected}"))?;

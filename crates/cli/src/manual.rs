@@ -5,23 +5,23 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use clap_complete::Shell;
 
-use super::terminal;
+use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Completions {
-    /// The shell to print them for
+    /// The shell to print completions for
     shell: Shell,
 }
 
 #[derive(clap::Args)]
 pub struct Man {
-    /// Write minke.1 and a page for each command here, such as ~/.local/share/man/man1 [default: print minke.1]
+    /// A folder for minke.1 and a page for each command, such as ~/.local/share/man/man1 [default: print minke.1]
     folder: Option<PathBuf>,
 }
 
 impl Completions {
     pub fn run(self, mut program: clap::Command) -> Result<()> {
-        // Straight into a pipe that closes, it would panic.
+        // Buffered, because `clap_complete` panics if it writes to a pipe that closes.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut program, "minke", &mut script);
         Ok(terminal::print(&String::from_utf8(script)?)?)

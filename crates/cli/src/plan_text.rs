@@ -1,4 +1,4 @@
-//! What a setup has decided, in words, for the lines before loading and for `inspect`.
+//! A setup's decisions in words, for the lines that are printed before loading and for `inspect`.
 
 use minke_engine::MemoryPlan;
 use minke_graph::{Home, Placement, Resources};
@@ -16,16 +16,17 @@ pub fn share(placement: &Placement, device: usize, layers: usize) -> Option<Stri
     })
 }
 
-/// Where the routed experts are, unless they are with their layers.
+/// Where the routed experts are, unless all are on the device of their layer.
 pub fn experts(setup: &Setup, resources: &Resources) -> Option<String> {
     let homes = &setup.settings.placement.homes;
-    let hosted = homes.iter().filter(|&&home| home == Home::Host).count();
-    let slots: usize = homes.iter().map(|home| if let Home::Slots(slots) = home { *slots } else { 0 }).sum();
-    let all: usize = resources.pools().iter().map(|pool| pool.experts.gate.count).sum();
-    let place = match (hosted, slots) {
+    let layers_on_cpu = homes.iter().filter(|&&home| home == Home::Host).count();
+    let expert_slots: usize =
+        homes.iter().map(|home| if let Home::Slots(slots) = home { *slots } else { 0 }).sum();
+    let experts: usize = resources.pools().iter().map(|pool| pool.experts.gate.count).sum();
+    let place = match (layers_on_cpu, expert_slots) {
         (0, 0) => return None,
-        (0, _) => format!("read from disk as they are needed, with room for {slots} of {all}"),
-        _ => format!("on the CPU, for {hosted} of {} layers", homes.len()),
+        (0, _) => format!("read from disk as they are needed, with room for {expert_slots} of {experts}"),
+        _ => format!("on the CPU, for {layers_on_cpu} of {} layers", homes.len()),
     };
     let advice = setup.raise_for_experts.map(|raise| format!("; to hold them all, {}", raise.advice(&FLAGS)));
     Some(place + &advice.unwrap_or_default())

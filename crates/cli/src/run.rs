@@ -1,36 +1,40 @@
+//! `minke run`: answers one prompt.
+
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use minke_runtime::{InputOptions, RawPrompt};
 use serde_json::json;
 
-use super::args::{AnsweringArgs, read_image, user_message};
-use super::stdin::{self, Piped};
-use super::{interrupt, load, stream, terminal};
-use minke_runtime::{InputOptions, RawPrompt};
+use crate::args::{
+    AnsweringArgs, IMAGES_HEADING, PROMPT_HEADING, SAMPLING_HEADING, read_image, user_message,
+};
+use crate::stdin::{self, Piped};
+use crate::{answer, interrupt, load, terminal};
 
-/// An answer that is limited to this gets just the context that it needs, which starts sooner.
+/// With `--max-tokens` up to this, the context is only as large as the request needs, so the model loads sooner.
 const SHORT_ANSWER: usize = 32_768;
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// The prompt. Text on standard input comes before it, or takes its place
+    /// The prompt. Text on standard input is put before it, or is the whole prompt if this is left out
     #[arg(value_name = "PROMPT")]
     text: Option<String>,
-    /// With a PROMPT, how long to wait for text to begin on standard input; 0 leaves it unread
-    #[arg(long, value_name = "SECONDS", default_value_t = 5)]
-    stdin_timeout: u32,
-    /// Continue the text as it is, with no chat template; spellings of control tokens then count
-    #[arg(long, conflicts_with_all = ["system", "chat_template", "image"])]
-    raw: bool,
-    /// A PNG, JPEG, WebP or GIF to show before the text; may be given several times
-    #[arg(long, value_name = "FILE")]
-    image: Vec<PathBuf>,
-    /// After the answer, print each token's log-probability and the N likeliest, as JSON lines on standard error
-    #[arg(long, value_name = "N")]
-    logprobs: Option<usize>,
     #[command(flatten)]
     args: AnsweringArgs,
+    /// Complete the text as it is, without a chat template; special tokens that it spells are parsed
+    #[arg(long, conflicts_with_all = ["system", "chat_template", "image"], help_heading = PROMPT_HEADING)]
+    raw: bool,
+    /// With a PROMPT, how long to wait for text to begin on standard input; 0 leaves standard input unread
+    #[arg(long, value_name = "SECONDS", default_value_t = 5, help_heading = PROMPT_HEADING)]
+    stdin_timeout: u32,
+    /// A PNG, JPEG, WebP or GIF image to put before the prompt's text; may be given several times
+    #[arg(long, value_name = "FILE", help_heading = IMAGES_HEADING)]
+    image: Vec<PathBuf>,
+    /// After the answer, print each token's logprob and the N most probable tokens, as JSON lines on standard error
+    #[arg(long, value_name = "N", help_heading = SAMPLING_HEADING)]
+    logprobs: Option<usize>,
 }
 
 impl Run {
@@ -65,10 +69,12 @@ impl Run {
 
         load::name_vision_encoder(vision_encoder);
         let mut runtime = load::runtime(model, &options, Some(request.tokens()))?;
-        piped.as_ref().map_or(Ok(()), Piped::check_unused)?;
-        let answer = stream::show(&mut runtime, request, interrupt::catch_next(1))?;
+        if let Some(piped) = &piped {
+            piped.check_unused()?;
+        }
+        let answer = answer::show(&mut runtime, request, interrupt::catch_next(1))?;
         if answer.finish.is_none() {
-            // This waits until what is computed of the prompt is on disk.
+            // Dropping the runtime waits until the prefilled part of the prompt is in the prefix cache on disk.
             drop(runtime);
             std::process::exit(interrupt::STATUS);
         }

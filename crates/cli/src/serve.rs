@@ -1,3 +1,5 @@
+//! `minke serve`: turns the options into the server's configuration, and loads the model while the server already listens.
+
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -6,62 +8,67 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use minke_chat::{Reasoning, Template};
 use minke_engine::{MAX_SEQUENCES, Store};
+use minke_runtime::setup::Setup;
 use minke_runtime::{InputProcessor, OpenModel, Runtime, SettingNames};
 use minke_server::{Access, Config, Defaults, Served, Server};
 
-use super::args::AnsweringArgs;
-use super::{interrupt, load, terminal};
+use crate::args::AnsweringArgs;
 use crate::flags::FLAGS;
-use minke_runtime::setup::Setup;
+use crate::logging::LogQueue;
+use crate::{interrupt, load, terminal};
 
-/// Prompt tokens that are scored in a step. Their logits take 1 MB each with DeepSeek's vocabulary.
-const SCORED_ROWS: usize = 128;
+/// The most prompt tokens whose logprobs are computed in one step. Their logits take 1 MB each with DeepSeek's vocabulary.
+const PROMPT_LOGPROB_ROWS: usize = 128;
 
 const SETTING_NAMES: SettingNames = SettingNames { raw_prompt: "/v1/completions", ..FLAGS };
 
+const SERVER_HEADING: &str = "Server";
+
+// The display order starts at 1, so that `--model` is first.
 #[derive(clap::Args)]
+#[command(next_display_order = 1)]
 pub struct Serve {
-    /// The address to listen on; 0.0.0.0 for every network
+    /// The address to listen on; 0.0.0.0 for every network interface
     #[arg(long, default_value = "127.0.0.1")]
     host: String,
-    /// The port; 0 takes a free one
+    /// The port to listen on; 0 picks a free one
     #[arg(long, default_value_t = 8080)]
     port: u16,
-    /// A key that requests must have; may be given several times, and each key has a prefix cache of its own
-    #[arg(long, value_name = "KEY")]
+    /// An API key that requests must carry; may be given several times, and each key gets a separate prefix cache
+    #[arg(long, value_name = "KEY", help_heading = SERVER_HEADING)]
     api_key: Vec<String>,
-    /// A file of API keys, one on each line, with comments after #; other users can see arguments, but not this
-    #[arg(long, value_name = "FILE")]
+    /// A file of API keys, one on each line, with comments after #; unlike --api-key, it does not show in the process list
+    #[arg(long, value_name = "FILE", help_heading = SERVER_HEADING)]
     api_key_file: Option<PathBuf>,
-    /// A name by which the server is reached, beside localhost and its addresses; * for any
-    #[arg(long, value_name = "NAME")]
+    /// A Host header to accept, besides localhost and the server's addresses; * for any
+    #[arg(long, value_name = "NAME", help_heading = SERVER_HEADING)]
     allow_host: Vec<String>,
-    /// A site whose pages may use the server, such as http://localhost:3000; * for any
-    #[arg(long, value_name = "ORIGIN")]
+    /// A CORS origin whose pages may call the server, such as http://localhost:3000; * for any
+    #[arg(long, value_name = "ORIGIN", help_heading = SERVER_HEADING)]
     allow_origin: Vec<String>,
-    /// The model's name in replies; requests may use any [default: its file's]
-    #[arg(short, long, value_name = "NAME")]
+    /// The model's name in replies; requests may name any model [default: the name of its file or repository]
+    #[arg(short, long, value_name = "NAME", help_heading = SERVER_HEADING)]
     alias: Option<String>,
-    /// Answers that are computed at once; each may use the whole context
+    /// How many answers are generated at once, by continuous batching; each may use the whole context
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..=MAX_SEQUENCES as i64))]
     parallel: u16,
-    /// Further ones that may wait
-    #[arg(long, value_name = "N", default_value_t = 256)]
+    /// How many requests may wait while --parallel answers are being generated
+    #[arg(long, value_name = "N", default_value_t = 256, help_heading = SERVER_HEADING)]
     queue: u16,
-    /// A setting that requests cannot change, such as temperature, max-tokens or reasoning-effort; may be given several times
-    #[arg(long, value_name = "FIELD", value_delimiter = ',', value_parser = parse_setting)]
+    /// A setting that requests cannot override, such as temperature, max-tokens or reasoning-effort; may be given several times
+    #[arg(long, value_name = "FIELD", value_delimiter = ',', value_parser = parse_setting, help_heading = SERVER_HEADING)]
     force: Vec<&'static str>,
-    /// The longest silence in a stream
-    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = parse_interval)]
+    /// The longest silence in a streamed reply before a keep-alive is sent
+    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = parse_interval, help_heading = SERVER_HEADING)]
     keep_alive: Duration,
-    /// How long a connection may go without a request, or without taking any of its reply
-    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = parse_interval)]
+    /// Close a connection that sends no request, or reads none of its reply, for this long
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = parse_interval, help_heading = SERVER_HEADING)]
     idle_timeout: Duration,
-    /// How long answers may go on after SIGTERM, Ctrl-C or Ctrl-Break
-    #[arg(long, value_name = "SECONDS", default_value_t = 30)]
+    /// How long running answers may continue after SIGTERM, Ctrl-C or Ctrl-Break
+    #[arg(long, value_name = "SECONDS", default_value_t = 30, help_heading = SERVER_HEADING)]
     drain: u32,
-    /// Print prompts and answers too
-    #[arg(long)]
+    /// Log the text of prompts and answers
+    #[arg(long, help_heading = SERVER_HEADING)]
     log_prompts: bool,
     #[command(flatten)]
     args: AnsweringArgs,
@@ -87,7 +94,7 @@ impl Serve {
         options.parallel = self.parallel.into();
         let OpenModel { checkpoint, mut model, mut resources, revision, mut input } = model;
         let mut setup = Setup::drafting(&mut model, &mut resources, &checkpoint, &options, |settings| {
-            settings.prefill_logits = SCORED_ROWS;
+            settings.prefill_logits = PROMPT_LOGPROB_ROWS;
         })?;
         setup.check()?;
         let socket = TcpListener::bind((self.host.trim_matches(['[', ']']), self.port)).map_err(|error| {
@@ -125,19 +132,22 @@ impl Serve {
             drain: Duration::from_secs(self.drain.into()),
             store: store.clone(),
             setting_names: SETTING_NAMES,
-            log: terminal::note,
             log_prompts: self.log_prompts,
         };
-        // A download may have left a handler that ends the program.
+        // Ctrl-C is for the server to handle, so the handler in `interrupt` must not end the program.
         interrupt::catch();
+        let log_queue = LogQueue::start();
         let server = Server::start(socket, config, served)?;
         server.drain_on_signal()?;
-        terminal::note(format!("listening on http://{address}"));
-        let mut engine = load::engine(model, resources, &options, setup)?;
-        load::precompile(&mut engine)?;
+        let engine = log_queue.bypass(|| -> Result<_> {
+            terminal::note(format!("listening on http://{address}"));
+            let mut engine = load::engine(model, resources, &options, setup)?;
+            load::precompile(&mut engine)?;
+            Ok(engine)
+        })?;
         terminal::note("ready");
         let outcome = server.run(Runtime::new(engine, input));
-        // A thread that is still reading a request may keep the folder open.
+        // A thread that is still reading a request may keep the store from being dropped, which is what would flush it.
         if let Some(store) = store {
             store.flush(Duration::MAX);
         }
@@ -184,7 +194,8 @@ fn key_in(line: &str) -> Option<&str> {
 
 /// Prints what a request gets by default.
 fn describe(input: &InputProcessor, defaults: &Defaults) {
-    let (sampling, limit) = (defaults.generation.sampling, defaults.generation.max_tokens);
+    let sampling = defaults.generation.sampling;
+    let limit = defaults.generation.max_tokens;
     terminal::note(format!(
         "sampling: temperature {}, top-p {}, top-k {}, min-p {}; answers of up to {}",
         sampling.temperature,

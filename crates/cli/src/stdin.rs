@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 
-use super::terminal;
+use crate::terminal;
 
 /// About sixteen bytes for each of a million tokens.
 const MAX_TEXT_BYTES: u64 = 16 << 20;
 
-/// All of it, however long that takes.
+/// Reads standard input to its end, however long that takes.
 pub fn read() -> Result<String> {
     if io::stdin().is_terminal() {
         let end = if cfg!(windows) { "Ctrl-Z and Enter" } else { "Ctrl-D" };
@@ -30,14 +30,14 @@ pub fn read() -> Result<String> {
 /// Text that may be piped in beside an argument. A slow program looks like a script that has left the pipe open and will
 /// never write, so the first byte has a deadline.
 pub struct Piped {
-    /// Says whether there is a first byte.
+    /// Receives true when the first byte arrives, or false if the input ends without one.
     has_text: Receiver<bool>,
     timeout: Duration,
     start: Instant,
 }
 
 impl Piped {
-    /// Starts the wait. `None` for a terminal, or without any time to wait.
+    /// Starts to wait for the first byte. `None` if standard input is a terminal, or `timeout` is zero.
     pub fn watch(timeout: Duration) -> Option<Self> {
         (!timeout.is_zero() && !io::stdin().is_terminal()).then(|| {
             let (sender, has_text) = mpsc::channel();
@@ -48,7 +48,7 @@ impl Piped {
         })
     }
 
-    /// All of the text, which is empty if none has begun in time.
+    /// Reads all of the text, which is empty if none has begun in time.
     pub fn read(&self) -> Result<String> {
         match self.has_text.recv_timeout(self.timeout.saturating_sub(self.start.elapsed())) {
             Ok(true) => return read(),

@@ -1,25 +1,27 @@
+//! `minke synth` and `-m synth:PRESET`: models of seeded random weights, for tests and benchmarks.
+
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::ValueEnum;
 use minke_formats::Checkpoint;
 use minke_models::synth;
-
-use super::{files, terminal};
 use minke_runtime::setup::size;
+
+use crate::{files, terminal};
 
 #[derive(clap::Args)]
 pub struct Synth {
-    /// The GGUF to write, or for a recipe of safetensors, a new folder
+    /// The GGUF to write, or a new folder if the recipe is in safetensors
     #[arg(long, value_name = "PATH")]
     out: PathBuf,
-    /// The widths
+    /// The model whose dimensions to use
     #[arg(long, default_value = "tiny")]
     preset: Preset,
-    /// The formats
+    /// The published file whose weight formats to use
     #[arg(long, default_value = "q2")]
     recipe: Recipe,
-    /// Each layer's compression ratio [default: 0,4,128,4 for tiny, 0,0,4,128 for flash, 128,128,4 for pro, 0,2,2,2,1,1,1
+    /// The layers, as each one's KV compression ratio [default: 0,4,128,4 for tiny, 0,0,4,128 for flash, 128,128,4 for pro, 0,2,2,2,1,1,1
     /// for v41-tiny, and 0,0,2,1 for v41-flash]
     #[arg(long, value_name = "RATIOS", value_delimiter = ',')]
     layers: Vec<usize>,
@@ -29,13 +31,13 @@ pub struct Synth {
     /// Tokens in the vocabulary, in place of the preset's
     #[arg(long, value_name = "N")]
     vocab: Option<usize>,
-    /// Add a drafter to the same files
+    /// Add a draft model for speculative decoding to the same files
     #[arg(long, value_name = "KIND")]
     drafter: Option<Drafter>,
-    /// Give every layer a router that prefers some experts, as trained ones do
+    /// Give every layer a MoE router that prefers some experts, as trained routers do
     #[arg(long)]
     skewed: bool,
-    /// Decides every weight
+    /// The seed from which all weights are generated
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
 }
@@ -58,9 +60,9 @@ enum Preset {
 enum Recipe {
     /// ds4's 2-bit file: IQ2_XXS and Q2_K experts, Q8_0 attention, shared expert and head, F16 for the rest
     Q2,
-    /// The same with MXFP4 experts
+    /// MXFP4 experts, and the rest as in q2
     Mxfp4,
-    /// The same with Q4_K experts
+    /// Q4_K experts, and the rest as in q2
     Q4,
     /// hf2q's agentic-q2: Q2_K and Q3_K experts, Q8_0 for nearly all the rest
     #[value(name = "hf2q-q2")]
@@ -68,7 +70,7 @@ enum Recipe {
     /// Unsloth's UD-Q2_K_XL: IQ2_XS and IQ3_XXS experts, Q8_0 and K-quants for the rest
     #[value(name = "ud-q2_k_xl")]
     UdQ2KXl,
-    /// Unsloth's UD-IQ3_XXS: the same experts in most layers, Q8_0 and Q6_K for the rest
+    /// Unsloth's UD-IQ3_XXS: IQ2_XS and IQ3_XXS experts in most layers, Q8_0 and Q6_K for the rest
     #[value(name = "ud-iq3_xxs")]
     UdIq3Xxs,
     /// DeepSeek's safetensors: FP4 experts, FP8 and BF16 for the rest
@@ -76,16 +78,16 @@ enum Recipe {
     /// mlx-community's 4bit: mxfp4 experts, 4-bit affine for the rest
     #[value(name = "mlx-4bit")]
     Mlx4Bit,
-    /// mlx-community's 2bit-DQ: the same with 2-bit affine experts
+    /// mlx-community's 2bit-DQ: 2-bit affine experts, 4-bit affine for the rest
     #[value(name = "mlx-2bit-dq")]
     Mlx2BitDq,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Drafter {
-    /// That of V4 0731 and V4.1: three more layers
+    /// DSpark, the drafter of V4 0731 and V4.1: three more layers
     Dspark,
-    /// That of April's V4: one more layer
+    /// Multi-token prediction, the drafter of April's V4: one more layer
     Mtp,
 }
 
@@ -126,12 +128,12 @@ impl Synth {
             "{} is a real model; write to another name",
             out.display()
         );
-        // NTFS fills holes.
+        // The holes of a sparse file take no disk space, except on NTFS, which fills them.
         let holes = if cfg!(windows) { 0 } else { model.hollow_bytes() };
         files::require_space(&out, model.bytes() - holes, "write fewer --layers")?;
         let sidecars = model.sidecars();
         if !sidecars.is_empty() {
-            // It would replace a real model's config.
+            // In a folder that holds a real model, its config would be replaced.
             ensure!(
                 out.read_dir().into_iter().flatten().next().is_none(),
                 "{} is not empty; pass a new folder to --out",
@@ -172,7 +174,9 @@ pub fn in_memory(spec: &str, with_weights: bool) -> Result<Checkpoint> {
     let mut checkpoint =
         Checkpoint::from_gguf(&[(format!("synth:{spec}"), minke_formats::Bytes::padded(&header, size)?)])?;
     if with_weights {
-        model.repeating().for_each(|tensor| checkpoint.add_tensor(tensor));
+        for tensor in model.repeating() {
+            checkpoint.add_tensor(tensor);
+        }
     }
     Ok(checkpoint)
 }
@@ -189,6 +193,7 @@ impl From<Preset> for synth::Preset {
     }
 }
 
+/// Names the flag of the setting that is wrong.
 fn in_flags(error: synth::InvalidSettings) -> anyhow::Error {
     let subject = match error.setting {
         synth::Setting::Ratios => "--layers",

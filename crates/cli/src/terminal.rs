@@ -6,6 +6,8 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::{flags, logging};
+
 /// Makes control characters visible. Text from a model, a file or a server must not drive the terminal.
 pub fn tame(text: &str) -> Cow<'_, str> {
     let unsafe_char = |c: char| c.is_control() && !matches!(c, '\n' | '\t');
@@ -16,47 +18,24 @@ pub fn tame(text: &str) -> Cow<'_, str> {
     text.replace("\r\n", "\n").chars().map(visible).collect()
 }
 
-/// A line on standard error. Nobody may be reading it, so a failure to write is none.
+/// Writes a line to standard error, with its control characters made visible.
 pub fn note(line: impl AsRef<str>) {
-    let _ = writeln!(io::stderr(), "{}", tame(line.as_ref()));
+    logging::write_line(&tame(line.as_ref()));
 }
 
-/// Sends the warnings and errors that wgpu and minke's backends log to standard error.
-pub fn install_logger() {
-    struct Logger;
-
-    impl log::Log for Logger {
-        fn enabled(&self, metadata: &log::Metadata) -> bool {
-            metadata.level() <= log::Level::Warn
-        }
-
-        fn log(&self, record: &log::Record) {
-            match record.target().split("::").next().unwrap_or_default() {
-                source if source.starts_with("minke") => note(format!("warning: {}", record.args())),
-                source => note(format!("warning: {source}: {}", record.args())),
-            }
-        }
-
-        fn flush(&self) {}
-    }
-
-    if log::set_logger(&Logger).is_ok() {
-        log::set_max_level(log::LevelFilter::Warn);
-    }
-}
-
+/// Writes an error to standard error as one line, with its way out in terms of flags.
 pub fn error(error: &anyhow::Error) {
-    note(format!("error: {}", crate::flags::explain(error.as_ref())).replace('\n', "\\n"));
+    note(format!("error: {}", flags::explain(error.as_ref())).replace('\n', "\\n"));
 }
 
-/// Writes to standard output: exactly into a pipe or file, and tamed to a terminal.
+/// Writes to standard output: unchanged to a pipe or file, and with control characters made visible to a terminal.
 pub fn print(text: &str) -> io::Result<()> {
     let mut out = io::stdout().lock();
     let text = if out.is_terminal() { tame(text) } else { text.into() };
     out.write_all(text.as_bytes()).and_then(|()| out.flush())
 }
 
-/// A command's result: one line of JSON, or else its `text`.
+/// Prints a command's result: `report` as one line of JSON, or else `text`.
 pub fn report(report: &impl serde::Serialize, as_json: bool, text: impl ToString) -> Result<()> {
     Ok(print(&if as_json { serde_json::to_string(report)? + "\n" } else { text.to_string() })?)
 }
@@ -69,7 +48,7 @@ fn bar(template: &str, label: &str, total: u64) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear)
 }
 
-/// Shown only on a terminal, as every bar is.
+/// A progress bar that counts bytes. Like every bar, it is shown only on a terminal.
 pub fn bytes_bar(label: &str, total: u64) -> ProgressBar {
     bar("{msg} [{wide_bar}] {decimal_bytes}/{decimal_total_bytes}, {eta} left", label, total)
 }

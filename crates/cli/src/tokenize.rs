@@ -1,18 +1,20 @@
-use anyhow::Result;
+//! `minke tokenize`: a text's token ids, or the prompt that the chat template makes of it.
 
-use super::args::{ModelArgs, PromptArgs, user_message};
-use super::{stdin, terminal};
+use anyhow::Result;
 use minke_runtime::InputOptions;
+
+use crate::args::{ModelArgs, PromptArgs, user_message};
+use crate::{stdin, terminal};
 
 #[derive(clap::Args)]
 pub struct Tokenize {
-    /// The text; standard input if absent
+    /// The text to tokenize [default: standard input]
     #[arg(value_name = "TEXT")]
     input: Option<String>,
-    /// Render the text as a user's message first, as `run` does
+    /// Apply the chat template first, with the text as a user's message, as `run` does
     #[arg(long)]
     chat: bool,
-    /// Print the prompt itself, not its ids
+    /// Print the prompt's text in place of its token ids
     #[arg(long)]
     text: bool,
     #[command(flatten)]

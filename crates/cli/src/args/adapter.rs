@@ -5,27 +5,25 @@ use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use minke_gpu::{Adapter, Pins};
 use minke_lab::Sources;
+use minke_runtime::{Kernels, adapters_in};
 use minke_wgsl::{Library, Pin};
 
-use minke_runtime::Kernels;
-use minke_runtime::adapters_in;
-
 #[derive(Args)]
-#[command(next_help_heading = "GPU")]
+#[command(next_help_heading = "GPU kernels")]
 pub struct AdapterArgs {
-    /// An adapter's number or part of its name, as `minke devices` lists them. Several numbers, as in 0,1, share a model's layers
-    #[arg(long)]
+    /// The GPU, by its number or part of its name in `minke devices`. Several numbers, as in 0,1, split the model's layers between GPUs
+    #[arg(long, help_heading = "Device")]
     pub device: Option<String>,
-    /// Which variants of the WGSL kernels run
+    /// Which set of WGSL kernel variants to run
     #[arg(long, value_enum, default_value_t)]
     pub kernels: Kernels,
-    /// The variant of one kernel, as `minke kernel list` names them; may be given several times
+    /// Force one kernel's variant, as `minke kernel list` names them; may be given several times
     #[arg(long = "kernel", value_name = "KERNEL=VARIANT", value_parser = parse_pin)]
     pins: Vec<(String, Pin)>,
-    /// A folder of WGSL that replaces built-in files, and is watched; `minke kernel export` writes one
+    /// A folder of WGSL files that replace the built-in ones, and are reloaded when they change; `minke kernel export` writes one
     #[arg(long, value_name = "FOLDER")]
     pub shaders: Option<PathBuf>,
-    /// How long one check of a kernel may take before it counts as an endless loop [default: 60, or 300 on a software adapter]
+    /// How long a kernel's check may take before it counts as an endless loop [default: 60, or 300 on a software adapter]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     kernel_timeout: Option<u32>,
 }
@@ -35,9 +33,10 @@ fn parse_pin(text: &str) -> Result<(String, Pin), &'static str> {
     Ok((kernel.to_owned(), pin.parse()?))
 }
 
-/// The kernels that a name stands for: its own, or those of an op.
+/// The kernels that a name stands for: the kernel of that name, or all the kernels of an op.
 pub fn kernels_named(name: &str) -> Result<Vec<String>> {
-    let (plain, library) = (|name: &str| name.to_lowercase().replace(['_', '-'], ""), Library::embedded());
+    let plain = |name: &str| name.to_lowercase().replace(['_', '-'], "");
+    let library = Library::embedded();
     let is_meant = |kernel: &&str| match plain(name).as_str() {
         "project" | "swiglu" => kernel.starts_with("mat"),
         "experts" => kernel.starts_with("experts_mat"),
@@ -53,6 +52,7 @@ pub fn kernels_named(name: &str) -> Result<Vec<String>> {
 }
 
 impl AdapterArgs {
+    /// How long one check of a kernel may take.
     pub fn patience(&self) -> Duration {
         let default = || {
             // A check includes compiling, and SwiftShader takes 50 s for the largest kernels.
@@ -63,7 +63,7 @@ impl AdapterArgs {
         Duration::from_secs(self.kernel_timeout.unwrap_or_else(default).into())
     }
 
-    /// Whether they make sense only on a GPU.
+    /// Whether an option was given that makes sense only on a GPU.
     pub fn need_gpu(&self) -> bool {
         self.device.is_some() || self.shaders.is_some() || !self.pins.is_empty()
     }
@@ -88,20 +88,23 @@ impl AdapterArgs {
         })
     }
 
-    /// Each is one that its kernel declares, and that the adapter can run.
+    /// The variants that `--kernel` forces. Fails unless the kernel declares the variant, and the adapter can run it.
     pub fn pins(&self, sources: &Sources) -> Result<Pins> {
         let mut pins = Pins::new();
         for (name, pin) in &self.pins {
             let shaders =
                 pollster::block_on(Adapter::find(adapters_in(self.device.as_deref())[0].as_deref()))?
                     .shaders(&minke_gpu::Options { library: sources.library(), ..Default::default() });
-            let (mut offered, mut is_known) = (Vec::new(), false);
+            let mut offered = Vec::new();
+            let mut is_known = false;
             for kernel in kernels_named(name)? {
                 let variants = shaders.runnable(&kernel).map_err(|cause| anyhow!("{cause}; correct it"))?;
-                let own: Vec<_> = variants.iter().flat_map(|variant| variant.pins()).collect();
-                is_known |= own.contains(pin);
-                pins.extend(own.contains(pin).then(|| (kernel, pin.clone())));
-                offered.extend(own.iter().map(Pin::to_string));
+                let runnable: Vec<_> = variants.iter().flat_map(|variant| variant.pins()).collect();
+                offered.extend(runnable.iter().map(Pin::to_string));
+                if runnable.contains(pin) {
+                    is_known = true;
+                    pins.insert(kernel, pin.clone());
+                }
             }
             ensure!(
                 is_known,

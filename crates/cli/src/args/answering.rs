@@ -1,26 +1,27 @@
 use anyhow::Result;
 use clap::Args;
-
-use super::{CacheArgs, DeviceArgs, DraftArgs, ModelArgs, PromptArgs, SamplingArgs, VisionArgs};
 use minke_runtime::{OpenModel, Options};
 
-// What `run`, `chat` and `serve` all take. A doc comment would replace theirs in `--help`.
+use super::{CacheArgs, DeviceArgs, DraftArgs, ModelArgs, PromptArgs, SamplingArgs, VisionArgs};
+
+// The options that `run`, `chat` and `serve` share, in the order of their headings in `--help`: the rarest are last.
+// This is no doc comment, because clap would show that in place of each subcommand's description.
 #[derive(Args)]
 pub struct AnsweringArgs {
     #[command(flatten)]
-    pub model: ModelArgs,
-    #[command(flatten)]
     pub prompt: PromptArgs,
-    #[command(flatten)]
-    pub vision: VisionArgs,
     #[command(flatten)]
     pub sampling: SamplingArgs,
     #[command(flatten)]
+    pub vision: VisionArgs,
+    #[command(flatten)]
     draft: DraftArgs,
     #[command(flatten)]
-    device: DeviceArgs,
-    #[command(flatten)]
     cache: CacheArgs,
+    #[command(flatten)]
+    pub model: ModelArgs,
+    #[command(flatten)]
+    device: DeviceArgs,
 }
 
 impl AnsweringArgs {
@@ -28,7 +29,8 @@ impl AnsweringArgs {
         self.prompt.open(&self.model)
     }
 
-    /// A `prompt` that is too long is refused before a drafter is downloaded. `needed` is the context to have if none is asked for.
+    /// The runtime's options. `needed` is the context size to use without `--ctx-size`. A `prompt` that is too long is refused
+    /// here, before a drafter is downloaded.
     pub fn options(
         &self,
         model: &OpenModel,
@@ -37,7 +39,9 @@ impl AnsweringArgs {
     ) -> Result<Options> {
         let info = model.model.info();
         let options = self.cache.apply(self.device.options(info, needed)?);
-        prompt.map_or(Ok(()), |prompt| options.settings().check_prompt(info, prompt))?;
+        if let Some(prompt) = prompt {
+            options.settings().check_prompt(info, prompt)?;
+        }
         self.draft.apply(options, &self.model)
     }
 }

@@ -2,51 +2,51 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use minke_engine::Reuse;
+use minke_runtime::Options;
 
 use super::parse_size;
 use crate::files;
-use minke_engine::Reuse;
-use minke_runtime::Options;
 
 #[derive(Args)]
 #[command(next_help_heading = "Prefix cache")]
 pub struct CacheArgs {
-    /// Which cached prefixes a prompt may start from
+    /// Which cached prefixes a prompt may reuse
     #[arg(long, value_name = "WHICH", default_value = "matching")]
-    cache_reuse: Which,
-    /// The most memory for checkpoints; with --cache-disk 0 too, 0 turns the cache off [default: 1GB]
+    cache_reuse: CacheReuse,
+    /// Memory for the prefix cache's snapshots; 0, together with --cache-disk 0, turns prefix caching off [default: 1GB]
     #[arg(long, value_name = "SIZE", value_parser = parse_cache_size)]
     cache_ram: Option<u64>,
     #[command(flatten)]
     folder: CacheFolderArgs,
-    /// The most disk space for cached prefixes; 0 writes nothing [default: 20GB]
+    /// Disk space for cached prefixes; 0 writes nothing [default: 20GB]
     #[arg(long, alias = "kv-disk-space-mb", value_name = "SIZE", value_parser = parse_cache_size)]
     cache_disk: Option<u64>,
-    /// How long a prefix stays on disk after its last use, such as 12h or 30d, or never to keep it until the cap is reached [default: 7d]
+    /// How long a cached prefix stays on disk after its last use, such as 12h or 30d; `never` keeps it until --cache-disk is full [default: 7d]
     #[arg(long, value_name = "TIME", value_parser = parse_ttl)]
     cache_ttl: Option<Duration>,
 }
 
 #[derive(Args)]
 pub struct CacheFolderArgs {
-    /// The folder in which cached prefixes outlive the process [default: $XDG_CACHE_HOME/minke, or ~/.cache/minke]
+    /// The folder of the prefix cache on disk [default: $XDG_CACHE_HOME/minke, or ~/.cache/minke]
     #[arg(long, alias = "kv-disk-dir", value_name = "FOLDER", global = true)]
     cache_dir: Option<PathBuf>,
 }
 
 impl CacheFolderArgs {
     pub fn path(&self) -> Option<PathBuf> {
-        self.cache_dir.clone().or_else(|| files::own_folder("XDG_CACHE_HOME", ".cache"))
+        self.cache_dir.clone().or_else(files::cache_folder)
     }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Which {
-    /// Those computed by this build of minke, with this backend, precision and kernel set
+enum CacheReuse {
+    /// Prefixes computed by this build of minke, with this backend, precision and kernel set
     Matching,
-    /// Also those of any other build, backend, precision or kernel set, which can change an answer
+    /// Prefixes computed by any build, backend, precision or kernel set, which can change an answer
     All,
-    /// Only matching ones that were computed as a prompt, so that results equal a cold run's in every bit
+    /// Matching prefixes that were computed by prefill, not decode, so that results equal an uncached run's in every bit
     Strict,
     /// No cached prefix
     Off,
@@ -68,15 +68,15 @@ impl CacheArgs {
     pub fn apply(&self, mut options: Options) -> Options {
         let defaults = Options::default();
         options.cache_reuse = match self.cache_reuse {
-            Which::Matching => Reuse::Matching,
-            Which::All => Reuse::All,
-            Which::Strict => Reuse::Strict,
-            Which::Off => Reuse::Off,
+            CacheReuse::Matching => Reuse::Matching,
+            CacheReuse::All => Reuse::All,
+            CacheReuse::Strict => Reuse::Strict,
+            CacheReuse::Off => Reuse::Off,
         };
         options.cache_ram = self.cache_ram.unwrap_or(defaults.cache_ram);
         options.cache_dir = self.folder.path();
         options.cache_ttl = self.cache_ttl.or(defaults.cache_ttl).filter(|&ttl| ttl != Duration::MAX);
-        // What edited kernels compute stays in this process.
+        // Edited kernels may be wrong, so what they compute is not cached on disk.
         options.cache_disk =
             if options.lab.shaders.is_some() { 0 } else { self.cache_disk.unwrap_or(defaults.cache_disk) };
         options

@@ -1,42 +1,41 @@
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use minke_engine::MAX_CHUNK;
+use minke_graph::CacheType;
 use minke_models::ModelInfo;
+use minke_runtime::{Backend, Draft, KernelLab, Options, Precision};
 
 use super::{AdapterArgs, PlacementArgs, parse_size};
 use crate::{files, lab};
-use minke_graph::CacheType;
-use minke_runtime::KernelLab;
-use minke_runtime::{Backend, Draft, Options, Precision};
 
 #[derive(Args)]
 #[command(next_help_heading = "Device")]
 pub struct DeviceArgs {
-    /// What computes
+    /// Where the model runs: a GPU through wgpu, or the CPU
     #[arg(long, value_enum, default_value_t)]
     backend: Backend,
-    /// How much is rounded
+    /// Numeric precision of the KV cache and of matrix products
     #[arg(long, value_enum, default_value_t)]
     precision: Precision,
-    /// How keys and values are stored [default: f16, or f32 with --precision exact]
+    /// Data type of the KV cache [default: f16, or f32 with --precision exact]
     #[arg(long, value_name = "TYPE")]
-    cache_type: Option<Stored>,
-    /// Tokens in prompt and answer together; 0 for the model's limit [default: the most that fits]
-    #[arg(short, long, alias = "ctx", value_name = "N")]
+    cache_type: Option<KvCacheType>,
+    /// Context size: tokens of prompt and answer together; 0 for the model's maximum [default: the most that fits in memory]
+    #[arg(short, long, alias = "ctx", value_name = "N", help_heading = None)]
     ctx_size: Option<usize>,
-    /// Prompt tokens in a step, up to 4096; it changes speed and memory, never results
+    /// Prefill chunk size (llama.cpp's -ub): prompt tokens in one step, up to 4096; it changes speed and memory, never results
     #[arg(long, aliases = ["ubatch-size", "prefill-step-size"], value_name = "N", default_value_t = Options::default().chunk as u32, value_parser = clap::value_parser!(u32).range(1..=MAX_CHUNK as i64))]
     chunk: u32,
-    /// An upper bound on --chunk, as in llama.cpp
+    /// An upper bound on --chunk, accepted for compatibility with llama.cpp
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     batch_size: Option<u32>,
-    /// What the model may take on each device that has layers, such as 100GB or 96GiB [default: the device's budget]
+    /// Memory that the model may use on each device that holds layers, such as 100GB or 96GiB [default: the device's budget]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<u64>,
-    /// Copy weights to the GPU even where it could read the mapped file
+    /// Copy the weights to the GPU even if it could read the memory-mapped file directly
     #[arg(long)]
     copy_weights: bool,
-    /// Skip the first-run check of the GPU's kernels, and ignore stored verdicts and tuning; it saves time on a software adapter in CI
+    /// Skip the first-run check of the GPU's kernels, and ignore stored check results and tuning; it saves time on a software adapter in CI
     #[arg(long)]
     no_kernel_check: bool,
     #[command(flatten)]
@@ -46,15 +45,15 @@ pub struct DeviceArgs {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Stored {
+enum KvCacheType {
     F32,
     F16,
-    /// The FP8 and FP4 that DeepSeek-V4 was trained with: half the size of f16
+    /// The FP8 and FP4 formats that DeepSeek-V4 was trained with: half the size of f16
     Packed,
 }
 
 impl DeviceArgs {
-    /// For a measurement that takes so many tokens.
+    /// The options for a benchmark. Fails unless the context holds `needed` tokens.
     pub fn options_to_measure(&self, model: &ModelInfo, needed: usize) -> Result<Options> {
         let options = self.options(model, Some(needed))?;
         let context = options.settings().context_for(model)?;
@@ -65,7 +64,7 @@ impl DeviceArgs {
         Ok(options)
     }
 
-    /// Without a prefix cache or drafts. `needed` is the context to have if none is asked for.
+    /// The options, with prefix caching and speculative decoding off. `needed` is the context size to use without `--ctx-size`.
     pub fn options(&self, model: &ModelInfo, needed: Option<usize>) -> Result<Options> {
         ensure!(
             self.backend != Backend::Cpu || !self.adapter.need_gpu(),
@@ -84,10 +83,10 @@ impl DeviceArgs {
             first_run: Some(lab::first_run),
         };
         options.precision = self.precision;
-        options.cache_type = self.cache_type.map(|stored| match stored {
-            Stored::F32 => CacheType::F32,
-            Stored::F16 => CacheType::F16,
-            Stored::Packed => CacheType::Packed,
+        options.cache_type = self.cache_type.map(|cache_type| match cache_type {
+            KvCacheType::F32 => CacheType::F32,
+            KvCacheType::F16 => CacheType::F16,
+            KvCacheType::Packed => CacheType::Packed,
         });
         options.context = asked.or(needed.map(|needed| needed.clamp(1, model.max_context)));
         options.chunk = self.chunk.min(self.batch_size.unwrap_or(u32::MAX)) as usize;

@@ -2,14 +2,14 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use minke_runtime::{Draft, Options};
 
 use super::ModelArgs;
-use minke_runtime::{Draft, Options};
 
 #[derive(Args)]
 #[command(next_help_heading = "Speculative decoding")]
 pub struct DraftArgs {
-    /// What guesses tokens ahead, which changes speed and never the answer: auto (the model's drafter if it fits, else lookup), lookup (repeats of earlier text), off, or a DSpark or MTP, named as for -m [default: auto]
+    /// Where draft tokens come from: auto (the model's drafter if it fits, else lookup), lookup (repeats of earlier text), off, or a DSpark or MTP draft model, named as for -m. It changes speed, never the answer [default: auto]
     #[arg(long, alias = "model-draft", value_name = "WHAT")]
     draft: Option<PathBuf>,
 }
@@ -19,9 +19,9 @@ impl DraftArgs {
         self.draft.is_some()
     }
 
-    /// A drafter on Hugging Face is downloaded as `model` would be.
+    /// Sets the source of draft tokens. A drafter on Hugging Face is downloaded, under `model`'s `--offline` and `--yes`.
     pub fn apply(&self, mut options: Options, model: &ModelArgs) -> Result<Options> {
-        options.draft = match self.draft.as_deref().map(|what| (what.to_str(), what)) {
+        options.draft = match self.draft.as_deref().map(|name| (name.to_str(), name)) {
             None | Some((Some("auto"), _)) => Draft::Auto,
             Some((Some("lookup"), _)) => Draft::Lookup,
             Some((Some("off"), _)) => Draft::Off,

@@ -2,29 +2,31 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use minke_formats::read_text;
-
-use super::ModelArgs;
 use minke_chat::{Conversation, Message, Part, Reasoning};
+use minke_formats::read_text;
 use minke_image::Image;
 use minke_runtime::{InputProcessor, OpenModel, Overrides};
 
+use super::ModelArgs;
+
+pub const PROMPT_HEADING: &str = "Prompt";
+
 #[derive(Args)]
-#[command(next_help_heading = "Prompt")]
+#[command(next_help_heading = PROMPT_HEADING)]
 pub struct PromptArgs {
-    /// A system message
+    /// The system prompt
     #[arg(long, value_name = "TEXT")]
     pub system: Option<String>,
-    /// Whether a model that can reason does so first [default: on, but in the Messages API only for a request that asks]
+    /// Whether a reasoning model thinks before it answers [default: on, but in Anthropic's Messages API only if the request asks]
     #[arg(long, value_name = "on|off", hide_possible_values = true)]
     reasoning: Option<Switch>,
-    /// The same as --reasoning off
+    /// Answer without reasoning: another spelling of --reasoning off
     #[arg(long, conflicts_with = "reasoning")]
     nothink: bool,
-    /// How much reasoning the prompt asks for: none, low, high, max, or from 1 to 100 [default: low for V4, high for V4.1]
+    /// Reasoning effort: none, low, high, max, or a number from 1 to 100 [default: low for V4, high for V4.1]
     #[arg(long, value_name = "EFFORT", value_parser = |word: &str| word.parse::<Reasoning>().map_err(|efforts| format!("pass {efforts}")))]
     reasoning_effort: Option<Reasoning>,
-    /// A Jinja chat template, or a file that holds one, in place of the model's format
+    /// A Jinja chat template, or a file that holds one, to use in place of the model's prompt format
     #[arg(long, value_name = "FILE")]
     chat_template: Option<String>,
 }
@@ -45,7 +47,7 @@ impl PromptArgs {
         Ok(OpenModel::new(model.checkpoint()?, Overrides { chat_template, revision: model.revision() })?)
     }
 
-    /// Some messages after the system message, if there is one.
+    /// A conversation of `messages`, preceded by the system prompt if there is one.
     pub fn conversation(
         &self,
         messages: impl IntoIterator<Item = Message>,
@@ -63,18 +65,18 @@ impl PromptArgs {
         }
     }
 
-    /// Whether an option says anything of reasoning.
+    /// Whether any option about reasoning was given.
     pub fn states_reasoning(&self) -> bool {
         self.reasoning.is_some() || self.reasoning_effort.is_some() || self.nothink
     }
 
-    /// For when reasoning is on.
+    /// The reasoning effort to use whenever reasoning is on.
     pub fn effort(&self, input: &InputProcessor) -> Reasoning {
         self.reasoning_effort.filter(|&effort| effort != Reasoning::Off).unwrap_or(input.default_effort())
     }
 }
 
-/// What the user says, after some images.
+/// A user's message: the images, and then the text.
 pub fn user_message(images: impl IntoIterator<Item = Image>, text: String) -> Message {
     Message::User(images.into_iter().map(Part::Image).chain([Part::Text(text)]).collect())
 }

@@ -2,104 +2,109 @@ use std::hash::{BuildHasher, RandomState};
 
 use anyhow::Result;
 use clap::Args;
-
 use minke_engine::Generation;
 use minke_runtime::{InputProcessor, Request};
 
+pub const SAMPLING_HEADING: &str = "Sampling (the model's own settings by default)";
+const REPETITION_HEADING: &str = "Repetition";
+
 #[derive(Args)]
-#[command(next_help_heading = "Sampling (the checkpoint's own settings by default)")]
+#[command(next_help_heading = SAMPLING_HEADING)]
 pub struct SamplingArgs {
-    /// The most tokens in an answer; by default, or with -1, it may fill the context
-    #[arg(short = 'n', long, alias = "n-predict", value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..))]
+    /// Maximum number of tokens to generate; -1 for no limit [default: until the context is full]
+    #[arg(short = 'n', long, alias = "n-predict", value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..), help_heading = None)]
     max_tokens: Option<i64>,
-    /// Temperature; 0 always picks the likeliest token
-    #[arg(long, alias = "temperature", value_name = "T", allow_negative_numbers = true)]
+    /// Sampling temperature; 0 is greedy decoding [default: the model's own]
+    #[arg(long, alias = "temperature", value_name = "T", allow_negative_numbers = true, help_heading = None)]
     pub temp: Option<f32>,
-    /// Keep the K likeliest tokens; 0 keeps all
+    /// Top-k sampling: keep the K most probable tokens; 0 keeps all
     #[arg(long, value_name = "K")]
     top_k: Option<usize>,
-    /// Keep the fewest tokens that reach this probability together
+    /// Top-p (nucleus) sampling: keep the fewest tokens whose probabilities add up to P
     #[arg(long, value_name = "P", allow_negative_numbers = true)]
     top_p: Option<f32>,
-    /// Drop tokens less likely than this share of the likeliest
+    /// Min-p sampling: drop tokens whose probability is below P times the highest
     #[arg(long, value_name = "P", allow_negative_numbers = true)]
     min_p: Option<f32>,
-    /// The same seed gives the same answer; by default one is drawn and printed
+    /// Random seed; one seed and prompt always give one answer on a device [default: a random seed, which is printed]
     #[arg(short, long, value_name = "N")]
     pub seed: Option<u64>,
-    /// Go on past the end of the answer, and through any repetition
+    /// Keep generating past the end-of-sequence token; this also turns the loop guard off
     #[arg(long)]
     ignore_eos: bool,
-    /// Let an answer repeat itself for ever
-    #[arg(long)]
+    /// Turn off the loop guard, which ends an answer that keeps repeating itself
+    #[arg(long, help_heading = REPETITION_HEADING)]
     no_loop_guard: bool,
-    /// End the answer before this text; may be given several times
+    /// A stop string: end the answer just before this text; may be given several times
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub stop: Vec<String>,
-    /// End the reasoning after so many tokens; -1 for no limit
+    /// Maximum number of reasoning tokens, after which the model must answer; -1 for no limit
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..))]
     reasoning_budget: Option<i64>,
-    /// Add to a token's logit, as in 15043=2.5; 15043=-inf bans it. May be given several times
+    /// Add a bias to a token's logit, as in 15043=2.5; 15043=-inf bans the token. May be given several times
     #[arg(long, value_name = "ID=BIAS", value_parser = parse_bias)]
     logit_bias: Vec<(u32, f32)>,
-    /// Divide the logits of recent tokens by this [default: 1, none]
-    #[arg(long, value_name = "X")]
+    /// Repetition penalty: divide the logits of recent tokens by X [default: 1, off]
+    #[arg(long, value_name = "X", help_heading = REPETITION_HEADING)]
     repeat_penalty: Option<f32>,
-    /// How many tokens are recent; -1 for all [default: 64]
-    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..))]
+    /// How many recent tokens --repeat-penalty considers; -1 for all [default: 64]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..), help_heading = REPETITION_HEADING)]
     repeat_last_n: Option<i64>,
-    /// Take this from the logit of each token that the answer has [default: 0]
-    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    /// Presence penalty: subtract X from the logit of each token that is already in the answer [default: 0]
+    #[arg(long, value_name = "X", allow_negative_numbers = true, help_heading = REPETITION_HEADING)]
     presence_penalty: Option<f32>,
-    /// The same, for each time that it has it [default: 0]
-    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    /// Frequency penalty: subtract X from a token's logit for each time that it occurs in the answer [default: 0]
+    #[arg(long, value_name = "X", allow_negative_numbers = true, help_heading = REPETITION_HEADING)]
     frequency_penalty: Option<f32>,
-    /// DRY's penalty on a token that extends a repeated phrase [default: 0, none]
-    #[arg(long, value_name = "X")]
+    /// DRY sampling: the penalty on a token that would extend a repeated phrase [default: 0, off]
+    #[arg(long, value_name = "X", help_heading = REPETITION_HEADING)]
     dry_multiplier: Option<f32>,
-    /// The factor by which it grows with each token of the phrase [default: 1.75]
-    #[arg(long, value_name = "X")]
+    /// DRY sampling: the factor by which the penalty grows with each token of the repeated phrase [default: 1.75]
+    #[arg(long, value_name = "X", help_heading = REPETITION_HEADING)]
     dry_base: Option<f32>,
-    /// Shorter phrases may repeat [default: 2]
-    #[arg(long, value_name = "N")]
+    /// DRY sampling: repeated phrases of fewer than N tokens are not penalized [default: 2]
+    #[arg(long, value_name = "N", help_heading = REPETITION_HEADING)]
     dry_allowed_length: Option<usize>,
-    /// How many tokens DRY looks back; -1 for all [default: -1]
-    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..))]
+    /// DRY sampling: how many recent tokens are searched for repeats; -1 for all [default: -1]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..), help_heading = REPETITION_HEADING)]
     dry_penalty_last_n: Option<i64>,
-    /// How often XTC drops the likeliest tokens [default: 0, never]
+    /// XTC sampling: the chance, at each token, that the most probable tokens are excluded [default: 0, off]
     #[arg(long, value_name = "P")]
     xtc_probability: Option<f32>,
-    /// Of the tokens that reach this probability, XTC keeps only the least likely [default: 0.1]
+    /// XTC sampling: exclude all tokens with at least this probability, except the least probable one [default: 0.1]
     #[arg(long, value_name = "P")]
     xtc_threshold: Option<f32>,
 }
 
-/// Also as llama.cpp writes it: 15043+2.5 or 15043-inf.
+/// Parses `15043=2.5`, and llama.cpp's spellings `15043+2.5` and `15043-inf`.
 fn parse_bias(text: &str) -> Result<(u32, f32), &'static str> {
     let (id, bias) = text.split_at(text.find(['=', '+', '-']).unwrap_or(0));
     let parsed = id.parse().ok().zip(bias.trim_start_matches('=').parse().ok());
     parsed.ok_or("write a token's id and a number, as in 15043=2.5")
 }
 
-/// -1 is no limit.
+/// A count from the command line, where -1 means no limit.
 fn limit(count: i64) -> Option<usize> {
     count.try_into().ok()
 }
 
 impl SamplingArgs {
+    /// The model's default generation settings, overridden by the options that were given.
     pub fn generation(&self, input: &InputProcessor) -> Result<Generation> {
         let mut generation = input.default_generation();
         let sampling = &mut generation.sampling;
-        // A filter asks for sampling, and would do nothing at a greedy checkpoint's temperature.
+        // A filter such as top-k implies sampling: at a greedy model's temperature of 0 it would do nothing.
         let filtered = self.top_k.is_some() || self.top_p.or(self.min_p).or(self.xtc_probability).is_some();
-        let own = if filtered && sampling.temperature == 0.0 { 1.0 } else { sampling.temperature };
-        sampling.temperature = self.temp.unwrap_or(own);
+        let default_temperature =
+            if filtered && sampling.temperature == 0.0 { 1.0 } else { sampling.temperature };
+        sampling.temperature = self.temp.unwrap_or(default_temperature);
         sampling.top_k = self.top_k.unwrap_or(sampling.top_k);
         sampling.top_p = self.top_p.unwrap_or(sampling.top_p);
         sampling.min_p = self.min_p.unwrap_or(sampling.min_p);
         generation.seed = self.seed_or_random();
         generation.max_tokens = self.max_tokens.and_then(limit);
-        (generation.ignore_eos, generation.loop_guard) = (self.ignore_eos, !self.no_loop_guard);
+        generation.ignore_eos = self.ignore_eos;
+        generation.loop_guard = !self.no_loop_guard;
         generation.logit_bias = self.logit_bias.clone();
 
         let Generation { penalties, dry, xtc, .. } = &mut generation;

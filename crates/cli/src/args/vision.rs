@@ -3,26 +3,27 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use minke_formats::Checkpoint;
-
 use minke_image::Image;
 use minke_runtime::setup::find_vision_encoder;
 use minke_runtime::{InputProcessor, OpenModel};
 
 use crate::flags::explain;
 
+pub const IMAGES_HEADING: &str = "Images";
+
 #[derive(Args)]
-#[command(next_help_heading = "Images")]
+#[command(next_help_heading = IMAGES_HEADING)]
 pub struct VisionArgs {
-    /// V4.1's vision tower: an mmproj GGUF, or the official files [default: the model's own, or an mmproj beside it]
+    /// DeepSeek-V4.1's vision encoder: an mmproj GGUF, or the official safetensors [default: the one in the model, or an mmproj beside it]
     #[arg(long, value_name = "FILE")]
     mmproj: Option<PathBuf>,
-    /// Take no images, and set no memory aside for them
+    /// Load no vision encoder: accept no images, and reserve no memory for them
     #[arg(long, conflicts_with = "mmproj")]
     no_mmproj: bool,
 }
 
 impl VisionArgs {
-    /// Gives the tower's file, if one is added.
+    /// Adds the vision encoder that the options choose. Returns the name of its file, if one is added.
     pub fn add_vision_encoder(
         &self,
         model: &mut minke_models::Model,
@@ -41,7 +42,7 @@ impl VisionArgs {
         Ok(Some(source.name().to_owned()))
     }
 
-    /// The same for a model that takes prompts.
+    /// Adds the vision encoder to a model that takes prompts. Returns the name of its file, if one is added.
     pub fn apply(&self, model: &mut OpenModel) -> Result<Option<String>> {
         model.add_vision_encoder_by(|model, checkpoint| self.add_vision_encoder(model, checkpoint))
     }

@@ -1,11 +1,11 @@
 //! The Hugging Face Hub's HTTP API.
 
+use std::cell::Cell;
 use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -13,24 +13,26 @@ use ureq::http::Response;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
-use super::{Repo, cache, is_plain_name, is_set, variable};
-use crate::terminal;
+use crate::repo::is_plain_name;
+use crate::{Error, Event, Observer, Repo, Result, env};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
-/// Seconds before each further attempt at a request, unless the server names its own.
+/// Seconds before each retry of a request, unless the server names a pause.
 const PAUSES: [u64; 3] = [1, 2, 4];
-/// The Hub counts requests over five minutes.
+/// The longest pause that is waited out, in seconds. The Hub's rate limits count requests over five minutes.
 const MAX_PAUSE: u64 = 300;
-/// Of a listing, at 1,000 files each.
+/// The most pages of a repository's listing that are read. A page has 1,000 files.
 const MAX_PAGES: usize = 100;
 
+/// An entry of a repository's listing.
 #[derive(Clone, Deserialize)]
 pub struct RemoteFile {
     pub path: String,
     #[serde(default)]
     pub size: u64,
+    /// Git's SHA-1 of the file.
     oid: String,
     lfs: Option<Lfs>,
 }
@@ -42,28 +44,29 @@ struct Lfs {
 }
 
 impl RemoteFile {
-    /// Whether it is stored outside Git.
-    pub fn is_large(&self) -> bool {
+    /// Whether the file is stored in Git LFS, as weights are.
+    pub fn is_lfs(&self) -> bool {
         self.lfs.is_some()
     }
 
-    /// Its blob's name in the cache.
+    /// The file's hash, which is also its blob's name in the cache.
     pub fn hash(&self) -> &str {
         self.lfs.as_ref().map_or(&self.oid, |lfs| &lfs.oid)
     }
 }
 
-pub struct Client {
+pub struct Client<'a> {
     agent: Agent,
     endpoint: String,
     token: Option<String>,
-    repo: Repo,
+    repo: &'a Repo,
+    observer: &'a dyn Observer,
     /// Once the server has answered, a failure to reach it is worth another attempt.
-    answered: std::cell::Cell<bool>,
+    answered: Cell<bool>,
 }
 
-impl Client {
-    pub fn new(repo: &Repo) -> Self {
+impl<'a> Client<'a> {
+    pub fn new(repo: &'a Repo, observer: &'a dyn Observer) -> Self {
         #[allow(
             deprecated,
             reason = "it lacks post-quantum key exchange, but is linked already and builds without CMake"
@@ -80,20 +83,12 @@ impl Client {
             .http_status_as_error(false)
             // A renamed repository redirects on the same host; its files redirect to others.
             .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost);
-        let file = || cache::folder_in("HF_TOKEN_PATH").or_else(|| Some(cache::home()?.join("token")));
-        let token = variable("HF_TOKEN").or_else(|| variable("HUGGING_FACE_HUB_TOKEN"));
-        let token = token.or_else(|| std::fs::read_to_string(file()?).ok());
         Self {
             agent: config.build().into(),
-            endpoint: variable("HF_ENDPOINT")
-                .as_deref()
-                .unwrap_or("https://huggingface.co")
-                .trim_end_matches('/')
-                .to_owned(),
-            token: token
-                .filter(|_| !is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
-                .map(|token| token.trim().to_owned()),
-            repo: repo.clone(),
+            endpoint: env::endpoint(),
+            token: env::token(),
+            repo,
+            observer,
             answered: false.into(),
         }
     }
@@ -107,9 +102,12 @@ impl Client {
         let api = format!("{}/api/models/{}", self.endpoint, self.repo.id);
         let (Revision { sha }, _) =
             self.json(&format!("{api}/revision/{}", self.repo.revision.replace('/', "%2F")))?;
-        ensure!(is_plain_name(&sha), "{} gave the invalid commit {sha:?}; check HF_ENDPOINT", self.endpoint);
+        if !is_plain_name(&sha) {
+            return Err(Error::InvalidCommit { endpoint: self.endpoint.clone(), commit: sha });
+        }
 
-        let (mut files, mut query) = (Vec::new(), "recursive=true".to_owned());
+        let mut files = Vec::new();
+        let mut query = "recursive=true".to_owned();
         for _ in 0..MAX_PAGES {
             let (page, next): (Vec<RemoteFile>, _) = self.json(&format!("{api}/tree/{sha}?{query}"))?;
             files.extend(
@@ -119,20 +117,18 @@ impl Client {
             let Some(next) = next else { return Ok((sha, files)) };
             query = next;
         }
-        bail!(
-            "{} lists more than {MAX_PAGES} pages of files; download the model with another tool",
-            self.repo.id
-        )
+        Err(Error::TooManyFiles { repo: self.repo.id.clone(), max_pages: MAX_PAGES })
     }
 
-    /// Some bytes of a file, and where they really start: a server may ignore the range, and send everything.
+    /// Requests a range of a file. Returns the offset at which the body really starts, and the body: a server may ignore
+    /// the range, and send everything.
     pub fn range(
         &self,
         commit: &str,
         file: &RemoteFile,
         range: Range<u64>,
         timeout: Duration,
-    ) -> Result<(u64, impl Read + use<>)> {
+    ) -> Result<(u64, impl Read + use<'a>)> {
         let url = format!(
             "{}/{}/resolve/{commit}/{}",
             self.endpoint,
@@ -144,29 +140,28 @@ impl Client {
         let stated = header(&response, "content-range")
             .and_then(|range| range.strip_prefix("bytes ")?.split_once('-')?.0.parse().ok());
         let start = if response.status() == 206 { stated.unwrap_or(range.start) } else { 0 };
-        ensure!(
-            start <= range.start,
-            "{} sent the wrong part of {}; check HF_ENDPOINT and any proxy",
-            self.endpoint,
-            file.path
-        );
+        if start > range.start {
+            return Err(Error::WrongRange { endpoint: self.endpoint.clone(), file: file.path.clone() });
+        }
         Ok((start, response.into_body().into_reader()))
     }
 
-    /// An answer, and the query of its next page. Only that is taken from the link, so the token goes to no other host.
+    /// Gets a JSON answer, and the query string of its next page. Only the query is taken from the `Link` header, so the
+    /// token goes to no other host.
     fn json<T: DeserializeOwned>(&self, url: &str) -> Result<(T, Option<String>)> {
         let mut response = self.get(url, None, ANSWER_TIMEOUT)?;
         let next = header(&response, "link")
             .and_then(|links| links.split(',').find(|link| link.contains("rel=\"next\"")));
         let next = next.and_then(|link| Some(link.split_once('?')?.1.split_once('>')?.0.to_owned()));
         let body = response.body_mut().read_to_vec().map_err(|cause| self.unreachable(&cause))?;
-        let answer = serde_json::from_slice(&body).map_err(|cause| {
-            anyhow!("{} gave an unexpected answer ({cause}); check HF_ENDPOINT and any proxy", self.endpoint)
+        let answer = serde_json::from_slice(&body).map_err(|cause| Error::UnexpectedAnswer {
+            endpoint: self.endpoint.clone(),
+            cause: cause.to_string(),
         })?;
         Ok((answer, next))
     }
 
-    /// Tries again where the server is busy, or was there a moment ago.
+    /// Sends a GET request. It retries if the server is busy, or cannot be reached although it has answered before.
     fn get(&self, url: &str, range: Option<&str>, timeout: Duration) -> Result<Response<Body>> {
         let mut pauses = PAUSES.into_iter();
         loop {
@@ -184,12 +179,10 @@ impl Client {
                 (Ok(response), Some(pause))
                     if response.status() == 429 || response.status().is_server_error() =>
                 {
-                    let pause = named_pause(&response).unwrap_or(pause);
-                    ensure!(
-                        pause <= MAX_PAUSE,
-                        "{} asks for a pause of {pause} s; run again after that",
-                        self.endpoint
-                    );
+                    let pause = requested_pause(&response).unwrap_or(pause);
+                    if pause > MAX_PAUSE {
+                        return Err(Error::PauseTooLong { endpoint: self.endpoint.clone(), seconds: pause });
+                    }
                     pause
                 }
                 (Ok(response), _) => return Err(self.refused(response.status().as_u16())),
@@ -197,39 +190,31 @@ impl Client {
                 (Err(cause), _) => return Err(self.unreachable(&cause)),
             };
             if pause > PAUSES[PAUSES.len() - 1] {
-                terminal::note(format!("{} is busy; trying again in {pause} s", self.endpoint));
+                self.observer.notify(Event::ServerBusy { endpoint: &self.endpoint, seconds: pause });
             }
             std::thread::sleep(Duration::from_secs(pause));
         }
     }
 
-    fn refused(&self, status: u16) -> anyhow::Error {
-        let (endpoint, Repo { id, revision, .. }) = (&self.endpoint, &self.repo);
+    fn refused(&self, status: u16) -> Error {
+        let endpoint = self.endpoint.clone();
+        let repo = self.repo.id.clone();
         match status {
-            // The Hub does not tell strangers whether a repository exists.
-            401 | 403 if self.token.is_none() => anyhow!(
-                "{id} is neither a path nor a public repository on {endpoint} ({status}); check the name, or set HF_TOKEN"
-            ),
-            401 | 403 => anyhow!(
-                "{endpoint} refused the token for {id} ({status}); check HF_TOKEN, and accept the model's terms on its page"
-            ),
-            404 if revision == "main" => anyhow!(
-                "{id} is neither a path nor a repository on {endpoint} (404); check the name, or set HF_TOKEN"
-            ),
-            404 => anyhow!("{endpoint} has no {id} at {revision} (404); check the name and the revision"),
-            429 => anyhow!(
-                "{endpoint} is limiting requests (429); run again later to resume, or set HF_TOKEN for a higher limit"
-            ),
-            _ => anyhow!("{endpoint} answered {status} for {id}; try again later"),
+            401 | 403 if self.token.is_none() => Error::NotPublic { endpoint, repo, status },
+            401 | 403 => Error::TokenRefused { endpoint, repo, status },
+            404 if self.repo.revision == "main" => Error::NoRepository { endpoint, repo },
+            404 => Error::NoRevision { endpoint, repo, revision: self.repo.revision.clone() },
+            429 => Error::RateLimited { endpoint },
+            _ => Error::Status { endpoint, repo, status },
         }
     }
 
-    fn unreachable(&self, cause: &ureq::Error) -> anyhow::Error {
-        anyhow!(
-            "cannot reach {} for {} ({cause}); check the network, or pass a local model with -m",
-            self.endpoint,
-            self.repo.id
-        )
+    fn unreachable(&self, cause: &ureq::Error) -> Error {
+        Error::Unreachable {
+            endpoint: self.endpoint.clone(),
+            repo: self.repo.id.clone(),
+            cause: cause.to_string(),
+        }
     }
 }
 
@@ -244,8 +229,9 @@ fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
 }
 
-/// The Hub's own way is `RateLimit: "api";r=0;t=55`: what remains, and the seconds until that is renewed.
-fn named_pause(response: &Response<Body>) -> Option<u64> {
+/// The seconds that a server asks to wait: `Retry-After`, or the Hub's `RateLimit: "api";r=0;t=55`, where `r` is the requests
+/// that remain and `t` the seconds until the limit is renewed.
+fn requested_pause(response: &Response<Body>) -> Option<u64> {
     let limit = header(response, "ratelimit").filter(|_| response.status() == 429);
     let renewal = limit.and_then(|limit| limit.split(';').find_map(|part| part.trim().strip_prefix("t=")));
     renewal.or(header(response, "retry-after"))?.parse().ok()

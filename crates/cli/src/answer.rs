@@ -10,19 +10,20 @@ use minke_chat::Piece;
 use minke_engine::{Generation, Logprobs};
 use minke_runtime::{Event, Finish, Request, RequestId, Runtime, Usage};
 
-use super::terminal::{note, print, tame, tokens_bar};
+use crate::terminal::{note, print, tame, tokens_bar};
 
 /// An answer as far as it has been shown.
 #[derive(Default)]
 pub struct Shown {
-    /// Its text, without the reasoning.
+    /// The answer's text, without the reasoning.
     pub text: String,
     pub logprobs: Vec<Logprobs>,
-    /// `None` if it was interrupted.
+    /// Why the answer ended. `None` if it was interrupted.
     pub finish: Option<Finish>,
     usage: Usage,
-    /// Prompt tokens that the KV cache has.
+    /// Prompt tokens that are in the KV cache so far, including those from the prefix cache.
     prefilled: usize,
+    /// Whether reasoning has been printed, and no text after it yet.
     is_reasoning_open: bool,
 }
 

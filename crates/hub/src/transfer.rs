@@ -1,26 +1,27 @@
-//! Moving a file's bytes over a connection that may break at any point.
+//! Resumable downloads, over a connection that may break at any point, and the check of their hashes.
 
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek, SeekFrom, Write};
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
-use super::client::{Client, RemoteFile};
+use crate::client::{Client, RemoteFile};
+use crate::{Error, Result};
 
 /// A transfer is resumed after this long, which is also how a stalled one gets noticed.
 const TIMEOUT: Duration = Duration::from_secs(120);
-/// Attempts in a row that may bring no new byte.
-const ATTEMPTS: usize = 3;
-/// The Hub refuses to send its largest files whole. Python's client draws the line here.
+/// A download fails after so many requests in a row that bring no new byte.
+const MAX_STALLS: usize = 3;
+/// The Hub refuses to send its largest files whole, so a file above this size, which is the Python client's limit, is
+/// requested in ranges of `PIECE_BYTES`.
 const MAX_WHOLE_BYTES: u64 = 50_000_000_000;
 const PIECE_BYTES: u64 = 64_000_000;
 const BUFFER_BYTES: usize = 1 << 20;
 
-impl Client {
-    /// Completes `partial`. `progress` hears how many bytes it has.
+impl Client<'_> {
+    /// Downloads the rest of a file into `partial`. `progress` is called with the number of bytes so far.
     pub fn download(
         &self,
         commit: &str,
@@ -31,11 +32,12 @@ impl Client {
         self.fill(commit, file, partial, file.size, progress)
     }
 
-    /// Makes `head` the first `len` bytes of a file.
+    /// Extends `head`, the start of a file, to `len` bytes.
     pub fn extend(&self, commit: &str, file: &RemoteFile, head: &mut Vec<u8>, len: u64) -> Result<()> {
         self.fill(commit, file, &mut Cursor::new(head), len, &|_| {})
     }
 
+    /// Extends `out` to the file's first `len` bytes, resuming after each break.
     fn fill(
         &self,
         commit: &str,
@@ -44,27 +46,33 @@ impl Client {
         len: u64,
         progress: &dyn Fn(u64),
     ) -> Result<()> {
-        let (mut most, mut fruitless, mut timeout) = (out.seek(SeekFrom::End(0))?, 0, TIMEOUT);
+        let mut complete = out.seek(SeekFrom::End(0))?;
+        let mut stalls = 0;
+        let mut timeout = TIMEOUT;
         let mut buffer = vec![0; BUFFER_BYTES];
-        while most < len {
-            let end = if file.size > MAX_WHOLE_BYTES { len.min(most + PIECE_BYTES) } else { len };
-            let (start, body) = self.range(commit, file, most..end, timeout)?;
-            if start < most {
+        while complete < len {
+            let end = if file.size > MAX_WHOLE_BYTES { len.min(complete + PIECE_BYTES) } else { len };
+            let (start, body) = self.range(commit, file, complete..end, timeout)?;
+            if start < complete {
                 // The server ignores ranges, so the whole file must come in one go.
                 timeout = timeout.saturating_mul(16).min(Duration::from_hours(48));
             }
-            let (mut has, mut body) = (out.seek(SeekFrom::Start(start))?, body.take(len - start));
+            let mut position = out.seek(SeekFrom::Start(start))?;
+            let mut body = body.take(len - start);
             while let Ok(read @ 1..) = body.read(&mut buffer) {
                 out.write_all(&buffer[..read])?;
-                has += read as u64;
-                progress(has);
+                position += read as u64;
+                progress(position);
             }
-            (fruitless, most) = if has > most { (0, has) } else { (fruitless + 1, most) };
-            ensure!(
-                fruitless < ATTEMPTS,
-                "the download of {} keeps breaking off; check the network and run again to resume",
-                file.path
-            );
+            if position > complete {
+                complete = position;
+                stalls = 0;
+            } else {
+                stalls += 1;
+            }
+            if stalls >= MAX_STALLS {
+                return Err(Error::KeepsBreaking { file: file.path.clone() });
+            }
         }
         Ok(())
     }
@@ -74,14 +82,14 @@ impl Client {
 pub fn verify(file: &RemoteFile, partial: &mut File) -> Result<()> {
     if !is_intact(file, partial)? {
         partial.set_len(0)?;
-        bail!("{} arrived damaged; run again to download it anew", file.path);
+        return Err(Error::Damaged { file: file.path.clone() });
     }
     Ok(partial.sync_all()?)
 }
 
 pub fn is_intact(file: &RemoteFile, contents: &mut File) -> io::Result<bool> {
-    // Small files are Git's, which hashes them after a header.
-    let found = match file.is_large() {
+    // Git LFS hashes the plain contents. Git hashes a header and then the contents.
+    let found = match file.is_lfs() {
         true => digest(Sha256::new(), contents)?,
         false => digest(Sha1::new_with_prefix(format!("blob {}\0", file.size)), contents)?,
     };

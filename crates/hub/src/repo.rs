@@ -1,25 +1,26 @@
-//! What a user's name for a model stands for.
+//! Parses a model's Hugging Face name, and selects its files among a repository's.
 
-use anyhow::{Result, bail};
 use minke_formats::{SIDECARS, names_a_drafter, names_an_imatrix, split_name};
 
-use super::is_plain_name;
+use crate::{Error, Result};
 
 pub const CONFIG: &str = "config.json";
 
-/// `ORG/REPO[@REVISION][:QUANT]`.
-#[derive(Clone)]
+/// A model on Hugging Face: `ORG/REPO[@REVISION][:QUANT]`.
+#[derive(Clone, Debug)]
 pub struct Repo {
-    pub id: String,
+    /// `ORG/REPO`.
+    pub(crate) id: String,
     /// A branch, a tag or a commit.
-    pub revision: String,
+    pub(crate) revision: String,
+    /// Part of a GGUF's name, in lower case.
     quant: Option<String>,
-    /// Whether its drafter is meant, and not its model.
+    /// Whether to select the repository's draft model in place of its main model.
     drafter: bool,
 }
 
 impl Repo {
-    /// `None` for what is more likely a mistyped path.
+    /// Parses a name, or the URL of a page on the Hub. `None` for what is more likely a mistyped path.
     pub fn parse(text: &str) -> Option<Self> {
         if let Some(page) =
             ["https://huggingface.co/", "hf.co/"].iter().find_map(|site| text.strip_prefix(site))
@@ -43,20 +44,21 @@ impl Repo {
         (is_plain_name(org) && is_plain_name(name) && !is_file).then_some(repo)?.at(revision)
     }
 
-    /// `None` if that cannot be a revision.
+    /// Pins a branch, a tag or a commit. `None` if `revision` cannot be one.
     pub fn at(self, revision: &str) -> Option<Self> {
         revision.split('/').all(is_plain_name).then(|| Self { revision: revision.to_owned(), ..self })
     }
 
-    /// The same name, for the repository's drafter if it has one apart.
+    /// Selects the repository's draft model for speculative decoding, if that is a separate GGUF.
     pub fn drafter(self) -> Self {
         Self { drafter: true, ..self }
     }
 
     /// Which of a repository's files make the model. The first is the one to open.
     ///
-    /// Unless `paths` are `all` that it has, part of a name does not count: another file might match it better.
-    pub fn select<'a>(&self, paths: &[&'a str], all: bool) -> Result<Vec<&'a str>> {
+    /// Unless `paths` is the repository's full listing, the quant must match the end of a name: a file that is not
+    /// listed might be a better match than one that only contains it.
+    pub(crate) fn select<'a>(&self, paths: &[&'a str], is_full_listing: bool) -> Result<Vec<&'a str>> {
         let top_weights = |path: &str| path.ends_with(".safetensors") && !path.contains('/');
         if self.quant.is_none() && paths.contains(&CONFIG) && paths.iter().any(|path| top_weights(path)) {
             // Some repositories hold the same weights a second time, under other names.
@@ -71,12 +73,13 @@ impl Repo {
             paths
                 .iter()
                 .copied()
-                .filter(|path| path.ends_with(".gguf") && !is_tower(path) && !names_an_imatrix(path))
+                .filter(|path| path.ends_with(".gguf") && !is_vision_encoder(path) && !names_an_imatrix(path))
         };
         let mut models: Vec<_> = ggufs().map(model_of).collect();
         models.sort_unstable();
         models.dedup();
         let quant = self.quant.as_deref().unwrap_or_default().trim_end_matches(".gguf");
+        // From the strictest to the loosest. The first rule that matches any model decides.
         let rules: [&dyn Fn(&str) -> bool; 3] = [
             &|model| model == quant,
             &|model| {
@@ -84,27 +87,35 @@ impl Repo {
                     .strip_suffix(quant)
                     .is_some_and(|rest| quant.is_empty() || !rest.ends_with(char::is_alphanumeric))
             },
-            &|model| all && model.contains(quant),
+            &|model| is_full_listing && model.contains(quant),
         ];
         // A drafter's quant may have the name of a model's, so it counts only if it is asked for or there is nothing else.
         let drafters = models.iter().filter(|model| names_a_drafter(model)).count();
         let means_drafter = names_a_drafter(quant)
-            || (self.drafter && (drafters > 0 || !all))
-            || (all && drafters == models.len());
+            || (self.drafter && (drafters > 0 || !is_full_listing))
+            || (is_full_listing && drafters == models.len());
         let meant = models.iter().filter(|model| names_a_drafter(model) == means_drafter);
         let matching =
             rules.map(|rule| Vec::from_iter(meant.clone().filter(|model| rule(&model.to_lowercase()))));
         match matching.iter().find(|found| !found.is_empty()).map(Vec::as_slice) {
             Some([model]) => Ok(ggufs().filter(|path| model_of(path) == **model).collect()),
-            _ if models.is_empty() => {
-                bail!("{} has no such safetensors or GGUF model; check the name", self.id)
-            }
-            _ => bail!("name one of the models in {0} as {0}:QUANT; it has {1}", self.id, models.join(", ")),
+            _ if models.is_empty() => Err(Error::NoModel { repo: self.id.clone() }),
+            _ => Err(Error::AmbiguousModel {
+                repo: self.id.clone(),
+                models: models.iter().map(|&model| model.to_owned()).collect(),
+            }),
         }
     }
 }
 
-pub fn is_tower(path: &str) -> bool {
+/// Whether a name is safe in both a URL and a path.
+pub fn is_plain_name(name: &str) -> bool {
+    !name.is_empty()
+        && !name.starts_with('.')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+".contains(c))
+}
+
+pub fn is_vision_encoder(path: &str) -> bool {
     path.contains("mmproj") && path.ends_with(".gguf")
 }
 
