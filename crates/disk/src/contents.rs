@@ -7,32 +7,32 @@ use std::time::SystemTime;
 use crate::records::{Records, holds_text};
 use crate::{PREFIXES, WEIGHTS};
 
-/// Some of the cache's files.
+/// The number and total size of one kind of the cache's files.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
-    /// How many there are.
+    /// The number of files.
     pub files: usize,
-    /// Their sizes together.
+    /// Their total size, in bytes.
     pub bytes: u64,
 }
 
 /// What the cache holds.
 #[derive(Debug, Default)]
 pub struct Contents {
-    /// The states at which cached prefixes end, one for each.
+    /// The sliding-window and compressor state at the end of each cached prefix: one file for each prefix.
     pub prefixes: Tally,
-    /// The KV cache pages that they share.
+    /// The KV cache pages, which prefixes share.
     pub pages: Tally,
-    /// The server's answers.
+    /// The server's answer cache.
     pub answers: Tally,
-    /// What holds nothing of any prompt: statistics of experts, and hashes of model files.
+    /// Files that hold nothing of any prompt: expert usage statistics, and hashes of model files.
     pub other: Tally,
     /// The last use of the prefix, page or answer that has gone unused longest.
     pub oldest: Option<SystemTime>,
 }
 
 impl Contents {
-    /// Of the cache in a folder, which need not exist.
+    /// Measures the cache in `parent`, which need not exist.
     pub fn of(parent: &Path) -> Self {
         let mut contents = Self::default();
         for folder in [PREFIXES, WEIGHTS] {
@@ -54,7 +54,7 @@ impl Contents {
         contents
     }
 
-    /// All of it, in bytes.
+    /// The size of the whole cache, in bytes.
     pub fn bytes(&self) -> u64 {
         self.prefixes.bytes + self.pages.bytes + self.answers.bytes + self.other.bytes
     }

@@ -1,8 +1,8 @@
-//! The cache on disk: checksummed records of prefixes, of the server's answers, and of how often experts are used.
+//! The disk cache: checksummed records for the prefix cache, the server's answer cache, and expert usage statistics.
 //!
-//! Start at [`Folder`]. Invariant: nothing that happens to the folder is an error, no lock is taken on it, and handing over a
-//! record never waits for the disk. A record appears by renaming and is checked when it is read, so a crash, a full disk or a second process costs
-//! only hits.
+//! Start at [`Folder`]. A record is the file `NAMESPACE/NAME`. Invariant: nothing that happens to the folder is an
+//! error, no lock is taken on it, and a write never waits for the disk. A record appears by an atomic rename and is
+//! checked when it is read, so a crash, a full disk or a second process costs only cache hits.
 
 mod contents;
 mod records;
@@ -20,10 +20,11 @@ use minke_engine::Store;
 pub use crate::contents::{Contents, Tally, clear};
 use crate::records::{Records, holds_text};
 
-/// The folders that minke makes in the cache's own. Each version of the records' format has another.
+/// The cache's subfolders. A new version of the record format gets new names.
 const PREFIXES: &str = "prefixes-v1";
 const WEIGHTS: &str = "weights-v1";
-/// Bytes that may wait for the disk: 75,000 tokens of V4-Flash. Further records are turned away.
+/// The most bytes that may be queued for writing: the KV cache of 75,000 tokens of V4-Flash. Further records are
+/// refused.
 const BACKLOG_BYTES: usize = 512 << 20;
 /// The longest time between two searches for expired records.
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
@@ -31,15 +32,15 @@ const EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
 /// Where the cache is, and what it may hold.
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// minke makes its own folders in this one.
+    /// The folder in which the cache's subfolders are created.
     pub parent: PathBuf,
-    /// The most bytes.
+    /// The size limit, in bytes.
     pub cap: u64,
     /// How long a prefix or an answer stays after its last use.
     pub ttl: Option<Duration>,
 }
 
-/// What a user should hear of.
+/// An event that the front end should tell the user about.
 #[derive(Debug)]
 pub enum Notice<'a> {
     /// Prompts are about to be stored in this folder for the first time.
@@ -51,29 +52,30 @@ pub enum Notice<'a> {
 /// A [`Store`] whose writes happen on a thread of its own. Dropping it waits for them.
 pub struct Folder {
     config: Config,
-    /// The thread has a copy.
+    /// For reads. The writer thread has its own clone.
     records: Records,
     backlog: Arc<Mutex<Backlog>>,
     jobs: Sender<Job>,
     notify: Notify,
-    tagging: Once,
+    tag_once: Once,
 }
 
 type Notify = Arc<dyn Fn(Notice) + Send + Sync>;
-/// A shelf and a name.
-type Place = (String, String);
+/// A record's namespace and name.
+type RecordKey = (String, String);
 
-/// What the thread has yet to do. Reads see these records too, so no hit depends on how fast the disk is.
+/// The records that are queued for the writer thread. Reads see them too, so no hit depends on how fast the disk is.
 #[derive(Default)]
 struct Backlog {
-    records: HashMap<Place, Arc<Vec<u8>>>,
+    records: HashMap<RecordKey, Arc<Vec<u8>>>,
     bytes: usize,
 }
 
 enum Job {
-    Write(Place, Arc<Vec<u8>>),
+    Write(RecordKey, Arc<Vec<u8>>),
+    /// Marks records of a namespace as just used.
     Renew(String, Vec<String>),
-    /// Dropped once all earlier jobs are done.
+    /// The sender is dropped once all earlier jobs are done, which wakes its receiver.
     Flush(Sender<()>),
 }
 
@@ -88,7 +90,7 @@ impl Job {
 }
 
 impl Folder {
-    /// Starts to remove what has expired. Nothing is created until something is written.
+    /// Starts the writer thread, which first removes expired records. Nothing is created until something is written.
     pub fn open(config: Config, notify: impl Fn(Notice) + Send + Sync + 'static) -> Arc<Self> {
         let records = Records::new(config.parent.join(PREFIXES), config.cap, config.ttl);
         let (jobs, queue) = mpsc::channel();
@@ -98,7 +100,7 @@ impl Folder {
             backlog: Arc::default(),
             jobs,
             notify: Arc::new(notify),
-            tagging: Once::new(),
+            tag_once: Once::new(),
         };
         let writer = Writer {
             records: folder.records.clone(),
@@ -114,20 +116,20 @@ impl Folder {
         Arc::new(folder)
     }
 
-    /// False if the backlog is full.
+    /// Queues a job for the writer thread. Returns false if the backlog is full.
     fn enqueue(&self, job: Job) -> bool {
         let mut backlog = lock(&self.backlog);
         if backlog.bytes > BACKLOG_BYTES {
             return false;
         }
         backlog.bytes += job.bytes();
-        if let Job::Write(place, record) = &job {
-            backlog.records.insert(place.clone(), record.clone());
+        if let Job::Write(key, record) = &job {
+            backlog.records.insert(key.clone(), record.clone());
         }
         self.jobs.send(job).is_ok()
     }
 
-    fn waiting(&self, namespace: &str, name: &str) -> Option<Arc<Vec<u8>>> {
+    fn pending(&self, namespace: &str, name: &str) -> Option<Arc<Vec<u8>>> {
         lock(&self.backlog).records.get(&(namespace.to_owned(), name.to_owned())).cloned()
     }
 }
@@ -145,25 +147,25 @@ impl Store for Folder {
 
     fn list(&self, namespace: &str) -> Vec<String> {
         // A record leaves the backlog only after it has reached the disk.
-        let waiting = |(on, name): &Place| (on == namespace).then(|| name.clone());
-        let mut names = Vec::from_iter(lock(&self.backlog).records.keys().filter_map(waiting));
+        let pending = |(candidate, name): &RecordKey| (candidate == namespace).then(|| name.clone());
+        let mut names = Vec::from_iter(lock(&self.backlog).records.keys().filter_map(pending));
         names.extend(self.records.list(namespace));
         names
     }
 
     fn has(&self, namespace: &str, name: &str) -> bool {
-        self.waiting(namespace, name).is_some() || self.records.has(namespace, name)
+        self.pending(namespace, name).is_some() || self.records.has(namespace, name)
     }
 
     fn read(&self, namespace: &str, name: &str, max_bytes: usize) -> Option<Vec<u8>> {
-        self.waiting(namespace, name)
+        self.pending(namespace, name)
             .map(|record| record.to_vec())
             .or_else(|| self.records.read(namespace, name, max_bytes))
     }
 
     fn write(&self, namespace: &str, name: &str, record: Vec<u8>) -> bool {
         if holds_text(namespace) {
-            self.tagging.call_once(|| {
+            self.tag_once.call_once(|| {
                 if self.records.tag() {
                     (self.notify)(Notice::FirstWrite(&self.records.root));
                 }
@@ -191,7 +193,7 @@ impl Store for Folder {
 struct Writer {
     records: Records,
     backlog: Arc<Mutex<Backlog>>,
-    /// Until the first failure.
+    /// Taken at the first failure, so that only one is reported.
     notify: Option<Notify>,
     expiry_interval: Duration,
 }
@@ -215,13 +217,14 @@ impl Writer {
     fn perform(&mut self, job: Job) {
         let bytes = job.bytes();
         match job {
-            Job::Write(place, record) => {
-                if let Err(error) = self.records.write(&place.0, &place.1, &record)
+            Job::Write(key, record) => {
+                let (namespace, name) = &key;
+                if let Err(error) = self.records.write(namespace, name, &record)
                     && let Some(notify) = self.notify.take()
                 {
                     notify(Notice::CannotWrite(error));
                 }
-                lock(&self.backlog).records.remove(&place);
+                lock(&self.backlog).records.remove(&key);
             }
             Job::Renew(namespace, names) => {
                 for name in names {

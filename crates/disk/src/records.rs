@@ -5,16 +5,16 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-/// A record is this, the BLAKE3 hash of its shelf, name and contents, and the contents.
+/// A record's file is this magic, then the BLAKE3 hash of its namespace, name and contents, then the contents.
 const MAGIC: &[u8; 8] = b"minkekv1";
 const HEADER_BYTES: usize = MAGIC.len() + blake3::OUT_LEN;
-/// The folder is measured again, and trimmed with this much to spare, each time that this share of the cap is written.
-/// That is also how far a second process can take it over the cap.
-const TRIM_SHARE: u64 = 16;
+/// Each time that `cap / TRIM_DIVISOR` bytes have been written, the folder is measured again and trimmed to leave that
+/// much free. That is also how far a second process can take it over the cap.
+const TRIM_DIVISOR: u64 = 16;
 /// Keeps backup programs out of the folder, as <https://bford.info/cachedir/> specifies.
 const TAG: [&str; 2] = ["CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55\n"];
 
-/// Records that expire, and are evicted, by their files' times of change.
+/// A folder of records. A file's modification time is its last use, which drives expiry and LRU eviction.
 #[derive(Clone)]
 pub(crate) struct Records {
     pub root: PathBuf,
@@ -24,7 +24,7 @@ pub(crate) struct Records {
     allowance: u64,
 }
 
-/// A record's file, or one that a writer has left behind.
+/// A record's file, or a temporary file that a writer has left behind.
 pub(crate) struct Entry {
     pub used: SystemTime,
     pub bytes: u64,
@@ -32,7 +32,8 @@ pub(crate) struct Entry {
     path: PathBuf,
 }
 
-/// Whether something of a prompt or an answer can be recovered from a shelf. The others hold how often experts are used.
+/// Whether part of a prompt or an answer can be recovered from a namespace. The other namespaces hold expert usage
+/// statistics.
 pub(crate) fn holds_text(namespace: &str) -> bool {
     !namespace.starts_with("experts-")
 }
@@ -43,7 +44,7 @@ impl Records {
     }
 
     pub fn capacity(&self) -> u64 {
-        self.cap - self.cap / TRIM_SHARE
+        self.cap - self.cap / TRIM_DIVISOR
     }
 
     fn path(&self, namespace: &str, name: &str) -> PathBuf {
@@ -62,7 +63,7 @@ impl Records {
         found.and_then(|found| found.modified().ok()).is_some_and(|used| !self.has_expired(namespace, used))
     }
 
-    /// One that is damaged or longer than `max_bytes` is removed.
+    /// Returns a record's contents. A record that is damaged or longer than `max_bytes` is removed.
     pub fn read(&self, namespace: &str, name: &str, max_bytes: usize) -> Option<Vec<u8>> {
         let file = self.has(namespace, name).then(|| File::open(self.path(namespace, name)).ok())??;
         let mut bytes = Vec::new();
@@ -87,10 +88,11 @@ impl Records {
             self.make_room(bytes);
         }
         self.allowance -= bytes;
-        let parts = [&MAGIC[..], checksum(namespace, name, contents).as_bytes()].concat();
-        write_privately(&self.path(namespace, name), &[&parts, contents])
+        let header = [&MAGIC[..], checksum(namespace, name, contents).as_bytes()].concat();
+        write_privately(&self.path(namespace, name), &[&header, contents])
     }
 
+    /// Marks a record as just used.
     pub fn renew(&self, namespace: &str, name: &str) {
         touch(&self.path(namespace, name));
     }
@@ -140,11 +142,11 @@ impl Records {
         holds_text(namespace) && self.ttl.is_some_and(|ttl| used.elapsed().is_ok_and(|age| age > ttl))
     }
 
-    /// Evicts until `bytes` fit. Unfinished files that were left behind count, and grow old like any other.
+    /// Evicts the least recently used files until `bytes` fit. Leftover temporary files count, and age like any other.
     fn make_room(&mut self, bytes: u64) {
         let mut entries = self.entries();
         entries.sort_unstable_by_key(|entry| entry.used);
-        self.allowance = bytes.max(self.cap / TRIM_SHARE);
+        self.allowance = bytes.max(self.cap / TRIM_DIVISOR);
         let mut total: u64 = entries.iter().map(|entry| entry.bytes).sum();
         for entry in entries {
             if total + self.allowance <= self.cap {
@@ -153,25 +155,27 @@ impl Records {
             let _ = fs::remove_file(entry.path);
             total -= entry.bytes;
         }
-        // This takes only the empty ones.
+        // `remove_dir` removes only the namespaces that are empty.
         for namespace in children(&self.root) {
             let _ = fs::remove_dir(namespace);
         }
     }
 }
 
-/// The file appears whole, by renaming. Only its owner can read it, or list its folders.
+/// Writes a file atomically, by renaming. Only its owner can read it, or list its folders.
 fn write_privately(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
     let folder = path.parent().expect("a record is in a folder");
     let mut private = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut private, 0o700);
     private.recursive(true).create(folder)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    parts.iter().try_for_each(|part| draft.write_all(part))?;
-    // The system's own clock for files is too coarse to order them.
-    draft.as_file().set_modified(SystemTime::now())?;
-    draft.persist(path).map(drop).map_err(|failure| failure.error)
+    let mut temporary = tempfile::NamedTempFile::new_in(folder)?;
+    for part in parts {
+        temporary.write_all(part)?;
+    }
+    // The timestamps that the OS gives files are too coarse for LRU order.
+    temporary.as_file().set_modified(SystemTime::now())?;
+    temporary.persist(path).map(drop).map_err(|failure| failure.error)
 }
 
 fn touch(path: &Path) {
@@ -184,7 +188,7 @@ fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// It covers the place, so that a record that was copied from another model's shelf does not pass.
+/// The checksum covers the namespace and name, so that a record copied from another model's namespace is rejected.
 fn checksum(namespace: &str, name: &str, contents: &[u8]) -> blake3::Hash {
     blake3::Hasher::new().update(format!("{namespace}/{name}/").as_bytes()).update(contents).finalize()
 }

@@ -6,7 +6,7 @@
 //!
 //! Records are in `weights-v1`, and hold nothing of any prompt:
 //!
-//! | Shelf | Name | Contents |
+//! | Namespace | Name | Contents |
 //! |---|---|---|
 //! | `hashes` | A file's version | The hashes of its segments, as far as they are known |
 //! | `FINGERPRINT-keys` | The hash of a large model | Its key |
@@ -21,14 +21,14 @@ use minke_formats::{ModelFile, Result};
 use crate::records::Records;
 use crate::{Folder, WEIGHTS};
 
-/// A terabyte of weights takes half a megabyte.
+/// The size limit of `weights-v1`, in bytes. A terabyte of weights takes half a megabyte.
 const CAP: u64 = 16 << 20;
 
 type Key = [u8; 32];
 
 impl Folder {
-    /// The key of the model that has these files and this sampled fingerprint. `progress` hears of each batch of bytes that
-    /// must be hashed first.
+    /// The key of the model that has these files and this sampled fingerprint. `progress` is called with the size of each
+    /// batch of bytes that must be hashed first.
     pub fn weights_key(
         &self,
         fingerprint: Key,
@@ -41,7 +41,7 @@ impl Folder {
     }
 }
 
-/// What is known of the models that share a fingerprint.
+/// The stored hashes and keys of the models that share a fingerprint.
 #[derive(Clone)]
 struct HashRecords {
     records: Records,
@@ -70,6 +70,8 @@ impl HashRecords {
         Ok(WeightsKey { content, sampled: (owner == content).then_some(self.fingerprint) })
     }
 
+    /// Waits for the hash only if it is complete or the same bytes may already have a key. Otherwise returns a
+    /// provisional key, made of the files' versions, and hashes in the background.
     fn key_of_large(&mut self, files: &[Arc<ModelFile>], progress: &dyn Fn(u64)) -> Result<Key> {
         let provisional = self.combine("versions", files.iter().map(|file| file.version()));
         let is_hashed = files.iter().all(|file| file.digest().is_some());
@@ -92,14 +94,14 @@ impl HashRecords {
         for file in files {
             while file.digest().is_none() {
                 progress(file.hash_more(true)?);
-                self.note_progress(file, file.is_settled());
+                self.save_progress(file, file.is_settled());
             }
             digests.extend(file.digest());
         }
         Ok(self.combine("bytes", digests.into_iter()))
     }
 
-    /// Stops when the model is dropped, or its files change.
+    /// Hashes the files, and records `key` under their hash. Stops when the model is dropped, or its files change.
     fn hash_in_background(mut self, files: &[Weak<ModelFile>], key: Key) -> Option<()> {
         for file in files {
             while let file = file.upgrade()?
@@ -107,7 +109,7 @@ impl HashRecords {
             {
                 file.hash_more(false).ok()?;
                 // The key already trusts the version, though the file may be fresh from a download.
-                self.note_progress(&file, true);
+                self.save_progress(&file, true);
             }
         }
         let files = files.iter().map(Weak::upgrade).collect::<Option<Vec<_>>>()?;
@@ -116,14 +118,14 @@ impl HashRecords {
         Some(())
     }
 
-    fn note_progress(&mut self, file: &ModelFile, trusts_version: bool) {
+    fn save_progress(&mut self, file: &ModelFile, trusts_version: bool) {
         if trusts_version && file.is_untouched() {
             // A failure only costs the same work again.
             let _ = self.records.write("hashes", &hex(&file.version()), &file.hash_progress());
         }
     }
 
-    /// The key in a record, which gets `new` if there is none.
+    /// Returns the key that a record holds. If there is no such record, stores `new` and returns that.
     fn key_or_insert(&mut self, namespace: &str, name: &str, new: Key) -> Key {
         let known =
             self.records.read(namespace, name, size_of::<Key>()).and_then(|record| record.try_into().ok());
@@ -134,10 +136,11 @@ impl HashRecords {
         known.unwrap_or(new)
     }
 
-    /// The fingerprint covers what is in no file of weights, such as `config.json`.
+    /// Combines the files' hashes with the fingerprint, which covers what no file of weights holds, such as
+    /// `config.json`.
     fn combine(&self, kind: &str, hashes: impl Iterator<Item = Key>) -> Key {
         let mut hashes = Vec::from_iter(hashes);
-        // The order in which a drafter and a vision tower are added changes nothing.
+        // The order in which a drafter and a vision encoder are added changes nothing.
         hashes.sort_unstable();
         blake3::Hasher::new_keyed(&self.fingerprint)
             .update(kind.as_bytes())
@@ -163,7 +166,7 @@ mod tests {
 
     use super::*;
 
-    /// Of a model that counts as large: its key, and the bytes that were hashed before it could start.
+    /// Opens a model as if it were large. Returns its key, and the bytes that were hashed before it could start.
     fn start(cache: &Path, model: &Path) -> (WeightsKey, u64) {
         let known =
             HashRecords { records: Records::new(cache.join(WEIGHTS), CAP, None), fingerprint: [7; 32] };

@@ -30,6 +30,7 @@ impl<T: AsRef<[u8]> + Send + Sync> Storage for Owned<T> {
 pub struct Bytes {
     storage: Arc<dyn Storage>,
     range: Range<usize>,
+    /// See [`Self::detach`].
     is_detached: bool,
 }
 
@@ -38,7 +39,7 @@ impl Bytes {
         Self { range: 0..storage.bytes().len(), storage: Arc::new(storage), is_detached: false }
     }
 
-    /// Those of an owner, which is dropped with the last clone.
+    /// Wraps bytes in memory. Their owner is dropped with the last clone.
     pub fn owned(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
         Self::new(Owned(owner))
     }
@@ -50,31 +51,33 @@ impl Bytes {
         Self { range: start + range.start..start + range.end, ..self.clone() }
     }
 
-    /// A part named by a header: `None` if it does not lie within these bytes.
+    /// The part at an untrusted offset and length, as from a header. `None` if it does not lie within these bytes.
     pub(crate) fn get(&self, offset: u64, len: u64) -> Option<Self> {
         let end = usize::try_from(offset.checked_add(len)?).ok()?;
         (end <= self.len()).then(|| self.slice(offset as usize..end))
     }
 
-    /// If these bytes are mapped, their whole file and their place in it. The file starts a page, and the rest of its
-    /// last page is readable.
+    /// For memory-mapped bytes: the whole mapped file, and their range in it. The file starts on a page boundary, and
+    /// the rest of its last page is readable.
     pub fn mapping(&self) -> Option<(Self, Range<usize>)> {
         let file = Self { range: 0..self.storage.bytes().len(), ..self.clone() };
         (self.file().is_some() && !self.is_detached).then(|| (file, self.range.clone()))
     }
 
-    /// The same, for a reader that must outlive damage to their file: touching a mapping that has shrunk ends the process.
-    /// They show no [`mapping`](Self::mapping), and are to be [`load`](Self::load)ed before they are looked at.
+    /// A view that is read with positioned reads, for a caller that must survive damage to the file: touching a mapping
+    /// whose file has shrunk ends the process. Detached bytes have no [`mapping`](Self::mapping), and must be
+    /// [`load`](Self::load)ed before they are dereferenced.
     pub fn detach(&self) -> Self {
         Self { is_detached: self.file().is_some(), ..self.clone() }
     }
 
-    /// The file that they are mapped from, if they are.
+    /// The file that these bytes are mapped from. `None` for bytes in memory.
     pub fn file(&self) -> Option<&Arc<ModelFile>> {
         self.storage.file()
     }
 
-    /// A copy if they are detached, and else themselves.
+    /// Bytes that are safe to dereference: [detached](Self::detach) ones are read from their file, and others are only
+    /// cloned.
     pub fn load(&self) -> Result<Self> {
         if self.is_detached { self.read().map(Self::from) } else { Ok(self.clone()) }
     }
@@ -84,8 +87,8 @@ impl Bytes {
         self.storage.read_ahead(self.range.clone());
     }
 
-    /// Brings mapped ranges in from their disk, in order, which is many times as fast as when kernels fault them in.
-    /// `progress` hears of each batch of bytes.
+    /// Reads mapped ranges into the OS page cache, in order, which is many times as fast as letting compute kernels
+    /// fault them in. `progress` is called with the size of each batch, in bytes.
     pub fn prefetch(ranges: &[Self], progress: &dyn Fn(u64)) {
         const BATCH_BYTES: usize = 1 << 20;
         /// Batches that are requested before the first is waited for, which keeps an SSD's queue full.
@@ -108,7 +111,7 @@ impl Bytes {
         }
     }
 
-    /// Copies the first of them from the file itself, and not through its mapping.
+    /// Copies the first `out.len()` bytes with a positioned read of the file, without touching its mapping.
     pub fn read_into(&self, out: &mut [u8]) -> Result<()> {
         assert!(out.len() <= self.range.len());
         self.storage.read(self.range.start, out)

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::codebooks::forked::{grid_file, read_grid};
+use crate::codebooks::unsloth::{grid_file, read_grid};
 use crate::{Bytes, Error, Format, Metadata, ModelFile, Result, Table, Tensor, gguf, safetensors};
 
 /// The text files that are read from beside safetensors weights, if they are there.
@@ -26,7 +26,7 @@ pub enum Container {
 #[derive(Clone, Debug)]
 pub(crate) enum Listed {
     Known(Tensor),
-    /// Of a type that only a table may have, with its name.
+    /// A tensor whose type is supported only as a [`Table`], and the name of that type.
     Table(Table, String),
     Unreadable {
         name: String,
@@ -34,15 +34,17 @@ pub(crate) enum Listed {
     },
 }
 
+/// Why a listed tensor cannot be read.
 #[derive(Clone, Debug)]
 pub(crate) enum Fault {
     UnknownType(String),
+    /// It is quantized, and its scales or biases are missing.
     Incomplete,
     /// One of its dimensions is 0.
     Empty,
 }
 
-/// Whether the start of a GGUF or safetensors file is enough to read its header, or to find fault with it.
+/// Whether `head`, the start of a GGUF or safetensors file, is long enough to parse the header or to reject it.
 pub fn holds_header(head: &[u8]) -> bool {
     if head.starts_with(gguf::MAGIC) { gguf::holds_header(head) } else { safetensors::holds_header(head) }
 }
@@ -89,13 +91,13 @@ impl Checkpoint {
     ) -> Result<Self> {
         let mut tensors = BTreeMap::new();
         for listed in list {
-            let tensor = match &listed {
+            let name = match &listed {
                 Listed::Known(tensor) => tensor.name().to_owned(),
                 Listed::Table(table, _) => table.name().to_owned(),
                 Listed::Unreadable { name, .. } => name.clone(),
             };
-            if tensors.insert(tensor.clone(), listed).is_some() {
-                return Err(Error::BadTensor { tensor, what: "is stored twice".to_owned() });
+            if tensors.insert(name.clone(), listed).is_some() {
+                return Err(Error::BadTensor { tensor: name, what: "is stored twice".to_owned() });
             }
         }
         Ok(Self {
@@ -120,18 +122,18 @@ impl Checkpoint {
         self.tensors.insert(tensor.name().to_owned(), Listed::Known(tensor));
     }
 
-    /// Gives tensors in the [fork's formats](Format::is_forked) their codebooks. From a file's name, `read` gives its path and
-    /// its bytes.
+    /// Attaches codebooks to the tensors in [Unsloth's formats](Format::is_forked). `read` is called with a codebook's
+    /// file name, and returns its path and bytes.
     pub fn add_codebooks(&mut self, read: impl Fn(&str) -> Result<(String, Bytes)>) -> Result<()> {
-        let mut books = BTreeMap::new();
+        let mut codebooks = BTreeMap::new();
         for listed in self.tensors.values_mut() {
             let Listed::Known(tensor) = listed else { continue };
             let format = tensor.format();
-            if format.is_forked() && !books.contains_key(&format) {
+            if format.is_forked() && !codebooks.contains_key(&format) {
                 let (path, bytes) = read(&grid_file(format))?;
-                books.insert(format, read_grid(format, &path, &bytes)?);
+                codebooks.insert(format, read_grid(format, &path, &bytes)?);
             }
-            tensor.codebook = books.get(&format).cloned();
+            tensor.codebook = codebooks.get(&format).cloned();
         }
         Ok(())
     }
@@ -141,7 +143,7 @@ impl Checkpoint {
         &self.name
     }
 
-    /// What its publisher or owner calls it: the names of its file or folder, and of its repository.
+    /// The name of the model's file or folder, followed by that of its Hugging Face repository if it is in one.
     pub fn title(&self) -> &str {
         &self.title
     }
@@ -176,7 +178,7 @@ impl Checkpoint {
         self.sidecar(name).map_or(Ok(Metadata::default()), |text| Metadata::from_json(name, text))
     }
 
-    /// The name of every tensor, in order. Scales and biases are parts of their tensor, and have none.
+    /// The name of every tensor, sorted. Scales and biases are part of their tensor, and are not listed.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.tensors.keys().map(String::as_str)
     }
@@ -186,15 +188,15 @@ impl Checkpoint {
         self.tensors.contains_key(name)
     }
 
-    /// A tensor that must be there.
+    /// Looks up a tensor. Fails if it is missing or unreadable.
     pub fn tensor(&self, name: &str) -> Result<&Tensor> {
         let tensor = || name.to_owned();
         match self.tensors.get(name) {
-            Some(Listed::Known(own)) if own.format().is_forked() && own.codebook.is_none() => {
+            Some(Listed::Known(found)) if found.format().is_forked() && found.codebook.is_none() => {
                 Err(Error::NoCodebook {
                     tensor: tensor(),
-                    format: own.format(),
-                    file: grid_file(own.format()),
+                    format: found.format(),
+                    file: grid_file(found.format()),
                 })
             }
             Some(Listed::Known(tensor)) => Ok(tensor),
@@ -215,12 +217,12 @@ impl Checkpoint {
         }
     }
 
-    /// A tensor that must be there, to be read by rows of `cols` values if it has such.
+    /// Looks up a tensor as a [`Table`]. `cols` is the expected row width: see [`Tensor::with_cols`].
     pub fn table(&self, name: &str, cols: usize) -> Result<Table> {
         match self.tensors.get(name) {
             Some(Listed::Table(table, _)) => Ok(table.clone()),
-            Some(Listed::Known(own)) if own.format().is_forked() => {
-                Err(own.bad(format!("is a table, and cannot have the type {}", own.format())))
+            Some(Listed::Known(found)) if found.format().is_forked() => {
+                Err(found.bad(format!("is a table, and cannot have the type {}", found.format())))
             }
             _ => Table::of(&self.tensor(name)?.with_cols(cols)),
         }

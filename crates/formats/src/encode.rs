@@ -1,23 +1,22 @@
-//! The few formats that minke writes. The quantisers give the same bytes as ggml's reference ones.
+//! Quantization to the few formats that minke writes. The quantizers give the same bytes as ggml's reference ones.
 
 use half::{bf16, f16};
 
 use crate::{Format, Tensor};
 
 impl Tensor {
-    /// Its bytes in a format of ggml's: its own, F32, BF16, Q8_0 or Q4_0, or without any loss, MXFP4 from FP4 and I32
-    /// from ids that fit. Panics for any other, or if the rows are no whole number of blocks.
+    /// The tensor's bytes in a ggml format: the one it already has, F32, BF16, Q8_0 or Q4_0. FP4 also converts to
+    /// MXFP4, and ids that fit to I32, both without loss. Panics for any other format, or if a row is not a whole
+    /// number of quant blocks.
     pub fn encode(&self, format: Format) -> Vec<u8> {
         assert!(self.cols().is_multiple_of(format.block_values()));
         let mut bytes = Vec::with_capacity(self.rows() * format.row_bytes(self.cols()));
         match (self.planes(), format) {
             ([data], _) if format == self.format() => bytes.extend_from_slice(data),
             ([data, scales], Format::MXFP4) if self.format() == Format::FP4 => {
-                data.as_chunks()
-                    .0
-                    .iter()
-                    .zip(&scales[..])
-                    .for_each(|(pairs, &scale)| mxfp4(pairs, scale, &mut bytes));
+                for (pairs, &scale) in data.as_chunks().0.iter().zip(&scales[..]) {
+                    mxfp4(pairs, scale, &mut bytes);
+                }
             }
             (_, Format::I32) => {
                 bytes.extend(
@@ -41,17 +40,26 @@ fn encode_row(format: Format, values: &[f32], out: &mut Vec<u8>) {
     match format {
         Format::F32 => out.extend(values.iter().flat_map(|value| value.to_le_bytes())),
         Format::BF16 => out.extend(values.iter().flat_map(|&value| bf16::from_f32(value).to_le_bytes())),
-        Format::Q8_0 => blocks.for_each(|block| q8_0(block, out)),
-        Format::Q4_0 => blocks.for_each(|block| q4_0(block, out)),
+        Format::Q8_0 => {
+            for block in blocks {
+                q8_0(block, out);
+            }
+        }
+        Format::Q4_0 => {
+            for block in blocks {
+                q4_0(block, out);
+            }
+        }
         _ => panic!("there is no encoder for {format}"),
     }
 }
 
-/// Writes the scale that `of_peak` makes of the first value of the largest magnitude, and returns its inverse.
-fn scale(block: &[f32; 32], of_peak: impl Fn(f32) -> f32, out: &mut Vec<u8>) -> f32 {
+/// Writes a block's F16 scale, and returns its inverse. `scale_of_peak` is called with the first value of the largest
+/// magnitude.
+fn scale(block: &[f32; 32], scale_of_peak: impl Fn(f32) -> f32, out: &mut Vec<u8>) -> f32 {
     let peak =
         block.iter().fold(block[0], |peak, &value| if value.abs() > peak.abs() { value } else { peak });
-    let scale = of_peak(peak);
+    let scale = scale_of_peak(peak);
     out.extend(f16::from_f32(scale).to_le_bytes());
     if scale == 0.0 { 0.0 } else { 1.0 / scale }
 }

@@ -48,11 +48,11 @@ pub enum Error {
     NoDrafter { file: String },
     #[error("{file} is not valid JSON: {cause}; correct it or restore the original")]
     Json { file: String, cause: serde_json::Error },
-    #[error("{file} is not valid {encoding} at byte {at}; save it as UTF-8")]
-    Encoding { file: String, encoding: &'static str, at: usize },
+    #[error("{file} is not valid {encoding} text; save it as UTF-8")]
+    Encoding { file: String, encoding: &'static str },
 }
 
-/// What a model may have in a file of its own.
+/// An optional part of a model that may come in a separate file.
 #[derive(Clone, Copy, Debug)]
 pub enum ModelPart {
     /// A DSpark or MTP drafter.

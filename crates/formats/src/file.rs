@@ -1,4 +1,5 @@
-//! A file of weights while it is in use: positioned reads, noticing a change, and a hash of all its bytes.
+//! An open file of weights: positioned reads, detection of changes while it is in use, and a resumable hash of all its
+//! bytes.
 
 use std::fs::File;
 use std::io;
@@ -20,7 +21,8 @@ type Digest = [u8; blake3::OUT_LEN];
 pub struct ModelFile {
     name: String,
     pub(crate) file: File,
-    /// On Windows a plain file maps a view for each positioned read. On Linux this one would turn off reading ahead.
+    /// On Windows, positioned reads of a plain `File` map a view each time, and this avoids that. On Linux it would
+    /// turn off read-ahead.
     #[cfg(windows)]
     reader: positioned_io::RandomAccessFile,
     opened: Stamp,
@@ -32,19 +34,19 @@ pub struct ModelFile {
 struct State {
     /// The latest stamp under which the file is known to have the bytes that it was opened with.
     accepted: Stamp,
-    /// The latest under which it has been found to have others.
+    /// The latest stamp under which the file was found to have different bytes.
     rejected: Option<Stamp>,
-    /// Of the first segments of those bytes.
+    /// The hashes of the file's first segments, as it was opened.
     hashes: Vec<Digest>,
 }
 
-/// What the file system says of a file. Every write changes it.
+/// The file system's metadata for a file. Every write changes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Stamp {
     size: u64,
     modified: Option<SystemTime>,
-    /// The inode, and the time of its last change. No program can set that back, but renaming changes it too.
-    /// Windows offers only the time of creation.
+    /// The inode number and the ctime. No program can set the ctime back, but renaming changes it too. Windows offers
+    /// only the creation time.
     inode: (u64, Option<SystemTime>),
     is_removed: bool,
 }
@@ -93,12 +95,13 @@ impl ModelFile {
         &self.name
     }
 
-    /// In bytes, as it was opened.
+    /// The size in bytes when the file was opened.
     pub fn size(&self) -> u64 {
         self.opened.size
     }
 
-    /// A hash of its size, inode and times as it was opened. It stands for the bytes if the file [is settled](Self::is_settled).
+    /// A hash of the file's size, inode and times when it was opened. It identifies the contents if the file [is
+    /// settled](Self::is_settled).
     pub fn version(&self) -> Digest {
         let nanos =
             |time: Option<SystemTime>| Some(time?.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_nanos());
@@ -107,19 +110,21 @@ impl ModelFile {
         blake3::hash(fields.map(u128::to_le_bytes).as_flattened()).into()
     }
 
-    /// Whether its last change was so long before it was opened that a further one would have changed its times.
+    /// Whether the file's last change was so long before it was opened that any further write would have changed its
+    /// times.
     pub fn is_settled(&self) -> bool {
         let is_recent =
             |time: SystemTime| self.opened_at.duration_since(time).is_ok_and(|age| age < CLOCK_TICK);
         ![self.opened.modified, self.opened.inode.1].into_iter().flatten().any(is_recent)
     }
 
-    /// Whether nothing at all has happened to it, not even renaming. A write whose time was set back looks the same.
+    /// Whether the file's metadata is entirely unchanged. A rename counts as a change, since it looks like a write
+    /// whose modification time was set back.
     pub fn is_untouched(&self) -> bool {
         Stamp::of(&self.file).is_ok_and(|stamp| stamp == self.state().accepted)
     }
 
-    /// Fails if it has been written to.
+    /// Fails if the file's size or modification time has changed.
     pub fn check(&self) -> Result<()> {
         let now = Stamp::of(&self.file).map_err(|cause| self.lost(&cause))?;
         let accepted = self.state().accepted;
@@ -131,8 +136,9 @@ impl ModelFile {
         Err(Error::Changed { file: self.name.clone(), what })
     }
 
-    /// The same, but if its [digest](Self::digest) is known, that decides after any change at all: a file that has got its bytes
-    /// back passes, and a write whose time was set back fails. Finding that out reads all of it.
+    /// Like [`check`](Self::check), but if the [digest](Self::digest) is known, the contents decide after any change of
+    /// metadata: a file that has got its bytes back passes, and a write whose time was set back fails. That reads the
+    /// whole file.
     pub fn revalidate(&self) -> Result<()> {
         let checked = self.check();
         let now = Stamp::of(&self.file).map_err(|cause| self.lost(&cause))?;
@@ -191,7 +197,8 @@ impl ModelFile {
         self.state().hashes.as_flattened().to_vec()
     }
 
-    /// Takes the [progress](Self::hash_progress) that was made on the same [version](Self::version).
+    /// Resumes hashing from the [progress](Self::hash_progress) that was saved for the same [version](Self::version) of
+    /// the file.
     pub fn resume_hash(&self, progress: &[u8]) {
         let (hashes, _) = progress.as_chunks();
         let mut state = self.state();
@@ -204,7 +211,7 @@ impl ModelFile {
         self.size().div_ceil(SEGMENT_BYTES) as usize
     }
 
-    /// On a thread for each.
+    /// Hashes segments in parallel, with one thread for each.
     fn hash_segments(&self, segments: std::ops::Range<usize>) -> io::Result<Vec<Digest>> {
         let hash = |segment: usize| {
             let start = segment as u64 * SEGMENT_BYTES;

@@ -1,6 +1,6 @@
 use crate::codebooks;
 
-/// How a tensor's values are stored. The layouts are described at their decoders.
+/// A tensor's data type or quantization format. The byte layouts are described at their decoders.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[allow(non_camel_case_types, missing_docs, reason = "ggml's names, as users know them")]
 #[non_exhaustive]
@@ -62,7 +62,7 @@ pub enum Scale {
 }
 
 impl Scale {
-    /// Bytes in one.
+    /// The size of one scale, in bytes.
     pub const fn bytes(self) -> usize {
         match self {
             Self::E8M0 => 1,
@@ -72,7 +72,8 @@ impl Scale {
     }
 }
 
-/// A format's separate scales: one for each tile of `rows` by `cols` values. Both are powers of two.
+/// The layout of a format's separate scales: one for each scale tile of `rows` by `cols` values. Both are powers of
+/// two.
 #[derive(Clone, Copy, Debug)]
 pub struct Scaling {
     /// Rows in a tile.
@@ -103,7 +104,7 @@ struct Layout {
 impl Format {
     /// The format of DeepSeek's own FP8 matrices.
     pub const OFFICIAL_FP8: Self = Self::FP8 { tile: 128, scale: Scale::E8M0 };
-    /// The same in V4.1.
+    /// The format of DeepSeek-V4.1's FP8 matrices.
     pub const V41_FP8: Self = Self::FP8 { tile: 32, scale: Scale::E8M0 };
     /// The bits that an affine code may have.
     const AFFINE_BITS: [u8; 6] = [2, 3, 4, 5, 6, 8];
@@ -185,19 +186,19 @@ impl Format {
         Self::GGML.into_iter().chain([Self::I32, Self::I64]).find(|f| f.ggml_type() == Some(id))
     }
 
-    /// Every pair of affine bits and group that makes so many bits in a group.
+    /// Every supported `(bits, group)` of the affine format for which `bits * group` is `product`.
     pub(crate) fn affine_splits(product: usize) -> impl Iterator<Item = (u8, u8)> {
         let pairs =
             Self::AFFINE_BITS.into_iter().flat_map(|bits| Self::AFFINE_GROUPS.map(|group| (bits, group)));
         pairs.filter(move |&(bits, group)| usize::from(bits) * usize::from(group) == product)
     }
 
-    /// Values in a block. A row is a whole number of blocks.
+    /// Values in a quant block. A row is a whole number of blocks.
     pub const fn block_values(self) -> usize {
         self.layout().block_values
     }
 
-    /// Bytes in a block, without any separate scale.
+    /// Bytes in a quant block, without any separate scale.
     pub const fn block_bytes(self) -> usize {
         self.layout().block_bytes
     }
@@ -208,7 +209,7 @@ impl Format {
         cols / self.block_values() * self.block_bytes()
     }
 
-    /// Its scales, where they are stored apart from the values.
+    /// The layout of the scales, if they are stored separately from the values.
     #[inline]
     pub const fn scaling(self) -> Option<Scaling> {
         let (rows, cols, scale, planes) = match self {
@@ -220,18 +221,19 @@ impl Format {
         Some(Scaling { rows, cols, scale, planes })
     }
 
-    /// Rows that share their scales, and so cannot be parted.
+    /// The number of rows that share their scales. A matrix can be split only at multiples of it.
     #[inline]
     pub fn tile_rows(self) -> usize {
         self.scaling().map_or(1, |scaling| scaling.rows)
     }
 
-    /// Whether it belongs to Unsloth's fork of llama.cpp. A file's tensors then need a codebook from the user.
+    /// Whether only Unsloth's fork of llama.cpp defines this format. Its tensors then need a codebook from the user.
     pub const fn is_forked(self) -> bool {
         matches!(self, Self::IQ1_XS | Self::IQ1_XXS | Self::IQ1_XXXS)
     }
 
-    /// The fork's formats have a stand-in of the right size here, for seeded tensors.
+    /// The built-in codebook, or an empty slice. Unsloth's formats get a stand-in of the right size, for random test
+    /// tensors.
     pub(crate) fn codebook(self) -> &'static [i8] {
         match self {
             Self::IQ1_XS => codebooks::IQ1[..1024].as_flattened(),

@@ -1,4 +1,4 @@
-//! Reads model files: GGUF, safetensors and the block formats inside them.
+//! Reads model files (GGUF and safetensors), and dequantizes the weight formats inside them.
 //!
 //! Start at [`Checkpoint`]. Invariant: no model and no device, and no header is trusted: every length
 //! is checked against the file before anything is allocated or sliced.

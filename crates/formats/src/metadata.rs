@@ -30,7 +30,7 @@ impl Metadata {
         self.keys.get(key).or_else(nested).filter(|value| !value.is_null())
     }
 
-    /// Every key at the top, with its value.
+    /// Every top-level key, with its value.
     pub fn entries(&self) -> impl Iterator<Item = (&String, &Value)> {
         self.keys.iter()
     }
@@ -59,7 +59,7 @@ impl Metadata {
 pub trait FromMetadata<'a>: Sized {
     /// `None` if the value is of another type.
     fn read(value: &'a Value) -> Option<Self>;
-    /// The type in words.
+    /// Describes the type for an error message, continuing "must be …".
     fn expected() -> String;
 }
 

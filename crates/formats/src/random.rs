@@ -7,12 +7,12 @@ pub struct Rng(u64);
 const STEP: u64 = 0x9e37_79b9_7f4a_7c15;
 
 impl Rng {
-    /// A stream of draws. Nearby seeds give unrelated streams.
+    /// A generator for a seed. Nearby seeds give unrelated sequences.
     pub fn new(seed: u64) -> Self {
         Self(Self(seed).at(0))
     }
 
-    /// A stream of its own for each name.
+    /// An independent generator for each name under one seed.
     pub fn named(seed: u64, name: &str) -> Self {
         name.bytes().fold(Self::new(seed), |rng, byte| Self(rng.at(byte.into())))
     }
@@ -39,7 +39,7 @@ impl Rng {
         ((u128::from(self.bits()) * bound as u128) >> 64) as usize
     }
 
-    /// A number in `range`, evenly spread.
+    /// A number drawn uniformly from `range`.
     #[inline]
     pub fn uniform(&mut self, range: std::ops::Range<f32>) -> f32 {
         range.start + (range.end - range.start) * ((self.bits() >> 40) as f32 / (1 << 24) as f32)

@@ -1,17 +1,18 @@
-//! Seeded tensors in any format.
+//! Seeded random tensors in any format, for tests and synthetic models.
 
 use half::{bf16, f16};
 
 use crate::{Format, Rng, Scale, Scaling, Tensor};
 
 impl Rng {
-    /// A tensor of values around 0 whose deviation is about `deviation`.
+    /// A tensor with a mean of about 0 and a standard deviation of about `deviation`.
     ///
-    /// Quantised blocks are random codes under fitting scales: that reaches every code, and is as fast as
-    /// a disk. Panics if `shape` does not suit `format`.
+    /// Quant blocks are random codes under suitable scales: that covers every code, and is as fast as a disk. Panics if
+    /// `shape` does not suit `format`.
     pub fn tensor(&mut self, name: &str, format: Format, shape: &[usize], deviation: f32) -> Tensor {
         let sizes = Tensor::plane_bytes(name, format, shape).expect("the shape suits the format");
-        let (mut data, scale) = (vec![0; sizes[0] as usize], deviation / code_deviation(format));
+        let mut data = vec![0; sizes[0] as usize];
+        let scale = deviation / code_deviation(format);
         if format.block_values() > 1 || format.scaling().is_some() {
             self.fill(&mut data);
         }
@@ -21,7 +22,7 @@ impl Rng {
         let mut planes = vec![data];
         if let Some(Scaling { scale: kind, .. }) = format.scaling() {
             let scales: Vec<_> =
-                (0..sizes[1] as usize / kind.bytes()).map(|_| self.near(scale, kind)).collect();
+                (0..sizes[1] as usize / kind.bytes()).map(|_| self.scale_near(scale, kind)).collect();
             let plane = |factor: f32| scales.iter().flat_map(|scale| stored(scale * factor, kind)).collect();
             planes.push(plane(1.0));
             if let Format::Affine { bits, .. } = format {
@@ -32,13 +33,13 @@ impl Rng {
             .expect("the planes fit the shape")
     }
 
-    /// Writes the parts of a block that random bytes cannot be: scales and plain floats.
+    /// Writes the parts of a block for which random bytes will not do: scales and plain floats.
     #[inline]
     fn finish_block(&mut self, format: Format, block: &mut [u8], deviation: f32) {
         let spread = self.uniform(-1.0..1.0);
         let value = spread * deviation * 3f32.sqrt();
         let scale = (1.0 + spread / 4.0) * deviation / code_deviation(format);
-        let mut halves = |at: usize, values: &[f32]| {
+        let mut write_f16s = |at: usize, values: &[f32]| {
             for (bytes, &value) in block[at..].as_chunks_mut().0.iter_mut().zip(values) {
                 *bytes = f16::from_f32(value).to_le_bytes();
             }
@@ -46,21 +47,21 @@ impl Rng {
         // A minimum cancels the mean code. Where codes are off centre and there is none, scales take both signs.
         match format {
             Format::F32 => block.copy_from_slice(&value.to_le_bytes()),
-            Format::F16 => halves(0, &[value]),
+            Format::F16 => write_f16s(0, &[value]),
             Format::BF16 => block.copy_from_slice(&bf16::from_f32(value).to_le_bytes()),
             Format::Q4_0
             | Format::Q5_0
             | Format::IQ4_NL
             | Format::IQ1_XS
             | Format::IQ1_XXS
-            | Format::IQ1_XXXS => halves(0, &[scale * self.uniform(-1.0..1.0).signum()]),
-            Format::Q4_1 => halves(0, &[scale, -7.5 * scale]),
-            Format::Q5_1 => halves(0, &[scale, -15.5 * scale]),
-            Format::Q2_K => halves(80, &[scale, 1.5 * scale]),
-            Format::Q3_K => halves(108, &[scale]),
-            Format::Q4_K => halves(0, &[scale, 7.5 * scale]),
-            Format::Q5_K => halves(0, &[scale, 15.5 * scale]),
-            Format::Q6_K => halves(208, &[scale]),
+            | Format::IQ1_XXXS => write_f16s(0, &[scale * self.uniform(-1.0..1.0).signum()]),
+            Format::Q4_1 => write_f16s(0, &[scale, -7.5 * scale]),
+            Format::Q5_1 => write_f16s(0, &[scale, -15.5 * scale]),
+            Format::Q2_K => write_f16s(80, &[scale, 1.5 * scale]),
+            Format::Q3_K => write_f16s(108, &[scale]),
+            Format::Q4_K => write_f16s(0, &[scale, 7.5 * scale]),
+            Format::Q5_K => write_f16s(0, &[scale, 15.5 * scale]),
+            Format::Q6_K => write_f16s(208, &[scale]),
             Format::IQ1_M => {
                 for (i, byte) in block[49..].iter_mut().step_by(2).enumerate() {
                     *byte = (*byte & 15) | (f16::from_f32(scale).to_bits() >> (4 * i) << 4) as u8;
@@ -73,20 +74,21 @@ impl Rng {
             | Format::IQ2_S
             | Format::IQ3_XXS
             | Format::IQ3_S
-            | Format::IQ4_XS => halves(0, &[scale]),
-            Format::MXFP4 => block[0] = exponent(self.near(deviation / code_deviation(format), Scale::E8M0)),
+            | Format::IQ4_XS => write_f16s(0, &[scale]),
+            Format::MXFP4 => {
+                block[0] = exponent(self.scale_near(deviation / code_deviation(format), Scale::E8M0))
+            }
             Format::FP8 { .. } | Format::MXFP8 => {
-                block
-                    .iter_mut()
-                    .filter(|code| **code & 0x7f == 0x7f)
-                    .for_each(|not_a_number| *not_a_number -= 1);
+                for nan in block.iter_mut().filter(|code| **code & 0x7f == 0x7f) {
+                    *nan -= 1;
+                }
             }
             Format::FP4 | Format::Affine { .. } | Format::I32 | Format::I64 => {}
         }
     }
 
-    /// E8M0 will round this down, to one of the two powers of two around `scale`.
-    fn near(&mut self, scale: f32, kind: Scale) -> f32 {
+    /// A random scale near `scale`. Storing it as E8M0 rounds it down, to one of the two powers of two around `scale`.
+    fn scale_near(&mut self, scale: f32, kind: Scale) -> f32 {
         scale * self.uniform(if kind == Scale::E8M0 { 1.0..2.0 } else { 0.75..1.25 })
     }
 }
@@ -105,7 +107,7 @@ fn stored(value: f32, kind: Scale) -> impl Iterator<Item = u8> {
     bits.to_le_bytes().into_iter().take(kind.bytes())
 }
 
-/// The deviation of evenly drawn codes under a scale of 1.
+/// The standard deviation of uniformly drawn codes under a scale of 1.
 #[inline]
 fn code_deviation(format: Format) -> f32 {
     match format {

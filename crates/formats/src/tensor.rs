@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use crate::{Bytes, Error, Format, Result};
 
-/// A tensor that is to be written.
+/// Describes a tensor that is to be written to a file.
 #[derive(Clone, Debug)]
 pub struct Entry {
     /// Its name.
@@ -30,7 +30,8 @@ impl From<&Tensor> for Entry {
     }
 }
 
-/// A tensor as its file stores it: row-major, each row a whole number of blocks.
+/// A tensor as its file stores it: row-major, each row a whole number of quant blocks. Its bytes are in *planes*: the
+/// values, then any separate scales and biases.
 ///
 /// Its bytes always match its shape, so nothing that follows the shape can read out of bounds.
 #[derive(Clone, Debug)]
@@ -39,12 +40,13 @@ pub struct Tensor {
     format: Format,
     shape: Vec<usize>,
     planes: Vec<Bytes>,
-    /// Takes the place of the format's own.
+    /// A codebook from the user, which replaces the format's built-in one.
     pub(crate) codebook: Option<Arc<[i8]>>,
 }
 
 impl Tensor {
-    /// Checks the parts against each other. `shape` runs from the outermost dimension to the columns.
+    /// Fails unless the planes' sizes match the format and shape. `shape` runs from the outermost dimension to the
+    /// columns.
     pub fn new(
         name: impl Into<String>,
         format: Format,
@@ -78,7 +80,8 @@ impl Tensor {
         let values = shape.iter().try_fold(1u64, |n, &dim| n.checked_mul(dim as u64));
         let values = values.filter(|values| (1..1 << 60).contains(values));
         let values = values.ok_or_else(|| bad(format!("has the impossible shape {shape:?}")))?;
-        let (cols, block) = (shape.last().copied().unwrap_or(1), format.block_values());
+        let cols = shape.last().copied().unwrap_or(1);
+        let block = format.block_values();
         if !cols.is_multiple_of(block) {
             return Err(bad(format!("has rows of {cols} values, but {format} comes in blocks of {block}")));
         }
@@ -117,7 +120,7 @@ impl Tensor {
         self.shape.last().copied().unwrap_or(1)
     }
 
-    /// All other dimensions, multiplied.
+    /// The product of all dimensions but the innermost.
     pub fn rows(&self) -> usize {
         self.shape.iter().rev().skip(1).product()
     }
@@ -127,19 +130,19 @@ impl Tensor {
         &self.planes
     }
 
-    /// The same with something in place of each plane, and as long.
-    pub fn map_planes(&self, other: impl FnMut(&Bytes) -> Result<Bytes>) -> Result<Self> {
-        let planes: Vec<_> = self.planes.iter().map(other).collect::<Result<_>>()?;
+    /// A copy of the tensor with each plane replaced by one of the same length.
+    pub fn map_planes(&self, replace: impl FnMut(&Bytes) -> Result<Bytes>) -> Result<Self> {
+        let planes: Vec<_> = self.planes.iter().map(replace).collect::<Result<_>>()?;
         assert!(planes.iter().zip(&self.planes).all(|(new, old)| new.len() == old.len()));
         Ok(Self { planes, ..self.clone() })
     }
 
-    /// The points that its codes stand for, one after another. Most formats have none.
+    /// The codebook's points, flattened. It is empty for most formats.
     pub fn codebook(&self) -> &[i8] {
         self.codebook.as_deref().unwrap_or(self.format.codebook())
     }
 
-    /// For one that was cut from another's blocks.
+    /// Takes the codebook of `other`, for a tensor that was assembled from `other`'s quant blocks.
     pub fn with_codebook_of(self, other: &Self) -> Self {
         Self { codebook: other.codebook.clone(), ..self }
     }
@@ -175,8 +178,8 @@ impl Tensor {
 
     /// The tensor with rows of `cols` values, if its bytes can be read so; otherwise as it is.
     ///
-    /// An affine tensor's own shapes fix only the product of its bits and its group, and the width of its rows decides
-    /// between 8 by 32, 4 by 64 and 2 by 128. So no list of per-tensor settings has to be found and trusted.
+    /// An affine tensor's stored shapes fix only the product of its bits and its group size. The expected row width
+    /// decides between 8 by 32, 4 by 64 and 2 by 128, so no list of per-tensor settings has to be found and trusted.
     pub fn with_cols(&self, cols: usize) -> Self {
         let mut tensor = self.clone();
         if let Format::Affine { bits, group, scale } = self.format

@@ -8,7 +8,7 @@ use crate::{Error, MAX_PIXELS};
 /// What shows through transparent pixels in DeepSeek's own service.
 const BACKGROUND: u32 = 0xfd;
 
-/// What decoding a file would cost, from its header. 0 if it would be refused there.
+/// The number of pixels that decoding a file would produce, from its header. 0 if the header would be rejected.
 pub fn pixels_in(file: &[u8]) -> u64 {
     open(file).map_or(0, |(_, pixels)| pixels)
 }
@@ -20,7 +20,8 @@ fn damaged(cause: ImageError) -> Error {
 fn open(file: &[u8]) -> Result<(impl ImageDecoder, u64), Error> {
     let format =
         image::guess_format(file).ok().filter(|format| format.reading_enabled()).ok_or(Error::Foreign)?;
-    let (mut reader, mut limits) = (ImageReader::with_format(Cursor::new(file), format), Limits::default());
+    let mut reader = ImageReader::with_format(Cursor::new(file), format);
+    let mut limits = Limits::default();
     // Four channels of 16 bits.
     limits.max_alloc = Some(8 * MAX_PIXELS);
     reader.limits(limits);
@@ -33,7 +34,8 @@ fn open(file: &[u8]) -> Result<(impl ImageDecoder, u64), Error> {
     }
 }
 
-/// As a viewer shows it, in 8-bit RGB. Of an animation, that is the first frame.
+/// Decodes a file as a viewer shows it: with its EXIF orientation applied, in 8-bit RGB. An animation gives its first
+/// frame.
 pub(crate) fn upright(file: &[u8]) -> Result<RgbImage, Error> {
     let (mut decoder, _) = open(file)?;
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
@@ -42,6 +44,7 @@ pub(crate) fn upright(file: &[u8]) -> Result<RgbImage, Error> {
     Ok(image.into_rgb8())
 }
 
+/// Blends any alpha channel over [`BACKGROUND`].
 fn opaque(image: DynamicImage) -> RgbImage {
     if !image.color().has_alpha() {
         return image.into_rgb8();

@@ -1,4 +1,4 @@
-//! From an image file to the patches that a vision tower reads.
+//! Image preprocessing: from an image file to the patches that a vision encoder reads.
 //!
 //! Start at [`Image`]. Invariant: no model and no I/O, and no pixel is decoded before the size has been checked.
 
@@ -40,7 +40,7 @@ struct Checked {
 }
 
 impl Image {
-    /// Checks a file, for a tower of this geometry.
+    /// Checks that a file decodes, and plans its patches for a vision encoder of this geometry.
     pub fn read(file: Vec<u8>, geometry: Geometry) -> Result<Self, Error> {
         let image = decode::upright(&file)?;
         let (width, height) = image.dimensions();
@@ -50,24 +50,27 @@ impl Image {
         Ok(Self(Arc::new(Checked { file, plan, fingerprint })))
     }
 
-    /// How it is cut up.
+    /// The image's size in patches and tokens.
     pub fn plan(&self) -> Plan {
         self.0.plan
     }
 
-    /// A hash of what it shows, however that was encoded.
+    /// A hash of the decoded pixels, which does not depend on the file format.
     pub fn fingerprint(&self) -> [u8; 32] {
         self.0.fingerprint.into()
     }
 
-    /// `[patches, 3, side, side]` in reading order, from -1 to 1. Values are rounded to BF16, as in training.
+    /// The encoder's input: `[patches, 3, side, side]`, with patches in row-major order and values from -1 to 1. Values
+    /// are rounded to BF16, as in training.
     pub fn patches(&self) -> Vec<f32> {
-        let Plan { geometry: Geometry { patch: side, .. }, patches: [lines, columns] } = self.plan();
+        let Plan { geometry: Geometry { patch: side, .. }, patches: [rows, columns] } = self.plan();
         let image = decode::upright(&self.0.file).expect("it has been decoded before");
-        let canvas = resize::letterbox(&image, [columns * side, lines * side]);
+        let canvas = resize::letterbox(&image, [columns * side, rows * side]);
         let value = |i: usize| {
-            let (patch, channel, y, x) =
-                (i / (3 * side * side), i / (side * side) % 3, i / side % side, i % side);
+            let patch = i / (3 * side * side);
+            let channel = i / (side * side) % 3;
+            let y = i / side % side;
+            let x = i % side;
             let pixel = (patch / columns * side + y) * columns * side + patch % columns * side + x;
             bf16::from_f32(f32::from(canvas[pixel][channel]) / 127.5 - 1.0).to_f32()
         };
@@ -85,6 +88,6 @@ impl Eq for Image {}
 
 impl fmt::Debug for Image {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Picture({:.8})", self.0.fingerprint.to_hex().as_str())
+        write!(f, "Image({:.8})", self.0.fingerprint.to_hex().as_str())
     }
 }

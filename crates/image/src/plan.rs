@@ -1,22 +1,22 @@
-/// How a tower takes images.
+/// A vision encoder's patch size, and its limits on an image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Geometry {
-    /// Pixels along a patch.
+    /// The side of a patch, in pixels.
     pub patch: usize,
-    /// Patches along a token.
+    /// The side of the square of patches that merge into one token.
     pub merge: usize,
-    /// In one image's block, markers included. At least 4.
+    /// The most tokens for one image, marker tokens included. At least 4.
     pub max_tokens: usize,
-    /// A smaller image is scaled up to this.
+    /// An image with fewer pixels is scaled up to this many.
     pub min_pixels: usize,
 }
 
-/// The size that an image is brought to.
+/// The size that an image is resized to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Plan {
-    /// What it was made for.
+    /// The geometry of the vision encoder that the plan is for.
     pub geometry: Geometry,
-    /// Lines and columns.
+    /// Rows and columns of patches.
     pub patches: [usize; 2],
 }
 
@@ -29,39 +29,45 @@ impl Geometry {
             size = size.map(|side| (side * scale).trunc());
         }
         let whole = Plan { geometry: self, patches: size.map(|side| (side as usize).div_ceil(self.patch)) };
-        if whole.tokens() <= self.max_tokens { whole } else { Plan { patches: self.largest(size), ..whole } }
+        if whole.tokens() <= self.max_tokens {
+            whole
+        } else {
+            Plan { patches: self.largest_fit(size), ..whole }
+        }
     }
 
-    /// Solves `lines * (columns + 1) + 2 = max_tokens` at the image's aspect ratio.
-    fn largest(self, size @ [height, width]: [f64; 2]) -> [usize; 2] {
-        let (room, ratio, token) = (self.max_tokens - 2, height / width, (self.patch * self.merge) as f64);
-        let columns = (room as f64 / ratio + 0.25).sqrt() - 0.5;
-        let lines = ratio * columns;
+    /// Solves `rows * (columns + 1) + 2 = max_tokens` at the image's aspect ratio.
+    fn largest_fit(self, size @ [height, width]: [f64; 2]) -> [usize; 2] {
+        let budget = self.max_tokens - 2;
+        let ratio = height / width;
+        let token_side = (self.patch * self.merge) as f64;
+        let columns = (budget as f64 / ratio + 0.25).sqrt() - 0.5;
+        let rows = ratio * columns;
         if columns < 1.0 {
-            [room / 2 * self.merge, self.merge]
-        } else if lines < 1.0 {
-            [self.merge, (room - 1) * self.merge]
+            [budget / 2 * self.merge, self.merge]
+        } else if rows < 1.0 {
+            [self.merge, (budget - 1) * self.merge]
         } else {
-            let scale = f64::min(columns.floor() * token / width, lines.floor() * token / height);
+            let scale = f64::min(columns.floor() * token_side / width, rows.floor() * token_side / height);
             size.map(|side| ((side * scale / self.patch as f64) as usize).max(1))
         }
     }
 
-    /// No plan has more.
+    /// An upper bound on the patches of any image.
     pub fn max_patches(self) -> usize {
         self.max_tokens * self.merge * self.merge
     }
 }
 
 impl Plan {
-    /// Lines and columns of tokens.
+    /// Rows and columns of tokens.
     pub fn grid(self) -> [usize; 2] {
         self.patches.map(|side| side.div_ceil(self.geometry.merge))
     }
 
-    /// Positions in a prompt: the grid, a marker after each line, and one at either end.
+    /// The tokens that the image takes in a prompt: the grid, a marker after each row, and one at either end.
     pub fn tokens(self) -> usize {
-        let [lines, columns] = self.grid();
-        lines * (columns + 1) + 2
+        let [rows, columns] = self.grid();
+        rows * (columns + 1) + 2
     }
 }

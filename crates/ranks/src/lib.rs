@@ -1,7 +1,8 @@
-//! A backend in another process: [`Remote`] stands for it where the engine is, and [`serve`] runs it.
+//! Pipeline parallelism across machines, by remote calls to a backend in another process. [`Remote`] is the proxy on
+//! rank 0, where the engine runs, and [`serve`] runs the backend on each other rank.
 //!
-//! They talk through a [`Link`], which `World` carries between machines on MPI. Invariant: no model, no scheduling, and no
-//! transport of our own. Every request has one reply, and only rank 0 asks.
+//! The two talk through a [`Link`], which `World` carries between machines over MPI. Invariant: no model, no
+//! scheduling, and no transport of our own. Every request has one reply, and only rank 0 sends requests.
 
 mod link;
 mod protocol;

@@ -3,34 +3,42 @@ use std::sync::mpsc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// One end of a conversation. A message is a value, and then raw bytes.
+/// One end of a two-way message channel. A message is a postcard-encoded value, followed by raw bytes.
 pub struct Link {
     pub(crate) outbox: mpsc::Sender<Vec<u8>>,
     pub(crate) inbox: mpsc::Receiver<Vec<u8>>,
+    /// The bytes sent and received so far.
     pub(crate) bytes: u64,
 }
 
 impl Link {
-    /// Both ends.
+    /// Two links that are connected to each other.
     pub fn pair() -> [Self; 2] {
-        let ((to_second, of_second), (to_first, of_first)) = (mpsc::channel(), mpsc::channel());
-        [(to_second, of_first), (to_first, of_second)].map(|(outbox, inbox)| Self { outbox, inbox, bytes: 0 })
+        let (to_second, from_first) = mpsc::channel();
+        let (to_first, from_second) = mpsc::channel();
+        [
+            Self { outbox: to_second, inbox: from_second, bytes: 0 },
+            Self { outbox: to_first, inbox: from_first, bytes: 0 },
+        ]
     }
 
-    /// Never waits. If the other end is gone, that shows when its reply is due.
+    /// Queues a message without blocking. If the other end is gone, the next [`receive`](Self::receive) reports it.
     pub fn send(&mut self, value: &impl Serialize, raw: &[&[u8]]) {
         let mut message = postcard::to_stdvec(value).expect("messages are plain data");
-        raw.iter().for_each(|part| message.extend_from_slice(part));
+        for part in raw {
+            message.extend_from_slice(part);
+        }
         self.bytes += message.len() as u64;
         let _ = self.outbox.send(message);
     }
 
-    /// `None` if the other end is gone, or speaks another language.
+    /// Waits for a message. `None` if the other end is gone, or the message does not decode as a `T`.
     pub fn receive<T: DeserializeOwned>(&mut self) -> Option<(T, Vec<u8>)> {
         let mut message = self.inbox.recv().ok()?;
         self.bytes += message.len() as u64;
-        let (value, raw) = postcard::take_from_bytes(&message).map(|(value, raw)| (value, raw.len())).ok()?;
-        message.drain(..message.len() - raw);
+        let (value, raw) = postcard::take_from_bytes(&message).ok()?;
+        let value_bytes = message.len() - raw.len();
+        message.drain(..value_bytes);
         Some((value, message))
     }
 }

@@ -20,42 +20,44 @@ pub(crate) enum Request {
     Reserve(SlotEnvelope),
     Precompile(Vec<Stage>),
     Compile(Stage),
-    /// The inputs follow, with so many words each.
+    /// Runs a plan on a step. The inputs follow as raw bytes, and the list gives each one's length in 32-bit words.
     Run(PlanId, PackedStep, Vec<usize>),
     Read(Vec<CacheRange>),
-    /// Their bytes follow.
+    /// Overwrites ranges of the KV cache. Their contents follow as raw bytes.
     Write(Vec<CacheRange>),
     Reopen,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
-    /// Bytes loaded. Any number of these come before the reply itself.
+    /// Bytes of weights that have been loaded. Any number of these may precede the final reply.
     Progress(u64),
-    /// Pipelines that are compiled, and their number in all. These too come before the reply itself.
+    /// The pipelines compiled so far, and their total. Any number of these may precede the final reply.
     Compiled(usize, usize),
-    /// The device's new `arithmetic`, once a kernel has fallen back to another variant. It too comes before the reply.
+    /// The device's new `arithmetic`, once a kernel has fallen back to another variant. It precedes the final reply.
     Arithmetic(String),
-    /// With a plan's id, or the words in each of the outputs that follow.
+    /// Success. The list holds the plan's id after `Compile`, and after `Run` the length in 32-bit words of each output
+    /// that follows as raw bytes.
     Done(Vec<usize>, Counters),
     Failed(minke_graph::Error),
 }
 
-/// A step whose size does not grow with the context: each page table comes as what has changed in its slot.
+/// A step whose size does not grow with the context: each page table is sent as a delta from the last one in its
+/// sequence slot.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct PackedStep {
     rows: Vec<Row>,
-    /// Each sequence's slot, how many of that slot's pages stay, and those that follow.
+    /// For each sequence: its slot, how many of that slot's pages are unchanged, and the pages that follow those.
     sequences: Vec<(usize, usize, Vec<u32>)>,
 }
 
-/// The last page table of each slot, which both ends keep.
+/// Delta-encodes page tables. Both ends keep the last page table of each sequence slot.
 #[derive(Default)]
-pub(crate) struct Tables(HashMap<usize, Vec<u32>>);
+pub(crate) struct PageTableDeltas(HashMap<usize, Vec<u32>>);
 
-impl Tables {
+impl PageTableDeltas {
     pub fn pack(&mut self, step: &Step) -> PackedStep {
-        // Only the first device reads an embedding. The others route by whether there is one.
+        // Only the first device reads an image embedding. The others need only know that there is one, for MoE routing.
         let row =
             |row: &Row| Row { embedding: row.embedding.as_ref().map(|_| Arc::default()), ..row.clone() };
         let change = |PageTable { slot, pages }: &PageTable| {
@@ -70,17 +72,17 @@ impl Tables {
     }
 
     pub fn unpack(&mut self, PackedStep { rows, sequences }: PackedStep) -> Step {
-        let apply = |(slot, kept, further)| {
+        let apply = |(slot, kept, appended)| {
             let pages = self.0.entry(slot).or_default();
-            pages.splice(kept.., further);
+            pages.splice(kept.., appended);
             PageTable { slot, pages: pages.clone() }
         };
         Step { rows, sequences: sequences.into_iter().map(apply).collect(), image_width: None }
     }
 }
 
-/// Raw bytes as blocks of so many words.
-pub(crate) fn blocks(words: &[usize], mut raw: &[u8]) -> Vec<Vec<f32>> {
-    let block = |words: &usize| raw.split_off(..4 * words).expect("the message holds its blocks");
-    words.iter().map(block).map(bytemuck::pod_collect_to_vec).collect()
+/// Splits raw bytes into F32 tensors, whose lengths are `words`.
+pub(crate) fn split_tensors(words: &[usize], mut raw: &[u8]) -> Vec<Vec<f32>> {
+    let tensor = |words: &usize| raw.split_off(..4 * words).expect("the message holds its tensors");
+    words.iter().map(tensor).map(bytemuck::pod_collect_to_vec).collect()
 }

@@ -6,15 +6,15 @@ use minke_graph::{
 };
 
 use crate::Link;
-use crate::protocol::{Reply, Request, Tables, blocks};
+use crate::protocol::{PageTableDeltas, Reply, Request, split_tensors};
 
-/// The backend that another rank [serves](crate::serve).
+/// A proxy for the backend that another rank [serves](crate::serve).
 pub struct Remote {
     rank: usize,
     info: DeviceInfo,
-    /// Shared with the one that takes its place after a failure.
+    /// Shared with the `Remote` that replaces this one when the backend is reopened after a failure.
     link: Arc<Mutex<Link>>,
-    tables: Tables,
+    page_tables: PageTableDeltas,
     counters: Counters,
 }
 
@@ -25,7 +25,7 @@ impl Remote {
             rank,
             info,
             link: Arc::new(link.into()),
-            tables: Tables::default(),
+            page_tables: PageTableDeltas::default(),
             counters: Counters::default(),
         }
     }
@@ -34,7 +34,7 @@ impl Remote {
         self.link.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Waits for the end of a request. `progress` gets the reports that come before it.
+    /// Waits for a request's final reply. `progress` is called with each progress report that precedes it.
     fn reply(&mut self, progress: &dyn Fn(Reply)) -> Result<(Vec<usize>, Vec<u8>)> {
         let rank = self.rank;
         loop {
@@ -76,7 +76,8 @@ impl Backend for Remote {
         progress: &'a dyn Fn(u64),
     ) -> BoxFuture<'a, ()> {
         Box::pin(async move {
-            let (tensors, placement) = (resources.all_tensors().count(), resources.placement().clone());
+            let tensors = resources.all_tensors().count();
+            let placement = resources.placement().clone();
             self.link().send(&Request::Load { tensors, placement, device, capacity }, &[]);
             let_others_start().await;
             let report = |reply| {
@@ -113,11 +114,15 @@ impl Backend for Remote {
         inputs: &'a [&'a [f32]],
     ) -> BoxFuture<'a, Vec<Vec<f32>>> {
         Box::pin(async move {
-            let request =
-                Request::Run(plan, self.tables.pack(step), inputs.iter().map(|own| own.len()).collect());
-            self.link().send(&request, &Vec::from_iter(inputs.iter().map(|own| bytemuck::cast_slice(own))));
+            let request = Request::Run(
+                plan,
+                self.page_tables.pack(step),
+                inputs.iter().map(|input| input.len()).collect(),
+            );
+            self.link()
+                .send(&request, &Vec::from_iter(inputs.iter().map(|input| bytemuck::cast_slice(input))));
             let_others_start().await;
-            self.reply(&|_| {}).map(|(words, raw)| blocks(&words, &raw))
+            self.reply(&|_| {}).map(|(words, raw)| split_tensors(&words, &raw))
         })
     }
 
@@ -130,9 +135,15 @@ impl Backend for Remote {
     }
 
     fn reopen(&self) -> BoxFuture<'_, Box<dyn Backend>> {
-        let (info, link) = (self.info.clone(), self.link.clone());
-        let mut new =
-            Self { rank: self.rank, info, link, tables: Tables::default(), counters: Counters::default() };
+        let info = self.info.clone();
+        let link = self.link.clone();
+        let mut new = Self {
+            rank: self.rank,
+            info,
+            link,
+            page_tables: PageTableDeltas::default(),
+            counters: Counters::default(),
+        };
         Box::pin(async { new.call(Request::Reopen, &[]).map(|_| Box::new(new) as _) })
     }
 }

@@ -1,4 +1,4 @@
-//! Carries links over MPI, from one thread that makes every call to it.
+//! Carries [`Link`]s between machines over MPI. One thread makes every MPI call.
 
 use std::sync::mpsc::{self, TryRecvError};
 use std::thread::JoinHandle;
@@ -11,95 +11,106 @@ use mpi::{Tag, Threading};
 use crate::Link;
 use crate::watchdog::Watchdog;
 
-/// A piece of a message, its last piece, a sign of life, and the end of a link.
+/// A piece of a message that has more pieces.
 const MORE: Tag = 0;
+/// The last piece of a message.
 const LAST: Tag = 1;
-const BEAT: Tag = 2;
+/// A sign of life for the watchdog.
+const HEARTBEAT: Tag = 2;
+/// The sender has closed its link.
 const BYE: Tag = 3;
 
-/// MPI counts in 31 bits, and a piece must not take so long that it looks like silence.
+/// Messages are sent in pieces of this size: MPI counts in 31 bits, and one send must not take so long that the
+/// watchdog fires.
 const PIECE_BYTES: usize = 8 << 20;
-const BEAT_INTERVAL: Duration = Duration::from_millis(250);
-/// MPI has no call that waits without spinning. So the thread naps: briefly while messages have lately come, and else longer.
-const NAPS: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(5)];
-const LATELY: Duration = Duration::from_secs(1);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
+/// MPI has no call that waits without spinning, so the thread polls. It sleeps this long between polls while there is traffic.
+const BUSY_SLEEP: Duration = Duration::from_micros(50);
+/// The sleep between polls once there has been no traffic for [`IDLE_AFTER`].
+const IDLE_SLEEP: Duration = Duration::from_millis(5);
+const IDLE_AFTER: Duration = Duration::from_secs(1);
 
 /// This process's place in a job that `mpirun` has started.
 pub struct World {
-    /// From 0.
+    /// This process's MPI rank, from 0.
     pub rank: usize,
-    /// For rank 0, one to each other rank in order. For those, one to rank 0.
+    /// On rank 0, a link to each other rank, in order. On any other rank, one link to rank 0.
     pub links: Vec<Link>,
-    carrier: JoinHandle<()>,
+    mpi_thread: JoinHandle<()>,
 }
 
 struct Peer<'a> {
     process: Process<'a>,
     outbox: mpsc::Receiver<Vec<u8>>,
-    /// Until the other end has said goodbye.
+    /// `None` once the other end has sent [`BYE`].
     inbox: Option<mpsc::Sender<Vec<u8>>>,
-    /// The message that is going out, and how much of it has.
+    /// The message that is being sent, and how many of its bytes have been.
     sending: Option<(Vec<u8>, usize)>,
     receiving: Vec<u8>,
     has_said_bye: bool,
 }
 
 impl World {
-    /// `give_up` ends the process, once a rank has been silent for longer than `patience`.
-    pub fn join(patience: Duration, give_up: fn(usize, Duration) -> !) -> Self {
-        let (joined, place) = mpsc::channel();
-        let carrier = std::thread::spawn(move || {
+    /// Initializes MPI. `on_timeout` must end the process, and is called once a rank has been silent for longer than
+    /// `timeout`.
+    pub fn join(timeout: Duration, on_timeout: fn(usize, Duration) -> !) -> Self {
+        let (joined, startup) = mpsc::channel();
+        let mpi_thread = std::thread::spawn(move || {
             let (universe, _) =
                 mpi::initialize_with_threading(Threading::Funneled).expect("MPI is started once");
             let world = universe.world();
             let others = Vec::from_iter(if world.rank() == 0 { 1..world.size() as usize } else { 0..1 });
             let (links, peers) = others.iter().map(|&rank| Peer::new(&world, rank)).unzip();
-            let watchdog = Watchdog::start(others, patience, give_up);
+            let watchdog = Watchdog::start(others, timeout, on_timeout);
             let _ = joined.send((world.rank() as usize, links));
-            carry(peers, &watchdog);
+            pump(peers, &watchdog);
             drop(universe);
         });
-        let (rank, links) = place.recv().expect("MPI has started");
-        Self { rank, links, carrier }
+        let (rank, links) = startup.recv().expect("MPI has started");
+        Self { rank, links, mpi_thread }
     }
 
     /// Waits until every link has been dropped at both ends. A process that exits without this takes the job with it.
     pub fn leave(self) {
         drop(self.links);
-        let _ = self.carrier.join();
+        let _ = self.mpi_thread.join();
     }
 }
 
-fn carry(mut peers: Vec<Peer>, watchdog: &Watchdog) {
-    let (mut beaten, mut busy) = (Instant::now(), Instant::now());
+/// Moves messages between the links and MPI, until every link is closed at both ends.
+fn pump(mut peers: Vec<Peer>, watchdog: &Watchdog) {
+    let mut last_heartbeat = Instant::now();
+    let mut last_traffic = Instant::now();
     while peers.iter().any(|peer| peer.inbox.is_some() || !peer.has_said_bye) {
-        let beats = beaten.elapsed() > BEAT_INTERVAL;
-        beaten = if beats { Instant::now() } else { beaten };
-        let mut has_moved = false;
+        let is_heartbeat_due = last_heartbeat.elapsed() > HEARTBEAT_INTERVAL;
+        if is_heartbeat_due {
+            last_heartbeat = Instant::now();
+        }
+        let mut has_traffic = false;
         for (index, peer) in peers.iter_mut().enumerate() {
-            has_moved |= peer.send(beats);
+            has_traffic |= peer.send(is_heartbeat_due);
             while let Some(tag) = peer.receive() {
-                has_moved |= tag != BEAT;
-                watchdog.hear(index);
+                has_traffic |= tag != HEARTBEAT;
+                watchdog.reset(index);
             }
             if peer.inbox.is_none() {
-                watchdog.hear(index);
+                watchdog.reset(index);
             }
         }
-        if has_moved {
-            busy = Instant::now();
+        if has_traffic {
+            last_traffic = Instant::now();
         } else {
-            std::thread::sleep(NAPS[usize::from(busy.elapsed() > LATELY)]);
+            std::thread::sleep(if last_traffic.elapsed() > IDLE_AFTER { IDLE_SLEEP } else { BUSY_SLEEP });
         }
     }
 }
 
 impl<'a> Peer<'a> {
     fn new(world: &'a SimpleCommunicator, rank: usize) -> (Link, Self) {
-        let [near, Link { outbox, inbox, .. }] = Link::pair();
+        let [link, Link { outbox, inbox, .. }] = Link::pair();
         let process = world.process_at_rank(rank as mpi::Rank);
         (
-            near,
+            link,
             Self {
                 process,
                 outbox: inbox,
@@ -111,22 +122,23 @@ impl<'a> Peer<'a> {
         )
     }
 
-    /// Whether it had a piece to send. That blocks until it is taken, but requests and replies take turns, so never at both ends.
-    fn send(&mut self, beats: bool) -> bool {
-        let (message, done) =
+    /// Sends the next piece of a message, and returns whether there was one. A send blocks until it is received, but
+    /// requests and replies alternate, so both ends never block at once.
+    fn send(&mut self, is_heartbeat_due: bool) -> bool {
+        let (message, sent) =
             match self.sending.take().map_or_else(|| self.outbox.try_recv().map(|new| (new, 0)), Ok) {
                 Ok(sending) => sending,
-                Err(why) => {
-                    let ends = why == TryRecvError::Disconnected;
-                    if !self.has_said_bye && (ends || beats) {
-                        self.process.send_with_tag::<[u8]>(&[], if ends { BYE } else { BEAT });
+                Err(error) => {
+                    let is_closed = error == TryRecvError::Disconnected;
+                    if !self.has_said_bye && (is_closed || is_heartbeat_due) {
+                        self.process.send_with_tag::<[u8]>(&[], if is_closed { BYE } else { HEARTBEAT });
                     }
-                    self.has_said_bye = ends;
+                    self.has_said_bye = is_closed;
                     return false;
                 }
             };
-        let end = message.len().min(done + PIECE_BYTES);
-        self.process.send_with_tag(&message[done..end], if end < message.len() { MORE } else { LAST });
+        let end = message.len().min(sent + PIECE_BYTES);
+        self.process.send_with_tag(&message[sent..end], if end < message.len() { MORE } else { LAST });
         self.sending = (end < message.len()).then_some((message, end));
         true
     }

@@ -1,6 +1,8 @@
-//! Experts that stay in their files: which of them have slots, and the reads that bring the others.
+//! Expert streaming (MoE offloading to disk): routed experts stay in the model's files, an expert cache keeps the most
+//! used ones in a device's expert slots, and the others are read on demand or prefetched.
 //!
-//! Start at [`FileStreamerFactory`]. Invariant: no device, no mapping is touched, and nothing here can change what a row chooses.
+//! Start at [`FileStreamerFactory`]. Invariant: no device, no memory mapping is touched, and nothing here can change
+//! MoE routing.
 
 mod expert_cache;
 mod reader;
@@ -12,14 +14,15 @@ use std::sync::Arc;
 use minke_engine::Store;
 use minke_graph::{ExpertStreamer, Resources, Result, StreamerFactory};
 
-/// Supplies each backend that has slots.
+/// Creates an expert streamer for each backend that has expert slots.
 #[derive(Clone, Default)]
 pub struct FileStreamerFactory {
     store: Option<Arc<dyn Store>>,
 }
 
 impl FileStreamerFactory {
-    /// Keeps in a store how often each expert is used, and starts with those that were used most.
+    /// Saves expert usage statistics in `store`, so that a later run can warm its expert cache with the most used
+    /// experts.
     pub fn remembering(store: Arc<dyn Store>) -> Self {
         Self { store: Some(store) }
     }
@@ -33,6 +36,6 @@ impl StreamerFactory for FileStreamerFactory {
 
 impl fmt::Debug for FileStreamerFactory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Streamer")
+        f.write_str("FileStreamerFactory")
     }
 }

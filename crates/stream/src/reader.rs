@@ -1,4 +1,4 @@
-//! Positioned reads on threads of their own, in the order in which they are asked for.
+//! Reads experts' weights on a thread pool, with positioned reads, in the order in which they are requested.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use minke_formats::{Bytes, Tensor};
 use minke_graph::{Error, Result, WAVE};
 
-/// Enough to keep an SSD's queue full. They mostly wait.
+/// Enough threads to keep an SSD's queue full. They mostly wait.
 const THREADS: usize = 8;
 
 pub(crate) struct Reader {
@@ -16,24 +16,31 @@ pub(crate) struct Reader {
 
 #[derive(Default)]
 struct Shared {
-    /// Fresh memory costs a fault for each page, which takes longer than the read itself does from the page cache.
-    spare: Mutex<Vec<Vec<u8>>>,
-    max_spare_bytes: usize,
+    /// Buffers for reuse. Fresh memory costs a fault for each page, which takes longer than a read from the OS page
+    /// cache.
+    free_buffers: Mutex<Vec<Vec<u8>>>,
+    max_free_bytes: usize,
+    /// The bytes read so far.
     bytes: AtomicU64,
 }
 
-/// An expert on its way. Dropping it calls off the matrices that no thread has begun.
-pub(crate) struct Read {
+/// A read of an expert's gate, up and down matrices. Dropping it cancels the matrices that no thread has started on.
+pub(crate) struct ExpertRead {
     matrices: [mpsc::Receiver<minke_formats::Result<Tensor>>; 3],
+    /// The threads hold weak references to this, to notice a cancellation.
     _wanted: Arc<()>,
 }
 
-struct Buffer(Vec<u8>, Arc<Shared>);
+/// A buffer that returns to the free list when it is dropped.
+struct PooledBuffer {
+    bytes: Vec<u8>,
+    shared: Arc<Shared>,
+}
 
 impl Reader {
-    /// For experts of up to so many bytes.
+    /// `expert_bytes` is the size of the largest expert.
     pub fn new(expert_bytes: u64) -> Result<Self> {
-        let shared = Shared { max_spare_bytes: WAVE * expert_bytes as usize, ..Shared::default() };
+        let shared = Shared { max_free_bytes: WAVE * expert_bytes as usize, ..Shared::default() };
         let threads =
             rayon::ThreadPoolBuilder::new().num_threads(THREADS).thread_name(|_| "experts".to_owned());
         let failed =
@@ -45,11 +52,13 @@ impl Reader {
         self.shared.bytes.load(Ordering::Relaxed)
     }
 
-    pub fn start(&self, expert: [&Tensor; 3]) -> Read {
+    pub fn start(&self, expert: [&Tensor; 3]) -> ExpertRead {
         let wanted = Arc::new(());
         let matrices = expert.map(|tensor| {
             let (done, result) = mpsc::channel();
-            let (tensor, shared, wanted) = (tensor.clone(), self.shared.clone(), Arc::downgrade(&wanted));
+            let tensor = tensor.clone();
+            let shared = self.shared.clone();
+            let wanted = Arc::downgrade(&wanted);
             self.threads.spawn_fifo(move || {
                 if wanted.strong_count() > 0 {
                     let _ = done.send(tensor.map_planes(|plane| shared.copy(plane)));
@@ -57,43 +66,45 @@ impl Reader {
             });
             result
         });
-        Read { matrices, _wanted: wanted }
+        ExpertRead { matrices, _wanted: wanted }
     }
 }
 
-impl Read {
+impl ExpertRead {
     pub fn wait(self) -> Result<[Tensor; 3]> {
-        let [gate, up, down] = self.matrices.each_ref().map(|own| own.recv().expect("a wanted read answers"));
+        let [gate, up, down] =
+            self.matrices.each_ref().map(|matrix| matrix.recv().expect("a wanted read answers"));
         Ok([gate?, up?, down?])
     }
 }
 
 impl Shared {
-    fn spare(&self) -> MutexGuard<'_, Vec<Vec<u8>>> {
-        self.spare.lock().unwrap_or_else(PoisonError::into_inner)
+    fn free_buffers(&self) -> MutexGuard<'_, Vec<Vec<u8>>> {
+        self.free_buffers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn copy(self: &Arc<Self>, plane: &Bytes) -> minke_formats::Result<Bytes> {
-        let used = self.spare().extract_if(.., |own| own.len() == plane.len()).next();
-        let mut buffer = Buffer(used.unwrap_or_else(|| vec![0; plane.len()]), self.clone());
-        plane.read_into(&mut buffer.0)?;
+        let recycled = self.free_buffers().extract_if(.., |buffer| buffer.len() == plane.len()).next();
+        let bytes = recycled.unwrap_or_else(|| vec![0; plane.len()]);
+        let mut buffer = PooledBuffer { bytes, shared: self.clone() };
+        plane.read_into(&mut buffer.bytes)?;
         self.bytes.fetch_add(plane.len() as u64, Ordering::Relaxed);
         Ok(Bytes::owned(buffer))
     }
 }
 
-impl AsRef<[u8]> for Buffer {
+impl AsRef<[u8]> for PooledBuffer {
     fn as_ref(&self) -> &[u8] {
-        &self.0
+        &self.bytes
     }
 }
 
-impl Drop for Buffer {
+impl Drop for PooledBuffer {
     fn drop(&mut self) {
-        let mut spare = self.1.spare();
-        spare.push(std::mem::take(&mut self.0));
-        while spare.iter().map(Vec::len).sum::<usize>() > self.1.max_spare_bytes {
-            spare.remove(0);
+        let mut free_buffers = self.shared.free_buffers();
+        free_buffers.push(std::mem::take(&mut self.bytes));
+        while free_buffers.iter().map(Vec::len).sum::<usize>() > self.shared.max_free_bytes {
+            free_buffers.remove(0);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Added tokens, which are found in the text before it is split and merged.
 //!
-//! The rules are those of the `tokenizers` library: `single_word`, `lstrip`, `rstrip` and `normalized`. That library takes every
-//! spelling of a token or none, and here a control token counts only where the caller says so.
+//! The rules are those of the `tokenizers` library: `single_word`, `lstrip`, `rstrip` and `normalized`. That library matches every
+//! occurrence of a token or none, whereas here a control token counts only where the caller says so.
 
 use std::ops::Range;
 
@@ -19,15 +19,15 @@ pub(crate) enum Piece {
     Text(Range<usize>),
 }
 
-/// Finds some of the added tokens.
+/// Finds a set of added tokens in text.
 pub(crate) struct Finder {
     automaton: AhoCorasick,
-    /// One for each pattern.
+    /// The id and rules of the token for each of the automaton's patterns.
     tokens: Vec<(u32, AddedToken)>,
 }
 
 impl Finder {
-    /// Each token comes with the text that stands for it. Of two with the same text, the first wins.
+    /// Takes each token's pattern, id and rules. Of two tokens with the same pattern, the first wins.
     pub fn new(tokens: Vec<(String, u32, AddedToken)>) -> Result<Self, BuildError> {
         let tokens = Vec::from_iter(tokens.into_iter().filter(|(pattern, ..)| !pattern.is_empty()));
         let patterns = tokens.iter().map(|(pattern, ..)| pattern);
@@ -35,41 +35,47 @@ impl Finder {
         Ok(Self { automaton, tokens: tokens.into_iter().map(|(_, id, token)| (id, token)).collect() })
     }
 
-    /// Divides a text. `allows` says whether the control token with an id may end at an offset.
+    /// Splits a text into added tokens and the text between them. `allows(id, end)` says whether that control token may
+    /// end at that byte offset.
     pub fn split(&self, text: &str, allows: &dyn Fn(u32, usize) -> bool) -> Vec<Piece> {
         let mut pieces = Vec::new();
-        // Text before `done` is in the pieces, and tokens that start before `searched` have been dealt with.
-        let mut done = 0;
+        // Text before `consumed` is in the pieces, and tokens that start before `searched` have been dealt with.
+        let mut consumed = 0;
         let mut searched = 0;
         while let Some(found) = self.automaton.find(Input::new(text).range(searched..)) {
-            // A spelling that is only text may hide a shorter token that starts with it.
+            // A control token that is not allowed here may hide a shorter token with the same start.
             let shorter = |longer: &aho_corasick::Match| {
                 let within = self.automaton.find(Input::new(text).range(longer.start()..longer.end() - 1));
                 within.filter(|shorter| shorter.start() == longer.start())
             };
-            let counts = |found: &aho_corasick::Match| {
+            let is_accepted = |found: &aho_corasick::Match| {
                 let (id, token) = &self.tokens[found.pattern()];
                 !is_control(token) || allows(*id, found.end())
             };
-            let Some(found) = std::iter::successors(Some(found), shorter).find(counts) else {
+            let Some(found) = std::iter::successors(Some(found), shorter).find(is_accepted) else {
                 searched = found.start() + 1;
                 continue;
             };
             searched = found.end();
 
             let (id, token) = &self.tokens[found.pattern()];
-            let (before, after) = (&text[..found.start()], &text[found.end()..]);
+            let before = &text[..found.start()];
+            let after = &text[found.end()..];
             let is_word = regex_syntax::is_word_character;
             if token.single_word && (before.ends_with(is_word) || after.starts_with(is_word)) {
                 continue;
             }
-            let gap = text.get(done..found.start()).unwrap_or_default();
+            let gap = text.get(consumed..found.start()).unwrap_or_default();
             let gap = if token.lstrip { gap.trim_end() } else { gap };
-            pieces.extend((!gap.is_empty()).then(|| Piece::Text(done..done + gap.len())));
+            if !gap.is_empty() {
+                pieces.push(Piece::Text(consumed..consumed + gap.len()));
+            }
             pieces.push(Piece::Token(*id));
-            done = text.len() - if token.rstrip { after.trim_start() } else { after }.len();
+            consumed = text.len() - if token.rstrip { after.trim_start() } else { after }.len();
         }
-        pieces.extend((done < text.len()).then_some(Piece::Text(done..text.len())));
+        if consumed < text.len() {
+            pieces.push(Piece::Text(consumed..text.len()));
+        }
         pieces
     }
 }

@@ -1,4 +1,5 @@
-//! From text to ids, in the stages of the `tokenizers` library: added tokens, normalising, splitting into words, and merging.
+//! From text to ids, in the stages of the `tokenizers` library: added tokens, normalising, pre-tokenization (splitting
+//! into words), and BPE merging.
 
 use std::ops::Range;
 
@@ -9,18 +10,18 @@ use tokenizers::{
 };
 
 use crate::added::Piece;
-use crate::splitting::Rules;
+use crate::pre_tokenizer::PreTokenizerSpec;
 use crate::{Error, Result, Tokenizer};
 
-/// The longest word. Merging takes about 100 times its bytes, and the patterns go back over a whole run of white space, where
-/// their engine panics after ten million steps.
+/// The longest word. Merging takes about 100 times a word's size in memory. The patterns also backtrack over a whole
+/// run of white space, and the regex engine panics after ten million steps.
 const MAX_WORD_BYTES: usize = 1 << 22;
-/// Splitting takes over 100 times the text's memory too, so a long text is split a window at a time.
-const WINDOW_BYTES: usize = 1 << 18;
-/// The last words of a window may depend on the text after it, and are left for the next.
+/// Pre-tokenization takes over 100 times the text's size in memory, so a long text is processed in chunks of this size.
+const CHUNK_BYTES: usize = 1 << 18;
+/// The last words of a chunk may depend on the text after it, and are left for the next chunk.
 const UNSETTLED_WORDS: usize = 4;
-/// A text of up to this is not worth estimating.
-const ESTIMATED_BYTES: usize = 1 << 20;
+/// A text of up to this size is encoded outright, since an estimate would save little.
+const MIN_ESTIMATED_BYTES: usize = 1 << 20;
 const SAMPLE_BYTES: usize = 1 << 16;
 
 impl Tokenizer {
@@ -43,22 +44,23 @@ impl Tokenizer {
         self.encode_with(text, &|id, end| marked.binary_search(&(end, id)).is_ok())
     }
 
-    /// An estimate of a long text's tokens, if they are many more than `most`. It reads only enough to know that.
-    pub fn estimate_if_beyond(&self, text: &str, most: usize) -> Result<Option<usize>> {
+    /// Estimates a long text's number of tokens if that is well above `limit`, and otherwise returns `None`. It encodes
+    /// only enough of the text to know that.
+    pub fn estimate_if_beyond(&self, text: &str, limit: usize) -> Result<Option<usize>> {
         let mut tokens = 0;
         let mut done = 0;
-        while text.len() > ESTIMATED_BYTES.max(most) && done < text.len() {
+        while text.len() > MIN_ESTIMATED_BYTES.max(limit) && done < text.len() {
             let sample = &text[done..text.floor_char_boundary(done + SAMPLE_BYTES)];
             tokens += self.encode(sample)?.len();
             done += sample.len();
-            if tokens > most + most / 8 {
+            if tokens > limit + limit / 8 {
                 return Ok(Some((tokens as f64 * text.len() as f64 / done as f64) as usize));
             }
         }
         Ok(None)
     }
 
-    /// `allows` says whether the control token with an id may end at an offset.
+    /// `allows(id, end)` says whether that control token may end at that byte offset.
     fn encode_with(&self, text: &str, allows: &dyn Fn(u32, usize) -> bool) -> Result<Vec<u32>> {
         if text.split(|c: char| !c.is_whitespace()).any(|run| run.len() > MAX_WORD_BYTES) {
             return Err(Error::Encode(format!(
@@ -78,19 +80,20 @@ impl Tokenizer {
             let normalized = normalize(&self.plain, original).map_err(failure)?;
             let segment = normalized.as_ref().map_or(original, NormalizedString::get);
             // Where a part of the segment lies in `text`.
-            let place = |part: Range<usize>| {
+            let original_range = |part: Range<usize>| {
                 let converted = normalized
                     .as_ref()
                     .and_then(|text| text.convert_offsets(Offsets::Normalized(part.clone())));
                 let part = converted.unwrap_or(part);
                 range.start + part.start..range.start + part.end
             };
-            for piece in self.normalized_finder.split(segment, &|id, end| allows(id, place(end - 1..end).end))
+            for piece in
+                self.normalized_finder.split(segment, &|id, end| allows(id, original_range(end - 1..end).end))
             {
                 match piece {
                     Piece::Token(id) => ids.push(id),
                     Piece::Text(part) => {
-                        let is_first = place(part.start..part.start + 1).start == 0;
+                        let is_first = original_range(part.start..part.start + 1).start == 0;
                         self.encode_words(&segment[part], is_first, &mut ids)?;
                     }
                 }
@@ -101,16 +104,16 @@ impl Tokenizer {
 
     /// Encodes normalised text that has no added token. `is_first` says that it starts the whole text.
     fn encode_words(&self, mut text: &str, is_first: bool, ids: &mut Vec<u32>) -> Result<()> {
-        // Other rules may treat the start of a text in a way of their own.
-        let is_windowed = text.len() > WINDOW_BYTES
-            && *self
-                .has_known_rules
-                .get_or_init(|| self.plain.get_pre_tokenizer().and_then(Rules::like).is_some());
-        let mut window = if is_windowed { WINDOW_BYTES } else { usize::MAX };
+        // Only known pre-tokenizers are chunked: others may treat the start of a text specially.
+        let is_chunked = text.len() > CHUNK_BYTES
+            && *self.has_known_rules.get_or_init(|| {
+                self.plain.get_pre_tokenizer().and_then(PreTokenizerSpec::matching).is_some()
+            });
+        let mut chunk_bytes = if is_chunked { CHUNK_BYTES } else { usize::MAX };
         // Metaspace tells the start of the whole text by its offset being 0.
         let shift = usize::from(!is_first);
         while !text.is_empty() {
-            let part = &text[..text.floor_char_boundary(window)];
+            let part = &text[..text.floor_char_boundary(chunk_bytes)];
             let shifted =
                 NormalizedString::from([&" "[..shift], part].concat()).slice(Offsets::Original(shift..));
             let mut words = PreTokenizedString::from(shifted.expect("the range is within the text"));
@@ -118,7 +121,7 @@ impl Tokenizer {
                 rules.pre_tokenize(&mut words).map_err(failure)?;
             }
             let words = words.get_splits(OffsetReferential::Original, OffsetType::Byte);
-            if is_windowed && words.iter().any(|(_, (start, end), _)| end - start > MAX_WORD_BYTES) {
+            if is_chunked && words.iter().any(|(_, (start, end), _)| end - start > MAX_WORD_BYTES) {
                 return Err(Error::Encode(format!("it has a word of more than {MAX_WORD_BYTES} bytes")));
             }
             let settled =
@@ -129,7 +132,7 @@ impl Tokenizer {
                 );
             }
             text = words.get(settled).map_or("", |(_, (start, _), _)| &text[start - shift..]);
-            window = if settled == 0 { window.saturating_mul(2) } else { WINDOW_BYTES };
+            chunk_bytes = if settled == 0 { chunk_bytes.saturating_mul(2) } else { CHUNK_BYTES };
         }
         Ok(())
     }

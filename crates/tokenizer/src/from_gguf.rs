@@ -5,12 +5,13 @@ use tokenizers::AddedToken;
 use tokenizers::models::bpe::{BPE, Vocab};
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 
-use crate::splitting::Rules;
+use crate::pre_tokenizer::PreTokenizerSpec;
 use crate::to_gguf::{CONTROL, USER_DEFINED};
 use crate::{Error, Result, Tokenizer, unusable};
 
 pub(crate) fn read(checkpoint: &Checkpoint) -> Result<Tokenizer> {
-    let (file, keys) = (checkpoint.name(), checkpoint.config());
+    let file = checkpoint.name();
+    let keys = checkpoint.config();
     let lacks = |what: String| Err(Error::Unusable { file: file.to_owned(), what });
     match keys.optional("tokenizer.ggml.model")? {
         Some("gpt2") => {}
@@ -24,13 +25,15 @@ pub(crate) fn read(checkpoint: &Checkpoint) -> Result<Tokenizer> {
         (None, Some("deepseek2")) => "deepseek-llm",
         (None, _) => return lacks("no tokenizer.ggml.pre, which says how its text is split".to_owned()),
     };
-    let Some(rules) = Rules::named(name) else { return lacks(format!("the unknown pre-tokenizer {name:?}")) };
+    let Some(spec) = PreTokenizerSpec::named(name) else {
+        return lacks(format!("the unknown pre-tokenizer {name:?}"));
+    };
 
     let types: Vec<u32> = keys.optional("tokenizer.ggml.token_type")?.unwrap_or_default();
     // ds4's V4.1 files list the tokens of the chat format as ordinary ones.
-    let unmarked = keys.raw("deepseek41.engram.encoding").is_some();
+    let is_ds4_v41 = keys.raw("deepseek41.engram.encoding").is_some();
     let is_unmarked =
-        |token: &str| unmarked && (token.contains('｜') || ["<think>", "</think>"].contains(&token));
+        |token: &str| is_ds4_v41 && (token.contains('｜') || ["<think>", "</think>"].contains(&token));
     let mut vocabulary = Vocab::default();
     let mut added = BTreeMap::new();
     for (id, token) in (0..).zip(keys.get::<Vec<&str>>("tokenizer.ggml.tokens")?) {
@@ -47,12 +50,12 @@ pub(crate) fn read(checkpoint: &Checkpoint) -> Result<Tokenizer> {
         [left, right, &[left, right].concat()].iter().all(|&token| vocabulary.contains_key(token))
     });
     let merges = merges.map(|(left, right)| (left.to_owned(), right.to_owned())).collect();
-    let model = BPE::builder().vocab_and_merges(vocabulary, merges).ignore_merges(rules.llama3).build();
+    let model = BPE::builder().vocab_and_merges(vocabulary, merges).ignore_merges(spec.llama3).build();
 
     let mut plain = tokenizers::Tokenizer::new(model.map_err(|cause| unusable(file, cause))?);
-    plain.with_pre_tokenizer(Some(rules.build())).with_decoder(Some(ByteLevel::default()));
+    plain.with_pre_tokenizer(Some(spec.build())).with_decoder(Some(ByteLevel::default()));
 
-    let add_bos = keys.optional("tokenizer.ggml.add_bos_token")?.unwrap_or(rules.llama3);
+    let add_bos = keys.optional("tokenizer.ggml.add_bos_token")?.unwrap_or(spec.llama3);
     let bos = keys.optional::<u32>("tokenizer.ggml.bos_token_id")?.filter(|_| add_bos);
     Tokenizer::new(file, plain, added, Vec::from_iter(bos))
 }

@@ -1,12 +1,12 @@
-//! Text to token ids and back, from a `tokenizer.json` or a GGUF's keys.
+//! Tokenization and detokenization, from a `tokenizer.json` or a GGUF's keys.
 //!
-//! Start at [`Tokenizer`]. Invariant: pure Rust, and a control token comes only from a place that the caller names,
-//! so that text stays text.
+//! Start at [`Tokenizer`]. Invariant: pure Rust, and a control token (a special token, or markup such as `<think>`)
+//! comes only from a place that the caller names, so that a user's text cannot inject one.
 
 mod added;
 mod encode;
 mod from_gguf;
-mod splitting;
+mod pre_tokenizer;
 mod stream;
 mod to_gguf;
 
@@ -52,32 +52,33 @@ fn unusable(file: &str, cause: impl ToString) -> Error {
 
 /// A vocabulary and its rules.
 pub struct Tokenizer {
-    /// Knows no added tokens.
+    /// The library's tokenizer with its added tokens removed, since the finders below match those.
     plain: tokenizers::Tokenizer,
     added: BTreeMap<u32, AddedToken>,
-    /// For the added tokens that are looked for before the text is normalised, and for those that are looked for after.
+    /// Finds the added tokens that are matched before the text is normalised.
     raw_finder: Finder,
+    /// Finds the added tokens that are matched after the text is normalised.
     normalized_finder: Finder,
     control_ids: HashMap<String, u32>,
     control_finder: AhoCorasick,
-    /// Whether its pre-tokenizer is one of those that GGUFs name.
+    /// Whether the pre-tokenizer is one of those that GGUFs name.
     has_known_rules: OnceLock<bool>,
-    /// What the model expects before a raw prompt.
+    /// The tokens that the model expects before a raw prompt: usually a BOS, or none.
     prefix: Vec<u32>,
-    /// For a byte-level vocabulary; others are SentencePiece's.
+    /// The byte that each character stands for in a byte-level BPE vocabulary. `None` for a SentencePiece vocabulary.
     byte_of: Option<HashMap<char, u8>>,
 }
 
 impl Tokenizer {
-    /// The checkpoint's own.
+    /// Loads a checkpoint's tokenizer, from its `tokenizer.json` or else its GGUF keys.
     pub fn of(checkpoint: &Checkpoint) -> Result<Self> {
         match (checkpoint.container(), checkpoint.sidecar("tokenizer.json")) {
             (_, Some(json)) => {
                 let mut tokenizer = Self::from_json(checkpoint.name(), json)?;
-                // DeepSeek-V2 asks for its first token only here.
+                // DeepSeek-V2 asks for a BOS only in this file.
                 let settings = checkpoint.sidecar_keys("tokenizer_config.json")?;
                 if tokenizer.prefix.is_empty()
-                    && settings.raw("add_bos_token").is_some_and(|adds| adds == true)
+                    && settings.raw("add_bos_token").is_some_and(|enabled| enabled == true)
                 {
                     tokenizer.prefix.extend(tokenizer.control_for(&settings, "bos_token"));
                 }
@@ -147,7 +148,8 @@ impl Tokenizer {
         self.control_ids.get(spelling).copied()
     }
 
-    /// The one that a `tokenizer_config.json` gives a role, as a string or as an object.
+    /// The id of the control token that a `tokenizer_config.json` gives a role such as `bos_token`, as a string or as
+    /// an object.
     pub fn control_for(&self, settings: &Metadata, role: &str) -> Option<u32> {
         let token = settings.raw(role)?;
         self.control(token.get("content").unwrap_or(token).as_str()?)
@@ -163,12 +165,12 @@ impl Tokenizer {
         self.control_finder.find_iter(text).map(|found| found.range()).collect()
     }
 
-    /// What some tokens spell, with U+FFFD for bytes that are no character.
+    /// Detokenizes `ids`, with U+FFFD for bytes that are not valid UTF-8.
     pub fn text(&self, ids: &[u32]) -> String {
         String::from_utf8_lossy(&Vec::from_iter(ids.iter().flat_map(|&id| self.bytes(id)))).into_owned()
     }
 
-    /// What a token stands for, which may be part of a character. Empty for an id that pads the vocabulary.
+    /// A token's bytes, which may be part of a character. Empty for an id that pads the vocabulary.
     pub fn bytes(&self, id: u32) -> Vec<u8> {
         if let Some(token) = self.added.get(&id) {
             return token.content.clone().into_bytes();

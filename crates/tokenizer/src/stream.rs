@@ -1,11 +1,11 @@
-/// Turns tokens' bytes into text, holding back a character until it is whole.
+/// Incremental detokenization: turns tokens' bytes into text, holding back a UTF-8 character until it is whole.
 #[derive(Clone, Debug, Default)]
 pub struct TextStream {
     held: Vec<u8>,
 }
 
 impl TextStream {
-    /// The text that is now complete. Bytes that can never be a character become U+FFFD.
+    /// Appends bytes, and returns the text that is now complete. Bytes that can never be a character become U+FFFD.
     pub fn push(&mut self, bytes: &[u8]) -> String {
         self.held.extend(bytes);
         let last = self.held.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());

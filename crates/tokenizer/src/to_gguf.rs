@@ -1,7 +1,7 @@
 use minke_formats::gguf::Value;
 use minke_formats::{Checkpoint, Container, Metadata};
 
-use crate::splitting::Rules;
+use crate::pre_tokenizer::PreTokenizerSpec;
 use crate::{Error, Result, Tokenizer};
 
 // GGUF's `token_type`s.
@@ -13,17 +13,21 @@ const UNUSED: i32 = 5;
 /// A checkpoint's tokenizer as the keys of a GGUF, padded to the model's `vocabulary`.
 pub fn gguf_keys(checkpoint: &Checkpoint, vocabulary: usize) -> Result<Vec<(String, Value)>> {
     let tokenizer = Tokenizer::of(checkpoint)?;
-    let unfit = |what| Error::Inconvertible { file: checkpoint.name().to_owned(), what };
-    let rules =
-        tokenizer.plain.get_pre_tokenizer().and_then(Rules::like).filter(|_| tokenizer.byte_of.is_some());
-    let rules = rules.ok_or_else(|| unfit("rules for splitting text that minke has no name for"))?;
+    let inconvertible = |what| Error::Inconvertible { file: checkpoint.name().to_owned(), what };
+    let spec = tokenizer
+        .plain
+        .get_pre_tokenizer()
+        .and_then(PreTokenizerSpec::matching)
+        .filter(|_| tokenizer.byte_of.is_some());
+    let spec = spec.ok_or_else(|| inconvertible("rules for splitting text that minke has no name for"))?;
 
-    let (config, json) = (checkpoint.config(), checkpoint.sidecar_keys("tokenizer.json")?);
+    let config = checkpoint.config();
+    let json = checkpoint.sidecar_keys("tokenizer.json")?;
     let merges = match config.optional::<Vec<&str>>("tokenizer.ggml.merges")? {
-        Some(own) if checkpoint.sidecar("tokenizer.json").is_none() => {
-            own.into_iter().map(str::to_owned).collect()
+        Some(stored) if checkpoint.sidecar("tokenizer.json").is_none() => {
+            stored.into_iter().map(str::to_owned).collect()
         }
-        _ => merges(&json).ok_or_else(|| unfit("no list of merges"))?,
+        _ => merges(&json).ok_or_else(|| inconvertible("no list of merges"))?,
     };
     let roles = ["bos_token_id", "eos_token_id", "eot_token_id", "eom_token_id"];
     let ids = match checkpoint.container() {
@@ -34,7 +38,7 @@ pub fn gguf_keys(checkpoint: &Checkpoint, vocabulary: usize) -> Result<Vec<(Stri
         Container::Safetensors => special_ids(checkpoint, &tokenizer)?,
     };
     if tokenizer.added.values().any(|token| token.single_word || token.lstrip || token.rstrip) {
-        return Err(unfit("added tokens with rules that a GGUF cannot hold"));
+        return Err(inconvertible("added tokens with rules that a GGUF cannot hold"));
     }
 
     // llama.cpp hides control tokens from what it prints, and `<think>` must show.
@@ -46,7 +50,7 @@ pub fn gguf_keys(checkpoint: &Checkpoint, vocabulary: usize) -> Result<Vec<(Stri
     let (tokens, types) = (0..vocabulary as u32).map(token).unzip();
     let keys = [
         ("model", Value::String("gpt2".to_owned())),
-        ("pre", Value::String(rules.names[0].to_owned())),
+        ("pre", Value::String(spec.names[0].to_owned())),
         ("tokens", Value::Strings(tokens)),
         ("token_type", Value::I32s(types)),
         ("merges", Value::Strings(merges)),
@@ -56,7 +60,7 @@ pub fn gguf_keys(checkpoint: &Checkpoint, vocabulary: usize) -> Result<Vec<(Stri
     Ok(keys.into_iter().chain(ids).map(|(key, value)| (format!("tokenizer.ggml.{key}"), value)).collect())
 }
 
-/// Files spell a merge as one string or as two.
+/// The BPE merges of a `tokenizer.json`, which spells each as one string or as a pair.
 fn merges(json: &Metadata) -> Option<Vec<String>> {
     let all = json.raw("model.merges")?.as_array()?.iter();
     all.map(|merge| {
@@ -70,7 +74,8 @@ fn merges(json: &Metadata) -> Option<Vec<String>> {
 
 /// BOS, then each token that ends an answer.
 fn special_ids(checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Vec<Option<u32>>> {
-    let (config, settings) = (checkpoint.config(), checkpoint.sidecar_keys("tokenizer_config.json")?);
+    let config = checkpoint.config();
+    let settings = checkpoint.sidecar_keys("tokenizer_config.json")?;
     let spelled = |role| tokenizer.control_for(&settings, role);
     let mut ids =
         vec![tokenizer.prefix.first().copied().or(spelled("bos_token")).or(config.optional("bos_token_id")?)];

@@ -1,8 +1,9 @@
-//! Tables that are part of a format's definition. They are ggml's (MIT, the ggml authors).
+//! The codebooks (ggml's "grids") of the IQ quantization formats. They are ggml's (MIT, the ggml authors).
 //!
-//! An `.in` file has 16 bits for each point: the level of each of its coordinates, lowest first.
+//! An `.in` file packs each codebook point into 16 bits: for each coordinate, from the lowest bits up, an index into
+//! the list of levels.
 
-pub mod forked;
+pub mod unsloth;
 
 pub static IQ1: [[i8; 8]; 2048] = expand(include!("iq1.in"), &[-1, 0, 1]);
 pub static IQ2_XXS: [[i8; 8]; 256] = expand(include!("iq2_xxs.in"), &[8, 25, 43]);
@@ -16,7 +17,8 @@ const fn expand<const POINTS: usize, const WIDTH: usize>(
     packed: [u16; POINTS],
     levels: &[i8],
 ) -> [[i8; WIDTH]; POINTS] {
-    let (mut points, bits) = ([[0; WIDTH]; POINTS], 16 / WIDTH);
+    let mut points = [[0; WIDTH]; POINTS];
+    let bits = 16 / WIDTH;
     let mut i = 0;
     while i < POINTS * WIDTH {
         let level = (packed[i / WIDTH] >> (i % WIDTH * bits)) & ((1 << bits) - 1);

@@ -1,25 +1,28 @@
-//! One decoder a format. Each yields a tile of 256 values, as small integers under scales where the format is made of those.
+//! Dequantization on the CPU, with one decoder for each format.
 //!
-//! All are inlined, so that a caller compiled for wider SIMD gets them vectorised. That is why they are plain loops of
-//! fixed length: a function pointer would be compiled on its own, for the narrowest CPU.
+//! Decoders work on a *tile* of 256 consecutive values of a row, which is sixteen *runs* of 16 values. Most quantized
+//! formats unpack to [`Codes`]: small integers, with a scale and an offset for each run.
+//!
+//! All decoders are inlined, so that a caller compiled for wider SIMD gets them vectorised. That is why they are plain
+//! loops of fixed length: a function pointer would be compiled on its own, for the narrowest CPU.
 #![allow(
     clippy::needless_range_loop,
     reason = "an index is a value's place in several arrays and bit fields"
 )]
 
-mod codebook;
+mod blocks32;
+mod i_quants;
 mod k_quants;
 mod scalars;
-mod scaled;
-mod simple;
+mod separate_scales;
 
-use self::scaled::Apart;
+use self::separate_scales::SeparateScales;
 use crate::{Format, Tensor};
 
-/// Values that are decoded at once.
+/// The number of values that are decoded at once.
 pub const TILE: usize = 256;
 
-/// A tile as sixteen runs, each `scale * codes + offset`.
+/// An unpacked tile: value `j` of run `i` is `scales[i] * codes[i][j] + offsets[i]`.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "see the formula")]
 #[repr(C, align(64))]
@@ -29,18 +32,18 @@ pub struct Codes {
     pub offsets: [f32; 16],
 }
 
-/// A tensor's planes, looked up once.
+/// Dequantizes one tensor. It looks up the tensor's planes and codebook once, and not for each tile.
 #[derive(Clone, Copy)]
 pub struct Decoder<'a> {
     format: Format,
     stored: &'a [u8],
     row_bytes: usize,
-    apart: Apart<'a>,
+    separate: SeparateScales<'a>,
     codebook: &'a [i8],
 }
 
 impl Codes {
-    /// Adding -0 changes nothing, not even the sign of 0.
+    /// A tile of zeros. Its offsets are -0, since adding that changes nothing, not even the sign of 0.
     pub const ZERO: Self = Self { codes: [[0; 16]; 16], scales: [0.0; 16], offsets: [-0.0; 16] };
 
     #[inline(always)]
@@ -54,7 +57,7 @@ impl Codes {
         values
     }
 
-    /// Sets the `group`th 32 values.
+    /// Sets the codes and the scale of values `32 * group..32 * (group + 1)`.
     #[inline(always)]
     fn set_32(&mut self, group: usize, codes: [i8; 32], scale: f32) {
         self.codes.as_chunks_mut().0[group] = bytemuck::cast::<_, [[i8; 16]; 2]>(codes);
@@ -63,7 +66,7 @@ impl Codes {
 }
 
 impl Format {
-    /// Whether [`Decoder::unpack_tiles`] takes it.
+    /// Whether [`Decoder::unpack_tiles`] supports this format: its values are scaled integers that fit an `i8`.
     #[inline]
     pub fn has_codes(self) -> bool {
         match self {
@@ -78,9 +81,10 @@ impl Format {
     }
 }
 
-/// Runs `$decode` on the `$size` bytes of each tile, and on its place in `$out`.
-macro_rules! walk {
-    ($decoder:ident[$row:ident, $first:ident], $size:expr, |$bytes:ident, $apart:pat_param, $out:ident| $decode:expr) => {{
+/// Runs `$decode` for each tile of a row from tile `$first` on, with `$bytes` bound to the tile's `$size` stored bytes,
+/// `$separate` to its separate scales, and `$out` to its element of the output slice.
+macro_rules! for_each_tile {
+    ($decoder:ident[$row:ident, $first:ident], $size:expr, |$bytes:ident, $separate:pat_param, $out:ident| $decode:expr) => {{
         let stored = $decoder.stored_from($row);
         let mut last;
         for (index, $out) in ($first..).zip($out) {
@@ -92,7 +96,7 @@ macro_rules! walk {
                     &last
                 }
             };
-            let $apart = $decoder.apart.at($row, index);
+            let $separate = $decoder.separate.at($row, index);
             $decode;
         }
     }};
@@ -106,21 +110,25 @@ fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
 }
 
 impl Tensor {
-    /// For decoding many tiles.
+    /// A decoder for this tensor, to keep while decoding many tiles.
     pub fn decoder(&self) -> Decoder<'_> {
-        let (format, stored) = (self.format(), &self.planes()[0]);
+        let format = self.format();
+        let stored = &self.planes()[0];
         Decoder {
             format,
             stored,
             row_bytes: format.row_bytes(self.cols()),
-            apart: Apart::of(self),
+            separate: SeparateScales::of(self),
             codebook: self.codebook(),
         }
     }
 
     /// Decodes one row into `out`, which has `cols` values.
     pub fn decode_row(&self, row: usize, out: &mut [f32]) {
-        let (decoder, (whole, rest), mut last) = (self.decoder(), out.as_chunks_mut(), [[0.0; TILE]]);
+        let decoder = self.decoder();
+        let (whole, rest) = out.as_chunks_mut();
+        let mut last = [[0.0; TILE]];
+        // A loop, so that the large `decode_tiles` is inlined only once.
         for (first, tiles) in [(whole.len(), &mut last[..usize::from(!rest.is_empty())]), (0, whole)] {
             decoder.decode_tiles(row, first, tiles);
         }
@@ -135,15 +143,16 @@ impl<'a> Decoder<'a> {
         &self.stored[row * self.row_bytes..]
     }
 
-    /// Fills `out` with a row's tiles from `first` on. The row's last is filled up with whatever follows it.
+    /// Unpacks a row's tiles, from tile `first` on, into `out`. If the row's last tile is partial, its remainder holds
+    /// whatever follows the row.
     ///
     /// Panics unless the format [has codes](Format::has_codes).
     #[inline(always)]
     pub fn unpack_tiles(&self, row: usize, first: usize, out: &mut [Codes]) {
         macro_rules! codes {
-            ($size:expr, |$bytes:ident, $apart:pat_param, $out:ident| $unpack:expr) => {{
+            ($size:expr, |$bytes:ident, $separate:pat_param, $out:ident| $unpack:expr) => {{
                 let $out = out;
-                walk!(self[row, first], $size, |$bytes, $apart, $out| {
+                for_each_tile!(self[row, first], $size, |$bytes, $separate, $out| {
                     $out.offsets = Codes::ZERO.offsets;
                     $unpack
                 })
@@ -161,34 +170,36 @@ impl<'a> Decoder<'a> {
         }
         macro_rules! affine {
             ($bits:expr) => {
-                codes!(32 * $bits, |bytes, apart, out| scaled::affine::<$bits>(bytes, apart, out))
+                codes!(32 * $bits, |bytes, separate, out| separate_scales::affine::<$bits>(
+                    bytes, separate, out
+                ))
             };
         }
         match self.format {
-            Format::Q4_0 => codes!(8 times 18, simple::q4_0),
-            Format::Q4_1 => codes!(8 times 20, simple::q4_1),
-            Format::Q5_0 => codes!(8 times 22, simple::q5_0),
-            Format::Q5_1 => codes!(8 times 24, simple::q5_1),
-            Format::Q8_0 => codes!(8 times 34, simple::q8_0),
-            Format::MXFP4 => codes!(8 times 17, simple::mxfp4),
-            Format::IQ4_NL => codes!(8 times 18, codebook::iq4_nl),
+            Format::Q4_0 => codes!(8 times 18, blocks32::q4_0),
+            Format::Q4_1 => codes!(8 times 20, blocks32::q4_1),
+            Format::Q5_0 => codes!(8 times 22, blocks32::q5_0),
+            Format::Q5_1 => codes!(8 times 24, blocks32::q5_1),
+            Format::Q8_0 => codes!(8 times 34, blocks32::q8_0),
+            Format::MXFP4 => codes!(8 times 17, blocks32::mxfp4),
+            Format::IQ4_NL => codes!(8 times 18, i_quants::iq4_nl),
             Format::Q2_K => codes!(84, k_quants::q2_k),
             Format::Q3_K => codes!(110, k_quants::q3_k),
             Format::Q4_K => codes!(144, k_quants::q4_k),
             Format::Q5_K => codes!(176, k_quants::q5_k),
             Format::Q6_K => codes!(210, k_quants::q6_k),
-            Format::IQ1_S => codes!(50, codebook::iq1_s),
-            Format::IQ1_M => codes!(56, codebook::iq1_m),
-            Format::IQ1_XS => codes!(46, |bytes, _, out| codebook::iq1_forked(bytes, self.codebook, out)),
-            Format::IQ1_XXS => codes!(42, |bytes, _, out| codebook::iq1_forked(bytes, self.codebook, out)),
-            Format::IQ1_XXXS => codes!(38, |bytes, _, out| codebook::iq1_forked(bytes, self.codebook, out)),
-            Format::IQ2_XXS => codes!(66, codebook::iq2_xxs),
-            Format::IQ2_XS => codes!(74, codebook::iq2_xs),
-            Format::IQ2_S => codes!(82, codebook::iq2_s),
-            Format::IQ3_XXS => codes!(98, codebook::iq3_xxs),
-            Format::IQ3_S => codes!(110, codebook::iq3_s),
-            Format::IQ4_XS => codes!(136, codebook::iq4_xs),
-            Format::FP4 => codes!(128, |bytes, apart, out| scaled::fp4(bytes, apart, out)),
+            Format::IQ1_S => codes!(50, i_quants::iq1_s),
+            Format::IQ1_M => codes!(56, i_quants::iq1_m),
+            Format::IQ1_XS => codes!(46, |bytes, _, out| i_quants::iq1_unsloth(bytes, self.codebook, out)),
+            Format::IQ1_XXS => codes!(42, |bytes, _, out| i_quants::iq1_unsloth(bytes, self.codebook, out)),
+            Format::IQ1_XXXS => codes!(38, |bytes, _, out| i_quants::iq1_unsloth(bytes, self.codebook, out)),
+            Format::IQ2_XXS => codes!(66, i_quants::iq2_xxs),
+            Format::IQ2_XS => codes!(74, i_quants::iq2_xs),
+            Format::IQ2_S => codes!(82, i_quants::iq2_s),
+            Format::IQ3_XXS => codes!(98, i_quants::iq3_xxs),
+            Format::IQ3_S => codes!(110, i_quants::iq3_s),
+            Format::IQ4_XS => codes!(136, i_quants::iq4_xs),
+            Format::FP4 => codes!(128, |bytes, separate, out| separate_scales::fp4(bytes, separate, out)),
             Format::Affine { bits: 2, .. } => affine!(2),
             Format::Affine { bits: 3, .. } => affine!(3),
             Format::Affine { bits: 4, .. } => affine!(4),
@@ -198,12 +209,12 @@ impl<'a> Decoder<'a> {
         }
     }
 
-    /// The same in any format, as floats.
+    /// Dequantizes a row's tiles, from tile `first` on, to F32. It supports every format.
     #[inline(always)]
     pub fn decode_tiles(&self, row: usize, first: usize, out: &mut [[f32; TILE]]) {
         macro_rules! scalars {
             ($size:expr, $word:ident => $value:expr) => {
-                walk!(self[row, first], $size * TILE, |bytes, _, out| {
+                for_each_tile!(self[row, first], $size * TILE, |bytes, _, out| {
                     for (value, &$word) in out.iter_mut().zip(bytes.as_chunks().0) {
                         *value = $value;
                     }
@@ -212,21 +223,21 @@ impl<'a> Decoder<'a> {
         }
         match self.format {
             Format::F32 => scalars!(4, word => f32::from_le_bytes(word)),
-            Format::F16 => scalars!(2, word => scalars::half(u16::from_le_bytes(word))),
-            Format::BF16 => scalars!(2, word => scalars::brain(u16::from_le_bytes(word))),
+            Format::F16 => scalars!(2, word => scalars::f16_to_f32(u16::from_le_bytes(word))),
+            Format::BF16 => scalars!(2, word => scalars::bf16_to_f32(u16::from_le_bytes(word))),
             Format::I32 => scalars!(4, word => i32::from_le_bytes(word) as f32),
             Format::I64 => scalars!(8, word => i64::from_le_bytes(word) as f32),
             Format::FP8 { .. } | Format::MXFP8 => {
-                walk!(self[row, first], TILE, |bytes, apart, out| scaled::fp8(bytes, apart, out))
+                for_each_tile!(self[row, first], TILE, |bytes, separate, out| separate_scales::fp8(bytes, separate, out))
             }
             Format::Affine { bits: 8, .. } => {
-                walk!(self[row, first], TILE, |bytes, apart, out| scaled::affine_bytes(bytes, apart, out))
+                for_each_tile!(self[row, first], TILE, |bytes, separate, out| separate_scales::affine_bytes(bytes, separate, out))
             }
             _ => self.decode_codes(row, first, out),
         }
     }
 
-    /// Callers that are in a hurry take the codes themselves.
+    /// Dequantizes by way of [`Codes`]. It is not inlined, since hot loops call [`Self::unpack_tiles`] themselves.
     #[inline(never)]
     fn decode_codes(&self, row: usize, first: usize, out: &mut [[f32; TILE]]) {
         let mut codes = [Codes::ZERO];

@@ -14,7 +14,7 @@ pub(super) fn u32_at(bytes: &[u8], at: usize) -> u32 {
 
 #[inline(always)]
 pub(super) fn half_at(bytes: &[u8], at: usize) -> f32 {
-    half(u16_at(bytes, at))
+    f16_to_f32(u16_at(bytes, at))
 }
 
 /// The 16 bytes from `at` on, by value: nothing can then alias them.
@@ -23,11 +23,13 @@ pub(super) fn sixteen(bytes: &[u8], at: usize) -> [u8; 16] {
     bytes[at..at + 16].as_chunks().0[0]
 }
 
-/// F16. A block's one scale is too little to vectorise, and a matrix's scales stay within a few cache lines of this.
+/// Converts by table lookup. A quant block's one scale is too little to vectorise, and a matrix's scales stay within a
+/// few cache lines of the table.
 #[inline(always)]
-pub(super) fn half(bits: u16) -> f32 {
+pub(super) fn f16_to_f32(bits: u16) -> f32 {
     static ALL: [f32; 1 << 16] = {
-        let (mut all, mut bits) = ([0.0; 1 << 16], 0);
+        let mut all = [0.0; 1 << 16];
+        let mut bits = 0;
         while bits < all.len() {
             all[bits] = f16::from_bits(bits as u16).to_f32_const();
             bits += 1;
@@ -37,29 +39,31 @@ pub(super) fn half(bits: u16) -> f32 {
     ALL[usize::from(bits)]
 }
 
-/// BF16.
+/// BF16 is the high half of an F32.
 #[inline(always)]
-pub(super) fn brain(bits: u16) -> f32 {
+pub(super) fn bf16_to_f32(bits: u16) -> f32 {
     f32::from_bits(u32::from(bits) << 16)
 }
 
-/// 2^(byte - 127).
+/// An E8M0 scale: 2^(byte - 127).
 #[inline(always)]
 pub(super) fn e8m0(byte: u8) -> f32 {
     f32::from_bits((u32::from(byte) << 23).max(1 << 22))
 }
 
-/// Its two NaN codes, which no weight has, read as ±480.
+/// An FP8 E4M3 value. The two NaN codes, which no weight has, read as ±480.
 #[inline(always)]
 pub(super) fn e4m3(code: u8) -> f32 {
     // A subnormal is what the lowest normal exponent gives, less its leading one.
-    let (sign, magnitude) = (u32::from(code) >> 7 << 31, u32::from(code) & 127);
+    let sign = u32::from(code) >> 7 << 31;
+    let magnitude = u32::from(code) & 127;
     let normal = f32::from_bits((magnitude << 20) + (120 << 23));
     let subnormal = 2.0 * normal - 1.0 / 64.0;
     f32::from_bits(sign | if subnormal < normal { subnormal } else { normal }.to_bits())
 }
 
-/// Twice a nibble of E2M1: 0, 1, 2, 3, 4, 6, 8 or 12, under a sign. As sums it vectorises, and as a table it does not.
+/// Twice an FP4 E2M1 value, which is an integer: ±0, 1, 2, 3, 4, 6, 8 or 12. Arithmetic vectorises, and a table lookup
+/// does not.
 #[inline(always)]
 pub(super) fn twice_e2m1(nibble: u8) -> i8 {
     let low = nibble & 7;

@@ -11,15 +11,15 @@ use crate::bytes::Storage;
 use crate::{Bytes, ModelFile, Result};
 
 struct Mapped {
-    /// Windows lets no program truncate a mapped file.
+    /// Only Unix needs one: Windows lets no program truncate a mapped file.
     #[cfg(unix)]
     _handler: BusErrorHandler,
     map: Mmap,
     file: Arc<ModelFile>,
 }
 
-/// Touching a page that the file no longer has, or that its disk cannot give, raises SIGBUS. While this lives, that ends the
-/// process with an error that names the file.
+/// Touching a page that the file no longer has, or that its disk cannot deliver, raises SIGBUS. While this handler
+/// lives, such a fault ends the process with an error that names the file.
 #[cfg(unix)]
 struct BusErrorHandler(signal_hook_registry::SigId);
 
@@ -27,8 +27,8 @@ struct BusErrorHandler(signal_hook_registry::SigId);
 impl BusErrorHandler {
     fn new(map: &Mmap, file: &str) -> io::Result<Self> {
         use std::sync::atomic::{AtomicBool, Ordering};
-        /// Many threads fault at once.
-        static IS_ENDING: AtomicBool = AtomicBool::new(false);
+        /// Many threads may fault at once, and only the first prints the error.
+        static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
         let addresses = map.as_ptr().addr()..map.as_ptr().addr() + map.len();
         let error =
@@ -40,7 +40,7 @@ impl BusErrorHandler {
                 if !addresses.contains(&info.si_addr().addr()) {
                     return;
                 }
-                while IS_ENDING.swap(true, Ordering::Relaxed) {
+                while IS_EXITING.swap(true, Ordering::Relaxed) {
                     libc::pause();
                 }
                 libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
@@ -74,7 +74,8 @@ impl Bytes {
         }))
     }
 
-    /// A file of which only the start is at hand. The rest reads as zeros, and takes no memory.
+    /// Stands in for a file of `len` bytes of which only `head` is available. The rest reads as zeros, and takes no
+    /// memory.
     pub fn padded(head: &[u8], len: u64) -> io::Result<Self> {
         map_padded(head, len.max(head.len() as u64)).map(Self::owned)
     }
@@ -123,7 +124,8 @@ fn map_padded(head: &[u8], len: u64) -> io::Result<Mmap> {
         .share_mode(0)
         .custom_flags(FILE_FLAG_DELETE_ON_CLOSE)
         .open(std::env::temp_dir().join(name))?;
-    let (handle, mut written) = (file.as_raw_handle(), 0);
+    let handle = file.as_raw_handle();
+    let mut written = 0;
     // SAFETY: the handle is open and synchronous, and this request needs no buffers.
     let is_sparse = unsafe {
         DeviceIoControl(handle, FSCTL_SET_SPARSE, null(), 0, null_mut(), 0, &mut written, null_mut()) != 0

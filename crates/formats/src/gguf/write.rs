@@ -42,8 +42,8 @@ impl From<Value> for serde_json::Value {
 pub struct Writer<W> {
     out: W,
     position: u64,
-    /// Bytes still due for each unfinished tensor.
-    due: VecDeque<u64>,
+    /// The bytes that remain to be written for each unfinished tensor.
+    remaining: VecDeque<u64>,
 }
 
 impl<W: Write> Writer<W> {
@@ -56,7 +56,8 @@ impl<W: Write> Writer<W> {
             header.extend(string(key));
             header.extend(typed(value));
         }
-        let (mut due, mut offset) = (VecDeque::new(), 0u64);
+        let mut remaining = VecDeque::new();
+        let mut offset = 0u64;
         for Entry { name, format, shape } in tensors {
             let id = format.ggml_type().ok_or_else(|| io::Error::other(format!("GGUF has no {format}")))?;
             let len = Tensor::data_bytes(name, *format, shape).map_err(io::Error::other)?;
@@ -66,21 +67,21 @@ impl<W: Write> Writer<W> {
             header.extend(id.to_le_bytes());
             header.extend(offset.to_le_bytes());
             offset += len.next_multiple_of(DEFAULT_ALIGNMENT);
-            due.push_back(len);
+            remaining.push_back(len);
         }
-        due.push_front(header.len() as u64);
-        let mut writer = Self { out, position: 0, due };
+        remaining.push_front(header.len() as u64);
+        let mut writer = Self { out, position: 0, remaining };
         writer.write(&header)?;
         Ok(writer)
     }
 
-    /// Appends to the current tensor. Panics if that is more than it lacks.
+    /// Appends to the current tensor. Panics if the bytes run past its end.
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.out.write_all(bytes)?;
         self.advance(bytes.len() as u64)
     }
 
-    /// Appends zeros as a hole, which takes no room. Something must be written after it.
+    /// Appends zeros as a hole in a sparse file, which takes no disk space. Something must be written after it.
     pub fn skip(&mut self, len: u64) -> io::Result<()>
     where
         W: Seek,
@@ -90,10 +91,10 @@ impl<W: Write> Writer<W> {
     }
 
     fn advance(&mut self, len: u64) -> io::Result<()> {
-        let due = self.due.front_mut().expect("a tensor is due");
-        *due = due.checked_sub(len).expect("a piece lies within one tensor");
+        let remaining = self.remaining.front_mut().expect("a tensor is due");
+        *remaining = remaining.checked_sub(len).expect("a piece lies within one tensor");
         self.position += len;
-        if self.due.pop_front_if(|due| *due == 0).is_some() {
+        if self.remaining.pop_front_if(|remaining| *remaining == 0).is_some() {
             let padding = self.position.next_multiple_of(DEFAULT_ALIGNMENT) - self.position;
             self.out.write_all(&[0; DEFAULT_ALIGNMENT as usize][..padding as usize])?;
             self.position += padding;
@@ -103,7 +104,7 @@ impl<W: Write> Writer<W> {
 
     /// Flushes. Panics if a tensor is unfinished.
     pub fn finish(mut self) -> io::Result<W> {
-        assert!(self.due.is_empty(), "{} tensors are unwritten", self.due.len());
+        assert!(self.remaining.is_empty(), "{} tensors are unwritten", self.remaining.len());
         self.out.flush()?;
         Ok(self.out)
     }

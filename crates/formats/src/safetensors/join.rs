@@ -1,4 +1,4 @@
-//! Finds each stored tensor's format from its type and from what is stored beside it.
+//! Joins each quantized tensor with its scales and biases, and infers its format from their types and shapes.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -10,28 +10,30 @@ use crate::{Bytes, Error, Format, Result, Scale, Tensor};
 pub(crate) const SUPPORTED: &str =
     "F32, F16, BF16, DeepSeek's FP8 and FP4, and MLX's affine, mxfp4 and mxfp8";
 
+/// One entry of a safetensors header, with its bytes.
 pub(super) struct Stored {
     pub dtype: Dtype,
     pub shape: Vec<usize>,
     pub data: Bytes,
 }
 
-type All = BTreeMap<String, Stored>;
+type StoredTensors = BTreeMap<String, Stored>;
 
-pub(super) fn join_all(all: &All, tile: u16) -> Result<Vec<Listed>> {
-    let parts: HashSet<_> = all.keys().flat_map(|name| parts(name, all)).map(|(name, _)| name).collect();
-    all.keys().filter(|name| !parts.contains(name)).map(|name| join(name, all, tile)).collect()
+pub(super) fn join_all(tensors: &StoredTensors, tile: u16) -> Result<Vec<Listed>> {
+    let parts: HashSet<_> =
+        tensors.keys().flat_map(|name| parts(name, tensors)).map(|(name, _)| name).collect();
+    tensors.keys().filter(|name| !parts.contains(name)).map(|name| join(name, tensors, tile)).collect()
 }
 
 /// The scales and biases of a quantised tensor, under MLX's names, DeepSeek's or transformers'.
-fn parts<'a>(name: &str, all: &'a All) -> Vec<(&'a String, &'a Stored)> {
+fn parts<'a>(name: &str, tensors: &'a StoredTensors) -> Vec<(&'a String, &'a Stored)> {
     let stem = name.strip_suffix(".weight").unwrap_or(name);
-    let candidates = match all[name].dtype {
+    let candidates = match tensors[name].dtype {
         Dtype::U32 => [format!("{stem}.scales"), format!("{stem}.biases")],
         Dtype::F8_E4M3 | Dtype::I8 => [format!("{stem}.scale"), format!("{name}_scale_inv")],
         _ => return Vec::new(),
     };
-    candidates.iter().filter_map(|name| all.get_key_value(name)).collect()
+    candidates.iter().filter_map(|name| tensors.get_key_value(name)).collect()
 }
 
 fn scale_type(dtype: Dtype) -> Option<Scale> {
@@ -44,18 +46,18 @@ fn scale_type(dtype: Dtype) -> Option<Scale> {
     }
 }
 
-/// As in V4.1's tables: one scale for each 32 values of a row.
+/// Whether there is one scale for each 32 values of a row, as in V4.1's Engram tables.
 fn scales_each_row(values: &Stored, scales: &Stored) -> bool {
     matches!(values.shape[..], [rows, cols] if rows > 1 && cols.is_multiple_of(32) && scales.shape == [rows, cols / 32])
 }
 
-fn join(name: &str, all: &All, tile: u16) -> Result<Listed> {
-    let (stored, parts) =
-        (&all[name], parts(name, all).into_iter().map(|(_, part)| part).collect::<Vec<_>>());
+fn join(name: &str, tensors: &StoredTensors, tile: u16) -> Result<Listed> {
+    let stored = &tensors[name];
+    let parts = parts(name, tensors).into_iter().map(|(_, part)| part).collect::<Vec<_>>();
     let unknown =
         |kind: String| Ok(Listed::Unreadable { name: name.to_owned(), fault: Fault::UnknownType(kind) });
     let cols = |stored: &Stored| stored.shape.last().copied().unwrap_or(1);
-    // MLX packs codes into words.
+    // The bits of codes that share a scale. MLX packs codes into 32-bit words.
     let group_bits = |scales: &Stored| cols(stored).saturating_mul(32).checked_div(cols(scales)).unwrap_or(0);
 
     let scale = parts.first().and_then(|scales| scale_type(scales.dtype));
@@ -84,7 +86,9 @@ fn join(name: &str, all: &All, tile: u16) -> Result<Listed> {
         (Dtype::F8_E4M3 | Dtype::I8, _, []) | (Dtype::U32, Some(_), [_]) | (Dtype::U32, _, []) => {
             return Ok(Listed::Unreadable { name: name.to_owned(), fault: Fault::Incomplete });
         }
-        (Dtype::U8, ..) if all.contains_key(&format!("{name}_scale")) => return unknown("NVFP4".to_owned()),
+        (Dtype::U8, ..) if tensors.contains_key(&format!("{name}_scale")) => {
+            return unknown("NVFP4".to_owned());
+        }
         (dtype, _, [scales, ..]) => return unknown(format!("{dtype} with {} scales", scales.dtype)),
         (dtype, ..) => return unknown(dtype.to_string()),
     };
@@ -96,7 +100,7 @@ fn join(name: &str, all: &All, tile: u16) -> Result<Listed> {
     if let Some(cols) = shape.last_mut() {
         *cols = *cols * stored.dtype.bitsize() / 8 / format.block_bytes() * format.block_values();
     }
-    // Equal sizes would let scales through that are transposed.
+    // Comparing only sizes would accept transposed scales.
     if let (Some(scaling), Some(scales)) = (format.scaling(), parts.first())
         && shape.last().is_none_or(|width| width.div_ceil(scaling.cols) != cols(scales))
     {

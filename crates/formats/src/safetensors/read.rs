@@ -14,6 +14,7 @@ pub(crate) fn recognise(bytes: &[u8]) -> bool {
     matches!(bytes, [_, _, _, _, 0, 0, 0, 0, b'{', ..])
 }
 
+/// Whether `head` has the whole header, or states a length that is over the limit.
 pub(crate) fn holds_header(head: &[u8]) -> bool {
     head.split_first_chunk().is_some_and(|(len, rest)| {
         !(rest.len() as u64 + 1..=MAX_HEADER_BYTES).contains(&u64::from_le_bytes(*len))
@@ -35,7 +36,8 @@ pub(crate) fn read(config: &Metadata, shards: &[(String, Bytes)]) -> Result<Vec<
 fn read_shard(file: &str, bytes: &Bytes) -> Result<Vec<(String, Stored)>> {
     let damaged = |what| Error::Damaged { file: file.to_owned(), what };
     let part = |offset: u64, len: u64| {
-        let (has, needs) = (bytes.len() as u64, offset.saturating_add(len));
+        let has = bytes.len() as u64;
+        let needs = offset.saturating_add(len);
         bytes.get(offset, len).ok_or_else(|| Error::Truncated { file: file.to_owned(), has, needs })
     };
     if bytes.len() > 8 && !recognise(bytes) {
@@ -55,6 +57,7 @@ fn read_shard(file: &str, bytes: &Bytes) -> Result<Vec<(String, Stored)>> {
     Ok(tensors.collect())
 }
 
+/// The side of the square of FP8 weights that share a scale.
 fn fp8_tile(config: &Metadata) -> Result<u16> {
     let key = "quantization_config.weight_block_size";
     match config.optional::<Vec<u32>>(key)?.as_deref() {

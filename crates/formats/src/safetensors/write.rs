@@ -2,20 +2,21 @@ use serde_json::{Map, json};
 
 use crate::{Entry, Format, Scale, Tensor};
 
-/// Whose names and types the planes of a quantised tensor get.
+/// The names and dtypes under which a quantized tensor's planes are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Convention {
     /// Bytes in `X.weight`, beside `X.scale`.
     DeepSeek,
-    /// Words in `X.weight`, beside `X.scales` and `X.biases`.
+    /// 32-bit words in `X.weight`, beside `X.scales` and `X.biases`.
     Mlx,
 }
 
-/// The start of a file in which each entry's planes follow, in order and without padding.
+/// The header of a safetensors file. The caller appends each entry's planes, in order and without padding.
 ///
 /// Panics if a format is one of ggml's blocks, or does not suit its shape.
 pub fn header(entries: &[Entry], convention: Convention) -> Vec<u8> {
-    let (mut tensors, mut offset) = (Map::new(), 0);
+    let mut tensors = Map::new();
+    let mut offset = 0;
     let mlx = convention == Convention::Mlx;
     for Entry { name, format, shape } in entries {
         let sizes = Tensor::plane_bytes(name, *format, shape).expect("the shape suits the format");
@@ -35,8 +36,8 @@ pub fn header(entries: &[Entry], convention: Convention) -> Vec<u8> {
             };
             let mut shape = [outer, &[cols.div_ceil(scaling.cols)]].concat();
             shape[outer.len() - 1] = outer[outer.len() - 1].div_ceil(scaling.rows);
-            let (stem, suffixes) =
-                (name.trim_end_matches(".weight"), [if mlx { "scales" } else { "scale" }, "biases"]);
+            let stem = name.trim_end_matches(".weight");
+            let suffixes = [if mlx { "scales" } else { "scale" }, "biases"];
             planes.extend(suffixes.map(|suffix| (format!("{stem}.{suffix}"), dtype.clone(), shape.clone())));
         } else {
             assert_eq!(format.block_values(), 1, "safetensors has no {format}");

@@ -1,18 +1,20 @@
 //! ggml's IQ formats, whose codes are indices into a codebook. All but IQ1_M start with an F16 factor.
 
 use super::Codes;
-use super::scalars::{field, half, half_at, sixteen, u16_at, u32_at};
+use super::scalars::{f16_to_f32, field, half_at, sixteen, u16_at, u32_at};
 use crate::codebooks;
 
-/// The `i`th eight values.
+/// The codes of values `8 * i..8 * (i + 1)`.
 #[inline(always)]
-fn eight(out: &mut Codes, i: usize) -> &mut [i8; 8] {
+fn eight_codes(out: &mut Codes, i: usize) -> &mut [i8; 8] {
     &mut out.codes.as_flattened_mut().as_chunks_mut().0[i]
 }
 
-/// For each byte, one for each of its bits: 0 or -1. With `even`, the last makes the number of minuses even.
+/// A table that expands each bit of its index to a byte mask: 0 for plus, -1 for minus. With `even`, the index has 7
+/// bits and the eighth is their parity, so that the number of minuses is even.
 const fn sign_masks<const N: usize>(even: bool) -> [[i8; 8]; N] {
-    let (mut masks, mut i) = ([[0; 8]; N], 0);
+    let mut masks = [[0; 8]; N];
+    let mut i = 0;
     while i < 8 * N {
         let byte = if even { (i / 8) | ((i / 8).count_ones() as usize & 1) << 7 } else { i / 8 };
         masks[i / 8][i % 8] = -(((byte >> (i % 8)) & 1) as i8);
@@ -24,7 +26,8 @@ const fn sign_masks<const N: usize>(even: bool) -> [[i8; 8]; N] {
 static SIGNS: [[i8; 8]; 256] = sign_masks(false);
 static EVEN_SIGNS: [[i8; 8]; 128] = sign_masks(true);
 
-/// Negates eight bytes in one word. No coordinate is 0, so nothing carries.
+/// Negates the coordinates that `mask` selects, all eight in one `u64`. No coordinate is 0, so no byte carries into the
+/// next.
 #[inline(always)]
 fn signed(point: [i8; 8], mask: [i8; 8]) -> [i8; 8] {
     let [point, mask]: [u64; 2] = bytemuck::cast([point, mask]);
@@ -32,12 +35,12 @@ fn signed(point: [i8; 8], mask: [i8; 8]) -> [i8; 8] {
 }
 
 #[inline(always)]
-fn even(bits: u32) -> [i8; 8] {
+fn even_signs(bits: u32) -> [i8; 8] {
     EVEN_SIGNS[bits as usize & 127]
 }
 
 #[inline(always)]
-fn join(first: [i8; 4], second: [i8; 4]) -> [i8; 8] {
+fn join_halves(first: [i8; 4], second: [i8; 4]) -> [i8; 8] {
     bytemuck::cast([first, second])
 }
 
@@ -47,12 +50,13 @@ fn nibble(block: &[u8], at: usize, index: usize) -> i8 {
     field(block[at + index / 2], index % 2 * 4, 4)
 }
 
-/// In eighths. Bit 3 of `high` moves the point down by one, not up. The bits below it are the index's highest.
+/// An IQ1 codebook point plus its shift of ±1/8, in units of 1/8. The point's index is `low` under bits 0 to 2 of
+/// `high`. Bit 3 of `high` makes the shift negative.
 #[inline(always)]
 fn ternary(grid: &[[i8; 8]], low: u8, high: usize) -> [i8; 8] {
     const ONES: u64 = 0x0101_0101_0101_0101;
     let point: u64 = bytemuck::cast(grid[usize::from(low) | (high & 7) << 8]);
-    // Around 128, no byte borrows from the next.
+    // With each byte biased by 128, none borrows from the next.
     let around = ((point << 3) & (0xf8 * ONES)) ^ (0x80 * ONES);
     bytemuck::cast((around - ONES + (((high & 8) ^ 8) as u64 >> 2) * ONES) ^ (0x80 * ONES))
 }
@@ -63,7 +67,7 @@ pub(super) fn iq1_s(block: &[u8; 50], out: &mut Codes) {
     let factor = half_at(block, 0);
     for i in 0..32 {
         let word = u16_at(block, 34 + i / 4 * 2);
-        *eight(out, i) =
+        *eight_codes(out, i) =
             ternary(&codebooks::IQ1, block[2 + i], (((word >> (i % 4 * 3)) & 7) | (word >> 15 << 3)).into());
         out.scales[i / 2] = factor * f32::from(2 * ((word >> 12) & 7) + 1) / 8.0;
     }
@@ -78,25 +82,28 @@ pub(super) fn iq1_m(block: &[u8; 56], out: &mut Codes) {
         factor |= u16_at(block, 48 + 2 * part) >> 12 << (4 * part);
     }
     for i in 0..32 {
-        *eight(out, i) = ternary(&codebooks::IQ1, block[i], nibble(block, 32, i) as usize);
+        *eight_codes(out, i) = ternary(&codebooks::IQ1, block[i], nibble(block, 32, i) as usize);
     }
     for run in 0..16 {
-        let own = (u16_at(block, 48 + run / 4 * 2) >> (run % 4 * 3)) & 7;
-        out.scales[run] = half(factor) * f32::from(2 * own + 1) / 8.0;
+        let sub_scale = (u16_at(block, 48 + run / 4 * 2) >> (run % 4 * 3)) & 7;
+        out.scales[run] = f16_to_f32(factor) * f32::from(2 * sub_scale + 1) / 8.0;
     }
 }
 
-/// IQ1_XS, IQ1_XXS and IQ1_XXXS: 32 low index bytes; for each 32 values a byte of 2 or 1 high bits for each index, unless there
-/// are none; and a nibble of scale and shift. IQ1_XXS has that at the top of the byte, and the others at the block's end.
+/// IQ1_XS, IQ1_XXS and IQ1_XXXS: 32 low index bytes; then, for each 32 values, a byte with 2 (XS) or 1 (XXS) high bits
+/// for each index, which XXXS lacks, and a nibble of scale and shift. IQ1_XXS keeps that nibble at the top of the byte,
+/// and the other two at the block's end.
 #[inline(always)]
-pub(super) fn iq1_forked<const BYTES: usize>(block: &[u8; BYTES], grid: &[i8], out: &mut Codes) {
-    let (factor, bits) = (half_at(block, 0), (BYTES - 38) / 4);
+pub(super) fn iq1_unsloth<const BYTES: usize>(block: &[u8; BYTES], grid: &[i8], out: &mut Codes) {
+    let factor = half_at(block, 0);
+    let bits = (BYTES - 38) / 4;
     for i in 0..32 {
-        let own = if bits == 1 { nibble(block, 34, i / 4 * 2 + 1) } else { nibble(block, BYTES - 4, i / 4) };
+        let sub_scale =
+            if bits == 1 { nibble(block, 34, i / 4 * 2 + 1) } else { nibble(block, BYTES - 4, i / 4) };
         let high =
             if bits == 0 { 0 } else { usize::from(block[34 + i / 4]) >> (i % 4 * bits) & ((1 << bits) - 1) };
-        *eight(out, i) = ternary(grid.as_chunks().0, block[2 + i], high | (own & 8) as usize);
-        out.scales[i / 2] = factor * f32::from(2 * (own & 7) + 1) / 8.0;
+        *eight_codes(out, i) = ternary(grid.as_chunks().0, block[2 + i], high | (sub_scale & 8) as usize);
+        out.scales[i / 2] = factor * f32::from(2 * (sub_scale & 7) + 1) / 8.0;
     }
 }
 
@@ -107,7 +114,7 @@ pub(super) fn iq2_xxs(block: &[u8; 66], out: &mut Codes) {
         let word = u32_at(block, 6 + 8 * group);
         for i in 0..4 {
             let point = codebooks::IQ2_XXS[usize::from(block[2 + 8 * group + i])];
-            *eight(out, 4 * group + i) = signed(point, even(word >> (7 * i)));
+            *eight_codes(out, 4 * group + i) = signed(point, even_signs(word >> (7 * i)));
         }
     }
     let factor = half_at(block, 0);
@@ -116,7 +123,7 @@ pub(super) fn iq2_xxs(block: &[u8; 66], out: &mut Codes) {
     }
 }
 
-/// A 4-bit scale for each run.
+/// Reads the 4-bit scale of each run, from byte `at` on.
 #[inline(always)]
 fn iq2_scales(block: &[u8], at: usize, out: &mut Codes) {
     let factor = half_at(block, 0);
@@ -130,7 +137,8 @@ fn iq2_scales(block: &[u8], at: usize, out: &mut Codes) {
 pub(super) fn iq2_xs(block: &[u8; 74], out: &mut Codes) {
     for i in 0..32 {
         let code = u16_at(block, 2 + 2 * i);
-        *eight(out, i) = signed(codebooks::IQ2_XS[usize::from(code & 511)], even(u32::from(code >> 9)));
+        *eight_codes(out, i) =
+            signed(codebooks::IQ2_XS[usize::from(code & 511)], even_signs(u32::from(code >> 9)));
     }
     iq2_scales(block, 66, out);
 }
@@ -140,7 +148,7 @@ pub(super) fn iq2_xs(block: &[u8; 74], out: &mut Codes) {
 pub(super) fn iq2_s(block: &[u8; 82], out: &mut Codes) {
     for i in 0..32 {
         let index = usize::from(block[2 + i]) | (field(block[66 + i / 4], i % 4 * 2, 2) as usize) << 8;
-        *eight(out, i) = signed(codebooks::IQ2_S[index], SIGNS[usize::from(block[34 + i])]);
+        *eight_codes(out, i) = signed(codebooks::IQ2_S[index], SIGNS[usize::from(block[34 + i])]);
     }
     iq2_scales(block, 74, out);
 }
@@ -148,10 +156,11 @@ pub(super) fn iq2_s(block: &[u8; 82], out: &mut Codes) {
 /// 64 indices of four values each; for each 32 values, a word of signs and scale as in IQ2_XXS.
 #[inline(always)]
 pub(super) fn iq3_xxs(block: &[u8; 98], out: &mut Codes) {
-    let (factor, book) = (half_at(block, 0), &codebooks::IQ3_XXS);
+    let factor = half_at(block, 0);
+    let grid = &codebooks::IQ3_XXS;
     for i in 0..32 {
-        let point = join(book[usize::from(block[2 + 2 * i])], book[usize::from(block[3 + 2 * i])]);
-        *eight(out, i) = signed(point, even(u32_at(block, 66 + i / 4 * 4) >> (i % 4 * 7)));
+        let point = join_halves(grid[usize::from(block[2 + 2 * i])], grid[usize::from(block[3 + 2 * i])]);
+        *eight_codes(out, i) = signed(point, even_signs(u32_at(block, 66 + i / 4 * 4) >> (i % 4 * 7)));
     }
     for run in 0..16 {
         out.scales[run] = factor * (0.5 + f32::from(block[69 + run / 2 * 4] >> 4)) * 0.5;
@@ -161,49 +170,53 @@ pub(super) fn iq3_xxs(block: &[u8; 98], out: &mut Codes) {
 /// 64 low index bytes; a high bit for each; 32 bytes of signs; a 4-bit scale for each 32 values.
 #[inline(always)]
 pub(super) fn iq3_s(block: &[u8; 110], out: &mut Codes) {
-    let (factor, book) = (half_at(block, 0), &codebooks::IQ3_S);
+    let factor = half_at(block, 0);
+    let grid = &codebooks::IQ3_S;
     for i in 0..32 {
         let high = field(block[66 + i / 4], i % 4 * 2, 2) as usize;
-        let first = book[usize::from(block[2 + 2 * i]) | (high & 1) << 8];
-        let second = book[usize::from(block[3 + 2 * i]) | (high >> 1) << 8];
-        *eight(out, i) = signed(join(first, second), SIGNS[usize::from(block[74 + i])]);
+        let first = grid[usize::from(block[2 + 2 * i]) | (high & 1) << 8];
+        let second = grid[usize::from(block[3 + 2 * i]) | (high >> 1) << 8];
+        *eight_codes(out, i) = signed(join_halves(first, second), SIGNS[usize::from(block[74 + i])]);
     }
     for run in 0..16 {
         out.scales[run] = factor * f32::from(1 + 2 * nibble(block, 106, run / 2));
     }
 }
 
-/// The levels that a block's last 16 bytes name.
+/// Looks up the 32 nibbles of a block's last 16 bytes in the IQ4 codebook.
 #[inline(always)]
 fn levels(block: &[u8]) -> [i8; 32] {
-    /// For the low nibbles of two bytes, both levels.
+    /// Two lookups at once: indexed by two bytes masked with `0x0f0f`.
     static PAIRS: [[i8; 2]; 0x0f10] = {
-        let (mut pairs, mut i) = ([[0; 2]; 0x0f10], 0);
+        let mut pairs = [[0; 2]; 0x0f10];
+        let mut i = 0;
         while i < pairs.len() {
             pairs[i] = [codebooks::IQ4[i & 15], codebooks::IQ4[i >> 8]];
             i += 1;
         }
         pairs
     };
-    let (bytes, mut codes) = (sixteen(block, block.len() - 16), [[0; 2]; 16]);
+    let bytes = sixteen(block, block.len() - 16);
+    let mut codes = [[0; 2]; 16];
     for j in 0..16 {
         codes[j] = PAIRS[usize::from((u16_at(&bytes, j % 8 * 2) >> (j / 8 * 4)) & 0x0f0f)];
     }
     bytemuck::cast(codes)
 }
 
-/// 32 values.
+/// A block of 32 values: an F16 scale, then a 4-bit codebook index for each value.
 #[inline(always)]
 pub(super) fn iq4_nl(block: &[u8; 18], group: usize, out: &mut Codes) {
     out.set_32(group, levels(block), half_at(block, 0));
 }
 
-/// A 6-bit scale around 32 for each 32 values, the high pairs before the low nibbles; then the levels.
+/// A 6-bit scale, biased by 32, for each 32 values: first all their 2 high bits, then their low nibbles. Then a 4-bit
+/// codebook index for each value.
 #[inline(always)]
 pub(super) fn iq4_xs(block: &[u8; 136], out: &mut Codes) {
     let factor = half_at(block, 0);
     for group in 0..8 {
-        let own = nibble(block, 4, group) + 16 * field(block[2 + group / 4], group % 4 * 2, 2);
-        out.set_32(group, levels(&block[..24 + 16 * group]), factor * f32::from(own - 32));
+        let sub_scale = nibble(block, 4, group) + 16 * field(block[2 + group / 4], group % 4 * 2, 2);
+        out.set_32(group, levels(&block[..24 + 16 * group]), factor * f32::from(sub_scale - 32));
     }
 }

@@ -1,4 +1,5 @@
-//! The rules that split text before merging. A GGUF stores only their name.
+//! Pre-tokenizers: the regexes that split text into words before BPE merging. A GGUF stores only a name for them, in
+//! `tokenizer.ggml.pre`.
 
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use tokenizers::pre_tokenizers::sequence::Sequence;
@@ -39,34 +40,35 @@ const DEEPSEEK_V2: [&str; 6] = [
     r"\p{N}",
 ];
 
-/// Each of the rules splits this in its own way.
+/// A text that each known pre-tokenizer splits differently.
 const PROBE: &str = "It'S 12345,67 o'clock:\r\n\n  (a_b).c\t#d 请用カタ1 e\u{301} 🐋!!  \n  x  ";
 
-pub(crate) struct Rules {
-    /// llama.cpp's, the usual one first.
+pub(crate) struct PreTokenizerSpec {
+    /// llama.cpp's names for this pre-tokenizer, the usual one first.
     pub names: &'static [&'static str],
     patterns: &'static [&'static str],
-    /// Llama 3 takes a word that is in the vocabulary as it is, and starts a prompt with BOS.
+    /// Llama 3 skips merging for a word that is in the vocabulary (`ignore_merges`), and starts a prompt with BOS.
     pub llama3: bool,
 }
 
-static KNOWN: [Rules; 5] = [
-    Rules { names: &["joyai-llm", "deepseek-v3"], patterns: &DEEPSEEK, llama3: false },
-    Rules { names: &["deepseek-llm"], patterns: &DEEPSEEK_V2, llama3: false },
-    Rules { names: &["smollm"], patterns: &[r"\p{N}", GPT2], llama3: false },
-    Rules { names: &["llama-bpe", "llama3"], patterns: &[LLAMA3], llama3: true },
-    Rules { names: &["gpt-2"], patterns: &[GPT2], llama3: false },
+static KNOWN: [PreTokenizerSpec; 5] = [
+    PreTokenizerSpec { names: &["joyai-llm", "deepseek-v3"], patterns: &DEEPSEEK, llama3: false },
+    PreTokenizerSpec { names: &["deepseek-llm"], patterns: &DEEPSEEK_V2, llama3: false },
+    PreTokenizerSpec { names: &["smollm"], patterns: &[r"\p{N}", GPT2], llama3: false },
+    PreTokenizerSpec { names: &["llama-bpe", "llama3"], patterns: &[LLAMA3], llama3: true },
+    PreTokenizerSpec { names: &["gpt-2"], patterns: &[GPT2], llama3: false },
 ];
 
-impl Rules {
+impl PreTokenizerSpec {
     pub fn named(name: &str) -> Option<&'static Self> {
-        KNOWN.iter().find(|rules| rules.names.contains(&name))
+        KNOWN.iter().find(|spec| spec.names.contains(&name))
     }
 
-    /// Those that split as `other` does. Files spell equal patterns differently, so they are told by what they do.
-    pub fn like(other: &impl PreTokenizer) -> Option<&'static Self> {
+    /// The known pre-tokenizer that splits as `other` does. Files spell equal patterns differently, so they are
+    /// compared by how they split [`PROBE`].
+    pub fn matching(other: &impl PreTokenizer) -> Option<&'static Self> {
         let expected = words(other)?;
-        KNOWN.iter().find(|rules| words(&rules.build()).as_ref() == Some(&expected))
+        KNOWN.iter().find(|spec| words(&spec.build()).as_ref() == Some(&expected))
     }
 
     pub fn build(&self) -> Sequence {
@@ -81,9 +83,9 @@ impl Rules {
     }
 }
 
-fn words(rules: &impl PreTokenizer) -> Option<Vec<String>> {
+fn words(spec: &impl PreTokenizer) -> Option<Vec<String>> {
     let mut text = PreTokenizedString::from(PROBE);
-    rules.pre_tokenize(&mut text).ok()?;
+    spec.pre_tokenize(&mut text).ok()?;
     let words = text.get_splits(OffsetReferential::Original, OffsetType::Byte);
     Some(words.into_iter().map(|(word, ..)| word.to_owned()).collect())
 }
@@ -94,15 +96,15 @@ mod tests {
 
     #[test]
     fn deepseek_v2_parts_cased_letters_from_signs_and_other_scripts() {
-        let found = words(&Rules::named("deepseek-llm").unwrap().build()).unwrap();
+        let found = words(&PreTokenizerSpec::named("deepseek-llm").unwrap().build()).unwrap();
         assert_eq!(found[..10], ["It", "'", "S", "Ġ", "1", "2", "3", "4", "5", ","]);
         assert_eq!(found[12..18], ["Ġo", "'", "clock", ":", "č", "Ċ"]);
     }
 
     #[test]
     fn the_probe_tells_all_rules_apart() {
-        for rules in &KNOWN {
-            assert_eq!(Rules::like(&rules.build()).unwrap().names, rules.names);
+        for spec in &KNOWN {
+            assert_eq!(PreTokenizerSpec::matching(&spec.build()).unwrap().names, spec.names);
         }
     }
 }

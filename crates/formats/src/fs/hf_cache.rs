@@ -4,9 +4,9 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::visible;
+use super::visible_entries;
 
-/// More links in a row than anyone makes.
+/// The longest chain of symbolic links that is followed.
 const MAX_LINKS: usize = 16;
 
 pub(super) fn folder_of(file: &Path) -> &Path {
@@ -31,9 +31,10 @@ pub fn is_downloaded_blob(file: &Path) -> bool {
     folder_of(file).ends_with("blobs") && (is_repository(store) || store.join("manifests").is_dir())
 }
 
-/// The snapshot that a repository's folder stands for: that of `main`, or the only one.
+/// The folder under `snapshots/` that a repository's folder stands for: that of `main`, or the only one.
 pub(super) fn snapshot_of(repository: &Path) -> Option<PathBuf> {
-    let snapshots = visible(&repository.join("snapshots")).ok().filter(|_| is_repository(repository))?;
+    let snapshots =
+        visible_entries(&repository.join("snapshots")).ok().filter(|_| is_repository(repository))?;
     let main = std::fs::read_to_string(repository.join("refs/main")).unwrap_or_default();
     snapshots
         .iter()
@@ -41,7 +42,8 @@ pub(super) fn snapshot_of(repository: &Path) -> Option<PathBuf> {
         .cloned()
 }
 
-/// A file's path, each path that its links lead through, and if they end at a blob, the snapshots' links to that.
+/// Every name of a file: its path, each path in its chain of symbolic links, and, if the chain ends at a blob of the
+/// cache, the links to that blob under `snapshots/`.
 pub(super) fn names_of(file: &Path) -> Vec<PathBuf> {
     let follow = |link: &PathBuf| Some(folder_of(link).join(link.read_link().ok()?));
     let mut names: Vec<_> = std::iter::successors(Some(file.to_owned()), follow).take(MAX_LINKS).collect();
@@ -49,7 +51,7 @@ pub(super) fn names_of(file: &Path) -> Vec<PathBuf> {
         && is_downloaded_blob(&blob)
     {
         let inside = |folders: &[PathBuf]| {
-            Vec::from_iter(folders.iter().flat_map(|folder| visible(folder).unwrap_or_default()))
+            Vec::from_iter(folders.iter().flat_map(|folder| visible_entries(folder).unwrap_or_default()))
         };
         let top = inside(&inside(&[folder_of(&blob).with_file_name("snapshots")]));
         names.extend(
