@@ -8,7 +8,7 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use npyz::{DType, NpyHeader, Order, WriteOptions, WriterBuilder};
+use npyz::{DType, Order, WriteOptions, WriterBuilder};
 
 const FLOAT32: &str = "<f4";
 const UINT32: &str = "<u4";
@@ -36,23 +36,8 @@ pub fn write_trailer(out: &mut dyn Write, window: usize, tokens: &[u32]) -> io::
 }
 
 /// Reads the next array's header, and returns its shape if it is row-major and has this type.
-///
-/// `npyz` trusts a header: it allocates the stated length, parses nested literals by recursion, and does arithmetic unchecked.
-/// So it gets only a header of format 1.0, whose length has 16 bits, with no nesting, no sums and no huge dimensions.
 fn read_header(file: &mut impl Read, type_name: &str) -> Option<Vec<u64>> {
-    let mut preamble = [0; 10];
-    file.read_exact(&mut preamble).ok()?;
-    let [.., 1, 0, len_low, len_high] = preamble else { return None };
-    let mut literal = String::new();
-    file.take(u16::from_le_bytes([len_low, len_high]).into()).read_to_string(&mut literal).ok()?;
-    let is_plain = literal.matches(['{', '(', '[']).count() <= 2 && !literal.contains(['+', '-']);
-    let mut numbers = literal.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
-    let product =
-        numbers.try_fold(1u64, |product, digits| product.checked_mul(digits.parse::<u64>().ok()?.max(1)));
-    if !is_plain || product.is_none() {
-        return None;
-    }
-    let header = NpyHeader::from_reader(preamble.as_slice().chain(literal.as_bytes())).ok()?;
+    let header = minke_formats::read_npy_header(file)?;
     (header.dtype() == dtype(type_name) && header.order() == Order::C).then(|| header.shape().to_vec())
 }
 

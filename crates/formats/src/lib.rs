@@ -16,6 +16,7 @@ mod format;
 mod fs;
 pub mod gguf;
 mod metadata;
+mod npy;
 mod random;
 mod random_tensor;
 pub mod safetensors;
@@ -33,6 +34,7 @@ pub use format::{Format, Scale, Scaling};
 #[cfg(feature = "fs")]
 pub use fs::{drafters_in, is_downloaded_blob, names_a_drafter, names_an_imatrix, read_text, split_name};
 pub use metadata::{FromMetadata, Metadata};
+pub use npy::read_npy_header;
 pub use random::Rng;
 pub use table::Table;
 pub use tensor::{Entry, Tensor};

@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
-use npyz::{DType, NpyHeader, Order, TypeChar};
+use npyz::{DType, Order, TypeChar};
 
-use crate::{Error, Format, Result};
+use crate::{Error, Format, Result, read_npy_header};
 
 /// The name of the file that holds a format's codebook.
 pub fn grid_file(format: Format) -> String {
@@ -23,10 +23,7 @@ pub fn read_grid(format: Format, path: &str, npy: &[u8]) -> Result<Arc<[i8]>> {
 
 fn parse_grid(npy: &[u8], points: usize) -> Option<Arc<[i8]>> {
     let (mut header_bytes, data) = npy.split_at(npy.len().checked_sub(8 * points)?);
-    if !is_safe_to_parse(header_bytes) {
-        return None;
-    }
-    let header = NpyHeader::from_reader(&mut header_bytes).ok()?;
+    let header = read_npy_header(&mut header_bytes)?;
     let DType::Plain(dtype) = header.dtype() else { return None };
     let values: &[i8] = bytemuck::cast_slice(data);
     let is_grid = header_bytes.is_empty()
@@ -36,17 +33,6 @@ fn parse_grid(npy: &[u8], points: usize) -> Option<Arc<[i8]>> {
         && header.shape() == [points as u64, 8]
         && values.iter().all(|value| (-1..=1).contains(value));
     is_grid.then(|| values.into())
-}
-
-/// `npyz` trusts a header: it allocates the stated length, recurses into every bracket, and multiplies the dimensions
-/// unchecked. So this admits only a 16-bit length, one dict and one tuple, and too few decimal digits to overflow a `u64`.
-fn is_safe_to_parse(header: &[u8]) -> bool {
-    const MAGIC_BYTES: usize = 6;
-    let Some([1, _, _, _, text @ ..] | [2 | 3, _, _, _, 0, 0, text @ ..]) = header.get(MAGIC_BYTES..) else {
-        return false;
-    };
-    let count = |set: &[u8]| text.iter().filter(|byte| set.contains(byte)).count();
-    count(b"{[(") <= 2 && count(b"0123456789") <= 19 && count(b"xX") == 0
 }
 
 #[cfg(test)]
