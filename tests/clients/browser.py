@@ -17,7 +17,7 @@ expect.set_options(timeout=120_000)
 
 LOGITS = """async ([ids, prefill]) => {
     const { load } = await import("./load.js");
-    const chat = await load([...document.querySelector("#own").files], { exact: true });
+    const chat = await load([...document.querySelector("#picker").files], { exact: true });
     return JSON.stringify([...await chat.logits(new Uint32Array(ids), prefill)]);
 }"""
 
@@ -25,8 +25,8 @@ LOGITS = """async ([ids, prefill]) => {
 def logits(page):
     if rest == ["plain"]:
         page.evaluate("() => { GPUSupportedFeatures.prototype.has = () => false }")
-    page.evaluate("document.body.innerHTML = '<input id=own type=file multiple>'")
-    page.set_input_files("#own", files)
+    page.evaluate("document.body.innerHTML = '<input id=picker type=file multiple>'")
+    page.set_input_files("#picker", files)
     print(page.evaluate(LOGITS, json.load(sys.stdin)))
 
 

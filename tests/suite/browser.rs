@@ -1,7 +1,8 @@
 //! The browser example, in headless Chromium on its WebGPU.
 
-use crate::references::Recorded;
-use crate::support::{Minke, Need, browser_page, chromium, client, fixture, root, scratch, synth};
+use minke_testing::{Minke, Recorded, fixture, root, scratch, synth};
+
+use crate::support::{Need, browser_page, chromium, client};
 use crate::{Suite, tests};
 
 const NEEDS: [Need; 3] = [Need::Browser, Need::Chromium, Need::Clients];
@@ -14,7 +15,7 @@ pub fn register(suite: &mut Suite) {
 pub fn register_matrix(suite: &mut Suite) {
     suite.add("matrix::browser::a_quantised_gguf_without_subgroups", &NEEDS, || {
         let folder = scratch();
-        check(&Recorded::own(synth(folder.path(), "--recipe q2"), "synth-q2"), "plain");
+        check(&Recorded::from_fixture(synth(folder.path(), "--recipe q2"), "synth-q2"), "plain");
     });
 }
 
@@ -26,7 +27,8 @@ fn the_page_chats() {
     page("chat").arg(fixture("trained")).arg(root().join("target/browser.png")).stdout();
 }
 
-/// The last few tokens are decoded.
+/// Compares the browser's logits with the recorded ones. The last 8 tokens are decoded one by one, and the rest
+/// prefilled.
 fn check(recorded: &Recorded, features: &str) {
     let request = serde_json::json!([recorded.tokens, recorded.tokens.len() - 8]).to_string();
     let logits: Vec<f32> =
@@ -36,8 +38,14 @@ fn check(recorded: &Recorded, features: &str) {
         .assert_exact(&Vec::from_iter(logits.chunks(logits.len() / recorded.tokens.len()).map(Vec::from)));
 }
 
-/// The outside reference's model if it is there, and else the fixture.
+/// Uses the model of the reference data if that is there, and otherwise the fixture.
 fn v4_matches_transformers() {
-    let own = || Recorded::own(fixture("v4"), "v4");
-    check(&if Need::Reference.is_met() { Recorded::v4_tiny("official") } else { own() }, "all");
+    check(
+        &if Need::Reference.is_met() {
+            Recorded::v4_tiny("official")
+        } else {
+            Recorded::from_fixture(fixture("v4"), "v4")
+        },
+        "all",
+    );
 }

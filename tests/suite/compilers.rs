@@ -7,13 +7,15 @@ use std::sync::{Arc, LazyLock};
 use minke_gpu::Kernel;
 use minke_graph::Precision;
 use minke_lab::Language;
+use minke_testing::kernels::{KERNELS, kernels_of, quick_cases};
+use minke_testing::{Minke, fixture, program, root, scratch};
 use naga::back::spv;
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use spirv::{MemoryAccess, Op, Scope, StorageClass};
 
+use crate::common::minke;
 use crate::kernels::variants;
-use crate::shaders::{KERNELS, kernels_of, quick_cases};
-use crate::support::{Minke, Need, fixture, minke, program, root, scratch, tools};
+use crate::support::{Need, tools};
 use crate::{Suite, tests};
 
 /// Each variant on the quick cases, and each format in the kernel that is quickest to compile.

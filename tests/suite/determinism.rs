@@ -3,10 +3,9 @@
 use minke_engine::Settings;
 use minke_gpu::{Kernels, Stress};
 use minke_graph::{CacheType, Precision};
+use minke_testing::{Device, Driver, Outcome, bits, engine, fixture, random_tokens, scoring, settings};
 
-use crate::support::{
-    Device, Driver, Need, Outcome, bits, engine, fixture, random_tokens, scoring, settings,
-};
+use crate::support::Need;
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {

@@ -5,13 +5,13 @@ use std::sync::{Mutex, Once};
 
 use minke_engine::{Engine, Request};
 use minke_gpu::{Abilities, Gpu, Kernels, Options, Stress};
+use minke_testing::http::Server;
+use minke_testing::shaders::{Shaders, library_with};
+use minke_testing::{Driver, Outcome, adapter, bits, engine, fixture, greedy, random_tokens, settings};
 use minke_wgsl::Library;
 
-use crate::support::server::Server;
-use crate::support::shaders::{Shaders, library_with};
-use crate::support::{
-    Driver, Need, Outcome, adapter, bits, engine, fixture, greedy, minke, random_tokens, settings,
-};
+use crate::common::minke;
+use crate::support::Need;
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {

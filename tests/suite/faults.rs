@@ -1,22 +1,21 @@
 //! A fault ends the requests that it touches, and nothing else.
 
-use std::sync::{Arc, LazyLock};
-
 use minke_engine::{Engine, Finish, Report, Request, Token};
 use minke_formats::{Checkpoint, Tensor};
 use minke_gpu::{Kernels, Stress};
 use minke_graph::{Phase, Placement};
 use minke_models::Model;
-
-use crate::support::{
-    Device, Driver, Need, Outcome, bits, copy_fixture, engine, files_under, fixture, greedy, minke, on_disk,
+use minke_testing::{
+    Device, Driver, Outcome, bits, copy_fixture, engine, files_under, fixture, greedy, on_disk,
     random_tokens, scoring, scratch, settings, synth,
 };
+
+use crate::common::minke;
+use crate::support::Need;
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.on_both([]): a_nan_fails_only_its_own_request, a_model_with_nans_caches_nothing, a_greedy_step_picks_no_nan);
-    tests!(suite.add([]): the_machine_is_kept_awake_only_while_there_are_sequences);
     tests!(suite.add([Need::Adapter]):
         a_failed_device_is_rebuilt_for_those_that_wait,
         lost_tables_and_inputs_are_noticed,
@@ -24,9 +23,10 @@ pub fn register(suite: &mut Suite) {
     );
 }
 
-/// The next sequence gets the same slot and page, with the NaNs still in them.
+/// The next sequence gets the failed one's sequence slot and page, with the NaNs still in them.
 fn a_nan_fails_only_its_own_request(device: &Device) {
-    let (ids, settings) = (random_tokens(0, 30), settings(|s| s.sequences = 2));
+    let ids = random_tokens(0, 30);
+    let settings = settings(|s| s.sequences = 2);
     let expected = bits(&engine(&fixture("v4"), [device.open()], &settings).logits(&ids, 25));
     let mut engine = engine(&fixture("v4"), [device.open()], &settings);
     let poison = Token {
@@ -34,7 +34,8 @@ fn a_nan_fails_only_its_own_request(device: &Device) {
         ..Token::new(0, Phase::Prefill, Report::Nothing)
     };
     let bad = engine.start(Request { tokens: vec![poison; 200], ..Request::answer(&[], greedy(5)) });
-    let (beside, after) = (engine.start(scoring(&ids, 25, 0)), engine.start(scoring(&ids, 25, 0)));
+    let beside = engine.start(scoring(&ids, 25, 0));
+    let after = engine.start(scoring(&ids, 25, 0));
     let events = engine.drain();
     assert!(Outcome::of(bad, &events).end.unwrap().unwrap_err().contains("not finite"));
     assert!([beside, after].iter().all(|&id| bits(&Outcome::of(id, &events).logits) == expected));
@@ -47,7 +48,8 @@ fn a_greedy_step_picks_no_nan(device: &Device) {
     let mut values = table.to_f32();
     values[table.cols()..].fill(f32::NAN);
     checkpoint.add_tensor(Tensor::from_f32("embed.weight", table.shape(), &values));
-    let ((model, resources), settings) = (Model::load(&checkpoint).unwrap(), settings(|_| {}));
+    let (model, resources) = Model::load(&checkpoint).unwrap();
+    let settings = settings(|_| {});
     let mut engine =
         pollster::block_on(Engine::new(model, resources, vec![device.open()], &settings, &|_| {})).unwrap();
     let outcome = Outcome::of(engine.start(Request::answer(&[0], greedy(5))), &engine.drain());
@@ -55,7 +57,8 @@ fn a_greedy_step_picks_no_nan(device: &Device) {
 }
 
 fn a_model_with_nans_caches_nothing(device: &Device) {
-    let (model, cache) = (scratch(), scratch());
+    let model = scratch();
+    let cache = scratch();
     copy_fixture("llama", model.path());
     let file = model.path().join("model.safetensors");
     let mut bytes = std::fs::read(&file).unwrap();
@@ -74,9 +77,14 @@ fn a_model_with_nans_caches_nothing(device: &Device) {
 
 /// Each step of this model is two submissions. Losing the last also leaves the read-back stale.
 fn a_failed_device_is_rebuilt_for_those_that_wait() {
-    let (folder, wgpu) = (scratch(), Device::Wgpu(Kernels::Auto));
-    let (model, ids) = (synth(folder.path(), "--layers 4,4,4,4,4,4,4,4"), random_tokens(0, 40));
-    let settings = settings(|s| (s.chunk, s.snapshot_interval) = (8, 16));
+    let folder = scratch();
+    let wgpu = Device::Wgpu(Kernels::Auto);
+    let model = synth(folder.path(), "--layers 4,4,4,4,4,4,4,4");
+    let ids = random_tokens(0, 40);
+    let settings = settings(|s| {
+        s.chunk = 8;
+        s.snapshot_interval = 16;
+    });
     let expected = bits(&engine(&model, [wgpu.open()], &settings).logits(&ids, 40)[39..]);
     let faults = [
         Stress { lose_submission: Some(6), ..Stress::default() },
@@ -89,7 +97,8 @@ fn a_failed_device_is_rebuilt_for_those_that_wait() {
         let mut engine = on_disk(engine(&model, [wgpu.open_under(fault)], &settings), cache.path());
         let [first, second] = [(); 2].map(|()| engine.start(scoring(&ids, 40, 39)));
         let events = engine.drain();
-        let (first, second) = (Outcome::of(first, &events), Outcome::of(second, &events));
+        let first = Outcome::of(first, &events);
+        let second = Outcome::of(second, &events);
         assert!(first.end.unwrap().unwrap_err().contains("failed"), "{fault:?}");
         assert_eq!(
             (second.end, second.cached, engine.stats().device_restarts),
@@ -100,11 +109,17 @@ fn a_failed_device_is_rebuilt_for_those_that_wait() {
     }
 }
 
-/// The first device's first submission has the plan's tables before it, and each of the second's has what crosses the cut.
+/// Buffer writes precede two kinds of submission: the plan's tables precede the first device's first one, and the
+/// activations from the first device precede each of the second device's.
 fn lost_tables_and_inputs_are_noticed() {
-    let (folder, wgpu) = (scratch(), Device::Wgpu(Kernels::Auto));
-    let (model, ids) = (synth(folder.path(), "--layers 0,0"), random_tokens(0, 14));
-    let settings = settings(|s| (s.chunk, s.placement) = (4, Placement::cut_at(&[1])));
+    let folder = scratch();
+    let wgpu = Device::Wgpu(Kernels::Auto);
+    let model = synth(folder.path(), "--layers 0,0");
+    let ids = random_tokens(0, 14);
+    let settings = settings(|s| {
+        s.chunk = 4;
+        s.placement = Placement::cut_at(&[1]);
+    });
     for lost in [[Some(0), None], [None, Some(1)]] {
         let backends = lost.map(|lose_writes| wgpu.open_under(Stress { lose_writes, ..Stress::default() }));
         let mut engine = engine(&model, backends, &settings);
@@ -116,24 +131,11 @@ fn lost_tables_and_inputs_are_noticed() {
     }
 }
 
-/// A write would take staging memory. The submission is one of a step that compiles nothing.
+/// A buffer write would allocate staging memory. Submission 6 belongs to a decode step that compiles nothing.
 fn a_decode_step_queues_no_write() {
     let stress = Stress { lose_writes: Some(6), ..Stress::default() };
     let backend = Device::Wgpu(Kernels::Auto).open_under(stress);
     let mut engine = engine(&fixture("llama"), [backend], &settings(|_| {}));
     let tokens = engine.continuation(&random_tokens(0, 4), 12).tokens;
     assert_eq!((tokens.len(), engine.stats().device_restarts), (12, 0));
-}
-
-fn the_machine_is_kept_awake_only_while_there_are_sequences() {
-    static LOCK: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
-    let holders = || Arc::strong_count(&LOCK) - 1;
-    let settings = settings(|settings| settings.keep_awake = Some(|| Box::new(LOCK.clone())));
-    let mut engine = engine(&fixture("llama"), [Device::Cpu.open()], &settings);
-    assert_eq!(holders(), 0);
-    engine.start(Request::answer(&[1, 2], greedy(5)));
-    engine.steps(2);
-    assert_eq!(holders(), 1);
-    engine.drain();
-    assert_eq!(holders(), 0);
 }

@@ -8,10 +8,11 @@ use minke_gpu::{Abilities, Options};
 use minke_graph::{Bucket, CacheType, Capacity, Precision};
 use minke_lab::{ModelOp, Record, Task, Vetted, Workload};
 use minke_models::{Model, synth};
+use minke_testing::shaders::library_with;
+use minke_testing::{adapter, scratch};
 use minke_wgsl::Library;
 
-use crate::support::shaders::library_with;
-use crate::support::{Need, adapter, scratch};
+use crate::support::Need;
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {

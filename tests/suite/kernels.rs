@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use minke_cpu::Vectors;
-use minke_gpu::{Kernels, Options};
+use minke_gpu::Options;
 use minke_graph::ops::Op;
 use minke_lab::{Case, Coverage, Harness, Task};
+use minke_testing::adapter;
+use minke_testing::kernels::named;
 use minke_wgsl::{Library, Pin, Variant};
 
-use crate::support::{Need, adapter};
+use crate::support::Need;
 use crate::{Suite, tests};
 
 /// Each variant's name, with what it needs.
@@ -20,10 +22,6 @@ pub fn variants() -> BTreeMap<String, Need> {
             (variant.name, variant.needs.last().map_or(Need::Adapter, |&need| Need::Feature(need)))
         })
         .collect()
-}
-
-pub fn named(variant: &str) -> Options {
-    Options { kernels: Kernels::Named(variant.to_owned()), ..Options::default() }
 }
 
 /// Every format on every variant, and every value that a tuning may try. It is slow,

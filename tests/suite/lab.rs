@@ -4,28 +4,29 @@ use std::collections::BTreeSet;
 
 use minke_gpu::{Gpu, Options, Stress};
 use minke_lab::{Record, Sources};
+use minke_testing::shaders::{DOT, Shaders, WRONG, edited};
+use minke_testing::{
+    Driver, Minke, adapter, engine, files_under, fixture, read_json, read_npy, read_safetensors, scratch,
+    settings,
+};
 use minke_wgsl::Library;
 use serde_json::{Value, json};
 
-use crate::support::shaders::{DOT, Shaders, WRONG, edited};
-use crate::support::{
-    Driver, Minke, Need, adapter, engine, files_under, fixture, minke, read_json, read_npy, read_safetensors,
-    scratch, settings,
-};
+use crate::common::minke;
+use crate::support::Need;
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.add([]): an_export_spares_edits, a_kernel_is_emitted_in_three_languages, msl_is_emitted_as_an_apple_gpu_runs_it);
     tests!(suite.add([Need::Adapter]):
         an_unedited_export_reports_no_change_and_a_new_variant_is_timed,
         doctor_and_a_first_run_give_up_a_wrong_variant,
         a_variant_that_depends_on_its_neighbours_fails,
         kernel_check_flags_a_barrier_that_is_unsafe_on_metal,
         kernel_compile_lists_each_pipeline_and_names_a_broken_one,
-        without_a_steady_variant_only_a_right_one_is_kept,
+        without_a_batch_invariant_variant_only_a_correct_one_is_kept,
         a_tuning_is_stored_and_used_and_a_known_fault_is_avoided,
         a_profile_counts_what_a_step_does,
-        a_trace_names_the_op_at_which_backends_part,
+        a_trace_names_the_op_at_which_backends_diverge,
     );
 }
 
@@ -46,52 +47,17 @@ fn outcome(command: Minke) -> (Value, bool) {
     (json, output.status.success())
 }
 
-fn an_export_spares_edits() {
-    let shaders = Shaders::new();
-    let export = || minke("kernel export").arg(shaders.path());
-    export().stdout();
-    assert!(files_under(shaders.path()).len() > 60 && Sources::read(shaders.path()).unwrap().is_empty());
-    export().stdout();
-    shaders.edit(DOT, WRONG);
-    export().fails("product_dots.wgsl differs", "another folder");
-    minke("kernel list --shaders nowhere").fails("cannot read nowhere", "kernel export");
-}
-
-fn a_kernel_is_emitted_in_three_languages() {
-    let emit = |language: &str| {
-        minke(&format!("kernel emit matvec --kernels baseline --{language}")).output().stdout
-    };
-    assert!(String::from_utf8(emit("msl")).unwrap().contains("kernel void main"));
-    assert!(
-        String::from_utf8(emit("wgsl")).unwrap().contains("fn decode_q8_0"),
-        "V4-Flash's dense matrices are Q8_0"
-    );
-    assert!(emit("spirv").starts_with(&0x0723_0203u32.to_le_bytes()));
-    minke("kernel emit matvex --msl").fails("no kernel \"matvex\"", "matvec");
-}
-
-fn msl_is_emitted_as_an_apple_gpu_runs_it() {
-    let (fast, note) = minke("kernel emit matmul --msl").both();
-    assert!(
-        note.contains("matmul=matrices\n")
-            && fast.contains("simdgroup_half8x8")
-            && fast.contains("shmem.fence")
-    );
-    let exact = minke("kernel emit matmul --msl --precision exact").stdout();
-    assert!(exact.contains("simdgroup_float8x8") && !exact.contains("simdgroup_half"));
-}
-
-/// The kernel is right, and on Vulkan it may still be loaded.
+/// The edited kernel computes the right values, and on Vulkan it may still be loaded.
 fn kernel_check_flags_a_barrier_that_is_unsafe_on_metal() {
     let shaders = Shaders::new();
     let check = || shaders.with(minke("kernel check route -m synth:tiny:1 --kernel route=baseline"));
-    let own_variable = edited(
+    let bare_variable = edited(
         "kernels/route.wgsl",
         "#shared chosen: array<u32, K>",
         "var<workgroup> chosen: array<u32, K>;",
     );
     let edits = [
-        (own_variable.replace("shmem.chosen", "chosen"), "var<workgroup>", "declare it with #shared"),
+        (bare_variable.replace("shmem.chosen", "chosen"), "var<workgroup>", "declare it with #shared"),
         (
             edited("kernels/route.wgsl", "    barrier();", "    workgroupBarrier();"),
             "workgroupBarrier",
@@ -101,10 +67,10 @@ fn kernel_check_flags_a_barrier_that_is_unsafe_on_metal() {
     for (text, culprit, advice) in edits {
         shaders.save("kernels/route.wgsl", &text);
         let line = 1 + text.lines().position(|line| line.contains(culprit)).unwrap();
-        let (report, is_well) = outcome(check());
+        let (report, succeeded) = outcome(check());
         let fault = report["checks"][0]["fault"].as_str().unwrap();
         assert!(
-            !is_well && fault.starts_with(&format!("kernels/route.wgsl:{line}:")) && fault.contains(advice),
+            !succeeded && fault.starts_with(&format!("kernels/route.wgsl:{line}:")) && fault.contains(advice),
             "{fault}"
         );
     }
@@ -124,13 +90,12 @@ fn kernel_compile_lists_each_pipeline_and_names_a_broken_one() {
 }
 
 fn an_unedited_export_reports_no_change_and_a_new_variant_is_timed() {
-    let (exported, bench) = (Shaders::new(), || minke("kernel bench matvec -m synth:tiny"));
+    let exported = Shaders::new();
+    let bench = || minke("kernel bench matvec -m synth:tiny");
     minke("kernel export").arg(exported.path()).stdout();
     let text = exported.with(bench()).stdout();
-    assert!(
-        text.lines().take(3).all(|line| line.contains("GB/s") && line.ends_with("of the ceiling, no change")),
-        "{text}"
-    );
+    let is_unchanged = |line: &&str| line.contains("GB/s") && line.ends_with("of the ceiling, no change");
+    assert_eq!(text.lines().take(3).filter(is_unchanged).count(), 3, "{text}");
 
     let mine = planted(&format!("{} // Mine.", DOT.1));
     assert!(mine.with(minke("kernel list")).stdout().contains("mine*"));
@@ -147,9 +112,10 @@ fn an_unedited_export_reports_no_change_and_a_new_variant_is_timed() {
 }
 
 fn doctor_and_a_first_run_give_up_a_wrong_variant() {
-    let (shaders, state) = (planted(WRONG), scratch());
+    let shaders = planted(WRONG);
+    let state = scratch();
     let usual = adapter().shaders(&Options::default()).chosen("matvec").unwrap().0;
-    let (report, is_well) = outcome(shaders.with(minke("doctor --quick")));
+    let (report, succeeded) = outcome(shaders.with(minke("doctor --quick")));
     let failed: Vec<_> = report["variants"]
         .as_object()
         .unwrap()
@@ -158,29 +124,30 @@ fn doctor_and_a_first_run_give_up_a_wrong_variant() {
         .map(|(name, _)| name)
         .collect();
     assert!(
-        !is_well && failed == ["matvec=mine"] && report["chosen"]["matvec"] == usual.to_string(),
+        !succeeded && failed == ["matvec=mine"] && report["chosen"]["matvec"] == usual.to_string(),
         "{report}"
     );
     assert_eq!(Vec::from_iter(report["promises"].as_object().unwrap().values()), [true; 5]);
 
-    // One that does not compile comes before it.
+    // Adds a variant that does not compile, and that is tried before the wrong one.
     shaders.save("broken.wgsl", "#variant broken of=matvec\nfn\n");
     let options = Options { library: Sources::read(shaders.path()).unwrap().library(), ..Options::default() };
     let vetted =
         Record::open(state.path(), adapter(), &options.library).vet(adapter(), &options, &[]).unwrap();
     assert!(vetted.pins == [("matvec".to_owned(), usual)].into() && vetted.failure.is_none(), "{vetted:?}");
     assert!(
-        matches!(&vetted.warnings[..], [first, second] if first.contains("broken.wgsl:") && second.contains("the twin has"))
+        matches!(&vetted.warnings[..], [first, second] if first.contains("broken.wgsl:") && second.contains("the reference has"))
     );
 }
 
-/// It is within the tolerance, and rounds a row differently when it is not alone.
+/// The planted variant is within the tolerance, but is not batch-invariant: it rounds a row differently when there are
+/// others.
 fn a_variant_that_depends_on_its_neighbours_fails() {
     let shaders =
         planted("return ((sums.x + sums.y) + (sums.z + sums.w)) * select(1.0, 1.000001, ROWS > 1u);");
-    let (report, is_well) = outcome(shaders.with(minke("kernel bench matvec -m synth:tiny:1")));
+    let (report, succeeded) = outcome(shaders.with(minke("kernel bench matvec -m synth:tiny:1")));
     assert!(
-        !is_well
+        !succeeded
             && report["failed"] == json!(["matvec=mine"])
             && report.to_string().contains("depend on the other rows"),
         "{report}"
@@ -188,11 +155,12 @@ fn a_variant_that_depends_on_its_neighbours_fails() {
 }
 
 /// Every variant of the mat-vec scales a row that is alone: by a few ulps, as fast maths might, and then by far more.
-fn without_a_steady_variant_only_a_right_one_is_kept() {
+fn without_a_batch_invariant_variant_only_a_correct_one_is_kept() {
     let vet = |factor: &str| {
         let dot =
             format!("return ((sums.x + sums.y) + (sums.z + sums.w)) * select({factor}, 1.0, ROWS > 1u);");
-        let (mut library, state) = (Library::embedded(), scratch());
+        let mut library = Library::embedded();
+        let state = scratch();
         library.insert(DOT.0, edited(DOT.0, DOT.1, &dot));
         // What is pinned is not checked.
         let others = library.kernels().filter(|&kernel| kernel != "matvec");
@@ -200,9 +168,13 @@ fn without_a_steady_variant_only_a_right_one_is_kept() {
         let options = Options { library, pins, ..Options::default() };
         Record::open(state.path(), adapter(), &options.library).vet(adapter(), &options, &[]).unwrap()
     };
-    let (usual, kept) = (adapter().shaders(&Options::default()).chosen("matvec").unwrap().0, vet("1.000001"));
+    let usual = adapter().shaders(&Options::default()).chosen("matvec").unwrap().0;
+    let kept = vet("1.000001");
     assert!(kept.failure.is_none() && kept.pins["matvec"] == usual, "{kept:?}");
-    assert!(matches!(&kept.warnings[..], [only] if only.contains("no variant is steady")), "{kept:?}");
+    assert!(
+        matches!(&kept.warnings[..], [only] if only.contains("no variant is batch-invariant")),
+        "{kept:?}"
+    );
     assert!(vet("1.1").failure.unwrap().contains(" alone"));
 }
 
@@ -215,10 +187,11 @@ fn a_tuning_is_stored_and_used_and_a_known_fault_is_avoided() {
         "{tuning}"
     );
 
-    // Which variant wins is a matter of time, so the file is given a winner.
+    // Which variant wins depends on timing, so the test writes a winner into the record.
     let file = files_under(state.path()).remove(0);
     let preferences = adapter().shaders(&Options::default()).preferences("matmul").unwrap();
-    let (usual, next) = (&preferences[0].0, &preferences[1].0);
+    let usual = &preferences[0].0;
+    let next = &preferences[1].0;
     let mut record = read_json(&file);
     assert!(record["version"] == 1 && record["checked"] == json!({ "matvec=baseline,THREADS=64": null }));
     record["tuned"] = json!({ "matvec": "baseline,THREADS=64", "norm": "gone", "gone": "baseline" });
@@ -237,12 +210,12 @@ fn a_tuning_is_stored_and_used_and_a_known_fault_is_avoided() {
 
 fn a_profile_counts_what_a_step_does() {
     let folder = scratch();
-    let (trace, options) = (folder.path().join("trace.json"), "-m synth:tiny:6 -p 40 -n 3 --backend wgpu");
-    let (profile, bench) = (
-        minke(&format!("profile {options} --trace")).arg(&trace).json(),
-        minke(&format!("bench {options} -r 1")).json(),
-    );
-    let (decode, number) = (&profile["decode"], |value: &Value| value.as_f64().unwrap());
+    let trace = folder.path().join("trace.json");
+    let options = "-m synth:tiny:6 -p 40 -n 3 --backend wgpu";
+    let profile = minke(&format!("profile {options} --trace")).arg(&trace).json();
+    let bench = minke(&format!("bench {options} -r 1")).json();
+    let decode = &profile["decode"];
+    let number = |value: &Value| value.as_f64().unwrap();
     assert_eq!([&decode["dispatches"], &decode["read_backs"]], [&bench["dispatches_per_token"], &json!(1.0)]);
     assert_eq!(decode["weight_bytes"], decode["floor_bytes"]);
     for table in ["stages", "ops", "kernels"] {
@@ -280,7 +253,7 @@ fn a_profile_counts_what_a_step_does() {
     );
 }
 
-fn a_trace_names_the_op_at_which_backends_part() {
+fn a_trace_names_the_op_at_which_backends_diverge() {
     let folder = scratch();
     let [tokens, trace, out] =
         ["tokens.json", "trace.safetensors", "logits.npy"].map(|name| folder.path().join(name));
@@ -296,7 +269,7 @@ fn a_trace_names_the_op_at_which_backends_part() {
     let file = read_safetensors(&trace);
     let ops: BTreeSet<_> = file.names().filter_map(|name| name.rsplit('.').nth(1)).collect();
     assert!(["Embed", "SparseAttention", "Route", "Experts"].iter().all(|op| ops.contains(op)), "{ops:?}");
-    let head = file.names().map(|name| file.tensor(name).unwrap()).find(|own| own.cols() == 301);
+    let head = file.names().map(|name| file.tensor(name).unwrap()).find(|tensor| tensor.cols() == 301);
     assert!(head.unwrap().to_f32() == read_npy(&out).concat());
 
     let shaders = Shaders::new();

@@ -7,16 +7,19 @@ use minke_formats::gguf::{Value as Key, Writer};
 use minke_formats::{Bytes, Checkpoint, Format};
 use minke_models::Model;
 use minke_models::synth::{Preset, Recipe, Settings, Synth};
+use minke_testing::hub::{File, Hub};
+use minke_testing::{Minke, read_json, reference};
 use serde_json::{Value, json};
 
-use crate::support::hub::{File, Hub};
-use crate::support::{Minke, Need, read_json, reference};
+use crate::common::HubCommand;
+use crate::support::Need;
 use crate::{Suite, tests};
 
 /// A listing, its config, and what is expected: dialect, revision, and GB for each token.
 type Published = (&'static str, &'static str, &'static str, &'static str, f64);
 
 const APRIL: &str = "v4-flash/config.json";
+
 const JULY: &str = "v4-flash-0731/config.rebuilt.json";
 
 const PUBLISHED: [Published; 9] = [
@@ -69,13 +72,14 @@ pub fn register(suite: &mut Suite) {
 struct Row {
     name: String,
     kind: String,
-    /// As the file lists them.
+    /// The dimensions, in the order in which the file lists them.
     dims: Vec<u64>,
     bytes: u64,
 }
 
 fn text(path: &str) -> String {
-    let (bytes, mut text) = (std::fs::read(reference("checkpoints").join(path)).unwrap(), String::new());
+    let bytes = std::fs::read(reference("checkpoints").join(path)).unwrap();
+    let mut text = String::new();
     if path.ends_with(".gz") {
         flate2::read::GzDecoder::new(&bytes[..]).read_to_string(&mut text)
     } else {
@@ -149,14 +153,16 @@ fn gguf_keys(name: &str, config: &str) -> Vec<(String, Key)> {
     const NUMBERS: &str = "rope.freq_base=1e4 attention.compress_rope_freq_base=16e4 expert_weights_scale=1.5 \
         attention.layer_norm_rms_epsilon=1e-6 hyper_connection.epsilon=1e-6";
     let pairs = |text: &'static str| text.split_whitespace().map(|pair| pair.split_once('=').unwrap());
-    let mut own: Vec<_> = pairs(COUNTS).map(|(key, value)| (key, Key::U32(value.parse().unwrap()))).collect();
-    own.extend(pairs(NUMBERS).map(|(key, value)| (key, Key::F32(value.parse().unwrap()))));
+    let mut keys: Vec<_> =
+        pairs(COUNTS).map(|(key, value)| (key, Key::U32(value.parse().unwrap()))).collect();
+    keys.extend(pairs(NUMBERS).map(|(key, value)| (key, Key::F32(value.parse().unwrap()))));
     let mut ratios: Vec<i32> =
         serde_json::from_value(read_json(&reference("checkpoints").join(config))["compress_ratios"].clone())
             .unwrap();
-    let (limits, mut general) = (Key::F32s(vec![10.0; 43]), vec![("general.architecture", "deepseek4")]);
+    let limits = Key::F32s(vec![10.0; 43]);
+    let mut general = vec![("general.architecture", "deepseek4")];
     match name.split('-').nth(1).unwrap() {
-        "ds4" => own.extend([("vocab_size", Key::U32(129_280)), ("nextn_predict_layers", Key::U32(1))]),
+        "ds4" => keys.extend([("vocab_size", Key::U32(129_280)), ("nextn_predict_layers", Key::U32(1))]),
         "hf2q" => {
             ratios.truncate(43);
             general
@@ -164,10 +170,10 @@ fn gguf_keys(name: &str, config: &str) -> Vec<(String, Key)> {
         }
         _ => general.push(("general.quantized_by", "Unsloth")),
     }
-    own.extend((!name.contains("ds4")).then(|| ("swiglu_clamp_shexp", limits.clone())));
-    own.extend([("swiglu_clamp_exp", limits), ("attention.compress_ratios", Key::I32s(ratios))]);
+    keys.extend((!name.contains("ds4")).then(|| ("swiglu_clamp_shexp", limits.clone())));
+    keys.extend([("swiglu_clamp_exp", limits), ("attention.compress_ratios", Key::I32s(ratios))]);
     let general = general.into_iter().map(|(key, text)| (key.to_owned(), Key::String(text.to_owned())));
-    general.chain(own.into_iter().map(|(key, value)| (format!("deepseek4.{key}"), value))).collect()
+    general.chain(keys.into_iter().map(|(key, value)| (format!("deepseek4.{key}"), value))).collect()
 }
 
 fn gguf_part(keys: &[(String, Key)], rows: &[Row]) -> File {
@@ -261,7 +267,7 @@ fn stacked_experts_under_official_names_bind() {
     );
 }
 
-/// There is only its config, so the tensors are those of `synth`'s preset.
+/// The reference data has only V4-Pro's config, so the tensors are those of `synth`'s preset.
 fn pro_binds_and_needs_more_than_any_mac() {
     let config = read_json(&reference("checkpoints/v4-pro/config.json"));
     let mut layers: Vec<usize> = serde_json::from_value(config["compress_ratios"].clone()).unwrap();
@@ -274,7 +280,9 @@ fn pro_binds_and_needs_more_than_any_mac() {
     })
     .unwrap();
     let mut head = vec![0; 24 << 20];
-    synth.write(std::io::Cursor::new(&mut head[..])).unwrap_err();
+    // Only the header is needed, so the write stops where the buffer ends.
+    let error = synth.write(std::io::Cursor::new(&mut head[..])).unwrap_err();
+    assert_eq!(error.kind(), std::io::ErrorKind::WriteZero);
     let size = 8 + u64::from_le_bytes(head[..8].try_into().unwrap()) + synth.bytes();
     let report = inspect(&with_config(
         "v4-pro/config.json",
@@ -286,7 +294,8 @@ fn pro_binds_and_needs_more_than_any_mac() {
     assert!(report["plan"]["fits"] == true && report["experts_kept"].as_str().unwrap().contains("from disk"));
 }
 
-/// There is only its config. The tensors are the official ones, with FP8 experts and F32 scales.
+/// The reference data has only this checkpoint's config. The tensors are the official ones, with FP8 experts and F32
+/// scales.
 fn all_fp8_binds() {
     let mut rows = listing("v4-flash/tensors.rebuilt.tsv.gz");
     for Row { name, kind, dims, bytes } in &mut rows {
@@ -319,7 +328,7 @@ fn relatives_are_refused_by_name() {
     inspect(&safetensors(APRIL, &rows)).fails("Vision-Exp", "use DeepSeek-V4-Flash");
 }
 
-/// A dump's keys, but for those about its parts and their alignment.
+/// The keys of a GGUF metadata dump, except those about its parts and their alignment. `map` is Engram's token map.
 fn dumped_keys(name: &str, map: &[u32]) -> Vec<(String, Key)> {
     fn parse<T: std::str::FromStr<Err: std::fmt::Debug>>(items: &str) -> Vec<T> {
         items.trim_matches(['[', ']']).split(", ").map(|item| item.parse().unwrap()).collect()
@@ -342,7 +351,8 @@ fn dumped_keys(name: &str, map: &[u32]) -> Vec<(String, Key)> {
 }
 
 fn token_map() -> Vec<u32> {
-    let (file, mut bytes) = (reference("checkpoints/v41-official/engram_token_map.i32le.gz"), Vec::new());
+    let file = reference("checkpoints/v41-official/engram_token_map.i32le.gz");
+    let mut bytes = Vec::new();
     flate2::read::GzDecoder::new(std::fs::File::open(file).unwrap()).read_to_end(&mut bytes).unwrap();
     bytemuck::pod_collect_to_vec(&bytes)
 }
@@ -360,7 +370,7 @@ fn drafters_bind_from_files_of_their_own() {
         ("tokenizer.ggml.mask_token_id", Key::U32(128_799)),
     ];
     let v41 = dumped_keys("v41-unsloth-ud-iq1_s", &token_map());
-    for (keys, trunk, own, drafter) in [
+    for (keys, trunk, drafter_keys, drafter) in [
         (
             gguf_keys("gguf-ds4", APRIL),
             "gguf-ds4-q2/tensors.rebuilt.tsv.gz",
@@ -370,11 +380,10 @@ fn drafters_bind_from_files_of_their_own() {
         (v41, "v41-unsloth-ud-iq1_s/tensors.tsv", &dflash, "v41-unsloth-dspark-q8_0/tensors.tsv"),
     ] {
         let (model, resources) = Model::load(&open(&keys, &listing(trunk))).unwrap();
-        let (own, rows) = (
-            Vec::from_iter(own.iter().map(|(key, value)| (key.to_string(), value.clone()))),
-            listing(drafter),
-        );
-        let (model, _) = model.with_drafter(&open(&own, &rows), &resources).unwrap();
+        let drafter_keys =
+            Vec::from_iter(drafter_keys.iter().map(|(key, value)| (key.to_string(), value.clone())));
+        let rows = listing(drafter);
+        let (model, _) = model.with_drafter(&open(&drafter_keys, &rows), &resources).unwrap();
         assert_eq!(model.inventory().drafter_bytes, rows.iter().map(|row| row.bytes).sum::<u64>());
     }
 }

@@ -1,50 +1,42 @@
-//! Every test that crosses crates. One that lacks what it needs is reported as ignored, never as passed.
+//! The tests that need something a machine may lack: a GPU adapter, SmolLM2, reference data or a tool.
+//!
+//! They have a harness of their own (libtest-mimic), so that one that lacks what it needs is reported as ignored, never as
+//! passed. A test that needs nothing is an ordinary `#[test]`, in `tests/cli` or in `tests/` of the crate that it tests.
 
-mod architecture;
 mod bad_input;
 mod batching;
 mod browser;
-mod changed_files;
 mod codebooks;
 mod commands;
+#[path = "../common/mod.rs"]
+mod common;
 mod compilers;
-mod convert;
 mod depth;
 mod determinism;
 mod dialects;
-mod download;
 mod drafters;
 mod drafting;
-mod dsml;
-mod eval;
 mod fallbacks;
 mod faults;
 mod first_run;
 mod formats;
-mod integers;
 mod kernels;
 mod lab;
 mod large;
 mod library;
 mod listings;
 mod memory;
-mod model_files;
 mod msl;
-mod piped;
 mod prefixes;
 mod references;
 mod reload;
 mod rewind;
-mod sampling;
-mod schemas;
 mod server;
-mod shaders;
 mod steps;
 mod support;
 mod text;
 mod tint;
 mod traffic;
-mod v2;
 mod v41;
 mod vision;
 
@@ -52,8 +44,9 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use libtest_mimic::{Arguments, Trial};
 use minke_gpu::Kernels;
+use minke_testing::Device;
 
-use crate::support::{Device, Need};
+use crate::support::Need;
 
 #[derive(Default)]
 struct Suite {
@@ -80,7 +73,8 @@ impl Suite {
         self.on([Device::Cpu, Device::Wgpu(Kernels::Auto)], name, needs, test);
     }
 
-    /// The same, and also with a real GPU's kernels and with the baseline.
+    /// Adds a test as [`Self::on_both`] does, and also for the adapter with a real GPU's kernels and with the baseline
+    /// kernels.
     fn on_all(&mut self, name: &str, needs: &[Need], test: impl Fn(&Device) + Clone + Send + 'static) {
         self.on_both(name, needs, test.clone());
         self.on(
@@ -99,7 +93,8 @@ impl Suite {
         test: impl Fn(&Device) + Clone + Send + 'static,
     ) {
         for device in devices {
-            let (test, adapter) = (test.clone(), matches!(device, Device::Wgpu(_)).then_some(Need::Adapter));
+            let test = test.clone();
+            let adapter = matches!(device, Device::Wgpu(_)).then_some(Need::Adapter);
             self.add(format!("{name}/{}", device.name()), &[needs, adapter.as_slice()].concat(), move || {
                 test(&device)
             });
@@ -116,52 +111,40 @@ macro_rules! tests {
 use tests;
 
 fn main() -> std::process::ExitCode {
-    let (arguments, mut suite) = (Arguments::from_args(), Suite::default());
+    let arguments = Arguments::from_args();
+    let mut suite = Suite::default();
     for register in [
-        architecture::register,
         bad_input::register,
         batching::register,
         browser::register,
-        changed_files::register,
         codebooks::register,
         commands::register,
         compilers::register,
-        convert::register,
         depth::register,
         determinism::register,
         dialects::register,
         drafters::register,
         drafting::register,
-        dsml::register,
-        eval::register,
         fallbacks::register,
         faults::register,
         first_run::register,
         formats::register,
-        integers::register,
         lab::register,
         large::register,
         library::register,
         listings::register,
         memory::register,
-        model_files::register,
         msl::register,
-        piped::register,
         prefixes::register,
-        download::register,
         kernels::register,
         references::register,
         reload::register,
         rewind::register,
-        sampling::register,
-        schemas::register,
         server::register,
-        shaders::register,
         steps::register,
         text::register,
         tint::register,
         traffic::register,
-        v2::register,
         v41::register,
         vision::register,
     ] {
@@ -176,7 +159,8 @@ fn main() -> std::process::ExitCode {
     if arguments.filter.as_ref().is_some_and(|filter| filter.starts_with("msl")) {
         msl::register_all(&mut suite);
     }
-    // Neighbours share kernels. Side by side, both would miss the driver's cache and compile each of them.
+    // Shuffles the tests. Neighbouring tests share kernels, and side by side both would miss the driver's cache and
+    // compile each of them.
     if !arguments.list {
         let hasher = BuildHasherDefault::<DefaultHasher>::default();
         suite.trials.sort_by_cached_key(|trial| hasher.hash_one(trial.name()));

@@ -2,14 +2,14 @@
 
 use minke_engine::Request;
 use minke_gpu::{Edit, Gpu, Options};
+use minke_testing::http::{COMPLETIONS, Server, with};
+use minke_testing::shaders::{DOT, REORDERED, Shaders, WRONG, edited};
+use minke_testing::{Driver, Outcome, adapter, engine, fixture, greedy, random_tokens, settings};
 use minke_wgsl::Library;
 use serde_json::{Value, json};
 
-use crate::support::server::{COMPLETIONS, Server, with};
-use crate::support::shaders::{DOT, REORDERED, Shaders, WRONG, edited};
-use crate::support::{
-    Driver, Need, Outcome, adapter, engine, fixture, greedy, minke, random_tokens, settings,
-};
+use crate::common::minke;
+use crate::support::Need;
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
@@ -32,10 +32,9 @@ fn only_a_sound_edit_takes_effect_under_a_running_answer() {
         let mut reply = server.ask(COMPLETIONS, &request);
         (reply["choices"][0]["logprobs"].take(), reply["timings"]["cache_n"] != 0)
     };
-    let (expected, mut running) = (
-        ask().0,
-        server.stream(COMPLETIONS, &with(request.clone(), json!({ "prompt": "On", "max_tokens": -1 }))),
-    );
+    let expected = ask().0;
+    let mut running =
+        server.stream(COMPLETIONS, &with(request.clone(), json!({ "prompt": "On", "max_tokens": -1 })));
     running.next().unwrap();
 
     let line =
@@ -44,7 +43,7 @@ fn only_a_sound_edit_takes_effect_under_a_running_answer() {
     let mistakes = [
         (DOT, "return sums.x + ;", format!("lib/product_dots.wgsl:{line}:21: expected expression")),
         (DOT, "return sums;", "expected `f32`, found `vec4<f32>`".to_owned()),
-        (DOT, WRONG, "the twin has".to_owned()),
+        (DOT, WRONG, "the reference has".to_owned()),
         (x, "var<storage, read_write> x:", "it lacks the read binding `x`".to_owned()),
     ];
     for (place, text, message) in mistakes {
@@ -58,19 +57,23 @@ fn only_a_sound_edit_takes_effect_under_a_running_answer() {
 
     shaders.edit(DOT, REORDERED);
     assert!(server.log_until("is in effect").contains("correct (error"));
-    let ((found, was_cached), (_, is_cached)) = (ask(), ask());
-    let scores = |logprobs: &Value| {
-        Vec::from_iter(logprobs["token_logprobs"].as_array().unwrap().iter().map(|own| own.as_f64().unwrap()))
+    let (found, was_cached) = ask();
+    let (_, is_cached) = ask();
+    let values = |logprobs: &Value| {
+        Vec::from_iter(
+            logprobs["token_logprobs"].as_array().unwrap().iter().map(|logprob| logprob.as_f64().unwrap()),
+        )
     };
-    assert!(
-        found != expected && scores(&found).iter().zip(scores(&expected)).all(|(a, b)| (a - b).abs() < 1e-2)
-    );
+    let [before, after] = [&expected, &found].map(values);
+    assert_eq!([before.len(), after.len()], [6, 6]);
+    assert!(found != expected && before.iter().zip(after).all(|(a, b)| (a - b).abs() < 1e-2));
     assert!(!was_cached && is_cached, "only what the new kernels have computed is used again");
     assert!(server.metric("sequences_running") >= 1.0 && server.metric("device_restarts_total") == 0.0);
 }
 
 fn an_edit_keeps_weights_and_sequences_and_compiles_only_itself() {
-    let (options, prompt) = (Options::default(), random_tokens(0, 20));
+    let options = Options::default();
+    let prompt = random_tokens(0, 20);
     let gpu = Box::new(pollster::block_on(Gpu::open(adapter(), options.clone())).unwrap());
     let mut engine = engine(&fixture("llama"), [gpu as _], &settings(|s| s.snapshot_bytes = 0));
     let expected = engine.continuation(&prompt, 8).tokens;
@@ -78,7 +81,8 @@ fn an_edit_keeps_weights_and_sequences_and_compiles_only_itself() {
     let id = engine.start(Request::answer(&prompt, greedy(8)));
     let mut events = engine.steps(2);
     let mut made_by = |file: &str, old: &str, new: &str, report| {
-        let (mut library, before) = (Library::embedded(), engine.counters());
+        let mut library = Library::embedded();
+        let before = engine.counters();
         library.insert(file, edited(file, old, new));
         options.edits.exchange(Some(Edit { library, report }));
         events.extend(engine.steps(1));
@@ -87,9 +91,13 @@ fn an_edit_keeps_weights_and_sequences_and_compiles_only_itself() {
     let unrelated = made_by("kernels/top_k.wgsl", "fn main", "fn  main", |outcome| outcome.unwrap());
     let related = made_by("kernels/add.wgsl", "fn main", "fn  main", |outcome| outcome.unwrap());
     assert_eq!((related.objects - unrelated.objects, related.imported_bytes), (1, 0));
-    // What only the device rejects.
+    // A workgroup size that only the device rejects.
     made_by("kernels/add.wgsl", "@workgroup_size(", "@workgroup_size(128u * ", |outcome| {
-        assert!(outcome.is_err())
+        let error = outcome.unwrap_err();
+        // On Vulkan minke checks the limit itself, and elsewhere wgpu does.
+        let names_the_limit =
+            ["threads, and the device allows", "workgroup"].iter().any(|words| error.contains(words));
+        assert!(error.starts_with("cannot compile") && names_the_limit, "{error}");
     });
     events.extend(engine.drain());
     assert_eq!((Outcome::of(id, &events).tokens, engine.stats().device_restarts), (expected, 0));
@@ -97,8 +105,8 @@ fn an_edit_keeps_weights_and_sequences_and_compiles_only_itself() {
 
 /// Mesa 22 ends any loop after 65,535 turns, and then the result is wrong.
 fn an_endless_loop_hangs_nothing() {
-    let (shaders, run) =
-        (Shaders::new(), || minke("run Hi -m synth:tiny:1 -n 3 --temp 0 --backend wgpu --kernel-timeout 3"));
+    let shaders = Shaders::new();
+    let run = || minke("run Hi -m synth:tiny:1 -n 3 --temp 0 --backend wgpu --kernel-timeout 3");
     shaders.edit(DOT, "var spin = sums.x; while spin != 12345.0 { spin = fract(spin); } return spin;");
     let (answer, log) = shaders.with(run()).both();
     assert!(

@@ -1,11 +1,11 @@
-//! Taking rows back, as rejecting a draft does, is only a matter of resetting a length.
+//! Rolling back rejected draft tokens takes nothing but resetting a sequence's length.
 
 use minke_formats::Checkpoint;
 use minke_graph::{Bucket, CacheType, Capacity, Executor, PageTable, Phase, Results, Row, Step};
 use minke_models::Model;
+use minke_testing::{Device, bits, fixture, random_tokens};
 use pollster::block_on;
 
-use crate::support::{Device, bits, fixture, random_tokens};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
@@ -14,10 +14,11 @@ pub fn register(suite: &mut Suite) {
 
 const DRAFT: usize = 5;
 
-/// Two sequences go on a token at a time. Behind each of the first's come wrong ones, which complete compressed blocks of
-/// both ratios and overwrite rows of the window.
+/// Two sequences decode a token at a time. Each token of the first is followed by wrong draft tokens, which complete
+/// compressed blocks of both ratios and overwrite rows of the sliding window's ring buffer.
 fn rejected_rows_leave_no_trace_in_any_sequence(device: &Device) {
-    let (ids, wrong) = (random_tokens(0, 150), random_tokens(1, 160));
+    let ids = random_tokens(0, 150);
+    let wrong = random_tokens(1, 160);
     let logits = |drafted: usize| {
         let (model, resources) = Model::load(&Checkpoint::open(&fixture("v4")).unwrap()).unwrap();
         let capacity =
@@ -28,15 +29,15 @@ fn rejected_rows_leave_no_trace_in_any_sequence(device: &Device) {
         let program = executor.compile(model.graph(bucket, executor.resources())).unwrap();
         let mut rows = Vec::new();
         for known in std::iter::once(0..120).chain((120..ids.len()).map(|at| at..at + 1)) {
-            let (mut step, phase) =
-                (Step::default(), if known.start == 0 { Phase::Prefill } else { Phase::Decode });
+            let mut step = Step::default();
+            let phase = if known.start == 0 { Phase::Prefill } else { Phase::Decode };
             for sequence in 0..2 {
                 let extra = if sequence == 0 && phase == Phase::Decode { drafted } else { 0 };
                 step.sequences.push(PageTable { slot: sequence, pages: vec![sequence as u32] });
                 step.rows.extend((known.start..known.end + extra).map(|position| {
                     let token =
                         if position < known.end { ids[position] + sequence as u32 } else { wrong[position] };
-                    let wanted = position + 1 == known.end;
+                    let has_output = position + 1 == known.end;
                     Row {
                         sequence,
                         position,
@@ -44,7 +45,7 @@ fn rejected_rows_leave_no_trace_in_any_sequence(device: &Device) {
                         embedding: None,
                         phase,
                         visible: position + 1,
-                        has_output: wanted,
+                        has_output,
                     }
                 }));
             }

@@ -5,20 +5,18 @@ use std::sync::mpsc;
 use minke_chat::{AnswerParser, Constrainer};
 use minke_engine::{Engine, Request};
 use minke_formats::Checkpoint;
-use minke_gpu::{Gpu, Kernels, Options};
+use minke_gpu::{Gpu, Options};
 use minke_graph::ops::ArgMax;
-use minke_graph::{Bucket, Counters, Placement, SlotPlan};
+use minke_graph::{Counters, Placement};
 use minke_models::Model;
+use minke_testing::{
+    Device, Driver, Recorded, WGPU, adapter, engine, fixture, greedy, random_tokens, scratch, settings, synth,
+};
 use minke_tokenizer::Tokenizer;
 use pollster::block_on;
 
-use crate::references::Recorded;
-use crate::support::{
-    Device, Driver, Need, adapter, engine, fixture, greedy, random_tokens, scratch, settings, synth,
-};
+use crate::support::Need;
 use crate::{Suite, tests};
-
-const WGPU: Device = Device::Wgpu(Kernels::Auto);
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.add([Need::Adapter]):
@@ -26,11 +24,10 @@ pub fn register(suite: &mut Suite) {
         a_token_takes_18_dispatches_a_layer_and_reads_its_weights_once,
         a_graph_cut_across_backends_is_right,
     );
-    tests!(suite.on_both([]): four_streams_read_each_dense_matrix_once, the_device_picks_the_token_that_the_host_would);
-    tests!(suite.add([]): cuts_show_in_the_printed_graph, scratch_grows_with_neither_layers_nor_depth);
+    tests!(suite.on_both([]): four_sequences_read_each_dense_matrix_once, argmax_on_the_device_equals_argmax_on_the_host);
 }
 
-/// What each of so many decode steps did, after the first, which compiles.
+/// The counters of each of `steps` decode steps. Prefill and the first decode step, which compiles, are left out.
 fn decode(engine: &mut Engine, prompt: usize, steps: usize) -> Vec<Counters> {
     engine.start(Request::answer(&random_tokens(0, prompt), greedy(steps + 3)));
     let mut step = |_| {
@@ -41,7 +38,7 @@ fn decode(engine: &mut Engine, prompt: usize, steps: usize) -> Vec<Counters> {
     (0..2 + steps).map(&mut step).skip(2).collect()
 }
 
-/// The steps cross a block of 128 and a page.
+/// The steps cross the end of a compressed block of 128 tokens, and of a page.
 fn decoding_creates_nothing_and_reads_back_once() {
     for model in ["v4", "llama"] {
         for step in decode(&mut engine(&fixture(model), [WGPU.open()], &settings(|_| {})), 240, 30) {
@@ -50,10 +47,12 @@ fn decoding_creates_nothing_and_reads_back_once() {
     }
 }
 
-/// V4-Flash's 43 layers, narrow but with the formats of its 2-bit file. The prompt is long enough for selection.
+/// The model has V4-Flash's 43 layers, narrow but with the formats of its 2-bit file. The prompt is long enough for the
+/// indexer's top-k selection.
 fn a_token_takes_18_dispatches_a_layer_and_reads_its_weights_once() {
     let ratios = Vec::from_iter(["0", "0"].into_iter().chain(["4", "128"].into_iter().cycle()).take(43));
-    let (folder, (probe, times)) = (scratch(), mpsc::channel());
+    let folder = scratch();
+    let (probe, times) = mpsc::channel();
     let path = synth(folder.path(), &format!("--layers {}", ratios.join(",")));
     let gpu = block_on(Gpu::open(adapter(), Options { probe: Some(probe), ..Options::default() })).unwrap();
     let dispatches =
@@ -66,7 +65,7 @@ fn a_token_takes_18_dispatches_a_layer_and_reads_its_weights_once() {
 }
 
 /// Asking for log-probabilities brings the logits to the host.
-fn the_device_picks_the_token_that_the_host_would(device: &Device) {
+fn argmax_on_the_device_equals_argmax_on_the_host(device: &Device) {
     let folder = scratch();
     let path = synth(folder.path(), &format!("--layers 0,4 --vocab {}", 2 * ArgMax::SLICE + 300));
     let [on_device, on_host] = [None, Some(1)].map(|logprobs| {
@@ -90,7 +89,7 @@ fn the_device_picks_the_token_that_the_host_would(device: &Device) {
 
 fn a_graph_cut_across_backends_is_right() {
     for (name, cuts) in [("v4", vec![1, 3]), ("llama", vec![1, 1])] {
-        let recorded = Recorded::own(fixture(name), name);
+        let recorded = Recorded::from_fixture(fixture(name), name);
         let mut engine = engine(
             &fixture(name),
             [WGPU.open(), Device::Cpu.open(), WGPU.open()],
@@ -100,48 +99,23 @@ fn a_graph_cut_across_backends_is_right() {
     }
 }
 
-fn four_streams_read_each_dense_matrix_once(device: &Device) {
+fn four_sequences_read_each_dense_matrix_once(device: &Device) {
     let (model, _) = Model::load(&Checkpoint::open(&fixture("v4")).unwrap()).unwrap();
-    let read = |streams: u64| {
-        let mut engine =
-            engine(&fixture("v4"), [device.open()], &settings(|s| (s.sequences, s.chunk) = (4, 1024)));
-        for other in 1..streams {
+    let read = |sequences: u64| {
+        let mut engine = engine(
+            &fixture("v4"),
+            [device.open()],
+            &settings(|s| {
+                s.sequences = 4;
+                s.chunk = 1024;
+            }),
+        );
+        for other in 1..sequences {
             engine.start(Request::answer(&random_tokens(other, 150), greedy(8)));
         }
         decode(&mut engine, 150, 1)[0].dense_bytes
     };
-    let (one, per_token) = (read(1), model.inventory().bytes_per_token());
+    let one = read(1);
+    let per_token = model.inventory().bytes_per_token();
     assert!(read(4) == one && (per_token / 2..per_token).contains(&one), "{one} of {per_token} bytes");
-}
-
-const BUCKET: Bucket =
-    Bucket { prefill_rows: 512, decode_rows: 0, score_tile: 1 << 14, ..Bucket::one_row(1 << 16) };
-
-fn cuts_show_in_the_printed_graph() {
-    let (model, resources) = Model::load(&Checkpoint::open(&fixture("v4")).unwrap()).unwrap();
-    let printed = model.graph(BUCKET, &resources.placed(Placement::cut_at(&[2]))).to_string();
-    let edges: Vec<_> = printed
-        .lines()
-        .filter(|line| !line.starts_with("    "))
-        .map(|line| line.split(['(', ':']).next().unwrap())
-        .collect();
-    let stage = |name| ["host writes ", name, "host reads "];
-    assert_eq!(
-        edges,
-        [stage("  submit embed to layers.1.ffn"), stage("  submit layers.2.attn to head")].concat()
-    );
-}
-
-fn scratch_grows_with_neither_layers_nor_depth() {
-    let words = |layers: &str, depth| {
-        let folder = scratch();
-        let (model, resources) =
-            Model::load(&Checkpoint::open(&synth(folder.path(), &format!("--layers {layers}"))).unwrap())
-                .unwrap();
-        SlotPlan::new(&model.graph(Bucket { depth, ..BUCKET }, &resources).stages[0])
-            .slot_words()
-            .iter()
-            .sum::<usize>()
-    };
-    assert_eq!(words(&["4,128"; 12].join(","), 1 << 20), words(&["4,128"; 4].join(","), 1 << 18));
 }

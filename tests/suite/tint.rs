@@ -6,16 +6,18 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
+use minke_testing::kernels::KERNELS;
+use minke_testing::scratch;
+
 use crate::kernels::variants;
-use crate::shaders::KERNELS;
-use crate::support::{Need, chromium, scratch};
+use crate::support::{Need, chromium};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite.add([Need::Chromium]): chromium_accepts_every_variant_without_matrices);
 }
 
-/// naga lets this through. It shows that errors reach the test.
+/// naga accepts this kernel and Chromium does not, which shows that errors reach the test.
 const DIVERGENT_BARRIER: &str = "@compute @workgroup_size(2)
 fn main(@builtin(local_invocation_index) i: u32) { if i == 0u { return; } workgroupBarrier(); }";
 
@@ -37,10 +39,11 @@ console.log(`<verdict>${JSON.stringify(rejected)}</verdict>`);
 </script>"#;
 
 fn chromium_accepts_every_variant_without_matrices() {
-    let (needs, mut sources) = (variants(), vec![("control".to_owned(), DIVERGENT_BARRIER.to_owned())]);
+    let needs = variants();
+    let mut sources = vec![("control".to_owned(), DIVERGENT_BARRIER.to_owned())];
     for kernel in KERNELS.iter() {
         let prelude = match needs[kernel.variant()] {
-            // They are an extension of wgpu's own.
+            // Cooperative matrices are an extension that only wgpu has.
             Need::Feature(need) if need.is_matrices() => continue,
             // As the backend adds it in a browser.
             Need::Feature(minke_wgsl::Need::Subgroups) => "enable subgroups;\n",
@@ -69,7 +72,8 @@ fn compile(sources: &[(String, String)]) -> BTreeMap<String, String> {
     command.arg("--no-sandbox");
     let mut browser = command.arg(folder.path().join("page.html")).stderr(Stdio::piped()).spawn().unwrap();
 
-    let (log, (send, receive)) = (BufReader::new(browser.stderr.take().unwrap()), mpsc::channel());
+    let log = BufReader::new(browser.stderr.take().unwrap());
+    let (send, receive) = mpsc::channel();
     std::thread::spawn(move || {
         let verdict =
             |line: String| Some(line.split_once("<verdict>")?.1.split_once("</verdict>")?.0.to_owned());

@@ -2,11 +2,13 @@
 
 use std::process::Command;
 
+use minke_testing::http::{CHAT, Server, dialogue, with};
+use minke_testing::placement::SyntheticModel;
+use minke_testing::{Device, Minke, fixture, random_tokens, scratch};
 use serde_json::json;
 
-use super::Subject;
-use crate::support::server::{CHAT, Server, dialogue, serve_trained, with};
-use crate::support::{Device, Need, fixture, minke, mpirun, random_tokens, scratch};
+use crate::common::{minke, serve_trained};
+use crate::support::{Need, mpirun};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
@@ -14,19 +16,20 @@ pub fn register(suite: &mut Suite) {
     tests!(suite.add([Need::Mpi]):
         two_ranks_serve_from_the_cache_and_with_drafts,
         a_rank_that_dies_or_stops_ends_the_job,
-        a_ranks_own_trouble_is_named,
+        a_failure_on_another_rank_is_named,
     );
 }
 
-/// The logits of the first step are more than one piece of a message.
+/// The first step's logits are too large for one piece of an MPI message.
 fn two_ranks_give_the_logits_of_one(device: &Device) {
-    let (subject, folder) = (Subject::new("--preset v41-tiny --vocab 30000"), scratch());
+    let synthetic = SyntheticModel::new("--preset v41-tiny --vocab 30000");
+    let folder = scratch();
     let [tokens, out] = ["tokens.json", "out.npy"].map(|name| folder.path().join(name));
     std::fs::write(&tokens, json!(random_tokens(0, 84)).to_string()).unwrap();
-    let logits = |start: fn(&str) -> crate::support::Minke, options: &str| {
+    let logits = |start: fn(&str) -> Minke, options: &str| {
         let command =
             start(&format!("logits --prefill 80 {} {options} --tokens", device.flags())).arg(&tokens);
-        command.arg("--out").arg(&out).model(&subject.path).stdout();
+        command.arg("--out").arg(&out).model(&synthetic.path).stdout();
         std::fs::read(&out).unwrap()
     };
     let expected = logits(minke, "");
@@ -48,7 +51,8 @@ fn signal(name: &str, process: &str) {
 }
 
 fn two_ranks_serve_from_the_cache_and_with_drafts() {
-    let (one, mut two) = (serve_trained(""), two_ranks(""));
+    let one = serve_trained("");
+    let mut two = two_ranks("");
     assert!(two.banner.contains("running on rank 1's CPU"), "{}", two.banner);
     let request = with(dialogue("single", 1), json!({ "temperature": 0, "logprobs": true }));
     for turn in 0..2 {
@@ -73,14 +77,15 @@ fn a_rank_that_dies_or_stops_ends_the_job() {
     }
 }
 
-fn a_ranks_own_trouble_is_named() {
-    let (own, other) = (Subject::new(""), Subject::new("--seed 1"));
+fn a_failure_on_another_rank_is_named() {
+    let synthetic = SyntheticModel::new("");
+    let other = SyntheticModel::new("--seed 1");
     for (path, message) in
         [(other.path.as_path(), "has another model"), ("gone.gguf".as_ref(), "on rank 1, cannot read")]
     {
         let mut command = Command::new("mpirun");
         command.args(["--allow-run-as-root", "--oversubscribe"]);
-        for (separator, model) in [(None, own.path.as_path()), (Some(":"), path)] {
+        for (separator, model) in [(None, synthetic.path.as_path()), (Some(":"), path)] {
             command
                 .args(separator)
                 .args(["-n", "1", env!("CARGO_BIN_EXE_minke"), "bench", "--backend", "cpu", "-m"])

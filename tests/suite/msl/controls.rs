@@ -3,11 +3,11 @@
 use minke_gpu::{Kernels, Options, Stress};
 use minke_lab::Case;
 use minke_msl::Matrices;
+use minke_testing::shaders::library_with;
 
 use super::adapter;
 use crate::Suite;
 use crate::support::Need;
-use crate::support::shaders::library_with;
 
 /// A fault that is planted in one variant, and a case that launches that.
 pub struct Control {

@@ -8,31 +8,32 @@ use minke_gpu::Gpu;
 use minke_graph::{CacheType, Precision};
 use minke_models::Sampling;
 use minke_msl::Matrices;
+use minke_testing::{Driver, Recorded, engine, fixture, read_json, scratch, settings, synth};
 use minke_tokenizer::Tokenizer;
 
 use super::{adapter, options};
 use crate::Suite;
-use crate::references::Recorded;
-use crate::support::{Driver, Need, engine, fixture, minke, read_json, scratch, settings, synth};
+use crate::common::minke;
+use crate::support::Need;
 
 /// Positions at the end that are decoded one by one.
 const DECODED: usize = 100;
 
 pub fn register(suite: &mut Suite) {
     suite.add("msl::models/v4", &[Need::Clang], || {
-        check(&Recorded::own(fixture("v4"), "v4"), Matrices::Apple)
+        check(&Recorded::from_fixture(fixture("v4"), "v4"), Matrices::Apple)
     });
 }
 
 pub fn register_all(suite: &mut Suite) {
     suite.add("msl::models/v4_with_matrices16", &[Need::Clang], || {
-        check(&Recorded::own(fixture("v4"), "v4"), Matrices::Sixteen);
+        check(&Recorded::from_fixture(fixture("v4"), "v4"), Matrices::Sixteen);
     });
     for (name, options) in [("synth-q2", "--recipe q2"), ("synth-v41", "--preset v41-tiny --recipe official")]
     {
         suite.add(format!("msl::models/{name}"), &[Need::Clang], move || {
             let folder = scratch();
-            check(&Recorded::own(synth(folder.path(), options), name), Matrices::Apple);
+            check(&Recorded::from_fixture(synth(folder.path(), options), name), Matrices::Apple);
         });
     }
     let outside = [Need::Clang, Need::Reference];

@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
-use crate::support::server::{Server, serve, serve_trained};
-use crate::support::{Minke, Need, chromium, client, fixture, minke, root, scratch};
-use crate::vision::with_tower;
+use minke_testing::http::Server;
+use minke_testing::{Minke, fixture, root, scratch};
+
+use crate::common::images::with_vision_encoder;
+use crate::common::{minke, serve, serve_trained};
+use crate::support::{Need, chromium, client};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
@@ -39,10 +42,9 @@ fn the_page_works_in_chromium() {
 }
 
 fn the_page_shows_and_sends_images() {
-    let (folder, paths) = (
-        scratch(),
-        [chromium(), &fixture("picture.png"), &root().join("target/page-images.png")].map(Path::to_owned),
-    );
-    let server = serve(&with_tower(folder.path()), "-n 4 --nothink --ignore-eos");
+    let folder = scratch();
+    let paths =
+        [chromium(), &fixture("picture.png"), &root().join("target/page-images.png")].map(Path::to_owned);
+    let server = serve(&with_vision_encoder(folder.path()), "-n 4 --nothink --ignore-eos");
     run("page_images.py", &server, &paths.each_ref().map(|path| path.to_str().unwrap()));
 }

@@ -1,26 +1,18 @@
-//! What the tests share.
+//! What a test may need of the machine (an adapter, SmolLM2, reference data, tools), and how to find it.
 
-mod disk;
-mod engine;
-pub mod hub;
-mod program;
-pub mod server;
-pub mod shaders;
 pub mod tools;
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::LazyLock;
 
-use minke_formats::{Bytes, Checkpoint, Metadata};
 use minke_gpu::Adapter;
 use minke_graph::DeviceKind;
+use minke_testing::{Minke, program, root};
 
-pub use self::disk::{Disk, on_disk};
-pub use self::engine::{
-    Device, Driver, Outcome, bits, drafting, engine, greedy, random_tokens, scoring, seeing, settings,
-};
-pub use self::program::{Minke, client, minke, mpirun, program};
+use crate::common::{minke, with_words};
 
+/// Something without which a test is reported as ignored.
 #[derive(Clone, Copy)]
 pub enum Need {
     Adapter,
@@ -105,12 +97,6 @@ fn can_import(adapter: &Adapter) -> bool {
     pollster::block_on(minke_gpu::Gpu::open(adapter, Default::default())).is_ok_and(|gpu| gpu.can_import())
 }
 
-/// One for each thread, since lavapipe compiles one kernel at a time for all devices of an adapter.
-pub fn adapter() -> &'static Adapter {
-    thread_local!(static OWN: &'static Adapter = Box::leak(pollster::block_on(Adapter::find(None)).unwrap().into()));
-    OWN.with(|own| *own)
-}
-
 pub fn chromium() -> &'static Path {
     CHROMIUM.as_ref().unwrap()
 }
@@ -125,91 +111,18 @@ pub fn example(name: &str) -> PathBuf {
     folder.join(name).with_extension(std::env::consts::EXE_EXTENSION)
 }
 
-pub fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
+/// Runs `minke` as two MPI ranks on this machine. They talk over loopback TCP, as two machines would over a network.
+pub fn mpirun(words: &str) -> Minke {
+    let mut command = Command::new("mpirun");
+    let network = "--mca btl self,tcp --mca btl_tcp_if_include 127.0.0.0/8";
+    let options = format!("-n 2 --allow-run-as-root --oversubscribe --bind-to none {network}");
+    command.args(options.split(' ')).arg(env!("CARGO_BIN_EXE_minke"));
+    with_words(command, words)
 }
 
-pub fn fixture(name: &str) -> PathBuf {
-    root().join("tests/fixtures").join(name)
-}
-
-pub fn copy_fixture(name: &str, folder: &Path) {
-    for file in files_under(&fixture(name)) {
-        let copy = folder.join(file.strip_prefix(fixture(name)).unwrap());
-        std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
-        std::fs::copy(file, copy).unwrap();
-    }
-}
-
-pub fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
-}
-
-/// A file of the outside reference data.
-pub fn reference(name: &str) -> PathBuf {
-    Path::new(&std::env::var_os("MINKE_REFERENCE_DIR").unwrap()).join(name)
-}
-
-/// A folder of its own, whose name has a space and an accent, as users' do.
-pub fn scratch() -> tempfile::TempDir {
-    tempfile::Builder::new().prefix("minke tést ").tempdir().unwrap()
-}
-
-/// Writes the tiny synthetic model into a folder. For a recipe of safetensors, the path is a folder too.
-pub fn synth(folder: &Path, options: &str) -> PathBuf {
-    let path = folder.join("model.gguf");
-    minke(&format!("synth {options} --out")).arg(&path).stdout();
-    path
-}
-
-pub fn read_json(path: &Path) -> serde_json::Value {
-    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
-}
-
-/// Changes the header of a safetensors file, and pads it so that the data starts so many bytes past a multiple of 16.
-pub fn rewrite_header(
-    path: &Path,
-    skew: usize,
-    change: impl FnOnce(&mut serde_json::Map<String, serde_json::Value>),
-) {
-    let bytes = std::fs::read(path).unwrap();
-    let (header, data) = bytes[8..].split_at(u64::from_le_bytes(bytes[..8].try_into().unwrap()) as usize);
-    let mut header = serde_json::from_slice(header).unwrap();
-    change(&mut header);
-    let mut header = serde_json::to_vec(&header).unwrap();
-    header.resize(header.len().next_multiple_of(16) + 8 + skew, b' ');
-    std::fs::write(path, [&(header.len() as u64).to_le_bytes()[..], &header, data].concat()).unwrap();
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-pub fn read_safetensors(path: &Path) -> Checkpoint {
-    let shard = (String::new(), Bytes::from(std::fs::read(path).unwrap()));
-    Checkpoint::from_safetensors("expected", Metadata::default(), &[shard]).unwrap()
-}
-
-/// The rows of a two-dimensional float32 array.
-pub fn read_npy(path: &Path) -> Vec<Vec<f32>> {
-    let bytes = std::fs::read(path).unwrap();
-    assert!(bytes.starts_with(b"\x93NUMPY\x01\x00"));
-    let (header, data) = bytes[10..].split_at(u16::from_le_bytes([bytes[8], bytes[9]]).into());
-    let shape = std::str::from_utf8(header)
-        .unwrap()
-        .strip_prefix("{'descr': '<f4', 'fortran_order': False, 'shape': (");
-    let (rows, cols) = shape.unwrap().split_once(')').unwrap().0.split_once(", ").unwrap();
-    let (rows, cols): (usize, usize) = (rows.parse().unwrap(), cols.parse().unwrap());
-    assert_eq!(data.len(), 4 * rows * cols);
-    data.chunks(4 * cols).map(bytemuck::pod_collect_to_vec).collect()
-}
-
-/// The largest difference, and infinity for a NaN.
-pub fn distance(a: &[f32], b: &[f32]) -> f32 {
-    assert_eq!(a.len(), b.len());
-    a.iter()
-        .zip(b)
-        .map(|(a, b)| if (a - b).is_nan() { f32::INFINITY } else { (a - b).abs() })
-        .fold(0.0, f32::max)
+/// Runs a Python script of `tests/clients`, in the virtual environment that `scripts/test` makes.
+pub fn client(script: &str) -> Minke {
+    let python = if cfg!(windows) { "target/clients/Scripts/python" } else { "target/clients/bin/python" };
+    let script = root().join("tests/clients").join(script);
+    program(root().join(python)).arg(script).env("NO_PROXY", "127.0.0.1").env("PYTHONUTF8", "1")
 }

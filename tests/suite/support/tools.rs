@@ -29,7 +29,7 @@ pub fn validation_layer() -> PathBuf {
     installed("vulkan-tools/lib/libVkLayer_khronos_validation.so")
 }
 
-/// Its driver manifest.
+/// SwiftShader's Vulkan driver manifest.
 pub fn swiftshader() -> PathBuf {
     "/usr/lib/chromium/vk_swiftshader_icd.json".into()
 }

@@ -1,0 +1,3 @@
+//! Planning and decoding images, against Pillow's patches.
+
+mod vision;

@@ -1,0 +1,3 @@
+//! The kernels that the cases launch, as far as they can be checked without a GPU.
+
+mod shaders;

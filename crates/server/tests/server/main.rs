@@ -1,0 +1,3 @@
+//! The server in this process, where its device can be made to fail.
+
+mod recovery;

@@ -1,0 +1,43 @@
+//! The kernel specialisations that the lab's cases launch, for tests that compile or inspect them without running them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, LazyLock};
+
+use minke_gpu::{Kernel, Kernels, Options};
+use minke_lab::{Case, Coverage};
+use minke_wgsl::Library;
+
+/// Options that choose a variant by its name.
+pub fn named(variant: &str) -> Options {
+    Options { kernels: Kernels::Named(variant.to_owned()), ..Options::default() }
+}
+
+/// Every specialisation that the full set of cases launches. A `fallback` differs little from its baseline, and is here only
+/// as the quick cases launch it.
+pub static KERNELS: LazyLock<Vec<Arc<Kernel>>> = LazyLock::new(|| {
+    let library = Library::embedded();
+    let variants = library.kernels().flat_map(|kernel| library.variants(kernel).unwrap());
+    let others = variants.map(|variant| variant.name).filter(|name| name != "fallback");
+    [
+        kernels_of(&minke_lab::cases(true), BTreeSet::from_iter(others)),
+        kernels_of(&quick_cases(), ["fallback".to_owned()]),
+    ]
+    .concat()
+});
+
+/// The quick cases of every kernel.
+pub fn quick_cases() -> Vec<Case> {
+    Library::embedded().kernels().flat_map(|kernel| minke_lab::cases_of(kernel, Coverage::Quick)).collect()
+}
+
+/// Each distinct kernel of one of these variants that the cases launch.
+pub fn kernels_of(cases: &[Case], variants: impl IntoIterator<Item = String>) -> Vec<Arc<Kernel>> {
+    let mut distinct = BTreeMap::new();
+    for variant in variants {
+        let launched = cases.iter().flat_map(|case| case.kernels(&named(&variant)).unwrap());
+        for kernel in launched.filter(|kernel| kernel.variant() == variant) {
+            distinct.insert((variant.clone(), kernel.source().to_owned()), kernel);
+        }
+    }
+    distinct.into_values().collect()
+}

@@ -1,0 +1,27 @@
+//! The `minke` binary and the `minke` library, as users run them. These tests need only the CPU and the fixtures.
+
+mod architecture;
+mod bad_input;
+mod changed_files;
+mod codebooks;
+mod commands;
+#[path = "../common/mod.rs"]
+mod common;
+mod convert;
+mod depth;
+mod dialects;
+mod download;
+mod drafters;
+mod eval;
+mod lab;
+mod large;
+mod library;
+mod memory;
+mod model_files;
+mod piped;
+mod prefixes;
+mod sampling;
+mod server;
+mod text;
+mod v2;
+mod vision;

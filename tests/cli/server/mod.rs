@@ -1,0 +1,17 @@
+//! The server, through its socket.
+
+mod agents;
+mod completions;
+mod connections;
+mod definitions;
+mod drafts;
+mod fields;
+mod grammars;
+mod histories;
+mod images;
+mod isolation;
+mod lifetime;
+mod prompts;
+mod safety;
+mod settings;
+mod v41;
