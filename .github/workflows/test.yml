@@ -44,6 +44,8 @@ jobs:
           dxc=$(find '/c/Program Files (x86)/Windows Kits/10/bin' -path '*/x64/dxcompiler.dll' | sort -V | tail -n 1)
           cygpath -w "$(dirname "$dxc")" >>"$GITHUB_PATH"
       - run: scripts/test ${{ matrix.options }}
+      - name: A slice of the kernel matrix
+        run: scripts/test --offline 'matrix@${{ github.sha }}'
       - name: Doctor
         if: ${{ !cancelled() }}
         run: |

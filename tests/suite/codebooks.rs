@@ -16,7 +16,7 @@ pub fn register(suite: &mut Suite) {
 
 fn blocks_decode_as_in_the_fork() {
     let folder = reference("formats/iq1-grids");
-    let forked = Vec::from_iter(Format::weights().filter(|format| format.is_forked()));
+    let forked = Vec::from_iter(Format::weights().filter(|format| format.needs_user_codebook()));
     assert_eq!(forked.len(), 3);
     for format in forked {
         let file = |kind: &str| folder.join(format!("{}.{kind}.npy", format.name().to_lowercase()));

@@ -1,7 +1,9 @@
 //! A pipeline that does not compile gives way to another variant, or ends with the compiler's message. It never costs the weights.
 
 use std::cell::Cell;
-use std::sync::{Mutex, Once};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use minke_engine::{Engine, Request};
 use minke_gpu::{Abilities, Gpu, Kernels, Options, Stress};
@@ -34,28 +36,15 @@ fn planted(condition: &str) -> String {
     format!("#default SHARED 1\n#default ROWS 1\n#if {condition}\nplanted\n#end\n{}", DECODER.1)
 }
 
-/// Everything that has been logged in this process.
+/// The warnings that this process has logged since the first call.
 fn log() -> String {
-    struct Recorder(Mutex<String>);
-
-    impl log::Log for Recorder {
-        fn enabled(&self, _: &log::Metadata) -> bool {
-            true
-        }
-
-        fn log(&self, record: &log::Record) {
-            *self.0.lock().unwrap() += &format!("{}\n", record.args());
-        }
-
-        fn flush(&self) {}
-    }
-
-    static RECORDER: Recorder = Recorder(Mutex::new(String::new()));
-    static INSTALL: Once = Once::new();
-    INSTALL.call_once(|| {
-        log::set_logger(&RECORDER).map(|()| log::set_max_level(log::LevelFilter::Warn)).unwrap()
+    static FILE: LazyLock<PathBuf> = LazyLock::new(|| {
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("warnings.log");
+        let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
+        subscriber.with_writer(File::create(&path).unwrap()).init();
+        path
     });
-    RECORDER.0.lock().unwrap().clone()
+    std::fs::read_to_string(&*FILE).unwrap()
 }
 
 fn llama(options: Options) -> Engine {

@@ -6,7 +6,7 @@ use minke_engine::PAGE_TOKENS;
 use minke_formats::{Bytes, Checkpoint, Format};
 use minke_gpu::{Abilities, Options};
 use minke_graph::{Bucket, CacheType, Capacity, Precision};
-use minke_lab::{ModelOp, Record, Task, Vetted, Workload};
+use minke_lab::{DeviceRecord, ModelOp, Task, VariantSelection, Workload};
 use minke_models::{Model, synth};
 use minke_testing::shaders::library_with;
 use minke_testing::{adapter, scratch};
@@ -24,12 +24,12 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// Checks only the mat-vec, for a model with one matrix.
-fn vet(record: &mut Record, library: &Library, format: Format) -> Vetted {
+fn select_variants(record: &mut DeviceRecord, library: &Library, format: Format) -> VariantSelection {
     let others = library.kernels().filter(|&kernel| kernel != "matvec");
     let pins = others.map(|kernel| (kernel.to_owned(), "baseline".parse().unwrap())).collect();
     let options = Options { library: library.clone(), pins, ..Options::default() };
     let model = ModelOp::all(&[Workload::projection(format)], Precision::Fast, CacheType::F16);
-    let vetted = record.vet(adapter(), &options, &model).unwrap();
+    let vetted = record.select_variants(adapter(), &options, &model).unwrap();
     assert!(
         vetted.failure.is_none() && record.unchecked(adapter(), &options, &model).is_empty(),
         "{vetted:?}"
@@ -41,13 +41,13 @@ fn a_variant_that_is_wrong_in_one_format_is_given_up_for_models_that_have_it() {
     let library =
         library_with(&[("formats/q4_k.wgsl", "-factors.y", "select(factors.y, -factors.y, SOFT_F16 == 1u)")]);
     let state = scratch();
-    let mut record = Record::open(state.path(), adapter(), &library);
-    let vetted = vet(&mut record, &library, Format::Q4_K);
+    let mut record = DeviceRecord::open(state.path(), adapter(), &library);
+    let vetted = select_variants(&mut record, &library, Format::Q4_K);
     assert!(
         vetted.pins["matvec"].variant == "fallback" && vetted.warnings[0].contains("on Q4_K"),
         "{vetted:?}"
     );
-    let vetted = vet(&mut record, &library, Format::Q8_0);
+    let vetted = select_variants(&mut record, &library, Format::Q8_0);
     assert!(!vetted.pins.contains_key("matvec") && vetted.warnings.is_empty(), "{vetted:?}");
 }
 
@@ -56,13 +56,13 @@ fn a_device_that_flushes_subnormal_f16_gets_the_fallback() {
     let flushed = "let pair = unpack2x16float(word); return select(pair, vec2f(), abs(pair) < vec2f(f32(FORMATS == 1u) * 0x1p-14f));";
     let library = library_with(&[("lib/unpack.wgsl", "return unpack2x16float(word);", flushed)]);
     let state = scratch();
-    let mut record = Record::open(state.path(), adapter(), &library);
+    let mut record = DeviceRecord::open(state.path(), adapter(), &library);
     for format in [Format::Q8_0, Format::OFFICIAL_FP8, Format::FP4] {
-        let vetted = vet(&mut record, &library, format);
+        let vetted = select_variants(&mut record, &library, format);
         assert!(vetted.pins["matvec"].variant == "fallback", "{format}: {vetted:?}");
         assert!(vetted.warnings[0].contains("with subnormal F16"), "{format}: {vetted:?}");
     }
-    assert!(vet(&mut record, &library, Format::BF16).warnings.is_empty());
+    assert!(select_variants(&mut record, &library, Format::BF16).warnings.is_empty());
 }
 
 fn the_check_runs_the_very_pipelines_of_v4_flash() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use minke_gpu::{Gpu, Options, Stress};
-use minke_lab::{Record, Sources};
+use minke_lab::{DeviceRecord, Sources};
 use minke_testing::shaders::{DOT, Shaders, WRONG, edited};
 use minke_testing::{
     Driver, Minke, adapter, engine, files_under, fixture, read_json, read_npy, read_safetensors, scratch,
@@ -132,8 +132,9 @@ fn doctor_and_a_first_run_give_up_a_wrong_variant() {
     // Adds a variant that does not compile, and that is tried before the wrong one.
     shaders.save("broken.wgsl", "#variant broken of=matvec\nfn\n");
     let options = Options { library: Sources::read(shaders.path()).unwrap().library(), ..Options::default() };
-    let vetted =
-        Record::open(state.path(), adapter(), &options.library).vet(adapter(), &options, &[]).unwrap();
+    let vetted = DeviceRecord::open(state.path(), adapter(), &options.library)
+        .select_variants(adapter(), &options, &[])
+        .unwrap();
     assert!(vetted.pins == [("matvec".to_owned(), usual)].into() && vetted.failure.is_none(), "{vetted:?}");
     assert!(
         matches!(&vetted.warnings[..], [first, second] if first.contains("broken.wgsl:") && second.contains("the reference has"))
@@ -156,7 +157,7 @@ fn a_variant_that_depends_on_its_neighbours_fails() {
 
 /// Every variant of the mat-vec scales a row that is alone: by a few ulps, as fast maths might, and then by far more.
 fn without_a_batch_invariant_variant_only_a_correct_one_is_kept() {
-    let vet = |factor: &str| {
+    let select_variants = |factor: &str| {
         let dot =
             format!("return ((sums.x + sums.y) + (sums.z + sums.w)) * select({factor}, 1.0, ROWS > 1u);");
         let mut library = Library::embedded();
@@ -166,16 +167,18 @@ fn without_a_batch_invariant_variant_only_a_correct_one_is_kept() {
         let others = library.kernels().filter(|&kernel| kernel != "matvec");
         let pins = others.map(|kernel| (kernel.to_owned(), "baseline".parse().unwrap())).collect();
         let options = Options { library, pins, ..Options::default() };
-        Record::open(state.path(), adapter(), &options.library).vet(adapter(), &options, &[]).unwrap()
+        DeviceRecord::open(state.path(), adapter(), &options.library)
+            .select_variants(adapter(), &options, &[])
+            .unwrap()
     };
     let usual = adapter().shaders(&Options::default()).chosen("matvec").unwrap().0;
-    let kept = vet("1.000001");
+    let kept = select_variants("1.000001");
     assert!(kept.failure.is_none() && kept.pins["matvec"] == usual, "{kept:?}");
     assert!(
         matches!(&kept.warnings[..], [only] if only.contains("no variant is batch-invariant")),
         "{kept:?}"
     );
-    assert!(vet("1.1").failure.unwrap().contains(" alone"));
+    assert!(select_variants("1.1").failure.unwrap().contains(" alone"));
 }
 
 fn a_tuning_is_stored_and_used_and_a_known_fault_is_avoided() {
@@ -275,5 +278,5 @@ fn a_trace_names_the_op_at_which_backends_diverge() {
     let shaders = Shaders::new();
     shaders.edit(("kernels/route.wgsl", "p.scale"), "(1.1 * p.scale)");
     let error = shaders.with(logits()).error();
-    assert!(error.contains("first part at layers.0.") && error.contains("Route.1, position 0"), "{error}");
+    assert!(error.contains("first differ at layers.0.") && error.contains("Route.1, position 0"), "{error}");
 }

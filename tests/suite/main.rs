@@ -110,8 +110,11 @@ macro_rules! tests {
 }
 use tests;
 
+/// The filter `matrix@SEED` runs one of so many slices of the kernel matrix. CI passes the commit, so the slice rotates.
+const MATRIX_SLICES: u64 = 48;
+
 fn main() -> std::process::ExitCode {
-    let arguments = Arguments::from_args();
+    let mut arguments = Arguments::from_args();
     let mut suite = Suite::default();
     for register in [
         bad_input::register,
@@ -150,7 +153,14 @@ fn main() -> std::process::ExitCode {
     ] {
         register(&mut suite);
     }
-    if arguments.filter.as_ref().is_some_and(|filter| filter.starts_with("matrix")) {
+    let hasher = BuildHasherDefault::<DefaultHasher>::default();
+    if let Some(seed) = arguments.filter.as_ref().and_then(|filter| filter.strip_prefix("matrix@")) {
+        suite = Suite::default();
+        kernels::register_matrix(&mut suite);
+        let slice = hasher.hash_one(seed) % MATRIX_SLICES;
+        suite.trials.retain(|trial| hasher.hash_one(trial.name()) % MATRIX_SLICES == slice);
+        arguments.filter = None;
+    } else if arguments.filter.as_ref().is_some_and(|filter| filter.starts_with("matrix")) {
         browser::register_matrix(&mut suite);
         compilers::register_matrix(&mut suite);
         determinism::register_matrix(&mut suite);
@@ -162,7 +172,6 @@ fn main() -> std::process::ExitCode {
     // Shuffles the tests. Neighbouring tests share kernels, and side by side both would miss the driver's cache and
     // compile each of them.
     if !arguments.list {
-        let hasher = BuildHasherDefault::<DefaultHasher>::default();
         suite.trials.sort_by_cached_key(|trial| hasher.hash_one(trial.name()));
     }
     libtest_mimic::run(&arguments, suite.trials).exit_code()

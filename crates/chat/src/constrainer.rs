@@ -56,7 +56,9 @@ impl LogitsProcessor for Constrainer {
     fn mask(&mut self, logits: &mut [f32]) -> Result<(), String> {
         let reasoning = self.parser.is_reasoning();
         let control = |spelling| self.tokenizer.control(spelling);
-        if let Some(grammar) = self.grammar.as_ref().filter(|grammar| grammar.binds_all && !reasoning) {
+        if let Some(grammar) =
+            self.grammar.as_ref().filter(|grammar| grammar.constrains_whole_answer && !reasoning)
+        {
             self.matcher.get_or_insert_with(|| grammar.start());
         }
         let grace = if self.parser.is_within_character() { GRACE_TOKENS } else { 0 };

@@ -29,7 +29,7 @@ pub enum Message {
     /// A system message. One that comes after another kind of message stays in its place.
     System(String),
     /// A system message that brings tools. [`Conversation::tools`] lists them too, as deferred.
-    Offer(String, Vec<Tool>),
+    SystemWithTools(String, Vec<Tool>),
     /// What the user says.
     User(Content),
     /// An earlier answer.

@@ -108,7 +108,7 @@ fn move_tools(prompt: &mut Prompt, place: usize) {
 
 fn offers(conversation: &Conversation) -> impl Iterator<Item = &Vec<Tool>> {
     conversation.messages.iter().filter_map(|message| match message {
-        Message::Offer(_, tools) => Some(tools),
+        Message::SystemWithTools(_, tools) => Some(tools),
         _ => None,
     })
 }
@@ -251,12 +251,14 @@ fn messages(
         for message in replies {
             let opens = converted.last().is_none_or(|last| matches!(last, InputMessage::System { .. }));
             converted.push(match message {
-                Message::Offer(text, tools) if is_v41 && !tools.is_empty() => {
+                Message::SystemWithTools(text, tools) if is_v41 && !tools.is_empty() => {
                     system(text, Some(tools.iter().map(|tool| definition(tool, false)).collect()))
                 }
-                Message::System(text) | Message::Offer(text, _) if opens || is_v41 => system(text, None),
+                Message::System(text) | Message::SystemWithTools(text, _) if opens || is_v41 => {
+                    system(text, None)
+                }
                 // V4 has no token for a later system message. DeepSeek's own service writes it so.
-                Message::System(text) | Message::Offer(text, _) => {
+                Message::System(text) | Message::SystemWithTools(text, _) => {
                     user(Marked::plain(format!("<system-reminder>\n{text}\n</system-reminder>")))
                 }
                 Message::User(content) => user(marked(content, &mut images)),

@@ -18,7 +18,7 @@ const FUEL: u64 = 20_000_000;
 const PROBE: &str = "qzprobeqz";
 
 /// The source of a checkpoint's chat template, if it has one.
-pub fn own_template(checkpoint: &Checkpoint) -> Result<Option<String>> {
+pub fn checkpoint_template(checkpoint: &Checkpoint) -> Result<Option<String>> {
     let settings = checkpoint.sidecar_keys("tokenizer_config.json")?;
     // Either one template, or a list of named ones.
     let listed = settings.raw("chat_template").and_then(|value| match value.as_array() {
@@ -49,7 +49,7 @@ impl Jinja {
     pub fn new(source: Option<&str>, checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Self> {
         let keys = checkpoint.config();
         let settings = checkpoint.sidecar_keys("tokenizer_config.json")?;
-        let built_in = own_template(checkpoint)?;
+        let built_in = checkpoint_template(checkpoint)?;
         let source =
             source.or(built_in.as_deref()).ok_or_else(|| Error::NoTemplate(checkpoint.name().to_owned()))?;
 
@@ -172,7 +172,9 @@ impl Jinja {
 
 fn role_and_text(message: &Message) -> (&'static str, &str) {
     match message {
-        Message::System(text) | Message::Offer(text, _) | Message::Reminder(text) => ("system", text),
+        Message::System(text) | Message::SystemWithTools(text, _) | Message::Reminder(text) => {
+            ("system", text)
+        }
         Message::User(content) => ("user", content.as_text().unwrap_or_default()),
         Message::Assistant(turn) => ("assistant", &turn.text),
         Message::Result { content, .. } => ("tool", content.as_text().unwrap_or_default()),

@@ -32,7 +32,7 @@ pub use content::{Content, Part};
 pub use conversation::{Call, Calling, Conversation, Ending, Format, Message, Tool, Turn};
 pub use dsml::Spelling;
 pub use grammar::{COMPILER_STACK_BYTES, Constraints, Grammar, Grammars, MAX_RULES};
-pub use jinja::{Jinja, end_of_turn_tokens, own_template};
+pub use jinja::{Jinja, checkpoint_template, end_of_turn_tokens};
 pub use parser::{AnswerParser, Piece};
 pub use prompt::{Encoded, Prompt};
 pub use reasoning::Reasoning;

@@ -41,7 +41,7 @@ impl Convert {
         let (model, _) = Model::load(&checkpoint)?;
         let mut keys = minke_tokenizer::gguf_keys(&checkpoint, model.info().vocabulary)?;
         keys.extend(
-            minke_chat::own_template(&checkpoint)?
+            minke_chat::checkpoint_template(&checkpoint)?
                 .map(|source| ("tokenizer.chat_template".to_owned(), Value::String(source))),
         );
         let revision = self.model.revision().or(model.info().revision.map(|(detected, _)| detected));

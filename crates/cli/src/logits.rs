@@ -10,7 +10,7 @@ use minke_runtime::setup::Setup;
 use serde_json::Value;
 
 use crate::args::{DeviceArgs, ModelArgs};
-use crate::trace::Pass;
+use crate::trace::TracedPass;
 use crate::{drive, files, load, saved_logits, terminal};
 
 #[derive(clap::Args)]
@@ -53,7 +53,7 @@ impl Logits {
 
         if self.trace.is_some() || self.compare {
             let prefill = self.prefill.unwrap_or(ids.len());
-            Pass { model: &model, resources: &resources, options: &options, ids: &ids, prefill }
+            TracedPass { model: &model, resources: &resources, options: &options, ids: &ids, prefill }
                 .run(self.trace.as_deref(), self.compare)?;
         }
         let Some(out) = &self.out else { return Ok(()) };

@@ -10,7 +10,7 @@ use minke_chat::{Reasoning, Template};
 use minke_engine::{MAX_SEQUENCES, Store};
 use minke_runtime::setup::Setup;
 use minke_runtime::{InputProcessor, OpenModel, Runtime, SettingNames};
-use minke_server::{Access, Config, Defaults, Served, Server};
+use minke_server::{Access, Config, Defaults, ServedModel, Server};
 
 use crate::args::AnsweringArgs;
 use crate::flags::FLAGS;
@@ -119,7 +119,7 @@ impl Serve {
         load::open_cache(&mut setup, &model, &resources, &options)?;
         setup.cache_answers(&mut input);
         let input = Arc::new(input);
-        let served = Served { name, kind, context: setup.plan.context(), input: input.clone() };
+        let served = ServedModel { name, kind, context: setup.plan.context(), input: input.clone() };
         let store = setup.folder.clone().map(|folder| folder as Arc<dyn Store>);
         let hosts = [self.allow_host, vec![self.host]].concat();
         let config = Config {

@@ -129,7 +129,7 @@ impl Synth {
             out.display()
         );
         // The holes of a sparse file take no disk space, except on NTFS, which fills them.
-        let holes = if cfg!(windows) { 0 } else { model.hollow_bytes() };
+        let holes = if cfg!(windows) { 0 } else { model.hole_bytes() };
         files::require_space(&out, model.bytes() - holes, "write fewer --layers")?;
         let sidecars = model.sidecars();
         if !sidecars.is_empty() {

@@ -18,7 +18,7 @@ use super::{files, lab, terminal};
 const MAX_BYTES: usize = 4 << 30;
 
 /// A forward pass over `ids` that is traced op by op.
-pub struct Pass<'a> {
+pub struct TracedPass<'a> {
     pub model: &'a Model,
     pub resources: &'a Resources,
     pub options: &'a Options,
@@ -27,7 +27,7 @@ pub struct Pass<'a> {
     pub prefill: usize,
 }
 
-impl Pass<'_> {
+impl TracedPass<'_> {
     /// Writes the trace if there is a `file`. With `compare`, checks it against the CPU backend's.
     pub fn run(&self, file: Option<&Path>, compare: bool) -> Result<()> {
         let mut setup =

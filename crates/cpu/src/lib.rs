@@ -57,7 +57,7 @@ impl Cpu {
     }
 
     /// A backend that runs only reference implementations, on one thread. What an op leaves unwritten is NaN.
-    pub fn twins() -> Self {
+    pub fn reference() -> Self {
         Self::with("CPU (reference)".to_owned(), None)
     }
 

@@ -30,8 +30,8 @@ pub(crate) struct Limits {
     pub output_rows: usize,
     /// Whether speculative decoding is on.
     pub drafts: bool,
-    /// See [`ModelInfo::reach`](minke_models::ModelInfo::reach).
-    pub reach: Option<usize>,
+    /// See [`ModelInfo::receptive_field`](minke_models::ModelInfo::receptive_field).
+    pub receptive_field: Option<usize>,
     score_budget: usize,
     precision: Precision,
 }
@@ -92,7 +92,7 @@ impl Limits {
             pipeline_depth: settings.placement.pipeline_depth(),
             decode_rows,
             output_rows,
-            reach: model.info().reach,
+            receptive_field: model.info().receptive_field,
             score_budget,
             precision,
         })
@@ -108,7 +108,7 @@ impl Limits {
             decode_rows: PASS_ROWS,
             output_rows: PASS_ROWS,
             drafts: false,
-            reach: None,
+            receptive_field: None,
             score_budget: 1,
             precision: Precision::Exact,
         }
@@ -192,7 +192,7 @@ impl Limits {
                     buckets.push(self.bucket_of(depth, RowCounts { prefill: 1, decode, output }));
                 }
             }
-            if self.reach.is_some() {
+            if self.receptive_field.is_some() {
                 buckets.push(self.bucket_of(depth, RowCounts { prefill: 1, decode: 0, output: 0 }));
             }
         }

@@ -70,13 +70,13 @@ impl Sequence {
         is_for_later || is_for_forks
     }
 
-    /// The next positions below this may exit early: no logits and no snapshot are needed within `reach` after them.
-    pub fn early_exit_until(&self, reach: usize, interval: Option<usize>) -> usize {
+    /// The next positions below this may exit early: no logits and no snapshot are needed within `receptive_field` after them.
+    pub fn early_exit_until(&self, receptive_field: usize, interval: Option<usize>) -> usize {
         let start = self.computed + 1;
-        let horizon = self.tokens.len().min(start + reach + MAX_CHUNK);
+        let horizon = self.tokens.len().min(start + receptive_field + MAX_CHUNK);
         let needed =
             (start..horizon).find(|&len| self.reports(len - 1) || self.has_snapshot_at(len, interval));
-        needed.unwrap_or(horizon).saturating_sub(reach)
+        needed.unwrap_or(horizon).saturating_sub(receptive_field)
     }
 
     /// The image position that comes next, if the vision encoder has yet to give its embedding.

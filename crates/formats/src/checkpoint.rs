@@ -122,14 +122,14 @@ impl Checkpoint {
         self.tensors.insert(tensor.name().to_owned(), Listed::Known(tensor));
     }
 
-    /// Attaches codebooks to the tensors in [Unsloth's formats](Format::is_forked). `read` is called with a codebook's
+    /// Attaches codebooks to the tensors in [Unsloth's formats](Format::needs_user_codebook). `read` is called with a codebook's
     /// file name, and returns its path and bytes.
     pub fn add_codebooks(&mut self, read: impl Fn(&str) -> Result<(String, Bytes)>) -> Result<()> {
         let mut codebooks = BTreeMap::new();
         for listed in self.tensors.values_mut() {
             let Listed::Known(tensor) = listed else { continue };
             let format = tensor.format();
-            if format.is_forked() && !codebooks.contains_key(&format) {
+            if format.needs_user_codebook() && !codebooks.contains_key(&format) {
                 let (path, bytes) = read(&grid_file(format))?;
                 codebooks.insert(format, read_grid(format, &path, &bytes)?);
             }
@@ -192,7 +192,9 @@ impl Checkpoint {
     pub fn tensor(&self, name: &str) -> Result<&Tensor> {
         let tensor = || name.to_owned();
         match self.tensors.get(name) {
-            Some(Listed::Known(found)) if found.format().is_forked() && found.codebook.is_none() => {
+            Some(Listed::Known(found))
+                if found.format().needs_user_codebook() && found.codebook.is_none() =>
+            {
                 Err(Error::NoCodebook {
                     tensor: tensor(),
                     format: found.format(),
@@ -221,7 +223,7 @@ impl Checkpoint {
     pub fn table(&self, name: &str, cols: usize) -> Result<Table> {
         match self.tensors.get(name) {
             Some(Listed::Table(table, _)) => Ok(table.clone()),
-            Some(Listed::Known(found)) if found.format().is_forked() => {
+            Some(Listed::Known(found)) if found.format().needs_user_codebook() => {
                 Err(found.bad(format!("is a table, and cannot have the type {}", found.format())))
             }
             _ => Table::of(&self.tensor(name)?.with_cols(cols)),

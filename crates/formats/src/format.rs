@@ -228,7 +228,7 @@ impl Format {
     }
 
     /// Whether only Unsloth's fork of llama.cpp defines this format. Its tensors then need a codebook from the user.
-    pub const fn is_forked(self) -> bool {
+    pub const fn needs_user_codebook(self) -> bool {
         matches!(self, Self::IQ1_XS | Self::IQ1_XXS | Self::IQ1_XXXS)
     }
 

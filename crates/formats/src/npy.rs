@@ -19,7 +19,8 @@ pub fn read_npy_header(reader: &mut impl Read) -> Option<NpyHeader> {
 
     let is_plain = literal.matches(['{', '(', '[']).count() <= 2 && !literal.contains(['+', '-', 'x', 'X']);
     let mut numbers = literal.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
-    let product = numbers.try_fold(1u64, |product, digits| product.checked_mul(digits.parse::<u64>().ok()?.max(1)));
+    let product =
+        numbers.try_fold(1u64, |product, digits| product.checked_mul(digits.parse::<u64>().ok()?.max(1)));
     if high_bits.iter().any(|&byte| byte != 0) || !is_plain || product.is_none() {
         return None;
     }

@@ -6,7 +6,7 @@
 use minke_graph::ops::Op;
 use minke_graph::{Capacity, Phase, Resources, Rows, Stage, Step};
 
-/// The header has one row count for each [`Span`].
+/// The header has one row count for each [`RowSpan`].
 const COUNTS: usize = 4;
 /// The row counts, then the step's serial number.
 const HEADER_WORDS: usize = COUNTS + 1;
@@ -15,7 +15,7 @@ const ROW_WORDS: usize = 8;
 
 /// A subset of a step's rows. The discriminant is the index of their count in the parameter block's header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Span {
+pub(crate) enum RowSpan {
     Prefill = 0,
     Decode = 1,
     /// The rows whose logits are computed.
@@ -23,7 +23,7 @@ pub(crate) enum Span {
     All = 3,
 }
 
-impl From<Rows> for Span {
+impl From<Rows> for RowSpan {
     fn from(rows: Rows) -> Self {
         if rows == Rows::All { Self::All } else { Self::Output }
     }
@@ -43,7 +43,7 @@ impl Live {
         Self { counts, depth: step.depth() }
     }
 
-    pub fn rows(&self, span: Span) -> usize {
+    pub fn rows(&self, span: RowSpan) -> usize {
         self.counts[span as usize]
     }
 }

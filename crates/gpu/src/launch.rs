@@ -6,7 +6,7 @@ use minke_graph::{Cache, Constant, Storage};
 
 use crate::Kernel;
 use crate::banks::Banks;
-use crate::block::{Live, Span};
+use crate::block::{Live, RowSpan};
 use crate::kernel::Param;
 
 /// What a binding refers to.
@@ -40,9 +40,9 @@ pub(crate) struct View {
 pub(crate) enum Extent {
     Fixed(usize),
     /// One workgroup for each row.
-    Rows(Span),
+    Rows(RowSpan),
     /// One workgroup for each group of this many rows.
-    RowGroups(Span, usize),
+    RowGroups(RowSpan, usize),
     /// One workgroup for each of the `k` experts that each decode row is routed to.
     Choices {
         k: usize,
@@ -88,11 +88,11 @@ impl Extent {
             Self::Fixed(groups) => groups,
             Self::Rows(span) => live.rows(span),
             Self::RowGroups(span, rows) => live.rows(span).div_ceil(rows),
-            Self::Choices { k } => live.rows(Span::Decode) * k,
+            Self::Choices { k } => live.rows(RowSpan::Decode) * k,
             Self::ChoicesAndGroups { k, rows } => {
-                live.rows(Span::Decode) * k + live.rows(Span::Decode).div_ceil(rows)
+                live.rows(RowSpan::Decode) * k + live.rows(RowSpan::Decode).div_ceil(rows)
             }
-            Self::Batches(batching) => batching.max_batches(live.rows(Span::Prefill)),
+            Self::Batches(batching) => batching.max_batches(live.rows(RowSpan::Prefill)),
             Self::Entries { ratio, first, count, tile } => {
                 (live.depth / ratio).saturating_sub(first).min(count).div_ceil(tile)
             }

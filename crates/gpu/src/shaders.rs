@@ -47,7 +47,7 @@ impl Shaders {
     }
 
     /// Whether a variant is batch-invariant on this device: its sums keep their order in every pipeline.
-    pub fn is_steady(&self, variant: &Variant) -> bool {
+    pub fn is_batch_invariant(&self, variant: &Variant) -> bool {
         // Cooperative matrices need subgroups, but sum nothing across one.
         self.abilities.fixed_subgroup_size
             || !variant.needs.contains(&Need::Subgroups)
@@ -143,7 +143,8 @@ impl Shaders {
     }
 
     fn suits(&self, variant: &Variant) -> bool {
-        let default_on = |target| variant.on.is_none_or(|on| on == target) && self.is_steady(variant);
+        let default_on =
+            |target| variant.on.is_none_or(|on| on == target) && self.is_batch_invariant(variant);
         match &self.choice {
             Kernels::Auto if self.abilities.software => default_on(Target::Software),
             Kernels::Auto | Kernels::Hardware => default_on(Target::Hardware),

@@ -25,7 +25,7 @@ pub use cases::{Coverage, cases, cases_of, integer_cases};
 pub use emit::{Language, emit, to_msl};
 pub use harness::Harness;
 pub use model_op::ModelOp;
-pub use record::{Record, Vetted};
+pub use record::{DeviceRecord, VariantSelection};
 pub use sources::Sources;
 pub use task::{Finding, Subject, Task};
 pub use timing::Speed;

@@ -79,7 +79,7 @@ impl Prepared {
         adjust: fn(Tolerance) -> Tolerance,
     ) -> Result<f32, Mismatch> {
         let (found, found_caches) = block_on(self.run(executor))?;
-        let mut reference = self.load(Box::new(Cpu::twins()))?;
+        let mut reference = self.load(Box::new(Cpu::reference()))?;
         let (expected, expected_caches) = block_on(self.run(&mut reference))?;
         let mut largest = 0.0f32;
         let mut compare = |what: &str, row, expected: &[f32], found: &[f32], tolerance: Tolerance| {

@@ -17,7 +17,7 @@ const FOLDER: &str = "devices-v1";
 /// The check verdicts and tuning of one device and driver, kept as a JSON file. A missing or damaged file counts as empty.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Record {
+pub struct DeviceRecord {
     #[serde(skip)]
     path: PathBuf,
     /// Whether `tuned` is ignored. Work on edited kernels starts from the default variants.
@@ -36,7 +36,7 @@ pub struct Record {
 
 /// The variants that were selected to run, after their checks.
 #[derive(Debug, Default)]
-pub struct Vetted {
+pub struct VariantSelection {
     /// The variant of each kernel that does not run its default.
     pub pins: Pins,
     /// One for each variant that was rejected, or that runs though it is not batch-invariant.
@@ -45,7 +45,7 @@ pub struct Vetted {
     pub failure: Option<String>,
 }
 
-impl Vetted {
+impl VariantSelection {
     /// Selects one kernel's variant. `passed` is its best variant without a fault, if any, and `faults` are those of the variants
     /// that rank above it.
     fn decide(&mut self, kernel: &str, passed: Option<Pin>, mut faults: Vec<(Pin, String)>, is_tuned: bool) {
@@ -80,7 +80,7 @@ impl Vetted {
     }
 }
 
-impl Record {
+impl DeviceRecord {
     /// Reads an adapter's record from the state `folder`. Verdicts on other kernel sources than `library`'s are dropped.
     pub fn open(folder: &Path, adapter: &Adapter, library: &Library) -> Self {
         let device = format!("{}, {}", adapter.name(), adapter.driver());
@@ -169,14 +169,14 @@ impl Record {
     /// Selects, for each kernel that `options` do not pin, the best variant that passes its quick cases and the ops of `model`.
     /// Checks that have no verdict yet run now, in this process. Under fast maths a kernel may have no batch-invariant variant;
     /// it then gets the best one whose values are correct.
-    pub fn vet(
+    pub fn select_variants(
         &mut self,
         adapter: &Adapter,
         options: &Options,
         model: &[ModelOp],
-    ) -> minke_graph::Result<Vetted> {
+    ) -> minke_graph::Result<VariantSelection> {
         let shaders = adapter.shaders(&Options { pins: self.pins(options), ..options.clone() });
-        let mut vetted = Vetted { pins: options.pins.clone(), ..Vetted::default() };
+        let mut vetted = VariantSelection { pins: options.pins.clone(), ..VariantSelection::default() };
         let mut harness = None;
         for kernel in Library::embedded().kernels().filter(|&kernel| !options.pins.contains_key(kernel)) {
             let mut faults = Vec::new();
@@ -221,7 +221,7 @@ mod tests {
     fn a_wrong_value_outweighs_batch_dependent_bits() {
         let batch_dependent = format!("its bits depend on {OTHER_ROWS}");
         let task = Task::on_cases("add", "baseline", Coverage::Quick).next().unwrap();
-        let mut record = Record::default();
+        let mut record = DeviceRecord::default();
         let mut note = |fault: Option<&str>| {
             let is_unfit = fault.is_some();
             let fault = fault.map(str::to_owned);
@@ -238,7 +238,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let text = r#"{"version": 1, "device": "d", "tuned": {"matvec": "subgroup,THREADS=64"}, "build": "0.1.0 1", "checked": {"add=baseline": "wrong"}}"#;
         std::fs::write(&file, format!("\u{feff}{text}\r\n")).unwrap();
-        let record = Record::read(file.path().to_owned(), String::new(), &Library::embedded());
+        let record = DeviceRecord::read(file.path().to_owned(), String::new(), &Library::embedded());
         assert_eq!(record.pins(&Options::default())["matvec"].values["THREADS"], 64);
         assert!(
             record.checked.is_empty()

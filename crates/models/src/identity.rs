@@ -46,7 +46,7 @@ pub(crate) fn sample(resources: &Resources, hasher: &mut Hasher) {
             }
             passed += starts.len();
         }
-        if tensor.format().is_forked() {
+        if tensor.format().needs_user_codebook() {
             hasher.update(&Vec::from_iter(tensor.codebook().iter().map(|&value| value as u8)));
         }
     }

@@ -75,7 +75,7 @@ pub struct ModelInfo {
     ///
     /// Logits or a snapshot are right once those layers have run on this many preceding positions. Earlier positions
     /// may [exit early](Bucket::early_exit).
-    pub reach: Option<usize>,
+    pub receptive_field: Option<usize>,
     /// Whether the model was trained on images: its MoE routers then have a second bias, for image tokens.
     pub routes_images: bool,
     /// The default sampling settings, from the checkpoint or else the family.
@@ -161,7 +161,7 @@ impl Model {
         let (drafter, drafter_inventory) = self.blocks.drafter(checkpoint, &mut resources)?;
         let mut model = Self { drafter: Some(drafter.into()), ..self.clone() };
         // A draft starts one position before the logits that it goes with.
-        model.info.reach = self.info.reach.map(|reach| reach + 1);
+        model.info.receptive_field = self.info.receptive_field.map(|receptive_field| receptive_field + 1);
         model.add_files(checkpoint);
         model.inventory.note_use(checkpoint, &drafter_inventory.unused);
         model.inventory.drafter_bytes = drafter_inventory.roles.values().map(RoleBytes::bytes).sum();

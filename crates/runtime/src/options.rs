@@ -76,7 +76,7 @@ pub struct KernelLab {
 
 /// Runs checks on an adapter in another process, which a driver's crash does not take further. Returns whether a variant has
 /// failed.
-type FirstRunCheck = fn(&Option<String>, Vec<minke_lab::Task>, &mut minke_lab::Record) -> bool;
+type FirstRunCheck = fn(&Option<String>, Vec<minke_lab::Task>, &mut minke_lab::DeviceRecord) -> bool;
 
 impl KernelLab {
     pub(crate) fn needs_one_device(&self) -> bool {

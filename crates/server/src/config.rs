@@ -70,7 +70,7 @@ pub struct Defaults {
 }
 
 /// What is known of the model before its weights are read.
-pub struct Served {
+pub struct ServedModel {
     /// The model's id in `/v1/models` and in replies.
     pub name: String,
     /// The model's family and release, for people to read.

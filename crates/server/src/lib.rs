@@ -31,7 +31,7 @@ use minke_runtime::Runtime;
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinHandle;
 
-pub use crate::config::{Access, Config, Defaults, Served};
+pub use crate::config::{Access, Config, Defaults, ServedModel};
 use crate::items::ItemStore;
 use crate::metrics::Metrics;
 pub use crate::read::{SETTINGS, setting};
@@ -53,7 +53,7 @@ pub struct Server {
 /// The state that the request handlers and the worker thread share.
 struct Shared {
     config: Config,
-    model: Served,
+    model: ServedModel,
     images: read::ImageCache,
     items: Arc<ItemStore>,
     /// One permit for each sequence that may run or wait. A request that finds too few gets a 429.
@@ -93,7 +93,7 @@ impl Shared {
 
 impl Server {
     /// Starts to accept connections on a socket. `/health` reports `loading` until [`run`](Self::run) is called.
-    pub fn start(socket: TcpListener, config: Config, model: Served) -> io::Result<Self> {
+    pub fn start(socket: TcpListener, config: Config, model: ServedModel) -> io::Result<Self> {
         let (sender, commands) = mpsc::channel();
         let shared = Arc::new(Shared {
             images: Default::default(),

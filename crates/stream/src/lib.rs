@@ -23,7 +23,7 @@ pub struct FileStreamerFactory {
 impl FileStreamerFactory {
     /// Saves expert usage statistics in `store`, so that a later run can warm its expert cache with the most used
     /// experts.
-    pub fn remembering(store: Arc<dyn Store>) -> Self {
+    pub fn with_usage_store(store: Arc<dyn Store>) -> Self {
         Self { store: Some(store) }
     }
 }

@@ -9,7 +9,7 @@ use minke_chat::Reasoning;
 use minke_engine::Engine;
 use minke_formats::Checkpoint;
 use minke_runtime::{InputProcessor, OpenModel, Runtime, SettingNames};
-use minke_server::{Access, Config, Defaults, Served, Server};
+use minke_server::{Access, Config, Defaults, ServedModel, Server};
 
 use crate::greedy;
 use crate::http::Client;
@@ -26,7 +26,8 @@ impl LoadingServer {
     pub fn start(model: &Path, max_tokens: usize) -> Self {
         let input =
             Arc::new(OpenModel::new(Checkpoint::open(model).unwrap(), Default::default()).unwrap().input);
-        let served = Served { name: String::new(), kind: String::new(), context: 1024, input: input.clone() };
+        let served =
+            ServedModel { name: String::new(), kind: String::new(), context: 1024, input: input.clone() };
         let defaults = Defaults {
             generation: greedy(max_tokens),
             seed: None,

@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use minke_gpu::{Kernel, Kernels, Options};
 use minke_lab::{Case, Coverage};
 use minke_wgsl::Library;
+use rayon::prelude::*;
 
 /// Options that choose a variant by its name.
 pub fn named(variant: &str) -> Options {
@@ -32,12 +33,12 @@ pub fn quick_cases() -> Vec<Case> {
 
 /// Each distinct kernel of one of these variants that the cases launch.
 pub fn kernels_of(cases: &[Case], variants: impl IntoIterator<Item = String>) -> Vec<Arc<Kernel>> {
-    let mut distinct = BTreeMap::new();
-    for variant in variants {
-        let launched = cases.iter().flat_map(|case| case.kernels(&named(&variant)).unwrap());
-        for kernel in launched.filter(|kernel| kernel.variant() == variant) {
-            distinct.insert((variant.clone(), kernel.source().to_owned()), kernel);
-        }
-    }
-    distinct.into_values().collect()
+    let of_variant = |variant: String| {
+        let launched = cases.par_iter().flat_map_iter(|case| case.kernels(&named(&variant)).unwrap());
+        let keyed = launched
+            .filter(|kernel| kernel.variant() == variant)
+            .map(|kernel| (kernel.source().to_owned(), kernel));
+        keyed.collect::<BTreeMap<_, _>>().into_values()
+    };
+    variants.into_iter().flat_map(of_variant).collect()
 }

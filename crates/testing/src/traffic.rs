@@ -46,7 +46,7 @@ impl LogitsProcessor for LogitsRecorder {
     fn accept(&mut self, _: u32) {}
 }
 
-struct Record {
+struct RequestRecord {
     /// Prompt and answer.
     ids: Vec<u32>,
     prompt: usize,
@@ -57,9 +57,9 @@ struct Record {
 struct Traffic {
     rng: Rng,
     engine: Engine,
-    waiting: HashMap<SequenceId, Record>,
+    waiting: HashMap<SequenceId, RequestRecord>,
     /// The sequences that have started, in that order.
-    records: Vec<Record>,
+    records: Vec<RequestRecord>,
     running: HashMap<SequenceId, usize>,
     widest_step: usize,
     drafts: Drafts,
@@ -101,7 +101,8 @@ impl Traffic {
             ..Request::default()
         };
         for (id, recorder) in self.engine.submit(request).unwrap().into_iter().zip(recorders) {
-            self.waiting.insert(id, Record { ids: ids.clone(), prompt: ids.len(), cached: 0, recorder });
+            self.waiting
+                .insert(id, RequestRecord { ids: ids.clone(), prompt: ids.len(), cached: 0, recorder });
         }
     }
 
@@ -117,7 +118,7 @@ impl Traffic {
             match event {
                 Event::Started { cached } => {
                     self.running.insert(id, self.records.len());
-                    self.records.push(Record { cached, ..self.waiting.remove(&id).unwrap() });
+                    self.records.push(RequestRecord { cached, ..self.waiting.remove(&id).unwrap() });
                 }
                 Event::Token { token, .. } => {
                     let record = &mut self.records[self.running[&id]];
@@ -225,7 +226,7 @@ fn compare_with_solo_runs(
     let mut solo = engine(model, [device.open()], &settings);
     let mut histories = Vec::<(&[u32], Vec<Phase>)>::new();
     let mut compared = 0;
-    for (index, Record { ids, prompt, cached, recorder }) in records.iter().enumerate() {
+    for (index, RequestRecord { ids, prompt, cached, recorder }) in records.iter().enumerate() {
         let uncached_phases: Vec<_> =
             (0..ids.len()).map(|at| if at < *prompt { Phase::Prefill } else { Phase::Decode }).collect();
         let sources = histories

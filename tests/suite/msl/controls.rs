@@ -35,7 +35,7 @@ pub const HAZARDS: [Control; 3] = [
         name: "hazard_in_matrix_tiles",
         case: "project/halves",
         variant: "matrices",
-        symptom: "the twin has",
+        symptom: "the reference has",
         edits: &[
             ("lib/tiles_matrices.wgsl", "fn operands(", "var<workgroup> live_rows: u32;\nfn operands("),
             (
@@ -50,7 +50,7 @@ pub const HAZARDS: [Control; 3] = [
         name: "hazard_in_the_reduction",
         case: "sparse_attention/window",
         variant: "baseline",
-        symptom: "the twin has",
+        symptom: "the reference has",
         edits: &[
             (
                 "lib/reduce.wgsl",
@@ -67,7 +67,7 @@ const MISSING_BARRIER: Control = Control {
     name: "missing_barrier",
     case: "project/halves",
     variant: "matrices",
-    symptom: "the twin has",
+    symptom: "the reference has",
     edits: &[("lib/tiles_matrices.wgsl", "#end\n        barrier();", "#end")],
 };
 

@@ -60,7 +60,7 @@ pub struct Grammar {
     /// A matcher that has consumed nothing. Each answer gets a clone.
     initial_matcher: Mutex<Matcher>,
     /// Whether the grammar constrains the whole answer, and not only its tool calls.
-    pub binds_all: bool,
+    pub constrains_whole_answer: bool,
     pub(crate) stop_tokens: Vec<u32>,
     /// For each schema that is not strict and not enforced whole, a line that says what is left out.
     pub unenforced: Vec<String>,
@@ -83,7 +83,7 @@ impl Constraints {
     }
 
     /// Whether the constraints apply to the whole answer, and not only to its tool calls.
-    pub fn binds_all(&self) -> bool {
+    pub fn constrains_whole_answer(&self) -> bool {
         self.requires_call || self.format != Format::Text
     }
 
@@ -140,7 +140,7 @@ impl Grammars {
         let matcher = checker.matcher(&text).map_err(explained).map_err(whole)?;
         let grammar = Arc::new(Grammar {
             initial_matcher: matcher.into(),
-            binds_all: constraints.binds_all(),
+            constrains_whole_answer: constraints.constrains_whole_answer(),
             stop_tokens: self.stop_tokens.clone(),
             unenforced: source.unenforced,
         });

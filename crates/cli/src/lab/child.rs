@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use minke_gpu::Adapter;
-use minke_lab::{Finding, Harness, Record, Sources, Task};
+use minke_lab::{DeviceRecord, Finding, Harness, Sources, Task};
 
 use crate::args::AdapterArgs;
 use crate::terminal;
@@ -130,7 +130,7 @@ impl<'a> ChildRunner<'a> {
 
 /// Runs the first-run check and stores its verdicts. Returns whether any variant failed. The caller checks in this process whatever
 /// is left without a verdict.
-pub fn first_run(device: &Option<String>, tasks: Vec<Task>, record: &mut Record) -> bool {
+pub fn first_run(device: &Option<String>, tasks: Vec<Task>, record: &mut DeviceRecord) -> bool {
     let bar = terminal::count_bar("checking this GPU", tasks.len(), "cases");
     let runner =
         ChildRunner { device, sources: &Sources::default(), timeout: FIRST_RUN_TIMEOUT, deadline: None };

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use anyhow::{Result, anyhow, ensure};
 use minke_gpu::{Adapter, Gpu, Options};
 use minke_graph::Backend;
-use minke_lab::{Coverage, Record, Sources, Task};
+use minke_lab::{Coverage, DeviceRecord, Sources, Task};
 use minke_runtime::setup::{Budget, Host, size};
 use minke_wgsl::Library;
 use pollster::block_on;
@@ -64,11 +64,12 @@ impl Doctor {
         // Verdicts on edited kernels are not kept.
         let scratch = tempfile::tempdir()?;
         let state = files::state_folder().filter(|_| sources.is_empty());
-        let mut record = Record::open(state.as_deref().unwrap_or(scratch.path()), &adapter, &options.library);
+        let mut record =
+            DeviceRecord::open(state.as_deref().unwrap_or(scratch.path()), &adapter, &options.library);
         let tuned = Options { pins: record.pins(&options), ..options.clone() };
         self.check_variants(&adapter, &tuned, &sources, &mut record, &mut report)?;
 
-        let vetted = record.vet(&adapter, &options, &[])?;
+        let vetted = record.select_variants(&adapter, &options, &[])?;
         // If saving fails, the next run only checks again.
         let _ = record.save();
         let options = Options { pins: vetted.pins, ..options };
@@ -109,7 +110,7 @@ impl Doctor {
         adapter: &Adapter,
         options: &Options,
         sources: &Sources,
-        record: &mut Record,
+        record: &mut DeviceRecord,
         report: &mut Report,
     ) -> Result<()> {
         let shaders = adapter.shaders(options);

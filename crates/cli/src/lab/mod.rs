@@ -14,7 +14,7 @@ mod tune;
 
 use anyhow::{Result, anyhow};
 use minke_gpu::{Adapter, Options};
-use minke_lab::{Record, Sources, Workload};
+use minke_lab::{DeviceRecord, Sources, Workload};
 use minke_models::Model;
 use minke_runtime::setup::workloads;
 use minke_wgsl::Library;
@@ -51,7 +51,7 @@ fn tuned(arguments: &AdapterArgs, adapter: &Adapter, sources: &Sources) -> Resul
     let options = arguments.options(sources)?;
     let record = files::state_folder()
         .filter(|_| arguments.shaders.is_none())
-        .map(|folder| Record::open(&folder, adapter, &options.library));
+        .map(|folder| DeviceRecord::open(&folder, adapter, &options.library));
     Ok(Options { pins: record.map_or(options.pins.clone(), |record| record.pins(&options)), ..options })
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use minke_gpu::{Options, Shaders};
-use minke_lab::{Coverage, Record, Sources, Subject, Task, Workload};
+use minke_lab::{Coverage, DeviceRecord, Sources, Subject, Task, Workload};
 use minke_wgsl::{Library, Target};
 
 use super::child::ChildRunner;
@@ -62,7 +62,7 @@ impl Tune {
         let library = Library::embedded();
         let folder =
             files::state_folder().context("there is no folder for the result; set HOME or XDG_STATE_HOME")?;
-        let mut record = Record::open(&folder, &adapter, &library);
+        let mut record = DeviceRecord::open(&folder, &adapter, &library);
         if self.reset {
             record.tuned.clear();
         } else {
@@ -88,7 +88,8 @@ impl Tune {
         for kernel in kernels_or_all(self.only.as_deref())? {
             let usual = shaders.chosen(&kernel).map_err(|cause| anyhow!(cause))?.0;
             let mut variants = shaders.runnable(&kernel).unwrap_or_default();
-            variants.retain(|variant| shaders.is_steady(variant) && variant.on != Some(other_target));
+            variants
+                .retain(|variant| shaders.is_batch_invariant(variant) && variant.on != Some(other_target));
             let mut pins: Vec<_> =
                 variants.iter().flat_map(|variant| variant.pins()).filter(|pin| *pin != usual).collect();
             pins.retain(|pin| pinned.get(&kernel).is_none_or(|only| only == pin));
@@ -112,7 +113,11 @@ impl Tune {
     }
 
     /// Runs the tasks until the time is up. Returns the candidates by kernel and variant.
-    fn search(&self, tasks: Vec<Task>, record: &mut Record) -> Result<BTreeMap<(String, String), Candidate>> {
+    fn search(
+        &self,
+        tasks: Vec<Task>,
+        record: &mut DeviceRecord,
+    ) -> Result<BTreeMap<(String, String), Candidate>> {
         let key = |task: &Task| (task.kernel.clone(), task.variant.clone());
         let mut candidates = BTreeMap::<_, Candidate>::new();
         for task in &tasks {
@@ -142,7 +147,7 @@ impl Tune {
 
 /// Prints the results, and puts each kernel's winner in the record. A kernel keeps an earlier tuning only if the search neither
 /// reached that variant nor found a winner.
-fn adopt(candidates: &BTreeMap<(String, String), Candidate>, record: &mut Record) -> Result<()> {
+fn adopt(candidates: &BTreeMap<(String, String), Candidate>, record: &mut DeviceRecord) -> Result<()> {
     let mut best = BTreeMap::new();
     for ((kernel, variant), candidate) in
         candidates.iter().filter(|(_, candidate)| candidate.tasks_left == 0 || candidate.fault.is_some())

@@ -176,7 +176,7 @@ impl Vectorised for Attend<'_, '_> {
             for (value, sum) in y.iter_mut().zip(sums.row::<f32>(h)) {
                 *value = sum / total;
             }
-            if op.turns_back() {
+            if op.needs_inverse_rope() {
                 rotate(y, op.rope, frame.turns(op.rope, *r), -1.0);
             }
         }

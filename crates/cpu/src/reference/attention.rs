@@ -72,7 +72,7 @@ pub(super) fn compress(op: &Compress, frame: &Frame, caches: &mut Caches, out: &
         };
         let mut entry: Vec<_> = (0..d).map(pool).collect();
         rms_norm(&mut entry, op.norm, frame);
-        if op.shows_entry {
+        if op.outputs_entry {
             out.row(0, r).copy_from_slice(&entry);
         }
         rotate(&mut entry, op.rope, frame.turns(op.rope, r), 1.0);
@@ -142,7 +142,7 @@ pub(super) fn sparse_attention(op: &SparseAttention, frame: &Frame, caches: &Cac
             for (item, &weight) in items.iter().zip(&weights) {
                 accumulate(y, weight, &read(item, op.value_column()));
             }
-            if op.turns_back() {
+            if op.needs_inverse_rope() {
                 rotate(y, op.rope, frame.turns(op.rope, r), -1.0);
             }
         }

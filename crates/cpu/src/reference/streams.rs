@@ -30,7 +30,7 @@ pub(crate) fn fold(op: &FoldStreams, frame: &Frame, r: usize, mix: &[f32], resul
     x.fill(0.0);
     for (i, stream) in streams.chunks(x.len()).enumerate() {
         let weight = match op.weighing {
-            Weighing::Own => fold_weight(i),
+            Weighing::Computed => fold_weight(i),
             Weighing::First => f32::from(i == 0),
             Weighing::Lagged(weights) => frame.row(weights, r)[i],
         };

@@ -108,7 +108,7 @@ impl Planner<'_> {
                 cache: resources.caches_on(index).map(|cache| cache.bytes(&capacity)).sum(),
                 context,
                 chunk: limits.chunk.min(context),
-                binds: resources.caches_on(index).all(|cache| {
+                is_bindable: resources.caches_on(index).all(|cache| {
                     cache.bytes(&capacity) <= cache.span().map_or(device.pool_bytes, |_| device.block_bytes)
                 }),
                 ..fixed_part[index]
@@ -161,7 +161,7 @@ impl Planner<'_> {
             cache: 0,
             context: 0,
             chunk: limits.chunk,
-            binds: true,
+            is_bindable: true,
         }
     }
 

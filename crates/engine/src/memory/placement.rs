@@ -173,7 +173,7 @@ impl Planner<'_> {
             let mut parts = plan.0.iter().zip(&shortest.0).zip(spare(&shortest));
             plan.context() <= FULL_CONTEXT
                 && parts.all(|((part, shortest_part), spare)| {
-                    part.binds && part.total() - shortest_part.total() <= spare / CONTEXT_SHARE
+                    part.is_bindable && part.total() - shortest_part.total() <= spare / CONTEXT_SHARE
                 })
         })?;
         plan.0[0].snapshots =

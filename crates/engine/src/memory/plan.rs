@@ -23,7 +23,7 @@ impl Plan {
     }
 
     /// Whether this plan fits and has as long a context as `other`. Context beyond what agents need does not count.
-    pub fn rivals(&self, other: &Self) -> bool {
+    pub fn matches_context_of(&self, other: &Self) -> bool {
         self.fits() && self.context() >= other.context().min(FULL_CONTEXT)
     }
 }
@@ -54,7 +54,7 @@ pub struct MemoryPlan {
     /// The prefill chunk size: the most prefill rows in a step.
     pub chunk: usize,
     /// Whether each layer's KV cache is within the device's limits on buffer bindings.
-    pub binds: bool,
+    pub is_bindable: bool,
 }
 
 impl MemoryPlan {
@@ -65,7 +65,7 @@ impl MemoryPlan {
 
     /// Whether everything fits the budget with the headroom left over, and the KV cache can be bound.
     pub fn fits(&self) -> bool {
-        self.binds && self.total() + self.snapshots + self.headroom <= self.budget
+        self.is_bindable && self.total() + self.snapshots + self.headroom <= self.budget
     }
 
     /// About the smallest budget that this plan would fit.

@@ -39,13 +39,14 @@ struct Budget {
 
 /// In the result, prefill comes before decode, as the graph needs its rows.
 pub(super) fn allot(running: &[Sequence], limits: &Limits, kv_cache: &KvCacheManager) -> Vec<Allotment> {
-    let empty_allotments = |reach: Option<usize>| {
+    let empty_allotments = |receptive_field: Option<usize>| {
         let ready = running.iter().enumerate().filter(|(_, sequence)| !kv_cache.is_loading(sequence.id));
         let empty = |(index, sequence): (usize, &Sequence)| Allotment {
             index,
             positions: sequence.computed..sequence.computed,
-            early_exit_until: reach
-                .map_or(0, |reach| sequence.early_exit_until(reach, kv_cache.snapshot_interval())),
+            early_exit_until: receptive_field.map_or(0, |receptive_field| {
+                sequence.early_exit_until(receptive_field, kv_cache.snapshot_interval())
+            }),
         };
         ready.map(empty).collect()
     };
@@ -57,7 +58,8 @@ pub(super) fn allot(running: &[Sequence], limits: &Limits, kv_cache: &KvCacheMan
     if !decode.is_empty() {
         budget.rows = budget.rows.min(CHUNK_BESIDE_DECODE);
     }
-    let mut allotments = round_robin(empty_allotments(limits.reach), running, Phase::Prefill, &mut budget);
+    let mut allotments =
+        round_robin(empty_allotments(limits.receptive_field), running, Phase::Prefill, &mut budget);
     allotments.extend(decode);
     allotments
 }

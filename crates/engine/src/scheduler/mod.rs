@@ -236,8 +236,8 @@ impl Scheduler {
         for (scheduled, update) in batch.sequences.iter().zip(updates) {
             let index = self.running.partition_point(|sequence| sequence.id < scheduled.id);
             let sequence = &mut self.running[index];
-            if let Some(reach) = self.limits.reach.filter(|_| batch.early_exit) {
-                sequence.valid_from = scheduled.positions.end + reach;
+            if let Some(receptive_field) = self.limits.receptive_field.filter(|_| batch.early_exit) {
+                sequence.valid_from = scheduled.positions.end + receptive_field;
             }
             sequence.tokens.extend(update.tokens.into_iter().map(crate::Token::generated));
             let newly_computed = sequence.computed..update.computed;

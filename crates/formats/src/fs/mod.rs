@@ -39,7 +39,7 @@ impl Checkpoint {
         }
     }
 
-    /// Reads from `folder` the codebooks that tensors in [Unsloth's formats](crate::Format::is_forked) need.
+    /// Reads from `folder` the codebooks that tensors in [Unsloth's formats](crate::Format::needs_user_codebook) need.
     pub fn read_codebooks(&mut self, folder: &Path) -> Result<()> {
         self.add_codebooks(|name| mapped(&folder.join(name)))
     }

@@ -11,7 +11,7 @@ fn every_format_decodes_as_its_own_library_decodes_it() {
     let hashes = read_json(&fixture("blocks.json"));
     // A file has one size of FP8 tile. V4.1's is checked with that model.
     for format in Format::weights()
-        .filter(|format| ![Format::F32, Format::V41_FP8].contains(format) && !format.is_forked())
+        .filter(|format| ![Format::F32, Format::V41_FP8].contains(format) && !format.needs_user_codebook())
     {
         let name = format.to_string();
         let tensor =

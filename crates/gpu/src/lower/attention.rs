@@ -4,7 +4,7 @@ use minke_graph::ops::{Appended, Compress, Recall, SparseAttention, Store};
 use minke_graph::{Cache, Pairing, Rope, Storage, Value};
 
 use super::{Lowering, Result, SCRATCH};
-use crate::block::Span;
+use crate::block::RowSpan;
 use crate::launch::Extent::{Fixed, RowGroups, Rows};
 use crate::launch::{Launch, Resource, View};
 
@@ -48,7 +48,9 @@ impl Lowering<'_> {
         ];
         let mut launch = self.head_launch("store", op.head_dim, op.rope, &[op.cache], &defines)?;
         let heads = op.heads();
-        launch.grid(Fixed(heads + usize::from(latent.is_some())), Rows(Span::All)).view("x", self.view(op.x));
+        launch
+            .grid(Fixed(heads + usize::from(latent.is_some())), Rows(RowSpan::All))
+            .view("x", self.view(op.x));
         if let Some((norm, y)) = op.latent.as_ref().zip(latent) {
             self.bind_norm(launch.number("heads", heads), norm, y);
         }
@@ -62,7 +64,7 @@ impl Lowering<'_> {
 
     pub(super) fn recall(&mut self, op: &Recall, y: Value) -> Result {
         let mut launch = self.launch("recall", &[])?;
-        launch.grid(launch.tiles(y.width), Rows(Span::All)).cache("ring", op.ring, self.banks);
+        launch.grid(launch.tiles(y.width), Rows(RowSpan::All)).cache("ring", op.ring, self.banks);
         self.push(launch.view("y", self.view(y)).number("width", y.width));
         Ok(())
     }
@@ -73,7 +75,7 @@ impl Lowering<'_> {
         let mut launch =
             self.head_launch("compress", op.entries.width, Some(op.rope), &[op.entries], &defines)?;
         launch
-            .grid(Fixed(1), Rows(Span::All))
+            .grid(Fixed(1), Rows(RowSpan::All))
             .view("values", self.view(op.values))
             .view("gates", self.view(op.gates));
         launch.bind("pending", Resource::Cache(op.pending.id, 0)).layout("pending", op.pending, self.banks);
@@ -92,7 +94,7 @@ impl Lowering<'_> {
     /// and a second dispatch merges the partial softmaxes (split-K, as in Flash-Decoding).
     pub(super) fn sparse_attention(&mut self, op: &SparseAttention, y: Value) -> Result {
         for (span, rows) in self.spans(y.rows) {
-            if span == Span::Prefill {
+            if span == RowSpan::Prefill {
                 self.attend(op, "sparse_attention", &[], span, 1, self.view(y))?;
                 continue;
             }
@@ -101,7 +103,7 @@ impl Lowering<'_> {
             let max_splits = ("SPLITS", SparseAttention::MAX_SPLITS);
             self.attend(op, "split_attention", &[max_splits], span, splits, partials)?;
 
-            let defines = [max_splits, ("TURN_BACK", op.turns_back().into())];
+            let defines = [max_splits, ("TURN_BACK", op.needs_inverse_rope().into())];
             let caches = Vec::from_iter(op.window.or(op.entries));
             let mut launch =
                 self.head_launch("merge_attention", op.head_dim, Some(op.rope), &caches, &defines)?;
@@ -117,18 +119,18 @@ impl Lowering<'_> {
         op: &SparseAttention,
         kernel: &'static str,
         defines: &[(&str, usize)],
-        span: Span,
+        span: RowSpan,
         splits: usize,
         y: View,
     ) -> Result {
-        let across_rows = op.unmasked && span == Span::Prefill;
+        let across_rows = op.unmasked && span == RowSpan::Prefill;
         let flags = [
             ("WINDOW", op.window.is_some()),
             ("ENTRIES", op.entries.is_some()),
             ("CHOSEN", op.chosen.is_some()),
             ("SINKS", op.sinks.is_some()),
             ("NORMED", op.query_norm.is_some()),
-            ("TURN_BACK", op.turns_back()),
+            ("TURN_BACK", op.needs_inverse_rope()),
             ("APPENDED", op.appended.is_some()),
             ("ACROSS", across_rows),
         ];

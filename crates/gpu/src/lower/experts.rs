@@ -6,7 +6,7 @@ use minke_graph::{Matrix, PASS_ROWS, Rows, Value};
 use super::linear::OTHER_BINDINGS;
 use super::pieces::Piece;
 use super::{Lowering, Result, SCRATCH};
-use crate::block::Span;
+use crate::block::RowSpan;
 use crate::launch::{Batching, Extent, Launch, View};
 
 /// For each row, `k` indices into a table of `experts` entries: expert ids, or expert slots when streaming.
@@ -48,7 +48,7 @@ impl<'a> Lowering<'a> {
             ("NORMALISE", op.normalise.into()),
         ];
         let mut launch = self.launch("route", &defines)?;
-        launch.grid(Extent::Fixed(1), Extent::Rows(Span::All)).view("logits", self.view(op.logits));
+        launch.grid(Extent::Fixed(1), Extent::Rows(RowSpan::All)).view("logits", self.view(op.logits));
         if let Selection::BiasedApart([_, bias]) = op.selection {
             launch.constant("image_bias", bias);
         }
@@ -107,7 +107,7 @@ impl<'a> Lowering<'a> {
         for (span, max_rows) in self.spans(Rows::All) {
             for pass in &passes {
                 match span {
-                    Span::Prefill => self.experts_matmul(choices, pass, &mut groups)?,
+                    RowSpan::Prefill => self.experts_matmul(choices, pass, &mut groups)?,
                     _ => self.experts_matvec(choices, pass, max_rows.min(PASS_ROWS))?,
                 }
             }
@@ -122,7 +122,7 @@ impl<'a> Lowering<'a> {
         pass: &Pass<'a>,
         rows: usize,
     ) -> Result {
-        let groups = Extent::RowGroups(Span::Decode, rows);
+        let groups = Extent::RowGroups(RowSpan::Decode, rows);
         for batch in self.batches([&pass.routed[..], &pass.shared].concat(), OTHER_BINDINGS) {
             let (mut launch, shared_tiles) =
                 self.launch_over("experts_matvec", &[("ROWS", rows)], &batch, experts)?;
@@ -150,7 +150,7 @@ impl<'a> Lowering<'a> {
             launch.reads(batch.bytes()[1] / experts as u64, Extent::Batches(batching), Some(experts));
             self.push(pass.bind(&mut launch, k).view("groups", groups));
         }
-        self.multiply(pass.shared.clone(), Span::Prefill, &[], pass.views)
+        self.multiply(pass.shared.clone(), RowSpan::Prefill, &[], pass.views)
     }
 
     /// Sorts the prefill rows' choices by expert, into batches for the grouped GEMM.

@@ -6,7 +6,7 @@ use minke_graph::ops::{Engram, FoldStreams, Join, Sublayer, SumStreams, UnfoldSt
 use minke_graph::{PASS_ROWS, Value};
 
 use super::{Lowering, Result, SCRATCH};
-use crate::block::Span;
+use crate::block::RowSpan;
 use crate::launch::Extent::{Fixed, RowGroups, Rows};
 use crate::launch::Launch;
 
@@ -39,7 +39,7 @@ impl Lowering<'_> {
     pub(super) fn fold_streams(&mut self, op: &FoldStreams, results: &[Value]) -> Result {
         let x = results[0];
         let [slices, words] = op.partial_sums();
-        let span = Span::from(x.rows);
+        let span = RowSpan::from(x.rows);
         let max_rows = self.bucket.rows(x.rows);
         let partials = self.temporary(SCRATCH, max_rows, slices * words);
         let rows = max_rows.min(PASS_ROWS);

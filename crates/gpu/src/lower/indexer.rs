@@ -4,7 +4,7 @@ use minke_graph::ops::{Among, Candidates, IndexScores, Signature, TopK};
 use minke_graph::{Rope, Storage, Value};
 
 use super::{Lowering, Result, SCRATCH};
-use crate::block::Span;
+use crate::block::RowSpan;
 use crate::launch::Extent::{Entries, Fixed, Rows};
 use crate::launch::{Launch, View};
 
@@ -32,7 +32,7 @@ impl Lowering<'_> {
         let tile = launch.kernel.number("TILE");
         launch.grid(
             Entries { ratio: op.keys.ratio(), first: op.first, count: op.count, tile },
-            Rows(Span::All),
+            Rows(RowSpan::All),
         );
         launch.view("q", q).view("weights", self.view(op.weights)).view("scores", self.view(scores));
         self.bind_candidates(launch.cache("keys", op.keys, self.banks), op.candidates);
@@ -46,7 +46,7 @@ impl Lowering<'_> {
         let mut launch = self.head_launch("index_queries", op.keys.width, Some(op.rope), &[op.keys], &[])?;
         self.push(
             launch
-                .grid(Fixed(op.weights.width), Rows(Span::All))
+                .grid(Fixed(op.weights.width), Rows(RowSpan::All))
                 .view("q", self.view(op.q))
                 .view("y", rounded),
         );
@@ -75,7 +75,7 @@ impl Lowering<'_> {
             let lists = self.temporary(SCRATCH, rows, op.scratch(&self.bucket) / rows);
             per_slice.grid(
                 Entries { ratio: op.ratio, first: op.first, count: op.scores.width, tile: slice * block },
-                Rows(Span::All),
+                Rows(RowSpan::All),
             );
             self.push(per_slice.view("scores", scores).view("out", lists).number("slice", slice));
             launch.view("ids", lists).number("slice", slice);
@@ -84,7 +84,9 @@ impl Lowering<'_> {
         if let Some([ids, scores]) = op.carried {
             launch.view("carried_ids", self.view(ids)).view("carried_scores", self.view(scores));
         }
-        self.push(launch.grid(Fixed(1), Rows(Span::All)).view("scores", scores).view("out", self.view(ids)));
+        self.push(
+            launch.grid(Fixed(1), Rows(RowSpan::All)).view("scores", scores).view("out", self.view(ids)),
+        );
         Ok(())
     }
 }

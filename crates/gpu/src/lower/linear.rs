@@ -5,7 +5,7 @@ use minke_graph::{PASS_ROWS, Value};
 
 use super::pieces::Piece;
 use super::{Lowering, Result};
-use crate::block::Span;
+use crate::block::RowSpan;
 use crate::launch::Extent::{Fixed, RowGroups, Rows};
 use crate::launch::{Launch, View};
 
@@ -18,7 +18,7 @@ impl<'a> Lowering<'a> {
         let pieces = self.dense_pieces(&[op.table], 0..op.table.rows, [0; 2], f32::MAX);
         for batch in self.batches(pieces, OTHER_BINDINGS) {
             let (mut launch, _) = self.launch_over("embed", &[], &batch, 0)?;
-            launch.grid(launch.tiles(op.table.cols), Rows(Span::All)).number("cols", op.table.cols);
+            launch.grid(launch.tiles(op.table.cols), Rows(RowSpan::All)).number("cols", op.table.cols);
             self.push(launch.view("y", self.view(y)).number("copies", op.copies));
         }
         Ok(())
@@ -26,7 +26,7 @@ impl<'a> Lowering<'a> {
 
     pub(super) fn gather(&mut self, op: &Gather, y: Value) -> Result {
         let mut launch = self.launch("gather", &[])?;
-        launch.grid(launch.tiles(y.width), Rows(Span::Output));
+        launch.grid(launch.tiles(y.width), Rows(RowSpan::Output));
         self.push(launch.view("x", self.view(op.x)).view("y", self.view(y)).number("width", y.width));
         Ok(())
     }
@@ -112,13 +112,13 @@ impl<'a> Lowering<'a> {
     pub(super) fn multiply(
         &mut self,
         pieces: Vec<Piece<'a>>,
-        span: Span,
+        span: RowSpan,
         matvec_defines: &[(&str, usize)],
         [x, y]: [View; 2],
     ) -> Result {
         for batch in self.batches(pieces, OTHER_BINDINGS) {
             let (mut launch, tiles) = match span {
-                Span::Prefill => self.launch_over("matmul", &self.tile_defines(), &batch, 0)?,
+                RowSpan::Prefill => self.launch_over("matmul", &self.tile_defines(), &batch, 0)?,
                 _ => self.launch_over("matvec", matvec_defines, &batch, 0)?,
             };
             let groups = RowGroups(span, launch.kernel.number("ROWS"));

@@ -16,7 +16,7 @@ use minke_wgsl::{Define, Defines};
 
 use crate::abilities::Abilities;
 use crate::banks::Banks;
-use crate::block::Span;
+use crate::block::RowSpan;
 use crate::launch::{Launch, Resource, View};
 use crate::placement::{Placement, Rules};
 use crate::shaders::Shaders;
@@ -203,11 +203,15 @@ impl Lowering<'_> {
 
     /// The spans of a value's rows, each with the most rows that it can have. Prefill and decode rows take different
     /// kernels.
-    fn spans(&self, rows: Rows) -> impl Iterator<Item = (Span, usize)> + use<> {
+    fn spans(&self, rows: Rows) -> impl Iterator<Item = (RowSpan, usize)> + use<> {
         let Bucket { prefill_rows, decode_rows, output_rows, .. } = self.bucket;
-        let spans = [(Span::Prefill, prefill_rows), (Span::Decode, decode_rows), (Span::Output, output_rows)];
-        spans
-            .into_iter()
-            .filter(move |&(span, max_rows)| max_rows > 0 && (span == Span::Output) == (rows == Rows::Output))
+        let spans = [
+            (RowSpan::Prefill, prefill_rows),
+            (RowSpan::Decode, decode_rows),
+            (RowSpan::Output, output_rows),
+        ];
+        spans.into_iter().filter(move |&(span, max_rows)| {
+            max_rows > 0 && (span == RowSpan::Output) == (rows == Rows::Output)
+        })
     }
 }

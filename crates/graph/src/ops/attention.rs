@@ -99,7 +99,7 @@ pub struct Compress {
     /// The compressed KV cache: paged, `d` wide.
     pub entries: Cache,
     /// Whether there is a result, `[d]`: the entry before RoPE, and zeros in a row that ends no block.
-    pub shows_entry: bool,
+    pub outputs_entry: bool,
 }
 
 impl Compress {
@@ -124,7 +124,7 @@ impl Signature for Compress {
         assert_eq!((self.gates.width, self.norm.weight.len), (width, d));
         assert!(self.ape.is_none_or(|ape| ape.len == ratio * width));
         assert_eq!((self.pending.width, self.pending.span()), (2 * width, Some(self.blocks() * ratio)));
-        Vec::from_iter(self.shows_entry.then_some(d))
+        Vec::from_iter(self.outputs_entry.then_some(d))
     }
 
     fn operands(&self) -> Vec<Operand> {
@@ -218,7 +218,7 @@ impl SparseAttention {
     }
 
     /// Whether the values carry RoPE, being the keys, so that the output needs the inverse rotation.
-    pub fn turns_back(&self) -> bool {
+    pub fn needs_inverse_rope(&self) -> bool {
         self.keys_are_values && self.appended.is_none()
     }
 

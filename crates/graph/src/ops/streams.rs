@@ -61,7 +61,7 @@ impl Sublayer {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Weighing {
     /// The weights that this fold computes.
-    Own,
+    Computed,
     /// 1 for the first stream, and 0 for the others.
     First,
     /// The weights that the previous fold computed, `[n]`.
@@ -71,7 +71,7 @@ pub enum Weighing {
 impl Weighing {
     /// Whether the weights that this fold computes are left for the next fold to use.
     pub fn lags(self) -> bool {
-        !matches!(self, Self::Own)
+        !matches!(self, Self::Computed)
     }
 
     /// The previous fold's weights, if they are used.

@@ -20,7 +20,7 @@ fn compressor(s: &mut Setup, ratio: usize, blocks: usize, d: usize) -> Compress 
         rope: s.rope(16, ratio - 1, Adjacent),
         pending: s.resources.cache(2 * blocks * d, CacheLayout::Ring { span: blocks * ratio }, Storage::F32),
         entries: s.paged(d, ratio),
-        shows_entry: false,
+        outputs_entry: false,
     }
 }
 
@@ -145,7 +145,7 @@ pub(super) fn cases() -> Vec<Case> {
         Case::new("compress/overlapping", |s| compress(s, 4, 2, 512)).with_half_cache(),
         Case::new("compress/long_blocks", |s| compress(s, 128, 1, 40)),
         Case::new("compress/pairs_shown", |s| {
-            let op = Compress { ape: None, shows_entry: true, ..compressor(s, 2, 1, 72) };
+            let op = Compress { ape: None, outputs_entry: true, ..compressor(s, 2, 1, 72) };
             s.check(op, [CLOSE]);
         }),
         Case::new("store/every_second", |s| {

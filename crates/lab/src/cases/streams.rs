@@ -27,7 +27,7 @@ pub(crate) fn fold(
     FoldStreams {
         streams: s.value(n * d, 2.0),
         previous: k.map(|k| sublayer(s, [n, d], k)),
-        weighing: Weighing::Own,
+        weighing: Weighing::Computed,
         projection: s.matrix(format, mix, n * d),
         base: s.constant(mix, -1.0..1.0),
         scale: s.constant(scale, 0.5..1.5),

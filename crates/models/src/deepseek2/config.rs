@@ -50,7 +50,7 @@ pub(crate) struct Config {
     pub mlp_width: usize,
     pub experts: usize,
     /// Routed experts that a token uses in a layer.
-    pub chosen: usize,
+    pub experts_per_token: usize,
     /// Shared experts, which are stored as one that is so many times as wide.
     pub shared: usize,
     pub expert_width: usize,
@@ -97,7 +97,8 @@ impl Config {
             dense_layers: keys.optional(DENSE_LAYERS)?.unwrap_or(0).min(layers),
             mlp_width: keys.width(keys::MLP_WIDTH, MAX_WIDTH)?,
             experts,
-            chosen: keys.count(keys::EXPERTS_PER_TOKEN, 1..=experts.min(keys::MAX_EXPERTS_PER_TOKEN))?,
+            experts_per_token: keys
+                .count(keys::EXPERTS_PER_TOKEN, 1..=experts.min(keys::MAX_EXPERTS_PER_TOKEN))?,
             shared: keys.count(keys::SHARED, 1..=64)?,
             expert_width: keys.width(keys::EXPERT_WIDTH, MAX_WIDTH)?,
             route_scale: keys.positive_or(keys::ROUTE_SCALE, 1.0)?,
@@ -132,7 +133,7 @@ impl Config {
             (DENSE_LAYERS, self.dense_layers),
             (keys::MLP_WIDTH, self.mlp_width),
             (keys::EXPERTS, self.experts),
-            (keys::EXPERTS_PER_TOKEN, self.chosen),
+            (keys::EXPERTS_PER_TOKEN, self.experts_per_token),
             (keys::SHARED, self.shared),
             (keys::EXPERT_WIDTH, self.expert_width),
         ];

@@ -90,7 +90,11 @@ pub(super) fn specs(c: &Config, is_joined: bool) -> Vec<Spec> {
                 continue;
             }
             let [rows, cols] = shape(c.expert_width);
-            add(&format!("mlp.experts.{{n}}.{name}.weight"), Experts(c.chosen), &[c.experts, rows, cols]);
+            add(
+                &format!("mlp.experts.{{n}}.{name}.weight"),
+                Experts(c.experts_per_token),
+                &[c.experts, rows, cols],
+            );
             add(&format!("mlp.shared_experts.{name}.weight"), Matrix, &shape(c.shared * c.expert_width));
         }
         if index >= c.dense_layers {

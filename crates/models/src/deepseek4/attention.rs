@@ -7,7 +7,7 @@ use minke_graph::{
 
 use super::compressor::{KvSource, store};
 use super::config::{Config, Generation};
-use super::indexer::{Choice, Indexer};
+use super::indexer::{IndexSelection, Indexer};
 use crate::weights::Weights;
 
 /// One layer's attention. It is multi-query attention in which one cached vector is both key and value for every head.
@@ -43,19 +43,19 @@ pub(super) struct Attention {
 /// While layers are loaded: the compressed entries and index keys of the latest KV source, which later layers may
 /// share.
 #[derive(Default)]
-pub(super) struct Shared {
+pub(super) struct SharedCaches {
     entries: Option<Cache>,
     keys: Option<Cache>,
 }
 
 impl Attention {
-    pub fn load(w: &mut Weights, config: &Config, index: usize, shared: &mut Shared) -> Self {
+    pub fn load(w: &mut Weights, config: &Config, index: usize, shared: &mut SharedCaches) -> Self {
         let layer = config.layers[index];
         let packed = Storage::Fp8(config.head_dim - config.rope_dims);
         let window = w.resources.cache(config.head_dim, CacheLayout::Ring { span: config.window }, packed);
         let source = layer.is_kv_source.then(|| KvSource::load(w, config, layer, packed));
         if let Some(source) = &source {
-            *shared = Shared { entries: Some(source.entries()), keys: source.keys() };
+            *shared = SharedCaches { entries: Some(source.entries()), keys: source.keys() };
         }
         let entries = shared.entries.filter(|_| layer.ratio > 0);
         let keys = shared.keys.filter(|_| layer.has_indexer);
@@ -101,14 +101,14 @@ impl Attention {
         (projections, latent)
     }
 
-    pub fn forward(&self, g: &mut Builder, x: Value, choice: &mut Choice) -> Value {
+    pub fn forward(&self, g: &mut Builder, x: Value, choice: &mut IndexSelection) -> Value {
         let (projections, latent) = self.store(g, x);
         let indexer = self.indexer.as_ref().filter(|indexer| indexer.is_needed(g));
         let latent_projections =
             g.project_all(latent, std::iter::once(self.q_b).chain(indexer.map(|indexer| indexer.q_b)));
         // An earlier layer's selection refers to other entries than this layer's new ones.
         if self.source.is_some() {
-            *choice = Choice::default();
+            *choice = IndexSelection::default();
         }
         if let Some(indexer) = indexer {
             indexer.choose(

@@ -126,8 +126,8 @@ impl Compressor {
         }
     }
 
-    /// Writes the entries that this step completes. With `shows_entry`, also returns each entry as it is before RoPE.
-    fn forward(&self, g: &mut Builder, projections: &Projections, shows_entry: bool) -> Vec<Value> {
+    /// Writes the entries that this step completes. With `outputs_entry`, also returns each entry as it is before RoPE.
+    fn forward(&self, g: &mut Builder, projections: &Projections, outputs_entry: bool) -> Vec<Value> {
         let Self { norm, rope, entries, .. } = *self;
         let values = projections[self.values];
         match self.pooling {
@@ -139,11 +139,15 @@ impl Compressor {
                 rope,
                 pending,
                 entries,
-                shows_entry,
+                outputs_entry,
             }),
-            None => {
-                g.add_any(store(values, norm, rope, entries, shows_entry.then_some(Norm { x: values, norm })))
-            }
+            None => g.add_any(store(
+                values,
+                norm,
+                rope,
+                entries,
+                outputs_entry.then_some(Norm { x: values, norm }),
+            )),
         }
     }
 }

@@ -96,7 +96,7 @@ pub(crate) struct Config {
 
     pub experts: usize,
     /// Routed experts that a token uses in a layer.
-    pub chosen: usize,
+    pub experts_per_token: usize,
     /// Shared experts, which are stored as one that is so many times as wide.
     pub shared: usize,
     pub expert_width: usize,
@@ -186,7 +186,8 @@ impl Config {
             compress_rope_base: keys.positive(COMPRESS_ROPE_BASE)?,
             yarn: Yarn::read(&keys)?,
             experts,
-            chosen: keys.count(keys::EXPERTS_PER_TOKEN, 1..=experts.min(keys::MAX_EXPERTS_PER_TOKEN))?,
+            experts_per_token: keys
+                .count(keys::EXPERTS_PER_TOKEN, 1..=experts.min(keys::MAX_EXPERTS_PER_TOKEN))?,
             shared: keys.count(keys::SHARED, 1..=64)?,
             expert_width: keys.width(keys::EXPERT_WIDTH, MAX_WIDTH)?,
             route_scale: defaulted(keys::ROUTE_SCALE, 1.5)?,

@@ -44,7 +44,7 @@ impl Config {
             (config::INDEX_DIM, count(self.index_dim)),
             (config::INDEX_TOP_K, count(self.index_top_k)),
             (keys::EXPERTS, count(self.experts)),
-            (keys::EXPERTS_PER_TOKEN, count(self.chosen)),
+            (keys::EXPERTS_PER_TOKEN, count(self.experts_per_token)),
             (keys::SHARED, count(self.shared)),
             (keys::EXPERT_WIDTH, count(self.expert_width)),
             (keys::ROUTE_SCALE, Value::F32(self.route_scale)),

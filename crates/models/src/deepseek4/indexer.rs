@@ -21,7 +21,7 @@ pub(super) struct Indexer {
 
 /// What the indexers so far have selected in this forward pass, for the layers after them.
 #[derive(Default)]
-pub(super) struct Choice {
+pub(super) struct IndexSelection {
     /// The ids of each row's selected entries. `None` means all of them.
     pub entries: Option<Value>,
     candidates: Option<Candidates>,
@@ -49,7 +49,7 @@ impl Indexer {
 
     /// Selects entries into `choice`. It scores a tile of them at a time, so that scratch memory does not grow with the
     /// context.
-    pub fn choose(&self, g: &mut Builder, q: Value, weights: Value, rope: Rope, choice: &mut Choice) {
+    pub fn choose(&self, g: &mut Builder, q: Value, weights: Value, rope: Rope, choice: &mut IndexSelection) {
         let keys = self.keys;
         let ratio = self.keys.ratio();
         let candidates = choice.candidates;

@@ -3,17 +3,17 @@
 use minke_graph::Builder;
 use minke_graph::ops::{Scoring, Selection};
 
-use super::attention::{Attention, Shared};
+use super::attention::{Attention, SharedCaches};
 use super::config::{Config, LayerConfig};
-use super::indexer::Choice;
-use super::memory::Memory;
+use super::indexer::IndexSelection;
+use super::memory::EngramBlock;
 use super::streams::{HyperConnection, Streams};
 use crate::feed_forward::{Moe, Sublayer};
 use crate::weights::Weights;
 
 pub(super) struct Layer {
     /// The Engram lookup, in the layers that have one.
-    pub memory: Option<Memory>,
+    pub memory: Option<EngramBlock>,
     pub attn_hc: HyperConnection,
     pub attn: Attention,
     moe_hc: HyperConnection,
@@ -21,11 +21,11 @@ pub(super) struct Layer {
 }
 
 impl Layer {
-    pub fn load(w: &mut Weights, config: &Config, index: usize, shared: &mut Shared) -> Self {
+    pub fn load(w: &mut Weights, config: &Config, index: usize, shared: &mut SharedCaches) -> Self {
         let engram_index =
             config.engram.as_ref().and_then(|engram| engram.shape.layers.binary_search(&index).ok());
         Self {
-            memory: engram_index.map(|engram_index| Memory::load(w, engram_index, config.norm_eps)),
+            memory: engram_index.map(|engram_index| EngramBlock::load(w, engram_index, config.norm_eps)),
             attn_hc: HyperConnection::load(w, config, "hc_attn", "attn_norm"),
             attn: Attention::load(w, config, index, shared),
             moe_hc: HyperConnection::load(w, config, "hc_ffn", "ffn_norm"),
@@ -44,7 +44,7 @@ impl Layer {
             } else {
                 Selection::Biased(w.constant("ffn.gate.bias"))
             },
-            k: config.chosen,
+            k: config.experts_per_token,
             normalise: true,
             scale: config.route_scale,
             shared: Some(w.mlp("ffn.shared_experts", ["w1", "w3", "w2"], layer.shared_limit)),
@@ -54,7 +54,13 @@ impl Layer {
 
     /// For each sublayer, the hyper-connection mixes the residual streams into one input, and adds the output back to
     /// them.
-    pub fn forward(&self, g: &mut Builder, name: &str, streams: Streams, choice: &mut Choice) -> Streams {
+    pub fn forward(
+        &self,
+        g: &mut Builder,
+        name: &str,
+        streams: Streams,
+        choice: &mut IndexSelection,
+    ) -> Streams {
         g.scope(format!("{name}.attn"));
         let (x, mix) = self.attn_hc.fold(g, streams); // [n, d] -> [d]
         let streams = mix.absorb(self.attn.forward(g, x, choice), None);

@@ -10,7 +10,7 @@ use crate::weights::Weights;
 
 /// Projects a token's Engram table rows to a key for each residual stream and one value. The value is added to each
 /// stream, gated by how well the stream matches its key.
-pub(super) struct Memory {
+pub(super) struct EngramBlock {
     /// The layer's index among the Engram layers.
     engram_index: usize,
     kv: Matrix,
@@ -18,7 +18,7 @@ pub(super) struct Memory {
     eps: f32,
 }
 
-impl Memory {
+impl EngramBlock {
     pub fn load(w: &mut Weights, engram_index: usize, eps: f32) -> Self {
         Self { engram_index, kv: w.linear("engram.wkv"), gate: w.constant("engram.gate"), eps }
     }

@@ -32,10 +32,10 @@ use minke_formats::{Checkpoint, Result};
 use minke_graph::ops::Embed;
 use minke_graph::{Builder, Matrix, Resources, Value};
 
-use self::attention::Shared;
+use self::attention::SharedCaches;
 use self::config::{Config, Generation};
 use self::drafter::Drafter;
-use self::indexer::Choice;
+use self::indexer::IndexSelection;
 use self::layer::Layer;
 use self::streams::LastFold;
 use crate::bind::{self, Bound};
@@ -92,12 +92,14 @@ pub(crate) fn load(checkpoint: &Checkpoint, generation: Generation) -> Result<(M
         family: if is_v4 { Family::DeepSeekV4 } else { Family::DeepSeekV41 },
         revision: origin::revision(checkpoint, &config).filter(|_| is_v4),
         layers: config.layers.len(),
-        experts: Some((config.chosen, config.experts)),
+        experts: Some((config.experts_per_token, config.experts)),
         vocabulary: config.vocabulary,
         hidden: config.hidden,
         max_context: config.context,
         documented_context: config.context,
-        reach: later_layers.filter(|&count| count > 0 && !is_v4).map(|count| count * (config.window - 1) + 1),
+        receptive_field: later_layers
+            .filter(|&count| count > 0 && !is_v4)
+            .map(|count| count * (config.window - 1) + 1),
         routes_images: config.image_bias,
         sampling: Sampling::of(checkpoint, Sampling::at(1.0))?,
         stop_tokens: Some(stop_tokens(checkpoint)?)
@@ -111,7 +113,7 @@ pub(crate) fn load(checkpoint: &Checkpoint, generation: Generation) -> Result<(M
 impl DeepSeekV4 {
     fn load(w: &mut Weights, config: &Config) -> Self {
         let table = w.linear("embed");
-        let mut shared = Shared::default();
+        let mut shared = SharedCaches::default();
         let shape = config.engram.as_ref().map(|engram| &engram.shape);
         Self {
             config: config.clone(),
@@ -133,7 +135,7 @@ impl Forward for DeepSeekV4 {
             if self.engram_widths.is_empty() { Vec::new() } else { g.input(&self.engram_widths) };
         let [embedded] = g.add(self.embed.clone()); // [n, d]
         let mut streams = self.last_fold.begin(embedded);
-        let mut choice = Choice::default();
+        let mut choice = IndexSelection::default();
         let drafter_reads = |layer| drafter.is_some_and(|drafter| drafter.reads_layer(layer));
         let mut hidden_states = Vec::new();
         for (index, layer) in self.layers.iter().enumerate() {

@@ -62,7 +62,7 @@ impl HyperConnection {
     /// Folds the streams. Returns the sublayer's normed input, and the [`Mix`] that takes its output.
     pub fn fold(&self, g: &mut Builder, streams: Streams) -> (Value, Mix) {
         let results = g.add_any(self.op(streams, Some(self.sinkhorn)));
-        let weighing = results.get(3).map_or(Weighing::Own, |&weights| Weighing::Lagged(weights));
+        let weighing = results.get(3).map_or(Weighing::Computed, |&weights| Weighing::Lagged(weights));
         (results[0], Mix { streams: results[1], shares: results[2], weighing })
     }
 
@@ -133,7 +133,7 @@ impl LastFold {
 
     /// The streams that enter the first layer.
     pub fn begin(&self, streams: Value) -> Streams {
-        Streams::new(streams, if matches!(self, Self::Own(_)) { Weighing::Own } else { Weighing::First })
+        Streams::new(streams, if matches!(self, Self::Own(_)) { Weighing::Computed } else { Weighing::First })
     }
 
     /// The final hidden state as one value, of which [`finish`](Self::finish) needs only the output rows. In V4 it is

@@ -74,7 +74,7 @@ pub(super) fn layer_specs(c: &Config) -> Vec<Spec> {
 
         add("ffn.gate.weight", Matrix, &[c.experts, d]);
         if layer.hashed {
-            add("ffn.gate.tid2eid", ExpertIds(c.experts), &[c.vocabulary, c.chosen]);
+            add("ffn.gate.tid2eid", ExpertIds(c.experts), &[c.vocabulary, c.experts_per_token]);
         } else {
             add("ffn.gate.bias", Constant, &[c.experts]);
         }
@@ -84,7 +84,11 @@ pub(super) fn layer_specs(c: &Config) -> Vec<Spec> {
         for name in ["w1", "w3", "w2"] {
             let shape = |width| if name == "w2" { [d, width] } else { [width, d] };
             let [rows, cols] = shape(c.expert_width);
-            add(&format!("ffn.experts.{{n}}.{name}.weight"), Experts(c.chosen), &[c.experts, rows, cols]);
+            add(
+                &format!("ffn.experts.{{n}}.{name}.weight"),
+                Experts(c.experts_per_token),
+                &[c.experts, rows, cols],
+            );
             add(&format!("ffn.shared_experts.{name}.weight"), Matrix, &shape(c.shared * c.expert_width));
         }
     }

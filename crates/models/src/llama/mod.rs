@@ -52,7 +52,7 @@ pub(crate) fn load(checkpoint: &Checkpoint) -> Result<(Model, Resources)> {
         hidden: config.hidden,
         max_context: config.context,
         documented_context: config.context,
-        reach: None,
+        receptive_field: None,
         routes_images: false,
         // As in transformers, for a checkpoint that does not ask for sampling.
         sampling: Sampling::of(checkpoint, Sampling::GREEDY)?,

@@ -117,7 +117,7 @@ impl Synth {
     }
 
     /// How many of [`bytes`](Self::bytes) lie in holes of a sparse file, and take no disk space.
-    pub fn hollow_bytes(&self) -> u64 {
+    pub fn hole_bytes(&self) -> u64 {
         self.tensors.iter().flat_map(|(spec, entry)| holes(spec, entry.format)).sum()
     }
 

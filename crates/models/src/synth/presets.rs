@@ -72,7 +72,7 @@ pub(super) fn config(settings: &Settings) -> Result<Config, InvalidSettings> {
     };
     require(Setting::Ratios, ratios.iter().all(|&ratio| is_ratio(ratio)), ratios_in_words())?;
     within(Setting::LayerCount, ratios.len(), 1, MAX_LAYERS)?;
-    within(Setting::Experts, config.experts, config.chosen, MAX_EXPERTS)?;
+    within(Setting::Experts, config.experts, config.experts_per_token, MAX_EXPERTS)?;
     within(Setting::Vocabulary, config.vocabulary, Vocabulary::least(config.generation), 1 << 18)?;
     match settings.preset {
         Preset::V41Tiny => {
@@ -109,7 +109,7 @@ pub(super) fn drafter(kind: Drafting, target: &Config) -> Result<drafter::Config
             let mut config = drafter::Config::new(target, 3, Method::DSpark(dspark));
             if !is_v4 {
                 config.body.experts = (target.experts / 3).max(4);
-                config.body.chosen = 3;
+                config.body.experts_per_token = 3;
             }
             Ok(config)
         }
@@ -167,7 +167,7 @@ fn flash() -> Config {
         compress_rope_base: 160_000.0,
         yarn: Some(Yarn { factor: 16.0, context: 65_536, beta_fast: 32.0, beta_slow: 1.0 }),
         experts: 256,
-        chosen: 6,
+        experts_per_token: 6,
         shared: 1,
         expert_width: 2048,
         route_scale: 1.5,
@@ -202,7 +202,7 @@ fn tiny() -> Config {
         index_heads: 12,
         index_top_k: 36,
         experts: 6,
-        chosen: 2,
+        experts_per_token: 2,
         expert_width: 256,
         ..flash()
     }

@@ -14,8 +14,8 @@ pub const GRAMMAR_TIME: Duration = Duration::from_secs(10);
 impl Request {
     /// Whether the grammar covers the whole answer, and so decides where it ends.
     pub(super) fn must_end(&self) -> bool {
-        self.constraints.as_ref().is_some_and(Constraints::binds_all)
-            || self.grammar.as_ref().is_some_and(|grammar| grammar.binds_all)
+        self.constraints.as_ref().is_some_and(Constraints::constrains_whole_answer)
+            || self.grammar.as_ref().is_some_and(|grammar| grammar.constrains_whole_answer)
     }
 }
 

@@ -164,7 +164,7 @@ mod tests {
             snapshots: 0,
             context: 4096,
             chunk: 512,
-            binds: true,
+            is_bindable: true,
         }
     }
 

@@ -4,7 +4,7 @@ use minke_cpu::Cpu;
 use minke_engine::DeviceBudget;
 use minke_gpu::{Adapter, Gpu};
 use minke_graph::{Bucket, DeviceKind, DeviceMemory, Resources};
-use minke_lab::{ModelOp, Record, Workload};
+use minke_lab::{DeviceRecord, ModelOp, Workload};
 use minke_models::Model;
 use pollster::block_on;
 
@@ -145,7 +145,7 @@ fn open_gpu(
     };
     let mut warnings = Vec::new();
     if let Some(folder) = options.state_dir.as_ref().filter(|_| options.kernels != Kernels::Baseline) {
-        let mut record = Record::open(folder, adapter, &gpu_options.library);
+        let mut record = DeviceRecord::open(folder, adapter, &gpu_options.library);
         record.ignores_tuning = is_edited;
         let settings = options.settings();
         let ops = ModelOp::all(&workloads(model), settings.precision, settings.cache_type);
@@ -156,7 +156,7 @@ fn open_gpu(
                 break;
             }
         }
-        let vetted = record.vet(adapter, &gpu_options, &ops).map_err(|error| error.cause())?;
+        let vetted = record.select_variants(adapter, &gpu_options, &ops).map_err(|error| error.cause())?;
         if let Some(failure) = vetted.failure {
             return Err(failure);
         }

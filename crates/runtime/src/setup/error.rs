@@ -133,7 +133,7 @@ impl Shortfall {
         let Self { plan, budget, .. } = self;
         let place = self.device.as_ref().map(|device| format!("on {device}, ")).unwrap_or_default();
         let mut ways_out = Vec::from_iter(self.lesser.map(|lesser| self.settings_of(&lesser, names)));
-        let cause = if !plan.binds && self.lesser.is_some() {
+        let cause = if !plan.is_bindable && self.lesser.is_some() {
             format!("a layer's KV cache for {} tokens is more than the device can bind", plan.context)
         } else {
             ways_out.extend(self.ways_to_make_room(names));

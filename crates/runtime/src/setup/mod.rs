@@ -175,5 +175,5 @@ impl Setup {
 
 /// Streams experts from their files. With a folder, it remembers across runs which are used most.
 pub fn streamer(folder: Option<Arc<Folder>>) -> Arc<FileStreamerFactory> {
-    Arc::new(folder.map(|folder| FileStreamerFactory::remembering(folder)).unwrap_or_default())
+    Arc::new(folder.map(|folder| FileStreamerFactory::with_usage_store(folder)).unwrap_or_default())
 }

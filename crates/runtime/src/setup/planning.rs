@@ -88,7 +88,7 @@ impl<'a> Machine<'a> {
         let mut parts = self.devices.iter().zip(&drafting.0);
         let is_free =
             parts.all(|(device, part)| device.budget.is_explicit() || device.budget.short_of(part).is_none());
-        Ok(drafting.rivals(&plain) && is_free)
+        Ok(drafting.matches_context_of(&plain) && is_free)
     }
 
     pub fn plan(mut self, model: &Model, resources: &Resources, drafting: Drafting) -> Result<Setup> {

@@ -36,7 +36,7 @@ pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<ApiRequest>
         };
     conversation.tools = functions(fields)?;
     for message in &conversation.messages {
-        if let Message::Offer(_, offered) = message {
+        if let Message::SystemWithTools(_, offered) = message {
             conversation.tools.extend(offered.iter().map(|tool| Tool { deferred: true, ..tool.clone() }));
         }
     }
@@ -80,7 +80,7 @@ fn add(history: &mut History, message: &mut Fields) -> Result<()> {
     match message.require::<String>("role")?.as_str() {
         "system" if !offered.is_empty() => {
             let text = history.instructions(message, "content", &mut content::part_text)?;
-            history.messages.push(Message::Offer(text, offered));
+            history.messages.push(Message::SystemWithTools(text, offered));
         }
         "system" | "developer" => history.system(message, "content", &mut content::part_text)?,
         "user" => history.user_message(message)?,

@@ -47,8 +47,10 @@ impl<'a> History<'a> {
     /// it is an error.
     pub fn instructions(&mut self, message: &mut Fields, key: &str, read: PartReader) -> Result<String> {
         let text = self.text(message, key, read)?;
-        let is_opening =
-            self.messages.iter().all(|message| matches!(message, Message::System(_) | Message::Offer(..)));
+        let is_opening = self
+            .messages
+            .iter()
+            .all(|message| matches!(message, Message::System(_) | Message::SystemWithTools(..)));
         self.refusal.take_if(|_| is_opening).map_or(Ok(text), Err)
     }
 

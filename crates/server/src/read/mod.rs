@@ -102,11 +102,9 @@ fn chat_request(
     let defaults = &context.shared.config.defaults;
     let thinking = reasoning::read(fields, effort, matches!(reply_format, ReplyFormat::Messages), defaults)?;
     conversation.reasoning = if thinking.on { thinking.effort } else { Reasoning::Off };
-    if let Some(system) = defaults
-        .system
-        .clone()
-        .filter(|_| !matches!(conversation.messages.first(), Some(Message::System(_) | Message::Offer(..))))
-    {
+    if let Some(system) = defaults.system.clone().filter(|_| {
+        !matches!(conversation.messages.first(), Some(Message::System(_) | Message::SystemWithTools(..)))
+    }) {
         conversation.messages.insert(0, Message::System(system));
     }
     if thinking.on && !conversation.actions.is_empty() {

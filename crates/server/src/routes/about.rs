@@ -10,7 +10,7 @@ use minke_chat::Template;
 use prometheus_client::encoding::prometheus_text;
 use serde_json::{Value, json};
 
-use crate::{Config, Served, Shared, limits};
+use crate::{Config, ServedModel, Shared, limits};
 
 /// An F32 with the digits that it was written with: 0.95, and not 0.949999988079071.
 pub(crate) fn shortest_decimal(number: f32) -> Value {
@@ -19,7 +19,7 @@ pub(crate) fn shortest_decimal(number: f32) -> Value {
 
 /// The model's entry in `/v1/models`, with OpenAI's and Anthropic's fields, and the context length under each name that
 /// clients look for.
-fn entry(Served { name, context, .. }: &Served) -> Value {
+fn entry(ServedModel { name, context, .. }: &ServedModel) -> Value {
     json!({
         "id": name, "object": "model", "created": 0, "owned_by": "minke",
         "type": "model", "display_name": name, "lifecycle": "active", "created_at": "1970-01-01T00:00:00Z",
@@ -54,7 +54,7 @@ pub(super) async fn health(State(shared): State<Arc<Shared>>) -> impl IntoRespon
 }
 
 pub(super) async fn props(State(shared): State<Arc<Shared>>) -> Json<Value> {
-    let Served { name, kind, context, input } = &shared.model;
+    let ServedModel { name, kind, context, input } = &shared.model;
     let Config { defaults, parallel, queue, .. } = &shared.config;
     let generation = &defaults.generation;
     let is_native = !matches!(input.template(), Ok(Template::Jinja(_)) | Err(_));

@@ -38,7 +38,7 @@ fn a_second_run_preloads_the_most_used_experts() {
     let misses = || {
         let mut placement = synthetic.homes(|_| Home::Slots(20));
         placement.streamer_factory = Some(std::sync::Arc::new(
-            minke_stream::FileStreamerFactory::remembering(Disk::open(cache.path(), 1 << 20)),
+            minke_stream::FileStreamerFactory::with_usage_store(Disk::open(cache.path(), 1 << 20)),
         ));
         let mut engine = synthetic.engine(vec![Device::Cpu.open()], placement, |_| {});
         (bits(&engine.logits(&random_tokens(0, 10), 5)), engine.counters().expert_misses)

@@ -110,8 +110,8 @@ impl Config {
         let key = key(checkpoint, EXPERTS_PER_TOKEN);
         let keys = checkpoint.config();
         let most = config.body.experts.min(MAX_EXPERTS_PER_TOKEN);
-        config.body.chosen = keys.optional(&key)?.unwrap_or(target.chosen.min(most));
-        match (1..=most).contains(&config.body.chosen) {
+        config.body.experts_per_token = keys.optional(&key)?.unwrap_or(target.experts_per_token.min(most));
+        match (1..=most).contains(&config.body.experts_per_token) {
             true => Ok(config),
             false => Err(keys.bad(&key, format!("from 1 to {most}"))),
         }
@@ -130,9 +130,11 @@ impl Config {
         let named = target_layers
             .iter()
             .map(|&target_layer| target_layer as u32 - u32::from(self.body.generation == Generation::V4));
-        let [block, rank, experts, chosen] =
-            [*block, *rank, self.body.experts, self.body.chosen].map(|count| Value::U32(count as u32));
-        let values = [block, Value::U32(*noise), Value::U32s(named.collect()), rank, experts, chosen];
+        let [block, rank, experts, experts_per_token] =
+            [*block, *rank, self.body.experts, self.body.experts_per_token]
+                .map(|count| Value::U32(count as u32));
+        let values =
+            [block, Value::U32(*noise), Value::U32s(named.collect()), rank, experts, experts_per_token];
         [BLOCK, NOISE, TARGET_LAYERS, RANK, EXPERTS, EXPERTS_PER_TOKEN]
             .into_iter()
             .flat_map(crate::keys::usual)

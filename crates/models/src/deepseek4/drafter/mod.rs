@@ -17,8 +17,8 @@ use self::config::{Config, Method};
 pub use self::dspark::DSpark;
 pub use self::mtp::Mtp;
 use super::DeepSeekV4;
-use super::attention::Shared;
-use super::indexer::Choice;
+use super::attention::SharedCaches;
+use super::indexer::IndexSelection;
 use super::layer::Layer;
 use super::streams::{LastFold, Streams};
 use crate::weights::Weights;
@@ -68,7 +68,9 @@ impl Drafter {
         let halves = w.within(config.first, mtp::split_projection)?;
         w.resources = std::mem::take(resources);
         let layer = |index| {
-            w.within(config.first + index, |w| Layer::load(w, &config.body, index, &mut Shared::default()))
+            w.within(config.first + index, |w| {
+                Layer::load(w, &config.body, index, &mut SharedCaches::default())
+            })
         };
         let body = Body {
             embed: target.embed.clone(),
@@ -140,7 +142,7 @@ impl Body {
     fn forward(&self, g: &mut Builder, input: Value) -> Streams {
         let mut streams = self.last_fold.begin(input);
         for (index, layer) in self.layers.iter().enumerate() {
-            streams = layer.forward(g, &format!("drafter.{index}"), streams, &mut Choice::default());
+            streams = layer.forward(g, &format!("drafter.{index}"), streams, &mut IndexSelection::default());
         }
         streams
     }
