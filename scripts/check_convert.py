@@ -14,7 +14,9 @@ TYPES = ["bf16", "q8_0", "q4_0"]
 
 
 def check(source: object, kind: str, scratch: Path) -> bool:
-    model, tokens, out = scratch / "model.gguf", scratch / "tokens.json", scratch / "logits.npy"
+    model = scratch / "model.gguf"
+    tokens = scratch / "tokens.json"
+    out = scratch / "logits.npy"
     minke("convert", "-m", source, "--type", kind, "--out", model)
     tokens.write_text(minke("tokenize", "-m", source, TEXT))
     ids = json.loads(tokens.read_text())
@@ -32,7 +34,8 @@ def check(source: object, kind: str, scratch: Path) -> bool:
 if __name__ == "__main__":
     build()
     with tempfile.TemporaryDirectory() as folder:
-        v4, v2 = Path(folder) / "v4", ROOT / "tests/fixtures/v2"
+        v4 = Path(folder) / "v4"
+        v2 = ROOT / "tests/fixtures/v2"
         minke("synth", "--recipe", "official", "--out", v4)
         results = [check(source, kind, Path(folder)) for source in (v4, v2, SMOLLM2) for kind in TYPES]
     sys.exit(not all(results))

@@ -71,7 +71,8 @@ def tokenize(model: Path, text: str) -> tuple[list[int], float]:
 
 
 def check(model: Path) -> bool:
-    text, real = mixed_text(random.Random(0)), Tokenizer.from_file(REAL)
+    text = mixed_text(random.Random(0))
+    real = Tokenizer.from_file(REAL)
     same = tokenize(model, text)[0] == real.encode(text).ids
     print(f"ids on {len(text.encode())} bytes of mixed text are the same: {same}")
     start_up = min(tokenize(model, "a")[1] for _ in range(3))
@@ -82,7 +83,8 @@ def check(model: Path) -> bool:
         ]
         (ids, short), (_, long) = (tokenize(model, one) for one in texts)
         equal = ids == real.encode(texts[0]).ids
-        short, long = short - start_up, long - start_up
+        short = short - start_up
+        long = long - start_up
         print(
             f"{unit[:8]!a:>24}: 0.5 MB in {short:.2f} s, 4 MB in {long / short:.1f} x that; same ids: {equal}"
         )

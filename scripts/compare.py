@@ -88,12 +88,12 @@ def contestants(match: Match, runs: int, tune: int) -> Iterator[tuple[str, Speed
 def draw(results: list[Result], path: Path) -> None:
     """A bar for each of minke's speeds, as a multiple of llama.cpp's."""
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "minke"})
-    own = [result for result in results if result.engine != "llama.cpp"]
-    labels = [result.title + result.engine.removeprefix("minke") for result in own]
-    size = (10, 1.2 + 0.3 * len(own))
+    minke_results = [result for result in results if result.engine != "llama.cpp"]
+    labels = [result.title + result.engine.removeprefix("minke") for result in minke_results]
+    size = (10, 1.2 + 0.3 * len(minke_results))
     figure, panels = pyplot.subplots(1, 2, sharey=True, figsize=size, layout="constrained")
     for phase, (panel, name) in enumerate(zip(panels, ["Prefill", "Decode"], strict=True)):
-        ratios = [result.ratios[phase] for result in own]
+        ratios = [result.ratios[phase] for result in minke_results]
         colours = ["#35688f" if ratio >= 1 else "#c2502d" for ratio in ratios]
         bars = panel.barh(labels, [ratio - 1 for ratio in ratios], left=1, color=colours)
         panel.bar_label(bars, [f"{ratio:.2f}" for ratio in ratios], padding=3)
@@ -129,8 +129,9 @@ def main() -> None:
         for match in (prepare(model, on_gpu, on_gpu and is_software) for model in args.models):
             theirs = None
             for engine, speeds in contestants(match, args.runs, args.tune):
-                title, theirs = "" if theirs else match.title, theirs or speeds
-                ratios = [own / other for own, other in zip(speeds, theirs, strict=True)]
+                title = "" if theirs else match.title
+                theirs = theirs or speeds
+                ratios = [speed / baseline for speed, baseline in zip(speeds, theirs, strict=True)]
                 results.append(Result(match.title, engine, speeds, ratios))
                 pairs = zip(speeds, ratios, strict=True)
                 cells = [

@@ -59,7 +59,8 @@ def logits(model: Path, scratch: Path, *options: str) -> Any:
 
 
 def check(model: Path, scratch: Path) -> list[tuple[str, bool]]:
-    results, (expected, _) = [], generate(model, "cpu")
+    results = []
+    expected, _ = generate(model, "cpu")
     for way, more in (("imported", []), ("copied", ["--copy-weights"])):
         text, most = generate(model, "wgpu", *more)
         # On disk, V4.1's sparse tables take next to nothing.

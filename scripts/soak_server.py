@@ -46,11 +46,13 @@ def damaged(value: Any, rng: random.Random) -> Any:
 def visit(server: Server, rng: random.Random) -> tuple[str, int]:
     """One request. Returns its kind, and its status."""
     kind = rng.choice(["plain", "plain", "tools", "hang up", "overflow", "cut off", "damaged"])
-    route, words = rng.choice(ROUTES), " ".join(str(rng.random()) for _ in range(rng.randrange(1, 12)))
+    route = rng.choice(ROUTES)
+    words = " ".join(str(rng.random()) for _ in range(rng.randrange(1, 12)))
     request = asking(route, "1" * 2 * CONTEXT if kind == "overflow" else words)
     request |= {"max_tokens": rng.randrange(40), "stream": rng.random() < 0.5}
     if kind == "tools":
-        route, request = ROUTES[0], CALLING | {"messages": CALLING["messages"][:1]}
+        route = ROUTES[0]
+        request = CALLING | {"messages": CALLING["messages"][:1]}
     elif kind == "hang up":
         request |= {"max_tokens": None, "ignore_eos": True}
     elif kind == "damaged":
@@ -72,7 +74,8 @@ def visit(server: Server, rng: random.Random) -> tuple[str, int]:
 
 
 def client(server: Server, seed: int, end: float) -> Counter[tuple[str, int]]:
-    rng, seen = random.Random(seed), Counter[tuple[str, int]]()
+    rng = random.Random(seed)
+    seen = Counter[tuple[str, int]]()
     while time.monotonic() < end:
         seen[visit(server, rng)] += 1
     return seen
@@ -94,15 +97,17 @@ def soak(seconds: float, backend: str) -> float:
         "--queue=20",
     ]
     with serving(*options, "--backend", backend) as server, ThreadPoolExecutor(CLIENTS) as pool:
-        end, sizes = time.monotonic() + seconds, []
+        end = time.monotonic() + seconds
+        sizes = []
         clients = [pool.submit(client, server, seed, end) for seed in range(CLIENTS)]
         for _ in range(100):
             time.sleep(seconds / 100)
             sizes.append(resident(server))
-        seen = sum((own.result() for own in clients), Counter[tuple[str, int]]())
+        seen = sum((future.result() for future in clients), Counter[tuple[str, int]]())
     for (kind, status), count in sorted(seen.items()):
         print(f"{count:7} {kind}: {status or 'no reply awaited'}")
-    early, late = max(sizes[20:40]), max(sizes[80:])
+    early = max(sizes[20:40])
+    late = max(sizes[80:])
     print(f"resident memory: {early / 1e6:.1f} MB after the warm-up, and {late / 1e6:.1f} MB at the end")
     return late / early - 1
 
@@ -122,7 +127,8 @@ def streamed_speed(server: Server, prompt: int, answer: int) -> float:
 
 def speed(backend: str) -> float:
     """The median ratio of runs that take turns."""
-    ratios, options = [], ["-m", SMOLLM2, "--backend", backend, "-c", CONTEXT]
+    ratios = []
+    options = ["-m", SMOLLM2, "--backend", backend, "-c", CONTEXT]
     with serving(*options, "--keep-alive", PATIENCE) as server:
         streamed_speed(server, 32, 8)
         for _ in range(7):
@@ -139,7 +145,8 @@ if __name__ == "__main__":
     parser.add_argument("--backend", default="auto")
     arguments = parser.parse_args()
     build()
-    growth, ratio = soak(arguments.seconds, arguments.backend), speed(arguments.backend)
+    growth = soak(arguments.seconds, arguments.backend)
+    ratio = speed(arguments.backend)
     if growth > MAX_GROWTH or ratio < MIN_SPEED:
         raise SystemExit(
             f"memory may grow by {MAX_GROWTH:.0%}, and the speed must be {MIN_SPEED:.0%} of bench's"

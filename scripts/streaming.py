@@ -24,13 +24,15 @@ BUDGET = 4 << 30
 READ_BYTES = 2_359_296
 READERS = 8
 EXPERT_BYTES = 3 * READ_BYTES
-LAYERS, EXPERTS = 4, 256
+LAYERS = 4
+EXPERTS = 256
 
 
 @contextmanager
 def evicted(model: Path) -> Iterator[None]:
     """Keeps a file out of the page cache, as on a machine that has no memory to spare for it."""
-    done, file = threading.Event(), os.open(model, os.O_RDONLY)
+    done = threading.Event()
+    file = os.open(model, os.O_RDONLY)
     os.fsync(file)
     os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
 
@@ -102,7 +104,8 @@ def checks(model: Path, backend: str) -> list[tuple[str, bool]]:
 
 def sweep(model: Path, backend: str, tokens: int) -> None:
     options = ["--backend", backend, "-p", 128, "-n", tokens, "-r", 1, "--temp", 1, "--reseed"]
-    resident, speed = bench(model, *options, "--experts", "device"), disk_speed(model)
+    resident = bench(model, *options, "--experts", "device")
+    speed = disk_speed(model)
     print(f"The disk reads {speed / 1e9:.2f} GB/s. Tokens/s are for {LAYERS} layers.\n")
     print(
         "| Experts in memory | Hit rate | Misses foreseen | MB read a token"
@@ -112,11 +115,11 @@ def sweep(model: Path, backend: str, tokens: int) -> None:
     for slots in (6, 16, 32, 64, 128):
         with evicted(model):
             report = bench(model, *options, "--expert-cache", slots * LAYERS * EXPERT_BYTES)
-        own = report["decode_streaming"]
+        streaming = report["decode_streaming"]
         print(
-            f"| {slots} of {EXPERTS} | {own['hit_rate']:.0%} | {own['foreseen']:.0%}"
-            f" | {own['bytes_per_token'] / 1e6:.1f} | {report['decode_tok_s']:.2f}"
-            f" | {speed / max(own['bytes_per_token'], 1):.1f} | {report['prefill_tok_s']:.1f} |",
+            f"| {slots} of {EXPERTS} | {streaming['hit_rate']:.0%} | {streaming['foreseen']:.0%}"
+            f" | {streaming['bytes_per_token'] / 1e6:.1f} | {report['decode_tok_s']:.2f}"
+            f" | {speed / max(streaming['bytes_per_token'], 1):.1f} | {report['prefill_tok_s']:.1f} |",
             flush=True,
         )
     print(f"| Resident | | | | {resident['decode_tok_s']:.2f} | | {resident['prefill_tok_s']:.1f} |\n")

@@ -99,7 +99,8 @@ def train(model: Any, encoded: list[tuple[list[int], list[int]]]) -> None:
         lacking = 0
         for index in torch.randperm(len(encoded)).tolist():
             prompt, answer = encoded[index]
-            ids, right = torch.tensor([prompt + answer[:-1]]), torch.tensor(answer)[:, None]
+            ids = torch.tensor([prompt + answer[:-1]])
+            right = torch.tensor(answer)[:, None]
             logits = model(ids, use_cache=False, logits_to_keep=len(answer)).logits[0]
             margins = logits.gather(1, right)[:, 0] - logits.scatter(1, right, -torch.inf).logsumexp(1)
             if margins.min() < MARGIN:

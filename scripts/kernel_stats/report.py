@@ -66,11 +66,11 @@ def print_json(records: list[Record]) -> None:
 def print_tables(records: list[Record], mesa_version: str) -> None:
     print(f"Mesa {mesa_version}. These are static counts from its compilers, not timings.")
     for target in TARGETS.values():
-        own = [record for record in records if record.target == target.name]
-        if own:
+        table = [record for record in records if record.target == target.name]
+        if table:
             print(f"\n{target.name}: {target.description}. Occupancy is in {target.occupancy_unit}.")
-            own.sort(key=lambda record: (record.kernel, record.rows, record.format or ""))
-            print_aligned([cells(record, own) for record in own])
+            table.sort(key=lambda record: (record.kernel, record.rows, record.format or ""))
+            print_aligned([cells(record, table) for record in table])
 
 
 def cells(record: Record, table: list[Record]) -> dict[str, str]:

@@ -173,7 +173,8 @@ fn a_quant_brings_only_its_own_files() {
 #[test]
 fn a_quant_brings_one_vision_encoder() {
     let folder = scratch();
-    let [model, vision_encoder] = [synth(folder.path(), "--preset v41-tiny"), fixture("mmproj.gguf")];
+    let model = synth(folder.path(), "--preset v41-tiny");
+    let vision_encoder = fixture("mmproj.gguf");
     let files = [
         ("Q2/m-Q2.gguf", &model),
         ("mmproj-BF16.gguf", &vision_encoder),

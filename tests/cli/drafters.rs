@@ -94,7 +94,8 @@ fn each_converters_file_gives_the_same_draft_tokens() {
 
 #[test]
 fn auto_takes_a_drafter_nearby_if_it_fits() {
-    let [folder, other] = [scratch(), scratch()];
+    let folder = scratch();
+    let other = scratch();
     synth(folder.path(), "");
     let drafter = folder.path().join("Tiny-DSpark-support.gguf");
     extract(&synth(other.path(), "--drafter dspark"), &drafter, ds4_dspark(5, &[1, 2, 3]), &[]);
@@ -124,7 +125,9 @@ fn auto_takes_a_drafter_nearby_if_it_fits() {
 
 #[test]
 fn a_wrong_drafter_is_named() {
-    let [folder, other, third] = [scratch(), scratch(), scratch()];
+    let folder = scratch();
+    let other = scratch();
+    let third = scratch();
     let model = synth(folder.path(), "--drafter dspark");
     let apart = other.path().join("apart.gguf");
     let run = |model: &Path, drafter: &Path| minke("run hi --backend cpu --draft").arg(drafter).model(model);

@@ -76,7 +76,8 @@ def chat(page):
 
 with sync_playwright() as playwright:
     browser = playwright.chromium.launch(executable_path=chromium, args=["--enable-unsafe-webgpu"])
-    page, surprises = browser.new_page(viewport={"width": 900, "height": 600}), []
+    page = browser.new_page(viewport={"width": 900, "height": 600})
+    surprises = []
     page.on("pageerror", lambda error: surprises.append(error))
     page.on("console", lambda message: print(message.text, file=sys.stderr))
     # WebGPU needs a secure origin, which this is. No request leaves the browser.

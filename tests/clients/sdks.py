@@ -38,7 +38,8 @@ def chat(history, functions, stream):
             reply = events.get_final_completion()
     else:
         reply = OPENAI.chat.completions.create(**request)
-    message, usage = reply.choices[0].message, reply.usage
+    message = reply.choices[0].message
+    usage = reply.usage
     assert reply.choices[0].finish_reason == ("tool_calls" if message.tool_calls else "stop")
     history.append(message)
     calls = []
@@ -84,7 +85,8 @@ def messages(history, functions, stream):
             reply = events.get_final_message()
     else:
         reply = ANTHROPIC.messages.create(**request, max_tokens=500)
-    uses, usage = [block for block in reply.content if block.type == "tool_use"], reply.usage
+    uses = [block for block in reply.content if block.type == "tool_use"]
+    usage = reply.usage
     assert reply.stop_reason == ("tool_use" if uses else "end_turn")
     assert usage.input_tokens + usage.cache_read_input_tokens == count
     history.append({"role": "assistant", "content": reply.content})
@@ -110,7 +112,8 @@ def tokens_in(text):
 
 def tool_loop(take_turn, stream):
     question, calling, _, _, answer = DIALOGUE["messages"]
-    history, functions = [question], [tool["function"] for tool in DIALOGUE["tools"]]
+    history = [question]
+    functions = [tool["function"] for tool in DIALOGUE["tools"]]
     first, second = (take_turn(history, functions, stream) for _ in range(2))
     calls = [(call["function"]["name"], call["function"]["arguments"]) for call in calling["tool_calls"]]
     assert first[:3] == (calling["reasoning_content"], calling["content"], calls) and len(calls) == 2, first

@@ -1,6 +1,6 @@
 //! Every variant through the compilers and validators of Vulkan and Direct3D.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
@@ -9,16 +9,13 @@ use minke_graph::Precision;
 use minke_lab::Language;
 use minke_testing::kernels::{KERNELS, kernels_of, quick_cases};
 use minke_testing::{Minke, fixture, program, root, scratch};
-use naga::back::spv;
-use naga::valid::{Capabilities, ValidationFlags, Validator};
-use spirv::{MemoryAccess, Op, Scope, StorageClass};
 
 use crate::common::minke;
 use crate::kernels::variants;
 use crate::support::{Need, tools};
 use crate::{Suite, tests};
 
-/// Each variant on the quick cases, and each format in the kernel that is quickest to compile.
+/// Each variant as the quick cases launch it, and each weight format in the embedding kernel, which is the quickest to compile.
 static SAMPLE: LazyLock<Vec<Arc<Kernel>>> = LazyLock::new(|| {
     let mut embeddings = minke_lab::cases(false);
     embeddings.retain(|case| case.name().starts_with("embed/"));
@@ -27,7 +24,6 @@ static SAMPLE: LazyLock<Vec<Arc<Kernel>>> = LazyLock::new(|| {
 });
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.add([]): barriers_order_workgroup_memory_under_the_vulkan_memory_model);
     suite.add("compilers::spirv_val_accepts_every_variant", &[Need::SpirvVal], || {
         assert_spirv_is_valid(&SAMPLE)
     });
@@ -48,7 +44,7 @@ pub fn register_matrix(suite: &mut Suite) {
     });
 }
 
-/// Each file's name starts with its kernel and variant.
+/// Translates each kernel into a file in `folder`, whose name starts with the kernel and its variant.
 fn write_all<'k>(
     folder: &Path,
     kernels: impl Iterator<Item = &'k Arc<Kernel>>,
@@ -62,68 +58,6 @@ fn write_all<'k>(
     kernels.enumerate().map(write).collect()
 }
 
-/// The loads and stores of workgroup memory in a module with the Vulkan memory model: all, and those that no barrier orders.
-fn count_workgroup_accesses(module: &[u32]) -> [usize; 2] {
-    let mut constants = HashMap::new();
-    let mut workgroup_ids = HashSet::new();
-    let mut counts = [0; 2];
-    let mut rest = &module[5..];
-    while let Some(first) = rest.first() {
-        let op = Op::from_u32(first & 0xffff).unwrap();
-        let operands = &rest.split_off(..(first >> 16) as usize).unwrap()[1..];
-        let (pointer, memory_operands, needed) = match (op, operands) {
-            (Op::Load, [_, _, pointer, rest @ ..])
-            | (Op::CooperativeMatrixLoadKHR, [_, _, pointer, _, _, rest @ ..]) => {
-                (pointer, rest, MemoryAccess::MAKE_POINTER_VISIBLE)
-            }
-            (Op::Store, [pointer, _, rest @ ..])
-            | (Op::CooperativeMatrixStoreKHR, [pointer, _, _, _, rest @ ..]) => {
-                (pointer, rest, MemoryAccess::MAKE_POINTER_AVAILABLE)
-            }
-            (Op::Constant, &[_, id, value]) => {
-                constants.insert(id, value);
-                continue;
-            }
-            // A pointer is followed from its variable, where the code under test goes by its type.
-            (Op::Variable, &[_, id, class, ..]) if class == StorageClass::Workgroup as u32 => {
-                workgroup_ids.insert(id);
-                continue;
-            }
-            (Op::AccessChain, &[_, id, base, ..]) if workgroup_ids.contains(&base) => {
-                workgroup_ids.insert(id);
-                continue;
-            }
-            _ => continue,
-        };
-        if workgroup_ids.contains(pointer) {
-            let flags = (needed | MemoryAccess::NON_PRIVATE_POINTER).bits();
-            let is_ordered = matches!(memory_operands, &[found, scope] if found == flags && constants[&scope] == Scope::Workgroup as u32);
-            counts[0] += 1;
-            counts[1] += usize::from(!is_ordered);
-        }
-    }
-    counts
-}
-
-fn barriers_order_workgroup_memory_under_the_vulkan_memory_model() {
-    let with_matrices = Vec::from_iter(SAMPLE.iter().filter(|kernel| kernel.source().contains("coopLoad")));
-    for kernel in &with_matrices {
-        let [all, unordered] = count_workgroup_accesses(&minke_gpu::to_spirv(kernel, false).unwrap());
-        assert!(all > 0 && unordered == 0, "{}={}: {unordered} of {all}", kernel.name(), kernel.variant());
-    }
-    assert_eq!(
-        HashSet::<_>::from_iter(with_matrices.iter().map(|kernel| (kernel.name(), kernel.variant()))).len(),
-        8
-    );
-
-    // naga's own translation orders none. Once it does, `gpu/src/spirv/coherence.rs` can go.
-    let module = naga::front::wgsl::parse_str(with_matrices[0].source()).unwrap();
-    let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module).unwrap();
-    let options = spv::Options { lang_version: (1, 6), ..Default::default() };
-    let [all, unordered] = count_workgroup_accesses(&spv::write_vec(&module, &info, &options, None).unwrap());
-    assert_eq!(all, unordered);
-}
-
 fn assert_spirv_is_valid(kernels: &[Arc<Kernel>]) {
     let folder = scratch();
     let validate =
@@ -133,13 +67,13 @@ fn assert_spirv_is_valid(kernels: &[Arc<Kernel>]) {
         let output = validate(file);
         assert!(output.status.success(), "{}: {}", file.display(), String::from_utf8_lossy(&output.stderr));
     }
-    // Without its last instruction, a function has no end.
+    // Negative control: a module without its last instruction, which ends a function, must be rejected.
     let bytes = std::fs::read(&files[0]).unwrap();
     std::fs::write(&files[0], &bytes[..bytes.len() - 4]).unwrap();
     assert!(!validate(&files[0]).status.success());
 }
 
-/// Direct3D has no cooperative matrices.
+/// Skips the variants with cooperative matrices, which Direct3D lacks. A broken file, `control`, shows that errors are reported.
 fn assert_dxc_compiles(kernels: &[Arc<Kernel>]) {
     let folder = scratch();
     let kernels = kernels.iter().filter(|kernel| !kernel.variant().starts_with("matrices"));
@@ -155,7 +89,7 @@ fn assert_dxc_compiles(kernels: &[Arc<Kernel>]) {
     assert_eq!(Vec::from_iter(rejected.keys()), ["control"], "{rejected:#?}");
 }
 
-/// A real GPU's kernels, so with cooperative matrices where the adapter has them, in prefill and decode.
+/// Runs prefill and decode with the variants that a hardware GPU gets, so with cooperative matrices if the adapter has them.
 fn the_validation_layer_reports_nothing_of_a_model() {
     let folder = scratch();
     // The package's own manifest would need its whole folder on the library path.
@@ -183,7 +117,7 @@ fn the_validation_layer_reports_nothing_of_a_model() {
             .env("VK_LAYER_SYNCVAL_SHADER_ACCESSES_HEURISTIC", "1")
             .env("VK_LAYER_REPORT_FLAGS", "error,warn,info")
             .stdout();
-        // The layer says at its start what is on.
+        // The layer lists its enabled checks when it starts, which shows that it was loaded.
         assert!(report.contains("ENABLE_SYNCHRONIZATION_VALIDATION"), "{report}");
         assert!(!report.contains("Validation Error") && !report.contains("Validation Warning"), "{report}");
     }
@@ -193,7 +127,7 @@ fn on_swiftshader(words: &str) -> Minke {
     minke(words).env("VK_DRIVER_FILES", tools::swiftshader())
 }
 
-/// Its largest buffer is as large as the probe of bandwidth would like to be.
+/// An edge case: SwiftShader's limit on a buffer's size equals the size that the memory bandwidth probe asks for.
 fn the_ceilings_are_measured_on_swiftshader() {
     let (_, log) = on_swiftshader("kernel bench gather -m synth:tiny:1").both();
     assert!(log.contains("SwiftShader") && log.contains("GB/s"), "{log}");

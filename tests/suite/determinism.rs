@@ -1,4 +1,5 @@
-//! Equal tokens of equal classes give equal bits, whatever else changes.
+//! Determinism and batch invariance: the same tokens in the same phases (prefill or decode) give the same logits, bit for bit,
+//! whatever the chunk size, the other sequences in the batch and the layout in memory.
 
 use minke_engine::Settings;
 use minke_gpu::{Kernels, Stress};
@@ -14,16 +15,18 @@ pub fn register(suite: &mut Suite) {
     tests!(suite.add([Need::Adapter]): placement_changes_no_bit, banks_change_no_bit);
 }
 
-/// For a GPU's kernels a step of one row costs a whole tile, so this takes minutes on a software adapter.
-/// It has a block of 128, and selection.
+/// Adds the test of chunk sizes for a hardware GPU's variants too. There a prefill step of one row costs a whole GEMM tile, so it
+/// takes minutes on a software adapter. 156 tokens are enough for a compressed block of 128, and for top-k selection.
 pub fn register_matrix(suite: &mut Suite) {
     suite.on_all("matrix::chunks_change_no_bit", &[], |device| chunks_agree(device, 156, &[128, 43, 3, 1]));
 }
 
-/// The last four tokens are decoded. Precision and cache are as users have them.
+/// The bits of the V4 fixture's logits for random tokens, of which the last four are decoded and the others prefilled. The
+/// precision and the KV cache's type are the defaults that users get.
 fn logits(device: &Device, stress: Stress, tokens: usize, adjust: impl FnOnce(&mut Settings)) -> Vec<u32> {
     let mut settings = settings(adjust);
-    (settings.precision, settings.cache_type) = (Precision::Fast, CacheType::F16);
+    settings.precision = Precision::Fast;
+    settings.cache_type = CacheType::F16;
     bits(
         &engine(&fixture("v4"), [device.open_under(stress)], &settings)
             .logits(&random_tokens(1, tokens), tokens - 4),
@@ -46,12 +49,12 @@ fn score_tiles_and_skipped_selection_change_no_bit(device: &Device) {
     let run = |adjust: fn(&mut Settings)| logits(device, Stress::default(), 200, adjust);
     let whole = run(|_| {});
     assert!(run(|settings| settings.score_budget = 512 * 13) == whole, "tiles of 13 entries");
-    // The fixture keeps 35 entries, so steps that end within 128 tokens select nothing.
+    // The fixture's indexer selects 35 compressed entries, so steps that end within 128 tokens skip top-k selection.
     assert!(run(|settings| settings.chunk = 64) == whole, "selection skipped at first");
 }
 
 fn placement_changes_no_bit() {
-    // With the baseline's eight bindings, experts also take several dispatches.
+    // The baseline variants have only eight bindings, so with small weight windows the experts also take several dispatches.
     for device in [Kernels::Auto, Kernels::Named("baseline".to_owned())].map(Device::Wgpu) {
         let scattered =
             Stress { window_bytes: Some(128 << 10), shuffle: Some(1), guards: true, ..Stress::default() };
@@ -63,7 +66,8 @@ fn placement_changes_no_bit() {
     }
 }
 
-/// A page of entries is 12 KiB, and the baseline has room for two banks.
+/// Splits the KV cache into two banks (buffers), which is the most that the baseline variants can bind. A page of compressed
+/// entries is 12 KiB.
 fn banks_change_no_bit() {
     for (kernels, pages) in [(Kernels::Auto, 1), (Kernels::Named("baseline".to_owned()), 2)] {
         let device = Device::Wgpu(kernels);
@@ -74,17 +78,22 @@ fn banks_change_no_bit() {
     }
 }
 
-/// Steps here mix prompt rows with up to 12 output rows of several sequences.
+/// Steps here mix prefill rows with up to 12 decode rows of several sequences.
 fn neighbours_change_no_bit(device: &Device) {
+    // Each sequence's numbers of prefilled and decoded tokens.
     let shapes = [(3, 12), (41, 5), (1, 9), (7, 2)];
     let tokens = |index: usize| random_tokens(index as u64, shapes[index].0 + shapes[index].1);
-    let mut engine = engine(&fixture("v4"), [device.open()], &settings(|s| (s.sequences, s.chunk) = (9, 16)));
+    let settings = settings(|settings| {
+        settings.sequences = 9;
+        settings.chunk = 16;
+    });
+    let mut engine = engine(&fixture("v4"), [device.open()], &settings);
 
     let sequences = [0, 1, 2, 3].map(|index| engine.start(scoring(&tokens(index), shapes[index].0, 0)));
     let events = engine.steps(6);
     assert!(engine.is_idle(), "the sequences share their steps");
     for (index, (prompt, _)) in shapes.into_iter().enumerate() {
-        let own = Outcome::of(sequences[index], &events).logits;
-        assert!(bits(&own) == bits(&engine.logits(&tokens(index), prompt)), "sequence {index}");
+        let batched = Outcome::of(sequences[index], &events).logits;
+        assert!(bits(&batched) == bits(&engine.logits(&tokens(index), prompt)), "sequence {index}");
     }
 }

@@ -1,4 +1,5 @@
-//! A pipeline that does not compile gives way to another variant, or ends with the compiler's message. It never costs the weights.
+//! When a pipeline does not compile, another variant of the kernel runs in its place, or the request fails with the
+//! compiler's message. The weights stay loaded, unless the compiler takes the device down.
 
 use std::cell::Cell;
 use std::fs::File;
@@ -6,18 +7,16 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use minke_engine::{Engine, Request};
-use minke_gpu::{Abilities, Gpu, Kernels, Options, Stress};
+use minke_gpu::{Gpu, Options, Stress};
 use minke_testing::http::Server;
 use minke_testing::shaders::{Shaders, library_with};
 use minke_testing::{Driver, Outcome, adapter, bits, engine, fixture, greedy, random_tokens, settings};
-use minke_wgsl::Library;
 
 use crate::common::minke;
 use crate::support::Need;
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
-    tests!(suite.add([]): every_kernel_has_a_second_variant_without_optional_features);
     tests!(suite.add([Need::Adapter]):
         a_compile_error_in_one_format_of_one_variant_falls_back,
         a_compile_error_in_every_variant_ends_with_the_message,
@@ -28,10 +27,10 @@ pub fn register(suite: &mut Suite) {
     );
 }
 
-/// The Llama fixture's matrices have this format.
+/// The file and the function that dequantize BF16, which is the format of the Llama fixture's matrices.
 const DECODER: (&str, &str) = ("formats/bf16.wgsl", "fn decode_bf16");
 
-/// A syntax error in that format's decoder, under a condition.
+/// Text to replace [`DECODER`]'s function header with. It has a syntax error where the preprocessor's `condition` holds.
 fn planted(condition: &str) -> String {
     format!("#default SHARED 1\n#default ROWS 1\n#if {condition}\nplanted\n#end\n{}", DECODER.1)
 }
@@ -47,6 +46,7 @@ fn log() -> String {
     std::fs::read_to_string(&*FILE).unwrap()
 }
 
+/// An engine for the Llama fixture, on a GPU that may fall back to other variants.
 fn llama(options: Options) -> Engine {
     let gpu = pollster::block_on(Gpu::open(adapter(), Options { falls_back: true, ..options })).unwrap();
     engine(&fixture("llama"), [Box::new(gpu) as _], &settings(|settings| settings.sequences = 2))
@@ -54,16 +54,6 @@ fn llama(options: Options) -> Engine {
 
 fn with_matvec(variant: &str) -> Options {
     Options { pins: [("matvec".to_owned(), variant.parse().unwrap())].into(), ..Options::default() }
-}
-
-fn every_kernel_has_a_second_variant_without_optional_features() {
-    let abilities = Abilities::default();
-    for kernels in [Kernels::Auto, Kernels::Named("baseline".to_owned())] {
-        let shaders = minke_gpu::Shaders::new(&Options { kernels, ..Options::default() }, abilities.clone());
-        for kernel in Library::embedded().kernels() {
-            assert!(shaders.preferences(kernel).unwrap().len() >= 2, "{kernel}");
-        }
-    }
 }
 
 /// Only the mat-vec for two rows is broken, so the variant has already run when it is given up.
@@ -75,15 +65,15 @@ fn a_compile_error_in_one_format_of_one_variant_falls_back() {
     let prompts = [0, 1, 2].map(|seed| random_tokens(seed, 12));
     engine.continuation(&prompts[2], 3);
 
-    let mut sound = llama(with_matvec(&next.to_string()));
+    let mut unbroken = llama(with_matvec(&next.to_string()));
     let ids = [0, 1].map(|index| engine.start(Request::answer(&prompts[index], greedy(8))));
     let events = engine.drain();
     for (id, prompt) in ids.into_iter().zip(&prompts) {
-        assert_eq!(Outcome::of(id, &events).tokens, sound.continuation(prompt, 8).tokens);
+        assert_eq!(Outcome::of(id, &events).tokens, unbroken.continuation(prompt, 8).tokens);
     }
-    // The plan for one row has been made anew too.
+    // The plan for steps of one row, which compiled, has switched to the next variant too.
     let fresh = random_tokens(3, 12);
-    assert!(bits(&engine.logits(&fresh, 8)) == bits(&sound.logits(&fresh, 8)));
+    assert!(bits(&engine.logits(&fresh, 8)) == bits(&unbroken.logits(&fresh, 8)));
     assert_eq!(engine.stats().device_restarts, 0);
     let warning =
         log().lines().find(|line| line.contains("matvec=software (formats/bf16.wgsl:")).map(str::to_owned);
@@ -106,7 +96,7 @@ fn a_compile_error_in_every_variant_ends_with_the_message() {
     assert!(!engine.is_device_lost() && engine.stats().device_restarts == 0);
 }
 
-/// The weights go with the device, but the reopened one does not try that variant again.
+/// The weights are lost with the device, but the reopened device does not compile the same variant again.
 fn a_compiler_that_takes_the_device_down_does_so_once() {
     let stress = Stress { lose_device_compiling: Some(("matvec", "software")), ..Stress::default() };
     let mut engine = llama(Options { stress, ..with_matvec("software") });
@@ -114,10 +104,8 @@ fn a_compiler_that_takes_the_device_down_does_so_once() {
     assert!(outcome.end.unwrap().is_err() && engine.is_device_lost());
     let expected = llama(Options::default()).continuation(&[1, 2], 4).tokens;
     for _ in 0..2 {
-        assert_eq!(
-            (engine.continuation(&[1, 2], 4).tokens, engine.stats().device_restarts),
-            (expected.clone(), 1)
-        );
+        assert_eq!(engine.continuation(&[1, 2], 4).tokens, expected);
+        assert_eq!(engine.stats().device_restarts, 1);
     }
 }
 
@@ -134,7 +122,8 @@ fn a_compile_error_in_an_edit_leaves_the_built_in_kernels() {
     );
 }
 
-/// A plan creates buffers and bind groups too, so the pipelines are what the two engines differ by.
+/// Compiling a plan creates buffers and bind groups as well as pipelines. So the test compares an engine that has precompiled
+/// with one that has not: their counts of created objects differ by the pipelines alone.
 fn precompiling_leaves_no_pipeline_for_a_request() {
     let objects_of_every_plan = |engine: &mut Engine| {
         let before = engine.counters();

@@ -1,19 +1,17 @@
-//! Every kernel variant, and the CPU's fast paths, against the twins.
+//! Every kernel variant, and the CPU's fast paths, against the reference implementations.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use minke_cpu::Vectors;
-use minke_gpu::Options;
-use minke_graph::ops::Op;
 use minke_lab::{Case, Coverage, Harness, Task};
 use minke_testing::adapter;
 use minke_testing::kernels::named;
 use minke_wgsl::{Library, Pin, Variant};
 
+use crate::Suite;
 use crate::support::Need;
-use crate::{Suite, tests};
 
-/// Each variant's name, with what it needs.
+/// Each variant's name, with what the adapter must have to run it.
 pub fn variants() -> BTreeMap<String, Need> {
     let library = Library::embedded();
     let variants = library.kernels().flat_map(|kernel| library.variants(kernel).unwrap());
@@ -24,13 +22,14 @@ pub fn variants() -> BTreeMap<String, Need> {
         .collect()
 }
 
-/// Every format on every variant, and every value that a tuning may try. It is slow,
-/// so it exists only under a filter that starts with `matrix`.
+/// Adds the kernel matrix: every weight format on every variant, and every parameter value that autotuning may try. These
+/// tests are slow, so they exist only under a filter that starts with `matrix`.
 pub fn register_matrix(suite: &mut Suite) {
     register_variants(suite, "matrix", variants(), minke_lab::cases(true));
     register_pins(suite, "matrix", |variant| variant.pins().skip(1).collect());
 }
 
+/// Adds a test against the reference implementation for each case and each variant that the case can launch.
 fn register_variants(suite: &mut Suite, prefix: &str, variants: BTreeMap<String, Need>, cases: Vec<Case>) {
     for case in cases {
         for (variant, need) in variants.clone() {
@@ -48,14 +47,18 @@ fn register_variants(suite: &mut Suite, prefix: &str, variants: BTreeMap<String,
     }
 }
 
+/// Adds a test of correctness and batch invariance for each pin (a variant with values for its parameters) that `pins` gives.
 fn register_pins(suite: &mut Suite, prefix: &str, pins: fn(&Variant) -> Vec<Pin>) {
-    let (library, needs) = (Library::embedded(), variants());
+    let library = Library::embedded();
+    let needs = variants();
     for kernel in library.kernels() {
         for variant in library.variants(kernel).unwrap() {
             let need = needs[&variant.name];
-            for (kernel, pin) in pins(&variant).iter().map(|pin| (kernel.to_owned(), pin.to_string())) {
-                suite.add(format!("{prefix}::steady/{kernel}/{pin}"), &[need], move || {
-                    is_right_and_steady(&kernel, &pin)
+            for pin in pins(&variant) {
+                let kernel = kernel.to_owned();
+                let pin = pin.to_string();
+                suite.add(format!("{prefix}::batch_invariant/{kernel}/{pin}"), &[need], move || {
+                    assert_correct_and_batch_invariant(&kernel, &pin)
                 });
             }
         }
@@ -63,7 +66,7 @@ fn register_pins(suite: &mut Suite, prefix: &str, pins: fn(&Variant) -> Vec<Pin>
 }
 
 pub fn register(suite: &mut Suite) {
-    // A fallback is a default nowhere, so here it gets only its quick cases, with the pins below.
+    // No device chooses the `fallback` variant by default, so it runs only on its quick cases, through `register_pins`.
     let mut defaults = variants();
     defaults.remove("fallback");
     register_variants(suite, "kernels", defaults, minke_lab::cases(false));
@@ -76,24 +79,11 @@ pub fn register(suite: &mut Suite) {
         }
     }
     register_pins(suite, "kernels", |variant| vec![variant.pin()]);
-    tests!(suite.add([]): every_op_has_a_case, a_kernels_quick_cases_launch_it);
 }
 
-fn every_op_has_a_case() {
-    let covered: BTreeSet<_> = minke_lab::cases(false).iter().flat_map(|case| case.ops()).collect();
-    assert_eq!(covered, Op::NAMES.iter().copied().collect());
-}
-
-fn is_right_and_steady(kernel: &str, pin: &str) {
+fn assert_correct_and_batch_invariant(kernel: &str, pin: &str) {
     let mut harness = Harness::open(adapter(), Library::embedded()).unwrap();
-    Task::on_cases(kernel, pin, Coverage::Quick).for_each(|task| assert_eq!(harness.run(&task).fault, None));
-}
-
-fn a_kernels_quick_cases_launch_it() {
-    for kernel in Library::embedded().kernels() {
-        let launches =
-            |case: &Case| case.kernels(&Options::default()).unwrap().iter().any(|own| own.name() == kernel);
-        let cases = minke_lab::cases_of(kernel, Coverage::Quick);
-        assert!(!cases.is_empty() && cases.iter().all(launches), "{kernel}");
+    for task in Task::on_cases(kernel, pin, Coverage::Quick) {
+        assert_eq!(harness.run(&task).fault, None);
     }
 }

@@ -132,12 +132,15 @@ fn doctor_and_a_first_run_give_up_a_wrong_variant() {
     // Adds a variant that does not compile, and that is tried before the wrong one.
     shaders.save("broken.wgsl", "#variant broken of=matvec\nfn\n");
     let options = Options { library: Sources::read(shaders.path()).unwrap().library(), ..Options::default() };
-    let vetted = DeviceRecord::open(state.path(), adapter(), &options.library)
+    let selection = DeviceRecord::open(state.path(), adapter(), &options.library)
         .select_variants(adapter(), &options, &[])
         .unwrap();
-    assert!(vetted.pins == [("matvec".to_owned(), usual)].into() && vetted.failure.is_none(), "{vetted:?}");
     assert!(
-        matches!(&vetted.warnings[..], [first, second] if first.contains("broken.wgsl:") && second.contains("the reference has"))
+        selection.pins == [("matvec".to_owned(), usual)].into() && selection.failure.is_none(),
+        "{selection:?}"
+    );
+    assert!(
+        matches!(&selection.warnings[..], [first, second] if first.contains("broken.wgsl:") && second.contains("the reference has"))
     );
 }
 

@@ -111,12 +111,12 @@ fn taps_match_the_trace(device: &Device) {
         from_value(read_json(&folder.join("tokens.json"))["trace_positions"].clone()).unwrap();
     assert!(!positions.is_empty());
     let trace = read_safetensors(&folder.join("trace.safetensors"));
-    let want = |position| if positions.contains(&position) { Report::Taps } else { Report::Nothing };
+    let report_at = |position| if positions.contains(&position) { Report::Taps } else { Report::Nothing };
     let tokens = recorded
         .tokens
         .iter()
         .enumerate()
-        .map(|(position, &id)| Token::new(id, Phase::Prefill, want(position)));
+        .map(|(position, &id)| Token::new(id, Phase::Prefill, report_at(position)));
 
     let mut engine = engine(&recorded.model, [device.open()], &settings(|_| {}));
     engine.start(Request { tokens: tokens.collect(), ..Request::default() });

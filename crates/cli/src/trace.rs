@@ -77,8 +77,8 @@ impl TracedPass<'_> {
         let mut position = 0;
         let mut divergence = None;
         for (ids, phase) in steps {
-            let recent = (position..position + ids.len()).map(|at| Ngram::at(at, |at| Some(self.ids[at])));
-            let inputs = self.model.inputs(device_tracer.graph(), recent)?;
+            let ngrams = (position..position + ids.len()).map(|at| Ngram::at(at, |at| Some(self.ids[at])));
+            let inputs = self.model.inputs(device_tracer.graph(), ngrams)?;
             let mut traced = device_tracer.step(ids, phase, inputs.clone())?;
             if let Some(cpu_tracer) = cpu_tracer.as_mut().filter(|_| divergence.is_none()) {
                 divergence =

@@ -98,7 +98,7 @@ pub(crate) struct SequenceUpdate {
     pub computed: usize,
     /// The tokens that were sampled.
     pub tokens: Vec<u32>,
-    /// What the caller hears of them.
+    /// The events that the engine's caller gets for this sequence.
     pub events: Vec<Event>,
     /// How the sequence ends, if it does.
     pub end: Option<Result<Finish>>,

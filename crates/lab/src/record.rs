@@ -176,7 +176,7 @@ impl DeviceRecord {
         model: &[ModelOp],
     ) -> minke_graph::Result<VariantSelection> {
         let shaders = adapter.shaders(&Options { pins: self.pins(options), ..options.clone() });
-        let mut vetted = VariantSelection { pins: options.pins.clone(), ..VariantSelection::default() };
+        let mut selection = VariantSelection { pins: options.pins.clone(), ..VariantSelection::default() };
         let mut harness = None;
         for kernel in Library::embedded().kernels().filter(|&kernel| !options.pins.contains_key(kernel)) {
             let mut faults = Vec::new();
@@ -197,13 +197,13 @@ impl DeviceRecord {
                 };
                 faults.push((pin, fault.clone()));
             }
-            vetted.decide(kernel, passed, faults, self.tuned.contains_key(kernel));
+            selection.decide(kernel, passed, faults, self.tuned.contains_key(kernel));
         }
         if harness.is_some() {
             // If saving fails, the next run only checks again.
             let _ = self.save();
         }
-        Ok(vetted)
+        Ok(selection)
     }
 }
 

@@ -12,9 +12,9 @@ use crate::{Device, Driver, Outcome, bits, engine_with_drafter, greedy, random_t
 pub struct DraftRecorder(pub mpsc::Sender<(Vec<u32>, Vec<DraftToken>)>);
 
 impl Drafter for DraftRecorder {
-    fn draft<'a>(&'a mut self, drafts: &'a mut [Draft], passes: DraftRunner<'a>) -> BoxFuture<'a, ()> {
+    fn draft<'a>(&'a mut self, drafts: &'a mut [Draft], runner: DraftRunner<'a>) -> BoxFuture<'a, ()> {
         Box::pin(async {
-            ModelDrafter.draft(drafts, passes).await?;
+            ModelDrafter.draft(drafts, runner).await?;
             for draft in drafts.iter() {
                 self.0.send((draft.ids().to_vec(), draft.tokens().to_vec())).unwrap();
             }

@@ -240,9 +240,9 @@ fn compare_with_solo_runs(
         let seen = recorder.0.lock().unwrap();
         if !seen.is_empty() {
             let found = candidates.into_iter().find(|phases| {
-                let want = |at: usize| if at + 1 < *prompt { Report::Nothing } else { Report::Logits };
+                let report_at = |at: usize| if at + 1 < *prompt { Report::Nothing } else { Report::Logits };
                 let tokens = (0..prompt + seen.len() - 1)
-                    .map(|at| Token::new(ids[at], phases[at], want(at)))
+                    .map(|at| Token::new(ids[at], phases[at], report_at(at)))
                     .collect();
                 compared += 1;
                 let mut rows =

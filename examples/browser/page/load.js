@@ -3,7 +3,7 @@ import init, { Chat, Files } from "./minke.js";
 // wasm32 has 4 GiB of addresses, and no allocation may take half of them.
 const MAX_BYTES = 2e9;
 
-/** A chat with the model in the files that a user has picked. */
+/** Loads a model from the files that a user has picked, and returns a `Chat` with it. `exact` computes in F32 throughout. */
 export async function load(picked, { exact = false } = {}) {
   const bytes = picked.reduce((sum, file) => sum + file.size, 0);
   if (bytes > MAX_BYTES) {

@@ -9,7 +9,7 @@ function add(className, textContent) {
   return $("log").appendChild(Object.assign(document.createElement("article"), { className, textContent }));
 }
 
-/** The module takes one call at a time, so nothing else can start meanwhile. */
+/** Runs `work` with the controls disabled, since the WebAssembly module takes one call at a time. Shows any error in the log. */
 async function exclusively(work) {
   $("files").disabled = $("send").hidden = true;
   try {
@@ -62,7 +62,7 @@ async function ask(question) {
   answer.free();
 }
 
-// Emptied, so that picking the same files again is a change too.
+// A click empties the file input, so that picking the same files again also fires `change`.
 $("files").onclick = ({ target }) => void (target.value = "");
 $("files").onchange = ({ target }) => target.files.length && exclusively(() => open([...target.files]));
 $("stop").onclick = () => (isStopped = true);

@@ -1,4 +1,4 @@
-//! From the files that a user has picked to a checkpoint.
+//! Makes a checkpoint of the files that a user has picked.
 
 use std::collections::BTreeMap;
 
@@ -6,22 +6,23 @@ use js_sys::Uint8Array;
 use minke_formats::{Bytes, Checkpoint, Metadata, SIDECARS, decode_text};
 use wasm_bindgen::prelude::*;
 
-/// A model's files, in the module's memory.
+/// A model's files, by name, in the WebAssembly module's memory.
 #[wasm_bindgen]
 #[derive(Default)]
 pub struct Files(BTreeMap<String, Bytes>);
 
 #[wasm_bindgen]
 impl Files {
-    /// None yet.
+    /// An empty set of files.
     #[wasm_bindgen(constructor)]
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Copies a file in.
+    /// Copies a file from JavaScript's memory into the module's.
     pub fn add(&mut self, name: String, contents: &Uint8Array) -> Result<(), JsError> {
-        let (mut bytes, len) = (Vec::new(), contents.length() as usize);
+        let len = contents.length() as usize;
+        let mut bytes = Vec::new();
         let no_room =
             |_| JsError::new(&format!("there is no room for {name} in this page; pick a smaller model"));
         bytes.try_reserve_exact(len).map_err(no_room)?;
@@ -34,12 +35,13 @@ impl Files {
 
 impl Files {
     pub(crate) fn into_checkpoint(self) -> Result<Checkpoint, JsError> {
-        let ending = |end: &str| {
-            let files = self.0.iter().filter(|(name, _)| name.ends_with(end));
+        let with_suffix = |suffix: &str| {
+            let files = self.0.iter().filter(|(name, _)| name.ends_with(suffix));
             Vec::from_iter(files.map(|(name, bytes)| (name.clone(), bytes.clone())))
         };
         let text = |name: &str| self.0.get(name).map(|bytes| decode_text(name, bytes)).transpose();
-        let (parts, shards) = (ending(".gguf"), ending(".safetensors"));
+        let parts = with_suffix(".gguf");
+        let shards = with_suffix(".safetensors");
         if !parts.is_empty() {
             return Ok(Checkpoint::from_gguf(&parts)?);
         }
@@ -51,7 +53,9 @@ impl Files {
         let config = Metadata::from_json("config.json", &config)?;
         let mut checkpoint = Checkpoint::from_safetensors("the model", config, &shards)?;
         for name in SIDECARS {
-            text(name)?.into_iter().for_each(|text| checkpoint.add_sidecar(name, text));
+            if let Some(text) = text(name)? {
+                checkpoint.add_sidecar(name, text);
+            }
         }
         Ok(checkpoint)
     }

@@ -47,7 +47,7 @@ pub struct Answer {
 
 #[wasm_bindgen]
 impl Answer {
-    /// An empty one.
+    /// An answer with no tokens yet.
     #[wasm_bindgen(constructor)]
     pub fn new() -> Self {
         Self::default()

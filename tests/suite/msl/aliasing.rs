@@ -1,5 +1,5 @@
-//! Metal treats threadgroup arguments as `noalias`. If the optimiser makes the same loads and stores between the same barriers
-//! with and without that, it has moved nothing across one.
+//! Metal treats threadgroup arguments as `noalias`, which lets the optimiser move loads and stores across barriers. These tests
+//! compile each kernel with and without `noalias`: if the same accesses lie between the same barriers, none has moved.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use super::controls::HAZARDS;
 use crate::Suite;
 use crate::support::{Need, tools};
 
-/// Prompt rows and output rows.
+/// Batch shapes, each as its numbers of prefill rows and decode rows.
 const ONE_ROW_AND_PREFILL: &[[usize; 2]] = &[[0, 1], [512, 0]];
 const EVERY_SHAPE: &[[usize; 2]] = &[[0, 1], [0, 2], [0, 4], [0, 8], [512, 0]];
 
@@ -30,7 +30,7 @@ pub fn register(suite: &mut Suite) {
         suite.add(format!("msl::aliasing/{}", control.name), &[Need::Clang], move || {
             let kernels = control.case().kernels_on(&Abilities::apple(), &control.options()).unwrap();
             let mut planted = kernels.iter().filter(|kernel| kernel.barrier_hazard().is_some());
-            assert!(planted.any(|kernel| moves(kernel, Atomics::Instructions)));
+            assert!(planted.any(|kernel| noalias_moves_accesses(kernel, Atomics::Instructions)));
         });
     }
 }
@@ -103,7 +103,7 @@ fn assert_nothing_moves(kernels: &[Arc<Kernel>], atomics: Atomics) {
         Vec::from_iter(kernels.iter().filter(|kernel| msl(kernel).contains("threadgroup_barrier")));
     println!("{} of {} pipelines have barriers", with_barriers.len(), kernels.len());
     assert!(with_barriers.iter().any(|kernel| kernel.name() == "top_k"));
-    let moved = with_barriers.iter().filter(|kernel| moves(kernel, atomics));
+    let moved = with_barriers.iter().filter(|kernel| noalias_moves_accesses(kernel, atomics));
     let moved = Vec::from_iter(moved.map(|kernel| format!("{}={}", kernel.name(), kernel.variant())));
     assert!(moved.is_empty(), "{moved:?}");
 }
@@ -112,14 +112,15 @@ fn msl(kernel: &Kernel) -> String {
     String::from_utf8(minke_lab::emit(kernel, Language::Msl).unwrap()).unwrap()
 }
 
-fn moves(kernel: &Kernel, atomics: Atomics) -> bool {
+/// Whether `noalias` changes the kernel's sequence of loads, stores and barriers.
+fn noalias_moves_accesses(kernel: &Kernel, atomics: Atomics) -> bool {
     let clang = tools::clang().unwrap();
     let [plain, noalias] =
         [false, true].map(|noalias| clang.optimised_ir(&msl(kernel), noalias, atomics).unwrap());
     memory_operations(&plain) != memory_operations(&noalias)
 }
 
-/// In order: every load and store with the type that it moves, and every barrier.
+/// Lists the loads and stores in LLVM IR, each with its type, and the barriers, in program order.
 fn memory_operations(ir: &str) -> Vec<&str> {
     let operations = ir.lines().filter_map(|line| {
         let instruction = line.trim().split_once(" = ").map_or(line.trim(), |(_, instruction)| instruction);

@@ -1,4 +1,4 @@
-//! Negative controls: faults that lavapipe lets through or that only Metal's compiler brings out must fail here.
+//! Negative controls: faults that lavapipe lets through, or that only Metal's compiler brings out, must be caught here.
 
 use minke_gpu::{Kernels, Options, Stress};
 use minke_lab::Case;
@@ -9,17 +9,19 @@ use super::adapter;
 use crate::Suite;
 use crate::support::Need;
 
-/// A fault that is planted in one variant, and a case that launches that.
+/// A fault that is planted in one variant, and a case that launches the variant.
 pub struct Control {
     pub name: &'static str,
     case: &'static str,
     variant: &'static str,
-    /// Part of the error.
+    /// Text that the resulting error must contain.
     symptom: &'static str,
+    /// The edits that plant the fault: a WGSL file, its old text and the new text.
     edits: &'static [(&'static str, &'static str, &'static str)],
 }
 
-/// In each, some threads store to a workgroup variable of its own, a barrier follows, and all threads load it.
+/// Barrier hazards. In each, some threads store to a workgroup variable that is declared apart from `shmem`, a barrier follows,
+/// and all threads load the variable.
 pub const HAZARDS: [Control; 3] = [
     Control {
         name: "hazard_in_top_k",
@@ -62,7 +64,7 @@ pub const HAZARDS: [Control; 3] = [
     },
 ];
 
-/// Without this one, a fast simdgroup overwrites a tile that a slow one still reads.
+/// Without the barrier that this removes, a fast simdgroup overwrites a tile that a slow one still reads.
 const MISSING_BARRIER: Control = Control {
     name: "missing_barrier",
     case: "project/halves",
@@ -71,7 +73,7 @@ const MISSING_BARRIER: Control = Control {
     edits: &[("lib/tiles_matrices.wgsl", "#end\n        barrier();", "#end")],
 };
 
-/// What is read changes no result.
+/// Reads past the end of a buffer. The value changes no result, so only AddressSanitizer can notice.
 const READ_PAST_THE_END: Control = Control {
     name: "read_past_the_end",
     case: "gather/alone",
@@ -84,7 +86,7 @@ const READ_PAST_THE_END: Control = Control {
     )],
 };
 
-/// The stray index stays within `shmem`.
+/// Reads past the end of a workgroup array. The address stays within `shmem`, so only the array's bounds check can notice.
 const READ_PAST_AN_ARRAY: Control = Control {
     name: "read_past_a_workgroup_array",
     case: "route/learned",
@@ -97,8 +99,8 @@ pub fn register(suite: &mut Suite) {
     for control in HAZARDS.into_iter().chain([MISSING_BARRIER, READ_PAST_THE_END, READ_PAST_AN_ARRAY]) {
         suite.add(format!("msl::controls/{}", control.name), &[Need::Clang], move || {
             let adapter = adapter(Matrices::Apple);
-            let sound = Options { library: Default::default(), ..control.options() };
-            control.case().check_with(&adapter, sound).unwrap();
+            let unbroken = Options { library: Default::default(), ..control.options() };
+            control.case().check_with(&adapter, unbroken).unwrap();
             let fault = control.case().check_with(&adapter, control.options()).unwrap_err().to_string();
             assert!(fault.contains(control.symptom), "{fault}");
         });

@@ -1,4 +1,4 @@
-//! Every variant against the CPU references, as the default precision specialises it.
+//! Every variant against the reference implementations, as the default precision specialises it.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use super::{adapter, options};
 use crate::Suite;
 use crate::support::Need;
 
-/// No other adapter at hand can run `matrices16`.
+/// Adds `matrices16` to every test run, since lavapipe cannot run that variant.
 pub fn register(suite: &mut Suite) {
     for case in minke_lab::cases(false).into_iter().filter(is_at_default_precision) {
         register_case(suite, "msl::quick", case, "matrices16");
@@ -23,11 +23,11 @@ pub fn register_all(suite: &mut Suite) {
     let usual = BTreeSet::from_iter(minke_lab::cases(false).iter().map(|case| case.name().to_owned()));
     for case in minke_lab::cases(true) {
         for variant in variants_of(&case) {
-            // Only an Apple GPU's first choices meet every format in every matrix kernel.
+            // Only the variants that an Apple GPU prefers run on every weight format in every matrix kernel.
             if usual.contains(case.name()) || ["matrices", "subgroup"].contains(&variant.as_str()) {
                 register_case(suite, "msl::fast", case.clone().at(Precision::Fast), &variant);
             }
-            // It alone has other code at `--precision exact`.
+            // Only `matrices` has different code at `--precision exact`.
             if usual.contains(case.name()) && variant == "matrices" && !is_at_default_precision(&case) {
                 register_case(suite, "msl::exact", case.clone(), &variant);
             }
@@ -37,7 +37,7 @@ pub fn register_all(suite: &mut Suite) {
     for kernel in library.kernels() {
         for variant in library.variants(kernel).unwrap() {
             let kernel = kernel.to_owned();
-            suite.add(format!("msl::steady/{kernel}/{}", variant.name), &[Need::Clang], move || {
+            suite.add(format!("msl::batch_invariant/{kernel}/{}", variant.name), &[Need::Clang], move || {
                 let mut harness =
                     Harness::open(&adapter(matrices_for(&variant.name)), Library::embedded()).unwrap();
                 for task in Task::on_cases(&kernel, &variant.name, Coverage::Quick) {
@@ -56,7 +56,7 @@ fn is_at_default_precision(case: &Case) -> bool {
     case.name().ends_with("/halves")
 }
 
-/// Those of the kernels that a case launches. `tick` and `sample` are in every case, and need no more than their own.
+/// The variants of the kernels that a case launches. Every case launches `tick` and `sample`, so those two do not count.
 fn variants_of(case: &Case) -> BTreeSet<String> {
     let launched = case.kernels(&Options::default()).unwrap();
     let kernels =

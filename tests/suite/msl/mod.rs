@@ -18,7 +18,7 @@ pub fn register(suite: &mut Suite) {
     models::register(suite);
 }
 
-/// These take long, so they exist only under a filter that starts with `msl`.
+/// Adds the remaining MSL tests. They are slow, so they exist only under a filter that starts with `msl`.
 pub fn register_all(suite: &mut Suite) {
     aliasing::register_all(suite);
     kernels::register_all(suite);
@@ -29,7 +29,7 @@ fn adapter(matrices: Matrices) -> Adapter {
     minke_msl::adapter(tools::clang().unwrap(), matrices)
 }
 
-/// The defaults, with weights laid out as Apple Silicon imports them.
+/// The default options, with weights laid out as Apple Silicon imports them.
 fn options() -> Options {
     Options { stress: Stress { import_page: Some(16 << 10), ..Stress::default() }, ..Options::default() }
 }

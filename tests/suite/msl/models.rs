@@ -16,7 +16,7 @@ use crate::Suite;
 use crate::common::minke;
 use crate::support::Need;
 
-/// Positions at the end that are decoded one by one.
+/// How many of a recording's last tokens are decoded. The others are prefilled.
 const DECODED: usize = 100;
 
 pub fn register(suite: &mut Suite) {
@@ -36,10 +36,13 @@ pub fn register_all(suite: &mut Suite) {
             check(&Recorded::from_fixture(synth(folder.path(), options), name), Matrices::Apple);
         });
     }
-    let outside = [Need::Clang, Need::Reference];
-    suite.add("msl::models/v4_tiny", &outside, || check(&Recorded::v4_tiny("official"), Matrices::Apple));
-    suite
-        .add("msl::models/v41_tiny", &outside, || check(&Recorded::v41_tiny("safetensors"), Matrices::Apple));
+    let needs_reference = [Need::Clang, Need::Reference];
+    suite.add("msl::models/v4_tiny", &needs_reference, || {
+        check(&Recorded::v4_tiny("official"), Matrices::Apple)
+    });
+    suite.add("msl::models/v41_tiny", &needs_reference, || {
+        check(&Recorded::v41_tiny("safetensors"), Matrices::Apple)
+    });
     suite.add(
         "msl::models/smollm2",
         &[Need::Clang, Need::SmolLm2],

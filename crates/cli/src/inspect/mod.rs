@@ -167,7 +167,7 @@ impl Inspect {
             revision_source: revision.map(|(_, source)| source),
             layers: info.layers,
             experts: info.experts.map(|(_, all)| all),
-            experts_per_token: info.experts.map(|(chosen, _)| chosen),
+            experts_per_token: info.experts.map(|(per_token, _)| per_token),
             vocabulary: info.vocabulary,
             max_context: info.max_context,
             weight_bytes: groups.clone().map(|group| group.bytes).sum(),

@@ -69,17 +69,17 @@ impl Doctor {
         let tuned = Options { pins: record.pins(&options), ..options.clone() };
         self.check_variants(&adapter, &tuned, &sources, &mut record, &mut report)?;
 
-        let vetted = record.select_variants(&adapter, &options, &[])?;
+        let selection = record.select_variants(&adapter, &options, &[])?;
         // If saving fails, the next run only checks again.
         let _ = record.save();
-        let options = Options { pins: vetted.pins, ..options };
+        let options = Options { pins: selection.pins, ..options };
         let shaders = adapter.shaders(&options);
         report.chosen = Library::embedded()
             .kernels()
             .flat_map(|kernel| Ok::<_, String>((kernel.to_owned(), shaders.chosen(kernel)?.0.to_string())))
             .collect();
-        report.fallbacks = vetted.warnings;
-        let outcomes = match vetted.failure {
+        report.fallbacks = selection.warnings;
+        let outcomes = match selection.failure {
             Some(failure) => Err(anyhow!(failure)),
             None => determinism::check(&adapter, &options),
         };

@@ -156,12 +156,12 @@ fn open_gpu(
                 break;
             }
         }
-        let vetted = record.select_variants(adapter, &gpu_options, &ops).map_err(|error| error.cause())?;
-        if let Some(failure) = vetted.failure {
+        let selection = record.select_variants(adapter, &gpu_options, &ops).map_err(|error| error.cause())?;
+        if let Some(failure) = selection.failure {
             return Err(failure);
         }
-        gpu_options.pins = vetted.pins;
-        warnings = vetted.warnings;
+        gpu_options.pins = selection.pins;
+        warnings = selection.warnings;
     }
     let backend = block_on(Gpu::open(adapter, gpu_options.clone())).map_err(|error| error.cause())?;
     let device = Device::new(Box::new(backend), options.memory, name.as_deref());
