@@ -51,7 +51,11 @@ def chat(history, functions, stream):
 
 
 def responses(history, functions, stream):
-    request = {"model": "any", "input": history, "tools": [{"type": "function", **tool} for tool in functions]}
+    request = {
+        "model": "any",
+        "input": history,
+        "tools": [{"type": "function", **tool} for tool in functions],
+    }
     count = OPENAI.responses.input_tokens.count(**request).input_tokens
     if stream:
         with OPENAI.responses.stream(**request) as events:
