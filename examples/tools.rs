@@ -1,7 +1,7 @@
 //! Lets the model call a tool, and gives it the results: `cargo run --release --example tools -- MODEL`.
 
+use minke::serde_json::{self, Value, json};
 use minke::{Message, Model, Options, PromptOptions, Reasoning, Tool};
-use serde_json::{Value, json};
 
 /// A model that keeps calling tools is stopped after so many answers.
 const MAX_ROUNDS: usize = 8;

@@ -36,3 +36,5 @@ pub use minke_runtime::session::{
 pub use minke_runtime::{
     Backend, Draft, Error, ErrorKind, Experts, Finish, Kernels, Options, Precision, Result, Usage,
 };
+/// The crate whose `Value` holds a JSON schema.
+pub use serde_json;

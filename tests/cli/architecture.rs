@@ -27,7 +27,7 @@ const ALLOWED: [(&str, &str); 22] = [
     ("minke-msl", "gpu lab wgpu"),
     (
         "minke-testing",
-        "chat cpu disk engine formats gpu graph image lab models ranks runtime server stream tokenizer wgsl",
+        "chat cpu disk engine formats gpu graph image lab models ranks runtime server stream tokenizer wgsl rayon",
     ),
     ("minke-runtime", "chat cpu disk engine formats gpu graph image lab models stream tokenizer"),
     ("minke-server", "chat engine formats image runtime tokenizer axum deepseek-recipe tokio"),

@@ -77,13 +77,14 @@ fn a_batch_gives_each_answer_as_it_is_alone() {
     for question in questions {
         batch.submit(prompt(batch.session(), question), generation.clone()).unwrap();
     }
-    batch.cancel(4);
+    batch.canceller(4).cancel();
     let is_answered = |(_, update): &(usize, Update)| matches!(update, Update::Finished(Finish::MaxTokens));
     batch.find(is_answered).unwrap();
     let has_begun = [0, 1, 2, 3].map(|index| batch.reply(index).usage.answer_tokens > 0);
     assert_eq!(has_begun, [true, true, true, false], "three run at once");
+    assert_eq!(batch.take_reply(4).finish, Some(Finish::Cancelled));
     let replies = Vec::from_iter(batch.replies().into_iter().map(Result::unwrap));
-    assert_eq!(replies[4].finish, Some(Finish::Cancelled));
+    assert_eq!(replies[4].finish, None);
     for (question, reply) in questions.into_iter().zip(&replies[..4]) {
         let mut alone = on_cpu("v4", |_| {}).unwrap();
         assert_eq!(

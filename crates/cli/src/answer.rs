@@ -90,7 +90,7 @@ impl Shown {
                 self.finish = Some(finish);
                 self.usage = usage;
             }
-            Event::Failed(error) => return Err(error.into()),
+            Event::Failed { error, .. } => return Err(error.into()),
             Event::Piece { .. } | Event::Prompt { .. } | Event::Token { .. } => {}
         }
         Ok(())
@@ -108,7 +108,7 @@ impl Shown {
         let cached = if cached_tokens > 0 { format!(" ({cached_tokens} cached)") } else { String::new() };
         let drafts = match drafted_tokens {
             0 => String::new(),
-            _ => format!(" ({accepted_tokens} of {drafted_tokens} drafts accepted)"),
+            _ => format!(" ({accepted_tokens} of {drafted_tokens} draft tokens accepted)"),
         };
         let is_sampled = generation.sampling.temperature > 0.0;
         let seed = if is_sampled { format!(", seed {}", generation.seed) } else { String::new() };

@@ -30,6 +30,8 @@ pub const FLAGS: SettingNames = SettingNames {
     vision_encoder: Some("--mmproj"),
     no_vision_encoder: Some("--no-mmproj"),
     parameter: flag_of,
+    equals: " ",
+    bytes: |bytes| format!("{}MB", bytes.div_ceil(1_000_000)),
 };
 
 fn flag_of(parameter: Parameter) -> String {

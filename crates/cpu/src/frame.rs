@@ -8,8 +8,8 @@ pub(crate) struct Frame<'a> {
     pub step: &'a Step,
     pub resources: &'a Resources,
     pub constants: &'a HashMap<usize, Vec<u32>>,
-    /// For each row, its RoPE table from [`Resources::turns`].
-    pub turns: &'a [Vec<f32>],
+    /// For each row, its RoPE table from [`Resources::rope_cos_sin`].
+    pub rope_cos_sin: &'a [Vec<f32>],
     pub memory: &'a SlotPlan,
     pub slots: &'a [Vec<f32>],
 }
@@ -46,8 +46,8 @@ impl<'a> Frame<'a> {
     }
 
     /// A row's RoPE cosine and sine for each pair.
-    pub fn turns(&self, rope: Rope, row: usize) -> &'a [[f32; 2]] {
-        self.turns[row][rope.offset..][..rope.dims].as_chunks().0
+    pub fn rope_cos_sin(&self, rope: Rope, row: usize) -> &'a [[f32; 2]] {
+        self.rope_cos_sin[row][rope.offset..][..rope.dims].as_chunks().0
     }
 }
 

@@ -133,8 +133,11 @@ impl Cpu {
         if let Some(slots) = experts {
             slots.streamer.start(stage, step);
         }
-        let turns: Vec<Vec<f32>> =
-            step.rows.iter().map(|row| resources.turns(row.position, step.image_width).collect()).collect();
+        let rope_cos_sin: Vec<Vec<f32>> = step
+            .rows
+            .iter()
+            .map(|row| resources.rope_cos_sin(row.position, step.image_width).collect())
+            .collect();
         for (value, block) in stage.inputs.iter().zip(inputs) {
             self.slots[memory.slot(*value)] = block.to_vec();
         }
@@ -143,7 +146,8 @@ impl Cpu {
             let mut words = slot.map_or(Vec::new(), |slot| std::mem::take(&mut self.slots[slot]));
             let len = node.results.first().map_or(0, |value| step.live(value.rows) * value.stride);
             words.resize(words.len().max(len), 0.0);
-            let frame = Frame { step, resources, constants, turns: &turns, memory, slots: &self.slots };
+            let frame =
+                Frame { step, resources, constants, rope_cos_sin: &rope_cos_sin, memory, slots: &self.slots };
             let mut out = Output { results: &node.results, words: &mut words[..len] };
             let fast = self.vectors.map(|vectors| Fast::new(&frame, vectors, node.precision));
             if fast.is_none() {

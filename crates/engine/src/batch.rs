@@ -6,7 +6,7 @@ use std::sync::Arc;
 use minke_graph::{PageTable, Phase};
 use minke_models::Ngram;
 
-use crate::{Event, Finish, ImageToken, Result, SequenceId, Token};
+use crate::{Error, Event, Finish, ImageToken, Result, SequenceId, Token};
 
 /// The work of one forward pass, like vLLM's `SchedulerOutput`.
 #[derive(Debug, Default)]
@@ -101,7 +101,7 @@ pub(crate) struct SequenceUpdate {
     /// The events that the engine's caller gets for this sequence.
     pub events: Vec<Event>,
     /// How the sequence ends, if it does.
-    pub end: Option<Result<Finish>>,
+    pub end: Option<Result<Finish, Arc<Error>>>,
 }
 
 /// What the vision encoder has made of [`Batch::image`]: its embeddings once the last chunk is done, and `None` before.

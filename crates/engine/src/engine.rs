@@ -80,8 +80,7 @@ impl Engine {
     pub async fn step(&mut self) -> Vec<(SequenceId, Event)> {
         self.begin_step().await;
         if let Err(error) = self.run_batch().await {
-            self.runner.note_failure(&error);
-            self.scheduler.fail_running(&Arc::new(error), &mut self.kv_cache);
+            self.fail_running(error);
         }
         self.end_step()
     }
@@ -98,12 +97,16 @@ impl Engine {
         kv_cache.run_copies(runner).await
     }
 
-    /// Drops cancelled sequences that wait, recovers a lost device for the others, and takes up hot-reloaded kernels.
+    /// Ends cancelled sequences, recovers a lost device for the others, and takes up hot-reloaded kernels.
     async fn begin_step(&mut self) {
         if self.wake_lock.is_none() {
             self.wake_lock = self.keep_awake.map(|acquire| acquire());
         }
-        self.scheduler.drop_cancelled_waiting(&mut self.kv_cache);
+        self.scheduler.end_cancelled(&mut self.kv_cache);
+        // Their snapshots are copied before any admission, so that a device that is lost meanwhile fails none that waits.
+        if let Err(error) = self.kv_cache.run_copies(&mut self.runner).await {
+            self.fail_running(error);
+        }
         if self.scheduler.waiting() > 0
             && let Err(error) = self.recover().await
         {
@@ -113,6 +116,11 @@ impl Engine {
             self.kv_cache.forget_other_kernels();
         }
         self.kv_cache.set_origin(self.runner.origin());
+    }
+
+    fn fail_running(&mut self, error: Error) {
+        self.runner.note_failure(&error);
+        self.scheduler.fail_running(&Arc::new(error), &mut self.kv_cache);
     }
 
     fn end_step(&mut self) -> Vec<(SequenceId, Event)> {
@@ -206,8 +214,9 @@ impl Engine {
         self.runner.compile_all()
     }
 
-    /// Replaces the drafter of speculative decoding.
+    /// Replaces the drafter of speculative decoding. Panics unless [`Settings::drafts`] has turned that on.
     pub fn set_drafter(&mut self, drafter: Box<dyn Drafter>) {
+        assert!(self.runner.limits().drafts);
         self.speculator.set_drafter(drafter);
     }
 

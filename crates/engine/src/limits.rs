@@ -174,7 +174,7 @@ impl Limits {
         self.draft_kinds(model, self.draft_rows()).chain(of_model)
     }
 
-    /// Every graph without taps, some more than once.
+    /// Every graph that reads back no per-layer hidden states, some more than once.
     pub fn all_kinds(&self, model: &Model) -> impl Iterator<Item = GraphKind> {
         let drafting = (0..=self.draft_rows().ilog2()).flat_map(|power| self.draft_kinds(model, 1 << power));
         self.all_buckets().into_iter().map(|bucket| (None, bucket)).chain(drafting)

@@ -11,7 +11,7 @@ const BOUNDARY_SPACING: usize = 2048;
 pub(crate) struct Sequence {
     pub id: SequenceId,
     /// The first sequence of its request. The others are forks, which share the prompt's KV pages.
-    pub request: SequenceId,
+    pub first_sibling: SequenceId,
     pub has_forks: bool,
     pub tokens: Vec<Token>,
     /// The length at which sampling stops, or `None` if nothing is sampled.
@@ -27,7 +27,7 @@ pub(crate) struct Sequence {
     /// Tokens that the KV cache has. The rest wait for a step.
     pub computed: usize,
     /// The most that `computed` has been. After a preemption, those tokens are computed again without events.
-    pub reported: usize,
+    pub max_computed: usize,
     /// After early exits, logits and snapshots are right only for lengths from this on.
     pub valid_from: usize,
     /// Whether it has had its `Started` event.
@@ -40,7 +40,7 @@ impl Sequence {
     pub fn new(id: SequenceId, siblings: &[SequenceId], request: &Request) -> Self {
         Self {
             id,
-            request: siblings[0],
+            first_sibling: siblings[0],
             has_forks: siblings.len() > 1,
             tokens: request.tokens.clone(),
             max_len: None,
@@ -50,7 +50,7 @@ impl Sequence {
             skips_cache: request.skips_cache,
             snapshot_lengths: snapshot_lengths(&request.boundaries, request.tokens.len()),
             computed: 0,
-            reported: 0,
+            max_computed: 0,
             valid_from: 0,
             has_started: false,
             is_cancelled: false,
@@ -58,8 +58,8 @@ impl Sequence {
     }
 
     /// Whether a position's logits are still to be reported.
-    pub fn reports(&self, position: usize) -> bool {
-        position >= self.reported && self.tokens[position].report != Report::Nothing
+    pub fn reports_logits(&self, position: usize) -> bool {
+        position >= self.max_computed && self.tokens[position].report != Report::Nothing
     }
 
     /// Whether the prefix cache takes a snapshot at a length. `interval` is `None` if no later request could use one.
@@ -75,7 +75,7 @@ impl Sequence {
         let start = self.computed + 1;
         let horizon = self.tokens.len().min(start + receptive_field + MAX_CHUNK);
         let needed =
-            (start..horizon).find(|&len| self.reports(len - 1) || self.has_snapshot_at(len, interval));
+            (start..horizon).find(|&len| self.reports_logits(len - 1) || self.has_snapshot_at(len, interval));
         needed.unwrap_or(horizon).saturating_sub(receptive_field)
     }
 

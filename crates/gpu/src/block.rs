@@ -61,7 +61,7 @@ pub(crate) fn max_words(stage: &Stage, resources: &Resources, capacity: &Capacit
     let rows = stage.bucket.rows(Rows::All);
     let page_table_words = rows.min(capacity.sequences) * stage.bucket.depth.div_ceil(capacity.page_tokens);
     HEADER_WORDS
-        + rows * (ROW_WORDS + 1 + resources.turns(0, None).count() + embedding_width(stage))
+        + rows * (ROW_WORDS + 1 + resources.rope_cos_sin(0, None).count() + embedding_width(stage))
         + page_table_words
 }
 
@@ -86,7 +86,7 @@ pub(crate) fn pack(
         words.extend(&sequence.pages[..visible.div_ceil(capacity.page_tokens)]);
         for (preceding, row) in run.iter().enumerate() {
             let rope_at = words.len();
-            words.extend(resources.turns(row.position, step.image_width).map(f32::to_bits));
+            words.extend(resources.rope_cos_sin(row.position, step.image_width).map(f32::to_bits));
             // A stage that reads no embeddings still needs to know whether the row has one, for MoE routing of image tokens.
             let mut embedding_at = usize::from(row.embedding.is_some());
             if let Some(values) = row.embedding.as_ref().filter(|_| with_embeddings) {

@@ -89,7 +89,7 @@ const FAMILIES: [Entry; 4] = [
 impl Family {
     /// The family that a checkpoint's header or config names.
     pub fn of(checkpoint: &Checkpoint) -> Result<Self> {
-        deepseek4::origin::refuse_relatives(checkpoint)?;
+        deepseek4::revision::refuse_relatives(checkpoint)?;
         let key =
             if checkpoint.container() == Container::Gguf { "general.architecture" } else { "model_type" };
         let architecture: &str = checkpoint.config().get(key)?;

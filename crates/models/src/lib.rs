@@ -37,7 +37,7 @@ use minke_graph::{Bucket, Builder, Graph, Resources, Results, Value};
 
 pub use convert::Conversion;
 pub use deepseek4::drafter::{DSpark, Drafter, FEATURES, MAX_DRAFT_TOKENS, Mtp, Pass};
-pub use deepseek4::origin::Revision;
+pub use deepseek4::revision::Revision;
 pub use engram::Ngram;
 pub use family::{Family, PromptFormat};
 pub use inventory::{Inventory, RoleBytes};

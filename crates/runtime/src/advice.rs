@@ -41,6 +41,10 @@ pub struct SettingNames {
     pub vision_encoder: Option<&'static str>,
     pub no_vision_encoder: Option<&'static str>,
     pub parameter: fn(Parameter) -> String,
+    /// What stands between a setting's name and its value.
+    pub equals: &'static str,
+    /// Writes at least so many bytes as a setting takes them.
+    pub bytes: fn(u64) -> String,
 }
 
 impl SettingNames {
@@ -72,6 +76,8 @@ impl SettingNames {
         vision_encoder: None,
         no_vision_encoder: None,
         parameter: library_field,
+        equals: " = ",
+        bytes: |bytes| format!("{bytes} bytes"),
     };
 }
 
@@ -165,7 +171,7 @@ fn engine(error: &minke_engine::Error, names: &SettingNames) -> String {
             )
         }
         ExpertCacheTooSmall { needed_bytes } => {
-            format!("{error}; raise {expert_cache} to {}MB", needed_bytes.div_ceil(1_000_000))
+            format!("{error}; raise {expert_cache} to {}", (names.bytes)(*needed_bytes))
         }
         CannotPack => format!("{error}; pass {f16_cache}"),
         NotFinite => format!("{error}; download it again, or try {exact_precision} or {cpu_backend}"),

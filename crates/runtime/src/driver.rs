@@ -107,7 +107,7 @@ impl Runtime {
         let events = answer.process(event, is_last, &mut request.usage, &self.input);
         let ended = match events.last() {
             Some(Event::Finished { .. }) => vec![sequence],
-            Some(Event::Failed(_)) => request.answers.keys().copied().collect(),
+            Some(Event::Failed { .. }) => request.answers.keys().copied().collect(),
             _ => Vec::new(),
         };
         for sequence in ended {

@@ -26,7 +26,7 @@ pub enum Event {
     /// An answer has ended, at `stop_string` if there is one. `usage` covers the whole request so far.
     Finished { choice: usize, finish: Finish, stop_string: Option<String>, usage: Usage, is_last: bool },
     /// The request has failed, with all its answers.
-    Failed(Error),
+    Failed { error: Error, usage: Usage },
 }
 
 /// Why an answer ended.

@@ -68,7 +68,9 @@ impl OutputProcessor {
                 self.push_logprobs(logprobs);
             }
             EngineEvent::Finished(reason) => finish = Some(self.finish(reason.into(), usage, input)),
-            EngineEvent::Failed(error) => self.events.push(Event::Failed(error.into())),
+            EngineEvent::Failed(error) => {
+                self.events.push(Event::Failed { error: error.into(), usage: *usage })
+            }
         }
         if let Some(finish) = finish {
             self.flush_logprobs();

@@ -63,6 +63,7 @@ pub(crate) fn submit(
         request.stop_at(stop.clone());
     }
     check_lengths(&request, shared)?;
+    input.check_sampling(&mut request).map_err(refusal)?;
     let queue_permits =
         shared.queue_permits.clone().try_acquire_many_owned(count as u32).map_err(|_| busy(shared))?;
     drop(permit);

@@ -93,7 +93,7 @@ impl Worker<'_> {
     fn step(&mut self) {
         let events = pollster::block_on(self.runtime.step());
         for (_, event) in &events {
-            if let Event::Failed(error) = event {
+            if let Event::Failed { error, .. } = event {
                 self.note_failure(error);
             }
         }
@@ -149,7 +149,10 @@ impl Worker<'_> {
                     self.jobs.remove(&id);
                 }
             }
-            Event::Failed(error) => self.abort(id, Some(self.shared.error(error))),
+            Event::Failed { error, usage } => {
+                job.usage = usage;
+                self.abort(id, Some(self.shared.error(error)));
+            }
         }
     }
 
@@ -182,7 +185,7 @@ fn summary(usage: &Usage) -> String {
     });
     let drafts = match drafted_tokens {
         0 => String::new(),
-        _ => format!(" ({accepted_tokens} of {drafted_tokens} drafts accepted)"),
+        _ => format!(" ({accepted_tokens} of {drafted_tokens} draft tokens accepted)"),
     };
     format!(
         "prompt {prompt_tokens} tokens ({cached_tokens} cached){prefill}, answer {answer_tokens} tokens{decode}{drafts}"

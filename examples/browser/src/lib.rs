@@ -114,7 +114,7 @@ impl Chat {
                         .messages
                         .push(Message::Assistant(Turn { text: answer.text.clone(), ..Turn::default() }));
                 }
-                Event::Failed(error) => {
+                Event::Failed { error, .. } => {
                     self.answering = None;
                     self.conversation.messages.pop();
                     return Err(error.into());

@@ -12,7 +12,7 @@ use super::tiles::halves;
 use crate::caches::Caches;
 use crate::frame::{Frame, Output};
 use crate::reference::attention::{attended, query};
-use crate::reference::choice::{entries, index_queries};
+use crate::reference::indexer::{entries, index_queries};
 use crate::reference::rotate;
 
 /// Cache rows that are read at once.
@@ -177,7 +177,7 @@ impl Vectorised for Attend<'_, '_> {
                 *value = sum / total;
             }
             if op.needs_inverse_rope() {
-                rotate(y, op.rope, frame.turns(op.rope, *r), -1.0);
+                rotate(y, op.rope, frame.rope_cos_sin(op.rope, *r), -1.0);
             }
         }
     }

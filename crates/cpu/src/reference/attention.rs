@@ -20,7 +20,7 @@ pub(super) fn store(op: &Store, frame: &Frame, caches: &mut Caches, out: &mut Ou
                 rms_norm(&mut head[..norm.weight.len], norm, frame);
             }
             if let Some(rope) = op.rope.filter(|_| h + op.value_heads < op.heads()) {
-                rotate(head, rope, frame.turns(rope, r), 1.0);
+                rotate(head, rope, frame.rope_cos_sin(rope, r), 1.0);
             }
         }
         caches.write(op.cache, frame.sequence(r), row.position / ratio, 0, &x);
@@ -75,7 +75,7 @@ pub(super) fn compress(op: &Compress, frame: &Frame, caches: &mut Caches, out: &
         if op.outputs_entry {
             out.row(0, r).copy_from_slice(&entry);
         }
-        rotate(&mut entry, op.rope, frame.turns(op.rope, r), 1.0);
+        rotate(&mut entry, op.rope, frame.rope_cos_sin(op.rope, r), 1.0);
         caches.write(op.entries, sequence, end / ratio - 1, 0, &entry);
     }
 }
@@ -111,7 +111,7 @@ pub(crate) fn query(op: &SparseAttention, frame: &Frame, [r, h]: [usize; 2], hea
             *value *= scale;
         }
     }
-    rotate(head, op.rope, frame.turns(op.rope, r), 1.0);
+    rotate(head, op.rope, frame.rope_cos_sin(op.rope, r), 1.0);
 }
 
 pub(super) fn sparse_attention(op: &SparseAttention, frame: &Frame, caches: &Caches, out: &mut Output) {
@@ -143,7 +143,7 @@ pub(super) fn sparse_attention(op: &SparseAttention, frame: &Frame, caches: &Cac
                 accumulate(y, weight, &read(item, op.value_column()));
             }
             if op.needs_inverse_rope() {
-                rotate(y, op.rope, frame.turns(op.rope, r), -1.0);
+                rotate(y, op.rope, frame.rope_cos_sin(op.rope, r), -1.0);
             }
         }
     }

@@ -2,8 +2,8 @@
 //! with long sums in F64.
 
 pub(crate) mod attention;
-pub(crate) mod choice;
 pub(crate) mod experts;
+pub(crate) mod indexer;
 mod linear;
 pub(crate) mod streams;
 
@@ -31,8 +31,8 @@ pub(crate) fn run(op: &Op, frame: &Frame, caches: &mut Caches, out: &mut Output)
         Op::Store(op) => attention::store(op, frame, caches, out),
         Op::Recall(op) => attention::recall(op, frame, caches, out),
         Op::Compress(op) => attention::compress(op, frame, caches, out),
-        Op::IndexScores(op) => choice::index_scores(op, frame, caches, out),
-        Op::TopK(op) => choice::top_k(op, frame, out),
+        Op::IndexScores(op) => indexer::index_scores(op, frame, caches, out),
+        Op::TopK(op) => indexer::top_k(op, frame, out),
         Op::SparseAttention(op) => attention::sparse_attention(op, frame, caches, out),
         Op::Route(op) => experts::route(op, frame, out),
         Op::Experts(op) => experts::experts(op, &frame.experts(op), frame, out),
@@ -98,9 +98,9 @@ fn rms_norm(x: &mut [f32], norm: RmsNorm, frame: &Frame) {
 }
 
 /// Applies RoPE to the end of a head, or with a `direction` of -1 its inverse.
-pub(crate) fn rotate(head: &mut [f32], rope: Rope, turns: &[[f32; 2]], direction: f32) {
+pub(crate) fn rotate(head: &mut [f32], rope: Rope, rope_cos_sin: &[[f32; 2]], direction: f32) {
     let start = head.len() - rope.dims;
-    for (k, &[cos, sin]) in turns.iter().enumerate() {
+    for (k, &[cos, sin]) in rope_cos_sin.iter().enumerate() {
         let (i, j) = match rope.pairing {
             Pairing::Adjacent => (start + 2 * k, start + 2 * k + 1),
             Pairing::Halves => (start + k, start + k + rope.dims / 2),

@@ -55,7 +55,7 @@ impl KvCacheManager {
                         state: bytes.into(),
                         state_bytes,
                     };
-                    self.snapshots.insert(snapshot, sequence.request, load.best_in_memory);
+                    self.prefix_cache.insert(snapshot, sequence.first_sibling, load.best_in_memory);
                     self.disk_hits += 1;
                     return;
                 }
@@ -65,7 +65,7 @@ impl KvCacheManager {
 
     fn find_on_disk(&self, sequence: &Sequence) -> DiskLoad {
         let query = self.query(sequence);
-        let best_in_memory = self.snapshots.best(&query).map(|snapshot| snapshot.key);
+        let best_in_memory = self.prefix_cache.best(&query).map(|snapshot| snapshot.key);
         let disk = self.disk.as_ref().filter(|_| query.only_request.is_none());
         let mut candidates = disk.map_or(Vec::new(), |disk| query.rank(disk.keys()));
         candidates.retain(|key| best_in_memory.is_none_or(|best| key.len > best.len));
@@ -87,7 +87,8 @@ impl KvCacheManager {
             min_agreement: Agreement::Exact,
             ..self.query(sequence)
         };
-        let in_memory = self.snapshots.best(&same_bits).map_or(Vec::new(), |snapshot| snapshot.pages.clone());
+        let in_memory =
+            self.prefix_cache.best(&same_bits).map_or(Vec::new(), |snapshot| snapshot.pages.clone());
         self.allocation_mut(sequence.id).pages = in_memory;
         Some(Reading { key, page_keys: page_keys(key, &tokens, sequence.salt, state.origin), state })
     }

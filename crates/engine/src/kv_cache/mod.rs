@@ -37,7 +37,7 @@ pub(crate) use self::key::Origin;
 use self::key::{Agreement, PrefixKey, Query};
 pub(crate) use self::layout::KvLayout;
 use self::pages::{Page, PagePool};
-use self::snapshots::{Snapshot, SnapshotStore};
+use self::snapshots::{PrefixCache, Snapshot};
 use crate::limits::PAGE_TOKENS;
 use crate::sequence::Sequence;
 use crate::{Reuse, SequenceId, Settings};
@@ -47,8 +47,8 @@ pub(crate) struct KvCacheManager {
     pool: PagePool,
     /// What each running sequence holds.
     allocations: BTreeMap<SequenceId, Allocation>,
-    /// The prefix cache in memory.
-    snapshots: SnapshotStore,
+    /// The cached prefixes in memory.
+    prefix_cache: PrefixCache,
     /// The prefix cache on disk.
     disk: Option<Arc<DiskCache>>,
     /// Copies that must be made, in this order, before the next forward pass.
@@ -81,7 +81,7 @@ impl KvCacheManager {
             pool: PagePool::new(layout.capacity.pages),
             layout,
             allocations: BTreeMap::new(),
-            snapshots: SnapshotStore::new(settings.snapshot_bytes),
+            prefix_cache: PrefixCache::new(settings.snapshot_bytes),
             disk: None,
             copies: VecDeque::new(),
             origin,
@@ -112,7 +112,8 @@ impl KvCacheManager {
         if shortfall == 0 {
             return true;
         }
-        let cached = self.snapshots.best(&self.query(sequence)).map_or(&[][..], |snapshot| &snapshot.pages);
+        let cached =
+            self.prefix_cache.best(&self.query(sequence)).map_or(&[][..], |snapshot| &snapshot.pages);
         shortfall <= cached.iter().filter(|page| held.contains(&page.number())).count()
     }
 
@@ -132,8 +133,8 @@ impl KvCacheManager {
         if self.is_loading(sequence.id) {
             return;
         }
-        let best = self.snapshots.best(&self.query(sequence)).map(|snapshot| snapshot.key);
-        let hit = best.and_then(|key| self.snapshots.touch(key, sequence.request)).cloned();
+        let best = self.prefix_cache.best(&self.query(sequence)).map(|snapshot| snapshot.key);
+        let hit = best.and_then(|key| self.prefix_cache.touch(key, sequence.first_sibling)).cloned();
         self.origins.entry(sequence.id).or_insert(self.origin);
         let Some(Snapshot { key, origin, decoded, mut pages, state, .. }) = hit else { return };
         if pages.len() * PAGE_TOKENS < key.len {
@@ -157,8 +158,9 @@ impl KvCacheManager {
 
     /// What a sequence could take from the prefix cache.
     fn query<'a>(&self, sequence: &'a Sequence) -> Query<'a> {
-        let must_compute =
-            |&position: &usize| sequence.reports(position) || sequence.tokens[position].is_unhashable();
+        let must_compute = |&position: &usize| {
+            sequence.reports_logits(position) || sequence.tokens[position].is_unhashable()
+        };
         // The last token is always computed, for its logits.
         let len = (0..sequence.tokens.len()).find(must_compute).unwrap_or(sequence.tokens.len() - 1);
         let tokens = &sequence.tokens[..len];
@@ -170,7 +172,7 @@ impl KvCacheManager {
             Reuse::Matching if is_new => Agreement::Origin,
             _ => Agreement::Exact,
         };
-        let only_request = (reuse == Reuse::Off).then_some(sequence.request);
+        let only_request = (reuse == Reuse::Off).then_some(sequence.first_sibling);
         Query {
             tokens,
             salt: sequence.salt,
@@ -193,7 +195,7 @@ impl KvCacheManager {
     fn take_page(&mut self) -> Option<Page> {
         loop {
             match self.pool.take() {
-                None if self.snapshots.evict_for_a_page() => {}
+                None if self.prefix_cache.evict_for_a_page() => {}
                 taken => return taken,
             }
         }
@@ -228,7 +230,7 @@ impl KvCacheManager {
         self.origins.remove(&id);
     }
 
-    /// `len` must reach into the sequence's last step, since the ring buffers hold nothing older. `is_last` says that the
+    /// `len` must lie within the positions that the last step computed, since the ring buffers hold nothing older. `is_last` says that the
     /// sequence is about to leave its slot.
     fn take_snapshot(&mut self, sequence: &Sequence, len: usize, is_last: bool) {
         if len < sequence.valid_from.max(1) {
@@ -243,7 +245,7 @@ impl KvCacheManager {
         if hashes.is_unhashable {
             return;
         }
-        let snapshot = match self.snapshots.touch(key, sequence.request) {
+        let snapshot = match self.prefix_cache.touch(key, sequence.first_sibling) {
             Some(known) => known.clone(),
             None => {
                 let ranges = self.layout.state_ranges(&page_table, len);
@@ -257,7 +259,7 @@ impl KvCacheManager {
                 };
                 self.copies.push_back(KvCopy::Download { ranges, bytes: snapshot.state.clone() });
                 let parent = allocation.last_snapshot.filter(|earlier| earlier.len < len);
-                self.snapshots.insert(snapshot.clone(), sequence.request, parent);
+                self.prefix_cache.insert(snapshot.clone(), sequence.first_sibling, parent);
                 snapshot
             }
         };
@@ -276,7 +278,7 @@ impl KvCacheManager {
 
     /// For hot-reloaded kernels: nothing of other kernels is used again, and nothing of these goes to disk.
     pub fn forget_other_kernels(&mut self) {
-        self.snapshots.clear();
+        self.prefix_cache.clear();
         self.disk = None;
         self.mark_origins_mixed();
         if self.reuse == Reuse::All {
@@ -292,7 +294,7 @@ impl KvCacheManager {
 
     /// Drops the prefix cache in memory, for when the device has lost its pages.
     pub fn clear(&mut self) {
-        self.snapshots.clear();
+        self.prefix_cache.clear();
         self.copies.clear();
     }
 
@@ -321,7 +323,7 @@ impl KvCacheManager {
     }
 
     pub fn evictions(&self) -> u64 {
-        self.snapshots.evictions()
+        self.prefix_cache.evictions()
     }
 
     pub fn disk_hits(&self) -> u64 {

@@ -31,7 +31,7 @@ impl KvCacheManager {
             state_bytes: state.len(),
             state: state.into(),
         };
-        self.snapshots.insert(snapshot, SequenceId(0), None);
+        self.prefix_cache.insert(snapshot, SequenceId(0), None);
         Ok(())
     }
 }

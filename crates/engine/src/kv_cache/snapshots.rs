@@ -44,7 +44,7 @@ struct Entry {
     last_used: u64,
 }
 
-pub(super) struct SnapshotStore {
+pub(super) struct PrefixCache {
     entries: Vec<Entry>,
     max_bytes: u64,
     /// Counts uses.
@@ -52,7 +52,7 @@ pub(super) struct SnapshotStore {
     evictions: u64,
 }
 
-impl SnapshotStore {
+impl PrefixCache {
     pub fn new(max_bytes: u64) -> Self {
         Self { entries: Vec::new(), max_bytes, clock: 0, evictions: 0 }
     }
@@ -145,7 +145,7 @@ mod tests {
     #[test]
     fn a_long_conversation_keeps_snapshots_all_along_and_most_near_its_end() {
         let tokens = Token::prompt(&[0; 100_000]);
-        let mut store = SnapshotStore::new(12);
+        let mut store = PrefixCache::new(12);
         let mut hasher = KeyHasher::new(Default::default(), Origin::MIXED);
         let mut parent = None;
         for turn in 1..=100 {

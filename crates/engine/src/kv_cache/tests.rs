@@ -80,7 +80,7 @@ impl KvMemory for FakeMemory {
 impl KvCacheManager {
     /// Pages in the pool that neither a sequence nor a snapshot holds, once every snapshot has been dropped.
     pub(crate) fn pages_free_without_snapshots(&mut self) -> usize {
-        self.snapshots.clear();
+        self.prefix_cache.clear();
         let pages = Vec::from_iter(std::iter::from_fn(|| self.pool.take()));
         pages.len()
     }

@@ -172,7 +172,7 @@ impl Planner<'_> {
         let mut by_depth = Vec::new();
         for kind @ (drafter_pass, bucket) in limits.largest_kinds(self.model) {
             let parameters =
-                bucket.rows(Rows::All) * (self.model.info().hidden + resources.turns(0, None).count());
+                bucket.rows(Rows::All) * (self.model.info().hidden + resources.rope_cos_sin(0, None).count());
             for stage in programs::graph(kind, self.model, resources).stages {
                 let (slots, transfers) = &mut peaks[stage.device];
                 slots.cover(&stage);

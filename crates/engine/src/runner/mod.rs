@@ -105,7 +105,13 @@ impl ModelRunner {
         let program = self.programs.get((None, bucket), &self.model, &mut self.executor)?;
         let start = self.settings.clock.map(|now| now());
         let ngrams = batch.sequences.iter().flat_map(ScheduledSequence::row_ngrams);
-        let inputs = self.model.inputs(program.graph(), ngrams)?;
+        let inputs = match self.model.inputs(program.graph(), ngrams) {
+            Ok(inputs) => inputs,
+            Err(error) => {
+                output.input_error = Some(Error::from(error).into());
+                return Ok(output);
+            }
+        };
         self.model.read_ahead(batch.sequences.iter().flat_map(ScheduledSequence::upcoming_ngrams));
         let results = self.executor.run(program, &step, inputs).await;
         // What came from a file that has changed meanwhile is neither reported nor cached.

@@ -1,22 +1,26 @@
 //! What a forward pass gives back.
 
+use std::sync::Arc;
+
 use minke_graph::ops::ArgMax;
 use minke_graph::{Graph, Results, Value};
 use minke_models::{ARGMAX, LOGITS};
 
 use crate::batch::ImageUpdate;
-use crate::sampler;
+use crate::{Error, sampler};
 
 pub(crate) struct ModelOutput {
     /// The graph's results by name: logits or their argmax, and any hidden states.
     names: Vec<(String, Value)>,
     results: Results,
     pub image: ImageUpdate,
+    /// Set in place of any rows if the batch's Engram inputs could not be read. Sequences outside the batch go on.
+    pub input_error: Option<Arc<Error>>,
 }
 
 impl Default for ModelOutput {
     fn default() -> Self {
-        Self { names: Vec::new(), results: Results::default(), image: Ok(None) }
+        Self { names: Vec::new(), results: Results::default(), image: Ok(None), input_error: None }
     }
 }
 

@@ -9,6 +9,7 @@ mod penalties;
 mod state;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 pub(crate) use self::gumbel::{argmax, probability};
 use self::state::Sampled;
@@ -49,7 +50,13 @@ impl Sampler {
             let draft_rows = Vec::from_iter(rows.by_ref().take(scheduled.draft.len()));
             let computed = scheduled.positions.start;
             let mut update = SequenceUpdate { computed, tokens: Vec::new(), events: Vec::new(), end: None };
-            update.end = self.sample_sequence(scheduled, &known_rows, &draft_rows, &mut update).transpose();
+            update.end = match &output.input_error {
+                Some(error) => Some(Err(error.clone())),
+                None => self
+                    .sample_sequence(scheduled, &known_rows, &draft_rows, &mut update)
+                    .map_err(Arc::new)
+                    .transpose(),
+            };
             if !scheduled.draft.is_empty() {
                 let pairs = scheduled.draft.iter().zip(&update.tokens);
                 let accepted = pairs.take_while(|(drafted, sampled)| drafted == sampled).count();
@@ -90,22 +97,35 @@ impl Sampler {
             return Ok(None);
         }
         let Some(state) = self.states.get_mut(&scheduled.id) else { return Ok(Some(Finish::Stop)) };
-        let mut finish = append_token(state, known_rows[known_rows.len() - 1], &self.stop_tokens, update)?;
-
-        // Speculative verification. A draft token's row is valid if the sampler has just chosen that very token. Rejected rows
-        // need no undoing: their KV entries lie past the sequence's end, and are overwritten.
-        for (drafted, row) in scheduled.draft.iter().zip(draft_rows) {
-            if finish.is_some() || update.tokens.last() != Some(drafted) || state.is_stopped_by_caller() {
-                break;
-            }
-            if !row.is_finite() {
-                return Err(Error::NotFinite);
-            }
-            update.computed += 1;
-            finish = append_token(state, *row, &self.stop_tokens, update)?;
+        match append_token(state, known_rows[known_rows.len() - 1], &self.stop_tokens, update)? {
+            None => verify_draft(state, &scheduled.draft, draft_rows, &self.stop_tokens, update),
+            finish => Ok(finish),
         }
-        Ok(finish)
     }
+}
+
+/// Speculative verification. A draft token is accepted if the sampler has just chosen that very token, and its row then gives
+/// the next. Rejected rows need no undoing: their KV entries lie past the sequence's end, and are overwritten.
+fn verify_draft(
+    state: &mut SamplingState,
+    draft: &[u32],
+    rows: &[RowOutput],
+    stop_tokens: &[u32],
+    update: &mut SequenceUpdate,
+) -> Result<Option<Finish>> {
+    for (drafted, &row) in draft.iter().zip(rows) {
+        if update.tokens.last() != Some(drafted) || state.is_stopped_by_caller() {
+            break;
+        }
+        if !row.is_finite() {
+            return Err(Error::NotFinite);
+        }
+        update.computed += 1;
+        if let Some(finish) = append_token(state, row, stop_tokens, update)? {
+            return Ok(Some(finish));
+        }
+    }
+    Ok(None)
 }
 
 /// Samples one token from a row, and returns why the sequence ends, if it does.

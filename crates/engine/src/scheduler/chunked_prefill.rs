@@ -87,8 +87,8 @@ fn add_row(allotment: &mut Allotment, sequence: &Sequence, phase: Phase, budget:
         sequence.tokens.get(position).is_some_and(|token| token.phase == phase && token.is_ready());
     let must_stop =
         position == allotment.early_exit_until || (phase == Phase::Decode && sequence.one_row_per_step);
-    // The new row takes over the previous row's logits, unless those are reported.
-    let output_rows = usize::from(is_first || sequence.reports(position - 1));
+    // Only the last row needs logits, so a further row adds no output row, unless the previous row's logits are reported.
+    let output_rows = usize::from(is_first || sequence.reports_logits(position - 1));
     if !is_ready || (must_stop && !is_first) || budget.rows == 0 || output_rows > budget.output_rows {
         return false;
     }

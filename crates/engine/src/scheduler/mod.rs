@@ -69,19 +69,19 @@ impl Scheduler {
         }
     }
 
-    pub fn drop_cancelled_waiting(&mut self, kv_cache: &mut KvCacheManager) {
+    pub fn end_cancelled(&mut self, kv_cache: &mut KvCacheManager) {
+        for sequence in self.running.extract_if(.., |sequence| sequence.is_cancelled) {
+            kv_cache.finish(&sequence);
+            self.events.push((sequence.id, Event::Finished(Finish::Cancelled)));
+        }
         for sequence in self.waiting.extract_if(.., |sequence| sequence.is_cancelled) {
             kv_cache.free(sequence.id);
             self.events.push((sequence.id, Event::Finished(Finish::Cancelled)));
         }
     }
 
-    /// Lets sequences leave and join, and chooses the rows of the next forward pass. Their KV pages are then allocated.
+    /// Admits waiting sequences, and chooses the rows of the next forward pass. Their KV pages are then allocated.
     pub fn schedule(&mut self, kv_cache: &mut KvCacheManager) -> Batch {
-        for sequence in self.running.extract_if(.., |sequence| sequence.is_cancelled) {
-            kv_cache.finish(&sequence);
-            self.events.push((sequence.id, Event::Finished(Finish::Cancelled)));
-        }
         self.admit(kv_cache);
         let allotments = self.allot_rows(kv_cache);
 
@@ -96,7 +96,8 @@ impl Scheduler {
         Batch { sequences, early_exit, spare_rows, image: self.next_image(kv_cache) }
     }
 
-    /// Starts waiting sequences while there are slots and KV pages. None overtakes another, so none starves.
+    /// Starts waiting sequences while there are slots and KV pages. They start in order, so none starves. The only exception is a
+    /// fork, which lets later requests pass while it waits for its prompt.
     fn admit(&mut self, kv_cache: &mut KvCacheManager) {
         for index in 0..self.running.len() {
             if kv_cache.is_loading(self.running[index].id) {
@@ -120,15 +121,16 @@ impl Scheduler {
         kv_cache.restore_prefix(sequence);
         if !sequence.has_started && !kv_cache.is_loading(sequence.id) {
             sequence.has_started = true;
-            sequence.reported = sequence.computed;
+            sequence.max_computed = sequence.computed;
             self.events.push((sequence.id, Event::Started { cached: sequence.computed }));
         }
     }
 
     /// A fork starts from the snapshot that the first of its request to run leaves before the prompt's last token.
     fn awaits_prompt(&self, fork: &Sequence) -> bool {
-        let is_prefilling =
-            |other: &Sequence| other.request == fork.request && other.computed + 1 < fork.tokens.len();
+        let is_prefilling = |other: &Sequence| {
+            other.first_sibling == fork.first_sibling && other.computed + 1 < fork.tokens.len()
+        };
         !fork.has_started && self.running.iter().any(is_prefilling)
     }
 
@@ -167,14 +169,15 @@ impl Scheduler {
     ) -> ScheduledSequence {
         let sequence = &self.running[allotment.index];
         let positions = allotment.positions.clone();
-        let has_output =
-            |&position: &usize| !early_exit && (position + 1 == positions.end || sequence.reports(position));
+        let has_output = |&position: &usize| {
+            !early_exit && (position + 1 == positions.end || sequence.reports_logits(position))
+        };
         ScheduledSequence {
             id: sequence.id,
             tokens: sequence.tokens[positions.clone()].to_vec(),
             page_table: kv_cache.page_table(sequence.id),
             output_positions: positions.clone().filter(has_output).collect(),
-            first_unreported: sequence.reported,
+            first_unreported: sequence.max_computed,
             valid_from: sequence.valid_from,
             reaches_end: positions.end == sequence.tokens.len(),
             is_greedy: sequence.is_greedy,
@@ -247,10 +250,10 @@ impl Scheduler {
             }
             kv_cache.take_due_snapshots(sequence, newly_computed);
 
-            if scheduled.phase() == Phase::Prefill && sequence.computed > sequence.reported {
+            if scheduled.phase() == Phase::Prefill && sequence.computed > sequence.max_computed {
                 self.events.push((sequence.id, Event::Prefilled { done: sequence.computed }));
             }
-            sequence.reported = sequence.reported.max(sequence.computed);
+            sequence.max_computed = sequence.max_computed.max(sequence.computed);
             self.events.extend(update.events.into_iter().map(|event| (scheduled.id, event)));
             match update.end {
                 None => {}
@@ -258,9 +261,7 @@ impl Scheduler {
                     kv_cache.finish(&self.running.remove(index));
                     self.events.push((scheduled.id, Event::Finished(reason)));
                 }
-                Some(Err(error)) => {
-                    self.fail_where(|sequence| sequence.id == scheduled.id, &error.into(), kv_cache)
-                }
+                Some(Err(error)) => self.fail_where(|sequence| sequence.id == scheduled.id, &error, kv_cache),
             }
         }
         if let Some(image) = &batch.image {

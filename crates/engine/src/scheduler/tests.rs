@@ -56,7 +56,7 @@ impl Simulation {
     }
 
     fn step(&mut self) -> Batch {
-        self.scheduler.drop_cancelled_waiting(&mut self.kv_cache);
+        self.scheduler.end_cancelled(&mut self.kv_cache);
         let batch = self.scheduler.schedule(&mut self.kv_cache);
         pollster::block_on(self.kv_cache.run_copies(&mut self.memory)).unwrap();
         self.assert_writes_are_private(&batch);

@@ -1,6 +1,6 @@
 //! The tables through which matrix kernels find their weights. `wgsl/lib/weights.wgsl` reads them.
 //!
-//! A matrix product is cut into [`Piece`]s, whose weights are contiguous. The pieces are grouped into [`Batch`]es, and each
+//! A matrix product is cut into [`Piece`]s, whose weights are contiguous. The pieces are grouped into [`DispatchGroup`]es, and each
 //! batch is one dispatch. So one dispatch can cover all of a layer's experts, or several matrices with one input.
 
 use std::collections::BTreeSet;
@@ -59,7 +59,7 @@ impl Piece<'_> {
 
 /// Pieces that one dispatch can take: of at most [`MAX_KINDS`] kinds, in no more weight windows than it can bind.
 #[derive(Default)]
-pub(super) struct Batch<'a> {
+pub(super) struct DispatchGroup<'a> {
     pieces: Vec<Piece<'a>>,
     /// Each kind of piece in the batch, as the formats of its sources.
     kinds: Vec<Vec<Format>>,
@@ -125,13 +125,13 @@ impl<'a> Lowering<'a> {
     }
 
     /// Shares pieces among as few dispatches as the limits allow, for a kernel with so many other storage buffers.
-    pub(super) fn batches(&self, pieces: Vec<Piece<'a>>, other_bindings: usize) -> Vec<Batch<'a>> {
+    pub(super) fn batches(&self, pieces: Vec<Piece<'a>>, other_bindings: usize) -> Vec<DispatchGroup<'a>> {
         let bindings = self.shaders.abilities().limits.max_storage_buffers_per_shader_stage as usize;
         let max_windows = MAX_WINDOWS.min(bindings - other_bindings);
-        let mut batches: Vec<Batch> = Vec::new();
+        let mut batches: Vec<DispatchGroup> = Vec::new();
         for piece in pieces {
             let kind = piece.formats();
-            let has_room = |batch: &Batch| {
+            let has_room = |batch: &DispatchGroup| {
                 let windows: BTreeSet<_> = batch.windows.iter().copied().chain(piece.windows()).collect();
                 let outputs = || batch.dense().map(|piece| piece.outputs).sum::<usize>() + piece.outputs;
                 (batch.kinds.len() < MAX_KINDS || batch.kinds.contains(&kind))
@@ -141,7 +141,7 @@ impl<'a> Lowering<'a> {
             };
             let batch = match batches.iter().position(has_room) {
                 Some(found) => &mut batches[found],
-                None => batches.push_mut(Batch::default()),
+                None => batches.push_mut(DispatchGroup::default()),
             };
             if !batch.kinds.contains(&kind) {
                 batch.kinds.push(kind);
@@ -160,7 +160,7 @@ impl<'a> Lowering<'a> {
         &mut self,
         kernel: &'static str,
         defines: &[(&str, usize)],
-        batch: &Batch,
+        batch: &DispatchGroup,
         experts: usize,
     ) -> Result<(Launch, usize)> {
         let formats = Vec::from_iter(BTreeSet::from_iter(batch.kinds.concat()));
@@ -198,7 +198,7 @@ impl<'a> Lowering<'a> {
     }
 }
 
-impl Batch<'_> {
+impl DispatchGroup<'_> {
     fn dense(&self) -> impl Iterator<Item = &Piece<'_>> {
         self.pieces.iter().filter(|piece| piece.expert.is_none())
     }

@@ -4,14 +4,14 @@
 //! check a file's dimensions first, against the limits here too.
 
 mod attention;
-mod choice;
 mod experts;
+mod indexer;
 mod linear;
 mod streams;
 
 pub use attention::{Appended, Compress, Recall, SparseAttention, Store};
-pub use choice::{Among, Candidates, IndexScores, TopK};
 pub use experts::{Experts, Fetch, Mlp, Route, Scoring, Selection};
+pub use indexer::{Among, Candidates, IndexScores, TopK};
 pub use linear::{Add, ArgMax, Bias, Embed, Gather, Norm, Project, RmsNorm, SwiGlu};
 pub use streams::{Engram, FoldStreams, Join, Sinkhorn, Sublayer, SumStreams, UnfoldStreams, Weighing};
 

@@ -103,7 +103,7 @@ impl Resources {
     /// column.
     ///
     /// Computed in F64 on the host: angles reach 10^6 radians, where a GPU's sine is noise.
-    pub fn turns(&self, position: usize, image_width: Option<usize>) -> impl Iterator<Item = f32> {
+    pub fn rope_cos_sin(&self, position: usize, image_width: Option<usize>) -> impl Iterator<Item = f32> {
         let places = image_width.map_or([position; 2], |width| [position / width, position % width]);
         self.ropes.iter().flat_map(move |(frequencies, lag)| {
             frequencies.iter().enumerate().flat_map(move |(pair, frequency)| {

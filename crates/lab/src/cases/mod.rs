@@ -1,8 +1,8 @@
 //! The test cases, grouped as the ops are. Sizes are awkward on purpose: they fill no tile or workgroup evenly.
 
 pub(crate) mod attention;
-pub(crate) mod choice;
 pub(crate) mod experts;
+pub(crate) mod indexer;
 mod linear;
 pub(crate) mod streams;
 
@@ -24,7 +24,7 @@ pub fn cases(every_format: bool) -> Vec<Case> {
         linear::cases(every_format),
         streams::cases(),
         attention::cases(),
-        choice::cases(),
+        indexer::cases(),
         experts::cases(every_format),
     ]
     .concat()

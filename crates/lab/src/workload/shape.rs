@@ -14,7 +14,7 @@ use minke_graph::{Matrix, Resources};
 use serde::{Deserialize, Serialize};
 
 use super::{DEPTH, Size};
-use crate::cases::{CLOSE, attention, choice, experts, streams};
+use crate::cases::{CLOSE, attention, experts, indexer, streams};
 use crate::setup::{Setup, VOCABULARY};
 
 /// The most rows that a rebuilt matrix gets. Only a vocabulary has more, and more rows show nothing new.
@@ -322,9 +322,9 @@ impl Shape {
                 };
                 s.check_each(op, CLOSE);
             }
-            Self::IndexScores { heads, dim } => choice::index_scores(s, heads, head(dim), 0, DEPTH / 4),
+            Self::IndexScores { heads, dim } => indexer::index_scores(s, heads, head(dim), 0, DEPTH / 4),
             Self::TopK { k } => {
-                choice::top_k(s, Among::Entries, k, &[DEPTH / 4], |rng| rng.uniform(-3.0..3.0))
+                indexer::top_k(s, Among::Entries, k, &[DEPTH / 4], |rng| rng.uniform(-3.0..3.0))
             }
             Self::Compress { ratio, blocks, dim } => attention::compress(s, ratio, blocks, head(dim)),
             Self::Store { dim } => attention::store(s, head(dim)),

@@ -191,7 +191,7 @@ impl Config {
             shared: keys.count(keys::SHARED, 1..=64)?,
             expert_width: keys.width(keys::EXPERT_WIDTH, MAX_WIDTH)?,
             route_scale: defaulted(keys::ROUTE_SCALE, 1.5)?,
-            image_bias: super::origin::routes_images(checkpoint),
+            image_bias: super::revision::routes_images(checkpoint),
             engram,
         })
     }

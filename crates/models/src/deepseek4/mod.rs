@@ -23,7 +23,7 @@ mod header;
 mod indexer;
 mod layer;
 pub(crate) mod memory;
-pub(crate) mod origin;
+pub(crate) mod revision;
 pub(crate) mod sharing;
 mod streams;
 pub(crate) mod tensors;
@@ -79,7 +79,7 @@ pub(crate) fn load(checkpoint: &Checkpoint, generation: Generation) -> Result<(M
     let (config, mut bound) = bind(checkpoint, generation)?;
     let is_v4 = generation == Generation::V4;
     let mut inventory = Inventory::of(&bound);
-    if let Some(maker) = origin::gguf_maker(checkpoint, generation) {
+    if let Some(maker) = revision::gguf_maker(checkpoint, generation) {
         inventory.dialect = format!("{} from {maker}", inventory.dialect);
     }
     memory::join_gates(&mut bound);
@@ -90,7 +90,7 @@ pub(crate) fn load(checkpoint: &Checkpoint, generation: Generation) -> Result<(M
     let later_layers = blocks.last_kv_source.map(|source| config.layers.len() - 1 - source);
     let info = ModelInfo {
         family: if is_v4 { Family::DeepSeekV4 } else { Family::DeepSeekV41 },
-        revision: origin::revision(checkpoint, &config).filter(|_| is_v4),
+        revision: revision::revision(checkpoint, &config).filter(|_| is_v4),
         layers: config.layers.len(),
         experts: Some((config.experts_per_token, config.experts)),
         vocabulary: config.vocabulary,

@@ -64,7 +64,10 @@ fn compile(
     match receiver.recv_timeout(GRAMMAR_TIME + GRACE) {
         Ok(compiled) => Ok(compiled?),
         Err(RecvTimeoutError::Timeout) => Err(minke_chat::Error::SlowGrammar(GRAMMAR_TIME).into()),
-        Err(RecvTimeoutError::Disconnected) => panic!("the grammar compiler has panicked"),
+        Err(RecvTimeoutError::Disconnected) => {
+            let cause = "the compiler has crashed, which is a bug in minke".to_owned();
+            Err(minke_chat::Error::Grammar { what: "a schema".to_owned(), cause }.into())
+        }
     }
 }
 

@@ -126,6 +126,7 @@ impl InputProcessor {
             options,
             constraints: Constraints::of(rules, options.salt),
             grammar: None,
+            dry_breaker_tokens: None,
             mentions_tools: rules.mentions_tools(),
             prompt_hash: None,
         }

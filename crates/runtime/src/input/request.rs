@@ -29,6 +29,7 @@ pub struct Request {
     /// Present until they have been compiled into `grammar`.
     pub(super) constraints: Option<Constraints>,
     pub(super) grammar: Option<Arc<Grammar>>,
+    pub(super) dry_breaker_tokens: Option<Arc<HashSet<u32>>>,
     pub(super) mentions_tools: bool,
     pub(super) prompt_hash: Option<PromptHash>,
 }
@@ -77,16 +78,26 @@ impl PreparedRequest {
 }
 
 impl InputProcessor {
-    /// Checks a request's settings, compiles its grammar if that has not been done, and builds its sequences.
-    pub fn prepare(&self, mut request: Request) -> Result<PreparedRequest> {
+    /// Checks a request's sampling settings, and finds the tokens at which DRY's repeats end, which takes a pass over the
+    /// vocabulary. A caller that bounds such work calls this before [`prepare`](Self::prepare).
+    pub fn check_sampling(&self, request: &mut Request) -> Result<()> {
         request.generation.check(self.info.vocabulary)?;
         if request.generation.ignore_eos && request.must_end() {
             let complaint = "would go on past the end of the format or the call; leave it out".to_owned();
             return Err(Cause::InvalidField { field: "ignore_eos", complaint }.into());
         }
+        if request.dry_breaker_tokens.is_none() {
+            request.dry_breaker_tokens = Some(self.dry_breakers(request));
+        }
+        Ok(())
+    }
+
+    /// Checks a request and compiles its grammar, as far as that has not been done, and builds its sequences.
+    pub fn prepare(&self, mut request: Request) -> Result<PreparedRequest> {
+        self.check_sampling(&mut request)?;
         self.compile_grammar(&mut request, ())?;
 
-        let dry_breakers = self.dry_breakers(&request);
+        let dry_breakers = request.dry_breaker_tokens.take().unwrap_or_default();
         let scores_prompt = request.echo && request.generation.logprobs.is_some();
         let usage = Usage { prompt_tokens: request.prompts().map(<[u32]>::len).sum(), ..Usage::default() };
         let mut prepared =
@@ -127,7 +138,6 @@ impl InputProcessor {
         Choice { generation, logits_processor: Some(Box::new(constrainer)), dry_breakers }
     }
 
-    /// The tokens at which DRY's repeats end. Finding them takes a pass over the vocabulary.
     fn dry_breakers(&self, request: &Request) -> Arc<HashSet<u32>> {
         let vocabulary = self.info.vocabulary;
         match &request.dry_breakers {

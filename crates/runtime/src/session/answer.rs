@@ -1,21 +1,7 @@
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use minke_engine::Logprobs;
 
-use super::{Batch, Piece, Reply, Update};
+use super::{Batch, Canceller, Piece, Reply, Update};
 use crate::{Finish, Result, Usage};
-
-/// Ends an [`Answer`] from any thread.
-#[derive(Clone, Debug)]
-pub struct Canceller(Arc<AtomicBool>);
-
-impl Canceller {
-    /// The answer ends after the step that is running, as [`Finish::Cancelled`]. One that has ended is left as it is.
-    pub fn cancel(&self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-}
 
 /// An answer in progress: an iterator over its pieces. Dropping it stops it, and keeps what is computed in the prefix cache.
 #[derive(Debug)]
@@ -23,12 +9,11 @@ impl Canceller {
 pub struct Answer<'a> {
     /// Has only this answer, at index 0.
     batch: Batch<'a>,
-    canceller: Canceller,
 }
 
 impl<'a> Answer<'a> {
     pub(super) fn new(batch: Batch<'a>) -> Self {
-        Self { batch, canceller: Canceller(Arc::default()) }
+        Self { batch }
     }
 
     /// Computes the rest of the answer, and gives that part's text, without reasoning.
@@ -50,7 +35,7 @@ impl<'a> Answer<'a> {
 
     /// A handle for another thread, since a long prompt keeps this one waiting for the first piece.
     pub fn canceller(&self) -> Canceller {
-        self.canceller.clone()
+        self.batch.canceller(0)
     }
 
     /// Why the answer ended, once it has.
@@ -74,12 +59,7 @@ impl Iterator for Answer<'_> {
     type Item = Result<Piece>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let Canceller(is_cancelled) = &self.canceller;
-        let (_, update) = self.batch.next_with(|batch| {
-            if is_cancelled.load(Ordering::Relaxed) {
-                batch.cancel(0);
-            }
-        })?;
+        let (_, update) = self.batch.next()?;
         match update {
             Update::Piece(piece) => Some(Ok(piece)),
             Update::Failed(error) => Some(Err(error)),

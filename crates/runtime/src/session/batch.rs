@@ -1,5 +1,6 @@
 use std::collections::VecDeque;
 use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use minke_chat::Turn;
 use minke_engine::{Generation, Logprobs};
@@ -17,6 +18,22 @@ pub struct Batch<'a> {
     /// In the order of their ids.
     entries: Vec<Entry>,
     ready: VecDeque<(usize, Update)>,
+    /// The requests that other threads have cancelled.
+    cancelled: Arc<Mutex<Vec<RequestId>>>,
+}
+
+/// Ends an answer from any thread.
+#[derive(Clone, Debug)]
+pub struct Canceller {
+    id: RequestId,
+    cancelled: Arc<Mutex<Vec<RequestId>>>,
+}
+
+impl Canceller {
+    /// The answer ends after the step that is running, as [`Finish::Cancelled`]. One that has ended is left as it is.
+    pub fn cancel(&self) {
+        self.cancelled.lock().unwrap_or_else(PoisonError::into_inner).push(self.id);
+    }
 }
 
 struct Entry {
@@ -75,7 +92,7 @@ impl Reply {
 
 impl<'a> Batch<'a> {
     pub(super) fn new(session: &'a mut Session) -> Self {
-        Self { session, entries: Vec::new(), ready: VecDeque::new() }
+        Self { session, entries: Vec::new(), ready: VecDeque::new(), cancelled: Arc::default() }
     }
 
     /// The session, for making further prompts.
@@ -92,14 +109,20 @@ impl<'a> Batch<'a> {
         Ok(self.entries.len() - 1)
     }
 
-    /// Ends an answer at the next step, as [`Finish::Cancelled`]. Panics unless `submit` has given the index.
-    pub fn cancel(&mut self, index: usize) {
-        self.session.runtime.cancel(self.entries[index].id);
+    /// A handle that ends an answer, from this thread or another. Panics unless `submit` has given the index.
+    pub fn canceller(&self, index: usize) -> Canceller {
+        Canceller { id: self.entries[index].id, cancelled: self.cancelled.clone() }
     }
 
     /// An answer as far as it is computed. Panics unless `submit` has given the index.
     pub fn reply(&self, index: usize) -> &Reply {
         &self.entries[index].reply
+    }
+
+    /// Takes an answer as far as it is computed out of the batch, so that a long-lived batch does not keep them all. Panics
+    /// unless `submit` has given the index.
+    pub fn take_reply(&mut self, index: usize) -> Reply {
+        std::mem::take(&mut self.entries[index].reply)
     }
 
     /// Computes the rest of all answers, and gives them in the order of their prompts.
@@ -109,17 +132,11 @@ impl<'a> Batch<'a> {
         self.entries.drain(..).map(outcome).collect()
     }
 
-    /// The next update, for which it calls `before_step` and runs a step as often as needed.
-    pub(super) fn next_with(&mut self, mut before_step: impl FnMut(&mut Self)) -> Option<(usize, Update)> {
-        while self.ready.is_empty() && !self.session.runtime.is_idle() {
-            before_step(self);
-            self.step();
-        }
-        self.ready.pop_front()
-    }
-
     fn step(&mut self) {
         let runtime = &mut self.session.runtime;
+        for id in self.cancelled.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
+            runtime.cancel(id);
+        }
         for (id, event) in pollster::block_on(runtime.step()) {
             // A batch that was leaked in place of dropped may have left requests behind.
             let Ok(index) = self.entries.binary_search_by_key(&id, |entry| entry.id) else { continue };
@@ -143,7 +160,8 @@ impl Entry {
                 self.reply.usage = usage;
                 Some(Update::Finished(finish))
             }
-            Event::Failed(error) => {
+            Event::Failed { error, usage } => {
+                self.reply.usage = usage;
                 self.error = Some(error.clone());
                 Some(Update::Failed(error))
             }
@@ -182,7 +200,10 @@ impl Iterator for Batch<'_> {
     type Item = (usize, Update);
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.next_with(|_| {})
+        while self.ready.is_empty() && !self.session.runtime.is_idle() {
+            self.step();
+        }
+        self.ready.pop_front()
     }
 }
 

@@ -12,8 +12,8 @@ use minke_chat::{Conversation, Reasoning};
 use minke_engine::Generation;
 use minke_formats::Checkpoint;
 
-pub use self::answer::{Answer, Canceller};
-pub use self::batch::{Batch, Reply, Update};
+pub use self::answer::Answer;
+pub use self::batch::{Batch, Canceller, Reply, Update};
 pub use self::message::{Call, Image, Message, Piece};
 pub use self::prompt::{Prompt, PromptOptions, ResponseFormat, Tool, ToolChoice};
 use crate::setup::{Setup, find_vision_encoder};
@@ -61,10 +61,12 @@ impl Session {
         self.prompt_with(messages, &PromptOptions::new(reasoning))
     }
 
-    /// Renders a conversation with tools or a response format, which a grammar then enforces.
+    /// Renders a conversation with tools or a response format, and compiles the grammar that enforces them.
     pub fn prompt_with(&self, messages: &[Message], options: &PromptOptions) -> Result<Prompt> {
         let conversation = options.conversation(messages);
-        self.runtime.input().chat_request(&conversation, InputOptions::default()).map(Prompt)
+        let mut request = self.runtime.input().chat_request(&conversation, InputOptions::default())?;
+        self.runtime.input().compile_grammar(&mut request, ())?;
+        Ok(Prompt(request))
     }
 
     /// Takes text as it is. Spellings of control tokens count as those tokens.

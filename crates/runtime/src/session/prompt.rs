@@ -42,7 +42,7 @@ pub struct PromptOptions {
     pub tools: Vec<Tool>,
     /// Whether the answer must call one of them.
     pub tool_choice: ToolChoice,
-    /// What the answer's text must be.
+    /// What the answer's text must be. It is not enforced on an answer that must call a tool.
     pub format: ResponseFormat,
 }
 

@@ -119,7 +119,7 @@ impl Raise {
     /// What the user should do.
     pub fn advice(self, names: &SettingNames) -> String {
         match self {
-            Self::Option(bytes) => format!("raise {} to {}MB", names.memory, bytes.div_ceil(1_000_000)),
+            Self::Option(bytes) => format!("raise {} to {}", names.memory, (names.bytes)(bytes)),
             Self::Container(bytes) => {
                 format!("give the container {}", size(bytes.next_multiple_of(10_000_000)))
             }

@@ -161,11 +161,15 @@ impl Shortfall {
         format!("{place}{cause}; {}", ways_out.join(", or "))
     }
 
-    fn settings_of(&self, lesser: &MemoryPlan, SettingNames { context, chunk, .. }: &SettingNames) -> String {
+    fn settings_of(
+        &self,
+        lesser: &MemoryPlan,
+        SettingNames { context, chunk, equals, .. }: &SettingNames,
+    ) -> String {
         if lesser.chunk < self.plan.chunk.min(lesser.context) {
-            format!("pass {context} {} {chunk} {}", lesser.context, lesser.chunk)
+            format!("pass {context}{equals}{} {chunk}{equals}{}", lesser.context, lesser.chunk)
         } else {
-            format!("pass {context} {}", lesser.context)
+            format!("pass {context}{equals}{}", lesser.context)
         }
     }
 

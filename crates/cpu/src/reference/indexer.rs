@@ -27,7 +27,7 @@ pub(crate) fn entries<'a>(
 pub(crate) fn index_queries(op: &IndexScores, frame: &Frame, caches: &Caches, r: usize) -> (Vec<f32>, usize) {
     let mut q = frame.row(op.q, r).to_vec();
     for head in q.chunks_mut(op.keys.width) {
-        rotate(head, op.rope, frame.turns(op.rope, r), 1.0);
+        rotate(head, op.rope, frame.rope_cos_sin(op.rope, r), 1.0);
     }
     if caches.storage(op.keys) == Storage::Fp4 {
         for head in q.chunks_mut(op.keys.width) {
