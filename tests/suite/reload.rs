@@ -23,8 +23,10 @@ pub fn register(suite: &mut Suite) {
 
 fn only_a_sound_edit_takes_effect_under_a_running_answer() {
     let shaders = Shaders::new();
-    // The running answer must outlast every check of an edit, however long the adapter takes to compile.
-    let serve = minke("serve --port 0 -m synth:tiny:1 -c 1000000 --draft off --temp 0 --ignore-eos");
+    // The running answer, which nobody reads, must outlast every check of an edit, however long the adapter takes to compile.
+    let serve = minke(
+        "serve --port 0 -m synth:tiny:1 -c 1000000 --draft off --temp 0 --ignore-eos --idle-timeout 3600",
+    );
     let server = Server::start(shaders.with(serve));
     assert!(server.banner.contains("shaders: no change"));
     let request = json!({ "prompt": "The minke", "logprobs": 0, "max_tokens": 6 });

@@ -108,14 +108,15 @@ impl LogQueue {
         *queue() = Some(writer);
         Self { worker: Some(worker) }
     }
+}
 
-    /// Runs `work` with this thread's lines written at once. Progress bars are not queued, and would overtake queued lines.
-    pub fn bypass<T>(&self, work: impl FnOnce() -> T) -> T {
-        BYPASSES_QUEUE.set(true);
-        let result = work();
-        BYPASSES_QUEUE.set(false);
-        result
-    }
+/// Runs `work` with this thread's lines written at once. That is for lines beside progress bars, which are not queued, and for
+/// an error after which the process exits.
+pub fn bypass_queue<T>(work: impl FnOnce() -> T) -> T {
+    let was_bypassing = BYPASSES_QUEUE.replace(true);
+    let result = work();
+    BYPASSES_QUEUE.set(was_bypassing);
+    result
 }
 
 impl Drop for LogQueue {

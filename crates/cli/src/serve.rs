@@ -14,7 +14,7 @@ use minke_server::{Access, Config, Defaults, ServedModel, Server};
 
 use crate::args::AnsweringArgs;
 use crate::flags::FLAGS;
-use crate::logging::LogQueue;
+use crate::logging::{LogQueue, bypass_queue};
 use crate::{interrupt, load, terminal};
 
 /// The most prompt tokens whose logprobs are computed in one step. Their logits take 1 MB each with DeepSeek's vocabulary.
@@ -136,10 +136,10 @@ impl Serve {
         };
         // Ctrl-C is for the server to handle, so the handler in `interrupt` must not end the program.
         interrupt::catch();
-        let log_queue = LogQueue::start();
+        let _log_queue = LogQueue::start();
         let server = Server::start(socket, config, served)?;
         server.drain_on_signal()?;
-        let engine = log_queue.bypass(|| -> Result<_> {
+        let engine = bypass_queue(|| -> Result<_> {
             terminal::note(format!("listening on http://{address}"));
             let mut engine = load::engine(model, resources, &options, setup)?;
             load::precompile(&mut engine)?;

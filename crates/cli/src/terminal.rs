@@ -25,7 +25,8 @@ pub fn note(line: impl AsRef<str>) {
 
 /// Writes an error to standard error as one line, with its way out in terms of flags.
 pub fn error(error: &anyhow::Error) {
-    note(format!("error: {}", flags::explain(error.as_ref())).replace('\n', "\\n"));
+    let line = format!("error: {}", flags::explain(error.as_ref())).replace('\n', "\\n");
+    logging::bypass_queue(|| note(line));
 }
 
 /// Writes to standard output: unchanged to a pipe or file, and with control characters made visible to a terminal.
