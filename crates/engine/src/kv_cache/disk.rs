@@ -16,7 +16,7 @@ use super::hashes::PrefixHashes;
 use super::key::{CacheSalt, Origin, PrefixKey};
 use super::layout::KvLayout;
 use super::pages::Page;
-use super::snapshots::Snapshot;
+use super::prefix_cache::Snapshot;
 use crate::{Result, Token};
 
 /// A sequence marks its pages as used each time that it has written this share of the store, so that they outlast its own

@@ -4,7 +4,7 @@ use super::KvCacheManager;
 use super::copies::KvCopy;
 use super::disk::{StoredState, page_keys};
 use super::key::{Agreement, PrefixKey, Query};
-use super::snapshots::{Snapshot, restore_phases};
+use super::prefix_cache::{Snapshot, restore_phases};
 use crate::sequence::Sequence;
 
 /// A read in progress. The pages so far are in the sequence's allocation, so that admission counts them.

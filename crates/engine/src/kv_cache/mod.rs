@@ -14,8 +14,8 @@ mod hashes;
 mod key;
 mod layout;
 mod pages;
+mod prefix_cache;
 mod seeded;
-mod snapshots;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -37,7 +37,7 @@ pub(crate) use self::key::Origin;
 use self::key::{Agreement, PrefixKey, Query};
 pub(crate) use self::layout::KvLayout;
 use self::pages::{Page, PagePool};
-use self::snapshots::{PrefixCache, Snapshot};
+use self::prefix_cache::{PrefixCache, Snapshot};
 use crate::limits::PAGE_TOKENS;
 use crate::sequence::Sequence;
 use crate::{Reuse, SequenceId, Settings};
@@ -142,7 +142,7 @@ impl KvCacheManager {
             pages.push(partial_page);
         }
 
-        snapshots::restore_phases(&mut sequence.tokens, &decoded);
+        prefix_cache::restore_phases(&mut sequence.tokens, &decoded);
         sequence.computed = key.len;
         self.origins.insert(sequence.id, if key.origin == self.origin { self.origin } else { Origin::MIXED });
         let allocation = self.allocation_mut(sequence.id);

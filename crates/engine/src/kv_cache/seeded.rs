@@ -4,7 +4,7 @@ use minke_formats::Rng;
 use minke_graph::CacheRange;
 
 use super::key::{CacheSalt, KeyHasher};
-use super::snapshots::Snapshot;
+use super::prefix_cache::Snapshot;
 use super::{KvCacheManager, KvLayout, KvMemory};
 use crate::limits::PAGE_TOKENS;
 use crate::{Result, SequenceId, Token};

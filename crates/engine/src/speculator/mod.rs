@@ -1,6 +1,6 @@
 //! Speculative decoding. A drafter proposes a sequence's next tokens, and the forward pass computes them as further rows.
 //!
-//! The sampler verifies them: it samples from those rows one by one, as it would have in as many steps, and goes on only while
+//! The sampler's `verify_draft` then samples from those rows one by one, as it would have in as many steps, and goes on only while
 //! it samples what was drafted. So a drafter changes how long an answer takes, and never the answer.
 
 mod draft_length;
