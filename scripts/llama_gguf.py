@@ -1,17 +1,29 @@
-"""Writes a Llama checkpoint with SmolLM2's kind of tokenizer as a GGUF, through the `gguf` package."""
+"""Writes a Llama-style checkpoint with SmolLM2's kind of tokenizer as a GGUF, through the `gguf` package."""
 
 import json
+import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import gguf
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+ARCHITECTURES = {
+    "llama": gguf.MODEL_ARCH.LLAMA,
+    "mistral": gguf.MODEL_ARCH.LLAMA,
+    "qwen2": gguf.MODEL_ARCH.QWEN2,
+    "qwen3": gguf.MODEL_ARCH.QWEN3,
+    "qwen3_moe": gguf.MODEL_ARCH.QWEN3MOE,
+    "granite": gguf.MODEL_ARCH.GRANITE,
+    "granitemoe": gguf.MODEL_ARCH.GRANITE_MOE,
+}
+
 
 def convert(folder: Path, out: Path, matrices: gguf.GGMLQuantizationType) -> None:
     model = AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
     config = model.config
-    writer = gguf.GGUFWriter(out, "llama")
+    writer = gguf.GGUFWriter(out, gguf.MODEL_ARCH_NAMES[ARCHITECTURES[config.model_type]])
     writer.add_block_count(config.num_hidden_layers)
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
@@ -21,28 +33,72 @@ def convert(folder: Path, out: Path, matrices: gguf.GGMLQuantizationType) -> Non
     writer.add_key_length(config.head_dim)
     writer.add_value_length(config.head_dim)
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
+    add_rope(writer, model)
+    add_family_keys(writer, config)
     add_tokenizer(writer, folder)
+    for name, values in tensors(model):
+        is_matrix = values.ndim >= 2 and "gate_inp" not in name
+        kind = matrices if is_matrix else gguf.GGMLQuantizationType.F32
+        writer.add_tensor(name, gguf.quantize(values, kind), raw_dtype=kind)
+    finish(writer)
 
-    if config.rope_parameters["rope_type"] != "default":
+
+def add_rope(writer: Any, model: Any) -> None:
+    rope = model.config.rope_parameters
+    writer.add_rope_freq_base(rope["rope_theta"])
+    if rope["rope_type"] == "llama3":
         scaled = model.model.rotary_emb.inv_freq
         pairs = scaled.new_tensor(range(len(scaled))) / len(scaled)
-        writer.add_tensor(
-            "rope_freqs.weight", (config.rope_parameters["rope_theta"] ** -pairs / scaled).numpy()
-        )
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+        writer.add_tensor("rope_freqs.weight", (rope["rope_theta"] ** -pairs / scaled).numpy())
+    elif rope["rope_type"] != "default":
+        writer.add_rope_scaling_type(gguf.RopeScalingType(rope["rope_type"]))
+        writer.add_rope_scaling_factor(rope["factor"])
+    if rope["rope_type"] == "yarn":
+        writer.add_rope_scaling_orig_ctx_len(rope["original_max_position_embeddings"])
+    if "attention_factor" in rope:
+        # llama.cpp multiplies YaRN's usual factor by this.
+        usual = 1 + 0.1 * math.log(rope["factor"])
+        writer.add_rope_scaling_attn_factors(rope["attention_factor"] / usual)
+
+
+def add_family_keys(writer: Any, config: Any) -> None:
+    if getattr(config, "sliding_window", None):
+        writer.add_sliding_window(config.sliding_window)
+        if hasattr(config, "layer_types"):
+            writer.add_sliding_window_pattern([kind == "sliding_attention" for kind in config.layer_types])
+    if hasattr(config, "num_local_experts"):
+        writer.add_expert_count(config.num_local_experts)
+        writer.add_expert_used_count(config.num_experts_per_tok)
+    if config.model_type == "qwen3_moe":
+        writer.add_expert_feed_forward_length(config.moe_intermediate_size)
+    if config.model_type.startswith("granite"):
+        writer.add_embedding_scale(config.embedding_multiplier)
+        writer.add_attention_scale(config.attention_multiplier)
+        writer.add_residual_scale(config.residual_multiplier)
+        writer.add_logit_scale(config.logits_scaling)
+
+
+def tensors(model: Any) -> Iterator[tuple[str, Any]]:
+    """Each tensor under its name in a GGUF."""
+    config = model.config
+    names = gguf.get_tensor_name_map(ARCHITECTURES[config.model_type], config.num_hidden_layers)
     for name, parameter in model.named_parameters():
         values = parameter.detach().numpy()
-        if name.endswith(("q_proj.weight", "k_proj.weight")):
-            # In a GGUF, the two values that turn together are neighbours.
-            values = (
-                values.reshape(-1, 2, config.head_dim // 2, values.shape[1])
-                .swapaxes(1, 2)
-                .reshape(values.shape)
-            )
-        kind = matrices if values.ndim == 2 else gguf.GGMLQuantizationType.F32
-        writer.add_tensor(names.get_name(name, [".weight"]), gguf.quantize(values, kind), raw_dtype=kind)
-    finish(writer)
+        if (".q_proj." in name or ".k_proj." in name) and not config.model_type.startswith("qwen"):
+            # In these families' GGUFs, the two values that RoPE rotates together are neighbours.
+            halves = values.reshape(-1, 2, config.head_dim // 2, *values.shape[1:])
+            values = halves.swapaxes(1, 2).reshape(values.shape)
+        block = f"blk.{name.split('.')[2]}" if ".layers." in name else None
+        if name.endswith("experts.gate_up_proj"):
+            width = values.shape[1] // 2
+            yield f"{block}.ffn_gate_exps.weight", values[:, :width].copy()
+            yield f"{block}.ffn_up_exps.weight", values[:, width:].copy()
+        elif name.endswith("experts.down_proj"):
+            yield f"{block}.ffn_down_exps.weight", values
+        elif name.endswith("router.weight"):
+            yield f"{block}.ffn_gate_inp.weight", values
+        else:
+            yield names.get_name(name, [".weight", ".bias"]), values
 
 
 def add_tokenizer(writer: Any, folder: Path) -> None:

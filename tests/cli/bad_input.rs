@@ -58,7 +58,7 @@ fn foreign_files() {
         fs::write(&file, contents).unwrap();
         run(&file).fails(cause, "pass a GGUF");
     }
-    run(&fixture("blocks.gguf")).fails("the architecture \"blocks\"", "V2-Lite or Llama");
+    run(&fixture("blocks.gguf")).fails("the architecture \"blocks\"", "use one of DeepSeek-V4, ");
 }
 
 #[test]

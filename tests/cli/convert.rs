@@ -38,6 +38,39 @@ fn bf16_changes_neither_logits_nor_prompts() {
 }
 
 #[test]
+fn each_llama_style_family_comes_out_as_from_the_gguf_package() {
+    for family in ["mistral", "qwen2", "qwen3", "qwen3-moe", "granite", "granite-moe"] {
+        let folder = scratch();
+        let name = format!("decoders/{family}");
+        let gguf = convert(&fixture(&name), "bf16", folder.path());
+        let [ours, theirs] =
+            [&gguf, &fixture(&format!("{name}.gguf"))].map(|path| Checkpoint::open(path).unwrap());
+        assert!(ours.names().count() > 1 && ours.names().eq(theirs.names()), "{family}");
+        for name in ours.names() {
+            let values = |checkpoint: &Checkpoint| checkpoint.tensor(name).unwrap().to_f32();
+            assert!(values(&ours) == values(&theirs), "{family}: {name}");
+        }
+
+        let mut recorded = Recorded::from_fixture(gguf.clone(), &name);
+        let mut engine = engine(&gguf, [Device::Cpu.open()], &settings(|_| {}));
+        if ["mistral", "qwen2"].contains(&family) {
+            // llama.cpp has no sliding window for them, so the context ends with the window.
+            assert_eq!(minke_models::Model::load(&ours).unwrap().0.info().max_context, 13);
+            recorded.tokens.truncate(13);
+            recorded.logits.truncate(13);
+        }
+        recorded.assert_exact(&engine.logits(&recorded.tokens, 10));
+    }
+}
+
+#[test]
+fn what_llama_cpp_would_compute_differently_is_not_converted() {
+    let folder = scratch();
+    let command = minke("convert --out").arg(folder.path().join("model.gguf"));
+    command.model(&fixture("decoders/qwen3-moe-mixed")).fails("dense layers", "use the model as it is");
+}
+
+#[test]
 fn a_llama_comes_out_as_from_the_gguf_package() {
     let folder = scratch();
     let [ours, theirs] = [convert(&fixture("llama"), "bf16", folder.path()), fixture("llama.gguf")]

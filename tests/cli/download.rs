@@ -49,6 +49,13 @@ fn a_download_resumes_and_is_then_cached() {
 }
 
 #[test]
+fn a_small_model_is_offered_when_the_default_one_cannot_be_downloaded() {
+    llama()
+        .minke(RUN)
+        .fails("ibm-granite/granite-3.1-1b-a400m-instruct", "-m HuggingFaceTB/SmolLM2-135M-Instruct");
+}
+
+#[test]
 fn a_server_may_ignore_ranges() {
     let hub = llama();
     hub.state().ignores_ranges = true;

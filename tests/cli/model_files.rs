@@ -33,9 +33,12 @@ fn the_templates_end_of_turn_ends_an_answer() {
 #[test]
 fn a_rope_scaling_is_never_ignored_in_json() {
     let cases = [
-        ("llama", "/rope_scaling", json!({ "type": "linear", "factor": 4 }), "rope_scaling.type"),
+        ("llama", "/rope_scaling", json!({ "type": "dynamic", "factor": 4 }), "rope_scaling.type"),
         ("llama", "/rope_scaling", json!({ "factor": 4 }), "rope_scaling.factor"),
-        ("llama", "/rope_parameters/rope_type", json!("yarn"), "rope_parameters.rope_type"),
+        ("llama", "/rope_parameters/rope_type", json!("longrope"), "rope_parameters.rope_type"),
+        ("decoders/qwen2", "/rope_scaling/attn_factor", json!(0.9), "rope_scaling.attn_factor"),
+        ("decoders/qwen2", "/rope_scaling/truncate", json!(false), "rope_scaling.truncate"),
+        ("v2", "/rope_parameters", json!({ "rope_type": "linear", "factor": 4 }), "linear"),
         ("llama", "/rope_parameters/partial_rotary_factor", json!(0.5), "partial_rotary_factor"),
         ("v2", "/rope_parameters", json!({ "rope_type": "longrope", "long_factor": [2] }), "longrope"),
         ("v2", "/rope_parameters/truncate", json!(false), "truncate"),
@@ -48,6 +51,24 @@ fn a_rope_scaling_is_never_ignored_in_json() {
         let (parent, key) = pointer.rsplit_once('/').unwrap();
         edit(&folder.path().join("config.json"), |config| config.pointer_mut(parent).unwrap()[key] = value);
         minke("run Hi -n 1 --backend cpu").model(folder.path()).fails(cause, "use ");
+    }
+}
+
+#[test]
+fn a_setting_that_changes_the_maths_is_refused_by_name() {
+    let cases = [
+        ("granite", "mlp_bias", json!(true), "mlp_bias"),
+        ("granite", "attention_bias", json!(false), "_proj.bias"),
+        ("qwen3", "hidden_act", json!("gelu"), "hidden_act"),
+        ("qwen3", "is_causal", json!(false), "is_causal"),
+        ("qwen2", "layer_types", json!(["full_attention", "linear_attention"]), "layer_types"),
+        ("granite-moe", "model_type", json!("granitemoeshared"), "granitemoeshared"),
+    ];
+    for (model, key, value, cause) in cases {
+        let folder = scratch();
+        copy_fixture(&format!("decoders/{model}"), folder.path());
+        edit(&folder.path().join("config.json"), |config| config[key] = value);
+        minke("run Hi -n 1 --backend cpu").model(folder.path()).fails(cause, "");
     }
 }
 

@@ -3,7 +3,7 @@
 use minke_testing::{Device, fixture};
 
 use crate::common::minke;
-use crate::support::Need;
+use crate::support::{Need, SMOLLM2};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
@@ -35,7 +35,7 @@ fn bench_reports_json(device: &Device) {
 }
 
 fn chat_remembers_and_keeps_its_cache() {
-    let (answers, log) = minke("chat --offline --backend cpu -n 24")
+    let (answers, log) = minke(&format!("chat -m {SMOLLM2} --offline --backend cpu -n 24"))
         .stdin("My name is Ishmael.\r\nWhat is my name?\n/clear\nHi\n")
         .both();
     assert!(answers.lines().nth(1).unwrap().contains("Ishmael"), "{answers}");

@@ -20,6 +20,7 @@ mod fallbacks;
 mod faults;
 mod first_run;
 mod formats;
+mod granite;
 mod kernels;
 mod lab;
 mod large;
@@ -168,6 +169,9 @@ fn main() -> std::process::ExitCode {
     }
     if arguments.filter.as_ref().is_some_and(|filter| filter.starts_with("msl")) {
         msl::register_all(&mut suite);
+    }
+    if arguments.filter.as_ref().is_some_and(|filter| filter.starts_with("granite::")) {
+        granite::register_all(&mut suite);
     }
     // Shuffles the tests. Neighbouring tests share kernels, and side by side both would miss the driver's cache and
     // compile each of them.

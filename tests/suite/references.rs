@@ -9,7 +9,7 @@ use minke_testing::{
 use serde_json::from_value;
 
 use crate::common::minke;
-use crate::support::Need;
+use crate::support::{Need, SMOLLM2};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
@@ -30,6 +30,13 @@ pub fn register(suite: &mut Suite) {
             "v4" | "llama" | "synth-q2" => suite.on_all(&format!("references::fixture/{name}"), &[], test),
             _ => suite.on_both(&format!("references::fixture/{name}"), &[], test),
         }
+    }
+    for file in decoder_fixtures() {
+        suite.on_both(&format!("references::fixture/{file}"), &[], move |device| {
+            let name = file.trim_end_matches(".gguf").trim_end_matches("-native");
+            let recorded = Recorded::from_fixture(fixture(&file), name);
+            check_exact(&recorded, device, &[recorded.tokens.len() - 6]);
+        });
     }
     // The V2 fixtures apply YaRN scaling beyond 64 positions.
     for (file, name) in [("v2", "v2"), ("v2.gguf", "v2"), ("v2-old.gguf", "v2"), ("v2-ranked", "v2-ranked")] {
@@ -63,6 +70,13 @@ pub fn register(suite: &mut Suite) {
     tests!(suite.on_both([]): the_fixture_is_close_with_an_f16_cache);
     tests!(suite.on_both([Need::Reference]): taps_match_the_trace);
     tests!(suite.on_both([Need::SmolLm2]): smollm2_says_what_transformers_says);
+}
+
+/// Every model in `fixtures/decoders`: the Llama-style families as safetensors, GGUF and MLX.
+fn decoder_fixtures() -> Vec<String> {
+    let entries = std::fs::read_dir(fixture("decoders")).unwrap();
+    let names = entries.map(|entry| format!("decoders/{}", entry.unwrap().file_name().display()));
+    names.filter(|name| !name.ends_with(".expected.safetensors")).collect()
 }
 
 /// Runs `minke logits`.
@@ -138,11 +152,11 @@ fn smollm2_says_what_transformers_says(device: &Device) {
     for answer in answers {
         let prompt = answer["prompt"].as_str().unwrap();
         assert_eq!(
-            minke("tokenize --offline --chat").arg(prompt).ids(),
+            minke(&format!("tokenize -m {SMOLLM2} --offline --chat")).arg(prompt).ids(),
             from_value::<Vec<u32>>(answer["tokens"].clone()).unwrap()
         );
         let options = format!(
-            "run --offline {} --precision exact --temp 0 -c 256 -n {}",
+            "run -m {SMOLLM2} --offline {} --precision exact --temp 0 -c 256 -n {}",
             device.flags(),
             answer["max_tokens"]
         );

@@ -1,5 +1,5 @@
-// Residual add and RMSNorm, fused: y holds a + b, and then the norm of that. With CHOICES, b is an MoE output: the weighted
-// parts of CHOICES routed experts, and with UNWEIGHTED a shared expert's part after them. One workgroup per row.
+// Residual add and RMSNorm, fused: y holds a + scale * b, and then the norm of that. With CHOICES, b is an MoE output: the
+// weighted parts of CHOICES routed experts, and with UNWEIGHTED a shared expert's part after them. One workgroup per row.
 #variant subgroup on=hardware needs=subgroups SUBGROUPS=1 THREADS=256
 #variant software on=software THREADS=16
 #variant baseline THREADS=128
@@ -9,7 +9,7 @@
 #include "lib/view.wgsl"
 
 struct Params {
-    a: View, b: View, y: View, width: u32, eps: f32,
+    a: View, b: View, y: View, width: u32, eps: f32, scale: f32,
 #if CHOICES
     weights: View,
 #end
@@ -38,12 +38,12 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
 #unroll c < CHOICES
         sum = fma(vec4f(weights[scalar_at(p.weights, group.y) + c]), b[part + c * p.width / 4u], sum);
 #end
-        sum += a[vector_at(p.a, group.y) + i];
+        sum = fma(vec4f(p.scale), sum, a[vector_at(p.a, group.y) + i]);
         y[at + i] = sum;
         squares = fma(sum, sum, squares);
     }
-    let scale = inverse_rms(dot(workgroup_sum(thread, squares), vec4f(1.0)), p.width, p.eps);
+    let factor = inverse_rms(dot(workgroup_sum(thread, squares), vec4f(1.0)), p.width, p.eps);
     for (var i = thread.index; 4u * i < p.width; i += THREADS) {
-        y[at + p.width / 4u + i] = y[at + i] * scale * factors[i];
+        y[at + p.width / 4u + i] = y[at + i] * factor * factors[i];
     }
 }

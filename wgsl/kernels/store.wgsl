@@ -1,6 +1,6 @@
 // Writes the KV cache: cache[position] = rope(norm(x)), head by head. One workgroup per head and row, one thread per vector.
-// The norm covers a head's first NORMED vectors. With LATENT, one more workgroup applies RMSNorm to the queries' low-rank
-// latent.
+// The norm covers a head's first NORMED vectors. Heads from `key_heads` on are values, and are stored as they are. With
+// LATENT, one more workgroup applies RMSNorm to the queries' low-rank latent.
 #variant subgroup needs=subgroups SUBGROUPS=1
 #variant fallback on=request THREADS=256
 #variant baseline
@@ -54,7 +54,7 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
     let column = min(thread.index, COLUMNS - 1u);
     var value = weighted(head, column);
 #if TURNED
-    if group.x < p.key_heads { value = rotate(row, p.rope, column, value, weighted(head, partner(column)), 1.0); }
+    value = rotate(row, p.rope, column, value, weighted(head, partner(column)), 1.0);
 #end
 #if NORMED
     // RoPE is linear, so the norm's factor can come after it.
@@ -62,6 +62,7 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
     let factor = inverse_rms(dot(workgroup_sum(thread, squares), vec4f(1.0)), 4u * NORMED, p.eps);
     value *= select(1.0, factor, column < NORMED);
 #end
+    if group.x >= p.key_heads { value = x[head + column]; }
 #if RING
     let spot = ring_at(p.cache, row, row.position);
 #else

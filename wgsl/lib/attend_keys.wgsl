@@ -8,13 +8,9 @@
 #define THREADS STRETCH
 #define STAGED THREADS + APPENDED * TURNED
 #define CREWS THREADS / COLUMNS
-#if ALIKE % 4 == 0
-#define TILE 4
-#elif ALIKE % 3 == 0
-#define TILE 3
-#else
-#define TILE 2 - ALIKE % 2
-#end
+// The fewest tiles that hold the queries, and the smallest size for so many: Qwen2's groups of 5 and 7 take 3 and 4.
+#define TILES (ALIKE + 3) / 4
+#define TILE (ALIKE + TILES - 1) / TILES
 #include "lib/barrier.wgsl"
 #include "lib/reduce.wgsl"
 
@@ -28,7 +24,7 @@ fn stage_queries(job: Job, thread: Thread) -> vec4f {
     for (var column = thread.index; column < KEY_COLUMNS; column += THREADS) {
 #unroll h < TILE
         let query_vector = query(job, h, column);
-        squares[h] += dot(query_vector, query_vector);
+        squares[h] += query_squares(job, h, column, query_vector);
         shmem.staged[h * KEY_COLUMNS + column] = query_vector;
 #end
     }

@@ -49,8 +49,7 @@ fn start(job: Job, thread: u32) {
     const TEAM = THREADS / ROWS;
     var squares = 0.0;
     for (var column = thread % TEAM; column < NORMED * COLUMNS; column += TEAM) {
-        let query_vector = query(job, thread / TEAM, column);
-        squares += dot(query_vector, query_vector);
+        squares += query_squares(job, thread / TEAM, column, query(job, thread / TEAM, column));
     }
     shmem.weights[thread] = squares;
     barrier();

@@ -2,9 +2,10 @@
 // which ends by calling `finish`.
 //
 // A row attends to two lists of keys: its sliding WINDOW, in a ring buffer, and its paged ENTRIES, or only the CHOSEN top k
-// of them. Both are cut into *stretches* of STRETCH keys, by index in the list and never by where they are stored, so that
-// paging changes no bit. With APPENDED (MLA), keys and queries have RoPE dimensions after the latent. With TURN_BACK, the
-// output gets the inverse RoPE, since the values were cached with RoPE applied.
+// or the LATEST of them. Both are cut into *stretches* of STRETCH keys, by index in the list and never by where they are
+// stored, so that paging changes no bit. With APPENDED (MLA), keys and queries have RoPE dimensions after the latent. With
+// TURN_BACK, the output gets the inverse RoPE, since the values were cached with RoPE applied. With NORMED, queries get an
+// RMSNorm, which has a weight if WEIGHTED.
 //
 // A workgroup's TILE queries have the same keys: they are among the SHARING heads of one row that have one KV head (GQA,
 // MQA), or with ACROSS, one head of consecutive rows. Tiled GEMMs pay only where such queries are many.
@@ -22,12 +23,15 @@
 #end
 
 struct Params {
-    q: View, y: View, rope: u32, eps: f32, heads: u32, value_column: u32,
+    q: View, y: View, rope: u32, eps: f32, logit_scale: f32, heads: u32, value_column: u32,
 #if WINDOW
     window: Cache, window_start: u32,
 #end
 #if ENTRIES
     entries: Cache,
+#end
+#if LATEST
+    latest: u32,
 #end
 #if CHOSEN
     chosen: View, k: u32,
@@ -44,6 +48,9 @@ struct Params {
 #end
 #if APPENDED
 @group(0) @binding(auto) var<storage> rest: array<vec4f>;           // [rows, heads, rest_width]; a head ends in its RoPE dimensions
+#end
+#if WEIGHTED
+@group(0) @binding(auto) var<storage> query_weight: array<vec4f>;   // [4 * COLUMNS]
 #end
 #if SINKS
 @group(0) @binding(auto) var<storage> sinks: array<f32>;            // [heads]
@@ -65,6 +72,8 @@ fn list_lengths(row: Row) -> vec2u {
 #end
 #if CHOSEN
     lengths.y = min(lengths.y, p.k);
+#elif LATEST
+    lengths.y = min(lengths.y, p.latest);
 #end
     return lengths;
 }
@@ -90,6 +99,8 @@ fn locate(job: Job, stretch: Stretch, i: u32) -> Spot {
 #end
 #if CHOSEN
     return paged_at(p.entries, job.row, chosen[scalar_at(p.chosen, job.index) + item]) + Spot(WINDOW, column);
+#elif LATEST
+    return paged_at(p.entries, job.row, job.row.visible - list_lengths(job.row).y + item) + Spot(0u, column);
 #elif ENTRIES
     return paged_at(p.entries, job.row, item) + Spot(WINDOW, column);
 #else
@@ -97,16 +108,33 @@ fn locate(job: Job, stretch: Stretch, i: u32) -> Spot {
 #end
 }
 
-// The row and the head of the job's query h. Rows past the step's last repeat that.
+// The row and the head of the job's query h. Queries past the step's last row, or past the last head that shares these
+// keys, repeat that row or head.
 fn place(job: Job, h: u32) -> vec2u {
 #if ACROSS
     return vec2u(min(job.index + h, counts[PROMPT_ROWS] - 1u), job.head);
+#elif SHARING % TILE
+    return vec2u(job.index, min(job.head + h, job.head / SHARING * SHARING + SHARING - 1u));
 #else
     return vec2u(job.index, job.head + h);
 #end
 }
 
-// One vector of the job's query h, with RoPE applied. RoPE keeps the query's length, so its norm can be taken afterwards.
+// Whether the job's query h only repeats another one, so that its result must not be written.
+fn is_padding(job: Job, h: u32) -> bool {
+    return any(place(job, h) != vec2u(job.index + ACROSS * h, job.head + (1u - ACROSS) * h));
+}
+
+// One vector of the query that starts at `at`, times its norm's weight.
+fn weighted_query(at: u32, column: u32) -> vec4f {
+#if WEIGHTED
+    return q[at + column] * query_weight[column];
+#else
+    return q[at + column];
+#end
+}
+
+// One vector of the job's query h, with RoPE applied. The norm's factor goes onto the logits instead.
 fn query(job: Job, h: u32, column: u32) -> vec4f {
     let row_and_head = place(job, h);
     let at = vector_at(p.q, row_and_head.x) + row_and_head.y * COLUMNS;
@@ -115,29 +143,42 @@ fn query(job: Job, h: u32, column: u32) -> vec4f {
     let rope_part = rest[vector_at(p.rest, row_and_head.x) + (row_and_head.y + 1u) * p.rest_width / 4u + column - KEY_COLUMNS];
     return p.rest_scale * rotate(job.row, p.rope, column, rope_part, rope_part, 1.0);
 #elif ACROSS
-    return rotate(step_row(row_and_head.x), p.rope, column, q[at + column], q[at + partner(column)], 1.0);
+    return rotate(step_row(row_and_head.x), p.rope, column, weighted_query(at, column), weighted_query(at, partner(column)), 1.0);
 #else
-    return rotate(job.row, p.rope, column, q[at + column], q[at + partner(column)], 1.0);
+    return rotate(job.row, p.rope, column, weighted_query(at, column), weighted_query(at, partner(column)), 1.0);
+#end
+}
+
+// One vector's part of the sum of squares in the norm of query h. `rotated` is what `query` gave for that vector, which
+// serves unless there is a weight, since RoPE keeps lengths.
+fn query_squares(job: Job, h: u32, column: u32, rotated: vec4f) -> f32 {
+#if WEIGHTED
+    let row_and_head = place(job, h);
+    let plain = q[vector_at(p.q, row_and_head.x) + row_and_head.y * COLUMNS + column];
+    return dot(plain, plain);
+#else
+    return dot(rotated, rotated);
 #end
 }
 
 // What a query's logits are multiplied by, given its sum of squares.
 fn logit_factor(squares: f32) -> f32 {
     let norm = select(1.0, inverse_rms(squares, 4u * COLUMNS, p.eps), NORMED == 1u);
-    return norm * select(inverseSqrt(f32(4u * COLUMNS)), 1.0, APPENDED == 1u);
+    return p.logit_scale * (norm * select(inverseSqrt(f32(4u * COLUMNS)), 1.0, APPENDED == 1u));
 }
 
 // The initial state of an online softmax: the largest logit so far, and the sum of weights relative to that. The attention
 // sink goes into the first split.
 fn first_softmax(job: Job, h: u32) -> vec2f {
 #if SINKS
-    if job.split == 0u { return vec2f(sinks[job.head + h], 1.0); }
+    if job.split == 0u { return vec2f(sinks[place(job, h).y], 1.0); }
 #end
     return vec2f(MASKED, 0.0);
 }
 
 // Writes one vector of the result of query h. With splits, it writes the unnormalised sum and the softmax state.
 fn finish(job: Job, h: u32, column: u32, sum: vec4f, softmax: vec2f) {
+    if is_padding(job, h) { return; }
 #if SPLITS > 1
     let row = vector_at(p.y, job.index - first_row(OUTPUT_ROWS));
     let at = row + (job.split * p.heads + job.head + h) * (COLUMNS + 1u);
@@ -149,7 +190,7 @@ fn finish(job: Job, h: u32, column: u32, sum: vec4f, softmax: vec2f) {
     result = rotate(job.row, p.rope, column, result, result, -1.0);
 #end
     let row_and_head = place(job, h);
-    if row_and_head.x == job.index + ACROSS * h { y[vector_at(p.y, row_and_head.x) + row_and_head.y * COLUMNS + column] = result; }
+    y[vector_at(p.y, row_and_head.x) + row_and_head.y * COLUMNS + column] = result;
 #end
 }
 
@@ -159,6 +200,10 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
     attend(Job(group.y * TILE, step_row(group.y * TILE), group.x, 0u), thread);
 #else
     let index = first_row(u32(SPLITS > 1u)) + group.y;
-    attend(Job(index, step_row(index), group.x * TILE % p.heads, group.x * TILE / p.heads), thread);
+    // Each KV head's queries take whole tiles.
+    const PADDED = (SHARING + TILE - 1u) / TILE * TILE;
+    let padded_heads = p.heads / SHARING * PADDED;
+    let first = group.x * TILE % padded_heads;
+    attend(Job(index, step_row(index), first / PADDED * SHARING + first % PADDED, group.x * TILE / padded_heads), thread);
 #end
 }

@@ -231,7 +231,7 @@ impl Checkpoint {
     }
 
     /// An error about the whole model: `what` continues "FILE has …".
-    pub fn unsupported(&self, what: impl Into<String>, advice: &'static str) -> Error {
-        Error::Unsupported { file: self.name.clone(), what: what.into(), advice }
+    pub fn unsupported(&self, what: impl Into<String>, advice: impl Into<String>) -> Error {
+        Error::Unsupported { file: self.name.clone(), what: what.into(), advice: advice.into() }
     }
 }

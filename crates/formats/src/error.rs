@@ -41,7 +41,9 @@ pub enum Error {
     #[error("{key:?} in {file} is {found}, but must be {expected}; restore the original file")]
     BadKey { file: String, key: String, found: String, expected: String },
     #[error("{file} has {what}, which minke does not support; {advice}")]
-    Unsupported { file: String, what: String, advice: &'static str },
+    Unsupported { file: String, what: String, advice: String },
+    #[error("{file} has {what}, which llama.cpp cannot take from a GGUF; use the model as it is")]
+    NotConvertible { file: String, what: &'static str },
     #[error("{file} has only {}", part.description())]
     OnlyPart { file: String, part: ModelPart },
     #[error("{file} is no drafter for this model, since only DeepSeek-V4 and V4.1 have any")]

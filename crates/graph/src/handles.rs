@@ -36,7 +36,7 @@ pub enum Pairing {
 /// Rotary position embedding (RoPE) of the last `dims` values of each head.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rope {
-    /// Where its cosines and sines start in [`Resources::turns`](crate::Resources::turns).
+    /// Where its cosines and sines start in [`Resources::rope_cos_sin`](crate::Resources::rope_cos_sin).
     pub offset: usize,
     /// The number of RoPE dimensions.
     pub dims: usize,

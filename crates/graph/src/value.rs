@@ -52,6 +52,15 @@ impl Value {
         Self { width: self.width + next.width, ..self }
     }
 
+    /// Cuts this value in two at a column, a multiple of 4.
+    pub fn split_at(self, column: usize) -> [Self; 2] {
+        assert!(column.is_multiple_of(4) && column < self.width);
+        [
+            Self { width: column, ..self },
+            Self { start: self.start + column, width: self.width - column, ..self },
+        ]
+    }
+
     /// Splits the columns into values of this width, a multiple of 4.
     pub fn split(self, width: usize) -> impl Iterator<Item = Self> {
         assert!(width.is_multiple_of(4) && self.width.is_multiple_of(width));

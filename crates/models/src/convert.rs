@@ -116,7 +116,9 @@ impl Conversion {
                     }
                     match interleave {
                         Some(head) => {
-                            writer.write(&interleaved(&bytes, bytes.len() / piece.rows(), *head))?
+                            // A bias has one value where its matrix has a row.
+                            let outputs = if entry.shape.len() == 1 { piece.cols() } else { piece.rows() };
+                            writer.write(&interleaved(&bytes, bytes.len() / outputs, *head))?
                         }
                         None => writer.write(&bytes)?,
                     }

@@ -1,12 +1,13 @@
-//! The table of model families. A new family is a folder, a variant of [`Family`] and an entry in `FAMILIES`: see
-//! docs/adding-a-model.md.
+//! The table of model families. A new family is a variant of [`Family`], an entry in `FAMILIES`, and a folder or an
+//! [`Architecture`]: see docs/adding-a-model.md.
 
 use minke_formats::{Checkpoint, Container, Error, ModelPart, Result};
 use minke_graph::Resources;
 
 use crate::convert::GgufSource;
+use crate::decoder::architecture::{self, Architecture};
 use crate::deepseek4::config::Generation;
-use crate::{Model, deepseek2, deepseek4, llama};
+use crate::{Model, decoder, deepseek2, deepseek4};
 
 /// A family of models that share their maths and prompt format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,8 +19,20 @@ pub enum Family {
     DeepSeekV41,
     /// DeepSeek-V2-Lite and Coder-V2-Lite.
     DeepSeekV2,
-    /// Llama and its small relatives.
+    /// Llama, and the many models that are published under its architecture. So is Mistral, in a GGUF.
     Llama,
+    /// Mistral's dense text models.
+    Mistral,
+    /// Qwen2 and Qwen2.5.
+    Qwen2,
+    /// Qwen3's dense models.
+    Qwen3,
+    /// Qwen3's mixtures of experts.
+    Qwen3Moe,
+    /// Granite 3's dense models.
+    Granite,
+    /// Granite 3's mixtures of experts.
+    GraniteMoe,
 }
 
 /// What renders a family's conversations.
@@ -42,20 +55,41 @@ struct Entry {
     prompt_format: PromptFormat,
     /// Whether the family is published with a DSpark or MTP (multi-token prediction) drafter.
     has_drafters: bool,
-    load: fn(&Checkpoint) -> Result<(Model, Resources)>,
-    /// Reads a checkpoint for conversion to a GGUF.
-    gguf_source: fn(&Checkpoint) -> Result<GgufSource>,
+    loader: Loader,
 }
 
-const FAMILIES: [Entry; 4] = [
+/// The code that reads a family's checkpoints.
+#[derive(Clone, Copy)]
+enum Loader {
+    DeepSeek4(Generation),
+    DeepSeek2,
+    Decoder(Architecture),
+}
+
+/// The entry of a Llama-style family.
+const fn llama_style(
+    name: &'static str,
+    architectures: &'static [&'static str],
+    architecture: Architecture,
+) -> Entry {
+    Entry {
+        family: architecture.family,
+        name,
+        architectures,
+        prompt_format: PromptFormat::Jinja,
+        has_drafters: false,
+        loader: Loader::Decoder(architecture),
+    }
+}
+
+const FAMILIES: &[Entry] = &[
     Entry {
         family: Family::DeepSeekV4,
         name: "DeepSeek-V4",
         architectures: &["deepseek4", "deepseek_v4", "deepseek_ref"],
         prompt_format: PromptFormat::DeepSeekV4,
         has_drafters: true,
-        load: |checkpoint| deepseek4::load(checkpoint, Generation::V4),
-        gguf_source: |checkpoint| deepseek4::gguf_source(checkpoint, Generation::V4),
+        loader: Loader::DeepSeek4(Generation::V4),
     },
     Entry {
         family: Family::DeepSeekV41,
@@ -63,8 +97,7 @@ const FAMILIES: [Entry; 4] = [
         architectures: &["deepseek41", "deepseek_v41", "deepseek_v41_text"],
         prompt_format: PromptFormat::DeepSeekV41,
         has_drafters: true,
-        load: |checkpoint| deepseek4::load(checkpoint, Generation::V41),
-        gguf_source: |checkpoint| deepseek4::gguf_source(checkpoint, Generation::V41),
+        loader: Loader::DeepSeek4(Generation::V41),
     },
     Entry {
         family: Family::DeepSeekV2,
@@ -72,18 +105,15 @@ const FAMILIES: [Entry; 4] = [
         architectures: &["deepseek2", "deepseek_v2"],
         prompt_format: PromptFormat::Jinja,
         has_drafters: false,
-        load: deepseek2::load,
-        gguf_source: deepseek2::gguf_source,
+        loader: Loader::DeepSeek2,
     },
-    Entry {
-        family: Family::Llama,
-        name: "Llama",
-        architectures: &["llama"],
-        prompt_format: PromptFormat::Jinja,
-        has_drafters: false,
-        load: llama::load,
-        gguf_source: llama::gguf_source,
-    },
+    llama_style("Llama", &["llama"], architecture::LLAMA),
+    llama_style("Mistral", &["mistral", "ministral"], architecture::MISTRAL),
+    llama_style("Qwen2", &["qwen2"], architecture::QWEN2),
+    llama_style("Qwen3", &["qwen3"], architecture::QWEN3),
+    llama_style("Qwen3-MoE", &["qwen3_moe", "qwen3moe"], architecture::QWEN3_MOE),
+    llama_style("Granite", &["granite"], architecture::GRANITE),
+    llama_style("GraniteMoE", &["granitemoe"], architecture::GRANITE_MOE),
 ];
 
 impl Family {
@@ -98,10 +128,11 @@ impl Family {
             None if architecture == "clip" => {
                 Err(Error::OnlyPart { file: checkpoint.name().to_owned(), part: ModelPart::VisionEncoder })
             }
-            None => Err(checkpoint.unsupported(
-                format!("the architecture {architecture:?}"),
-                "use a DeepSeek-V4, V4.1, V2-Lite or Llama model",
-            )),
+            None => {
+                let known = Vec::from_iter(FAMILIES.iter().map(|entry| entry.name)).join(", ");
+                Err(checkpoint
+                    .unsupported(format!("the architecture {architecture:?}"), format!("use one of {known}")))
+            }
         }
     }
 
@@ -125,10 +156,19 @@ impl Family {
     }
 
     pub(crate) fn load(self, checkpoint: &Checkpoint) -> Result<(Model, Resources)> {
-        (self.entry().load)(checkpoint)
+        match self.entry().loader {
+            Loader::DeepSeek4(generation) => deepseek4::load(checkpoint, generation),
+            Loader::DeepSeek2 => deepseek2::load(checkpoint),
+            Loader::Decoder(architecture) => decoder::load(checkpoint, architecture),
+        }
     }
 
+    /// Reads a checkpoint for conversion to a GGUF.
     pub(crate) fn gguf_source(self, checkpoint: &Checkpoint) -> Result<GgufSource> {
-        (self.entry().gguf_source)(checkpoint)
+        match self.entry().loader {
+            Loader::DeepSeek4(generation) => deepseek4::gguf_source(checkpoint, generation),
+            Loader::DeepSeek2 => deepseek2::gguf_source(checkpoint),
+            Loader::Decoder(architecture) => decoder::gguf_source(checkpoint, architecture),
+        }
     }
 }

@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 use minke_formats::gguf::Value;
 use minke_formats::{Checkpoint, Container, Error, FromMetadata, Result};
 
+use crate::rope::{Scaling, Supported};
+
 /// A hyperparameter's name in `config.json`, then its name in a GGUF after the architecture prefix. `|` separates
 /// alternative spellings, and an empty name means that the container has no such key.
 #[derive(Clone, Copy)]
@@ -73,6 +75,11 @@ impl<'a> Keys<'a> {
         self.checkpoint.config().raw(&self.name(key)).is_some()
     }
 
+    /// Whether `config.json` has the key with the value null, which to `transformers` is not the same as leaving it out.
+    pub fn is_null(&self, Key(json, _): Key) -> bool {
+        self.checkpoint.config().entries().any(|(name, value)| name == json && value.is_null())
+    }
+
     pub fn optional<T: FromMetadata<'a>>(&self, key: Key) -> Result<Option<T>> {
         self.checkpoint.config().optional(&self.name(key))
     }
@@ -119,8 +126,8 @@ impl<'a> Keys<'a> {
         Err(self.checkpoint.unsupported(what, "use another model"))
     }
 
-    /// The key prefix of the checkpoint's RoPE scaling, if it has one. Any type but the `supported` one is refused.
-    pub fn rope_scaling(&self, supported: &str) -> Result<Option<String>> {
+    /// The checkpoint's RoPE scaling, if it has one. One that is not `supported` is refused.
+    pub fn rope_scaling(&self, supported: Supported) -> Result<Option<Scaling<'a>>> {
         crate::rope::scaling(self.checkpoint, self.architecture, supported)
     }
 

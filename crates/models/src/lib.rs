@@ -10,6 +10,7 @@
 
 mod bind;
 mod convert;
+mod decoder;
 mod deepseek2;
 mod deepseek4;
 mod dialect;
@@ -19,7 +20,6 @@ mod feed_forward;
 mod identity;
 mod inventory;
 mod keys;
-mod llama;
 mod residual;
 mod rope;
 mod sampling;

@@ -7,6 +7,7 @@ use minke_formats::Result;
 use minke_formats::gguf::Value;
 
 use crate::keys::{self, Key, Keys};
+use crate::rope::Supported;
 
 /// transformers 5 moved `rope_scaling` under `rope_parameters`.
 macro_rules! yarn_key {
@@ -36,16 +37,25 @@ pub(crate) struct Yarn {
 }
 
 impl Yarn {
+    pub const BETA_FAST: f32 = 32.0;
+    pub const BETA_SLOW: f32 = 1.0;
+
+    /// Reads the RoPE scaling of a DeepSeek model, which can only be YaRN.
     pub fn read(keys: &Keys) -> Result<Option<Self>> {
-        if keys.rope_scaling("yarn")?.is_none() {
+        if keys.rope_scaling(Supported { kinds: &["yarn"], parameters: &[] })?.is_none() {
             return Ok(None);
         }
         Ok(Some(Self {
             factor: keys.positive(FACTOR)?,
             context: keys.count(CONTEXT, 1..=keys::MAX_CONTEXT)?,
-            beta_fast: keys.positive_or(FAST, 32.0)?,
-            beta_slow: keys.positive_or(SLOW, 1.0)?,
+            beta_fast: keys.positive_or(FAST, Self::BETA_FAST)?,
+            beta_slow: keys.positive_or(SLOW, Self::BETA_SLOW)?,
         }))
+    }
+
+    /// The factor on RoPE's cosines and sines that makes up for the longer context. The paper's `weight` is 1.
+    pub fn mscale(&self, weight: f32) -> f32 {
+        1.0 + 0.1 * weight * self.factor.max(1.0).ln()
     }
 
     /// The metadata keys to write, with the types that llama.cpp's converter gives them.

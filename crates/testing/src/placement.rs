@@ -15,13 +15,18 @@ use crate::{scratch, settings, synth};
 /// A synthetic model, with its drafter if it has one.
 pub struct SyntheticModel {
     pub path: PathBuf,
-    _folder: tempfile::TempDir,
+    _folder: Option<tempfile::TempDir>,
 }
 
 impl SyntheticModel {
     pub fn new(options: &str) -> Self {
         let folder = scratch();
-        Self { path: synth(folder.path(), options), _folder: folder }
+        Self { path: synth(folder.path(), options), _folder: Some(folder) }
+    }
+
+    /// A model that is already on disk.
+    pub fn at(path: PathBuf) -> Self {
+        Self { path, _folder: None }
     }
 
     pub fn engine(

@@ -22,6 +22,7 @@ pub fn register(suite: &mut Suite) {
     if cfg!(unix) {
         tests!(suite.on_both([]): a_file_that_shrinks_fails_only_the_request);
     }
+    tests!(suite.on_both([]): experts_without_a_shared_one_are_streamed_and_offloaded_alike);
     tests!(suite.on_all([]): experts_in_three_planes_and_at_odd_offsets_stream_alike);
     tests!(suite.add([Need::Adapter]): a_lost_wave_is_noticed, experts_on_the_cpu_give_the_references_logits);
 }
@@ -36,6 +37,20 @@ fn experts_in_three_planes_and_at_odd_offsets_stream_alike(device: &Device) {
         bits(&engine.logits(&random_tokens(0, 14), 12))
     });
     assert!(resident == streamed);
+}
+
+fn experts_without_a_shared_one_are_streamed_and_offloaded_alike(device: &Device) {
+    // In Granite's files, an expert's gate and up matrices are the halves of one slice of a stacked tensor.
+    let model = SyntheticModel::at(fixture("decoders/granite-moe"));
+    let logits = |backends, home| {
+        let mut engine = model.engine(backends, model.homes(|_| home), |s| s.chunk = 16);
+        bits(&engine.logits(&random_tokens(0, 24), 20))
+    };
+    let resident = logits(vec![device.open()], Home::Device);
+    assert!(logits(vec![device.open()], Home::Slots(2)) == resident);
+    if let Device::Cpu = device {
+        assert!(logits(vec![device.open(), device.open()], Home::Host) == resident);
+    }
 }
 
 /// The file loses all its weights, so a mapping that was touched would end the tests with a signal.

@@ -13,10 +13,9 @@ use minke_tokenizer::Tokenizer;
 
 use super::{adapter, options};
 use crate::Suite;
-use crate::common::minke;
-use crate::support::Need;
+use crate::support::{GRANITE, Need, SMOLLM2, cached_model};
 
-/// How many of a recording's last tokens are decoded. The others are prefilled.
+/// How many of a recording's last tokens are decoded, at most. The others are prefilled.
 const DECODED: usize = 100;
 
 pub fn register(suite: &mut Suite) {
@@ -36,6 +35,17 @@ pub fn register_all(suite: &mut Suite) {
             check(&Recorded::from_fixture(synth(folder.path(), options), name), Matrices::Apple);
         });
     }
+    for name in ["qwen2", "qwen3-moe", "granite-moe"] {
+        suite.add(format!("msl::models/{name}"), &[Need::Clang], move || {
+            let name = format!("decoders/{name}");
+            check(&Recorded::from_fixture(fixture(&name), &name), Matrices::Apple);
+        });
+    }
+    suite.add(
+        "msl::models/granite",
+        &[Need::Clang, Need::Granite],
+        granite_gives_the_greedy_tokens_of_transformers,
+    );
     let needs_reference = [Need::Clang, Need::Reference];
     suite.add("msl::models/v4_tiny", &needs_reference, || {
         check(&Recorded::v4_tiny("official"), Matrices::Apple)
@@ -60,15 +70,14 @@ fn load(model: &Path, matrices: Matrices) -> Engine {
 }
 
 fn check(recorded: &Recorded, matrices: Matrices) {
-    let prefill = recorded.tokens.len() - DECODED;
+    let prefill = recorded.tokens.len() - DECODED.min(recorded.tokens.len() / 2);
     let found = load(&recorded.model, matrices).logits(&recorded.tokens, prefill);
     recorded.assert_close(&found, 0..prefill);
     recorded.assert_close(&found, prefill..found.len());
 }
 
 fn smollm2_gives_the_greedy_tokens_of_transformers() {
-    let path = minke("pull --offline HuggingFaceTB/SmolLM2-135M-Instruct").stdout();
-    let path = Path::new(path.trim_end());
+    let path = &cached_model(SMOLLM2);
     let tokenizer = Tokenizer::of(&Checkpoint::open(path).unwrap()).unwrap();
     let mut engine = load(path, Matrices::Apple);
     for answer in read_json(&fixture("smollm2.json")).as_array().unwrap() {
@@ -78,4 +87,11 @@ fn smollm2_gives_the_greedy_tokens_of_transformers() {
         let tokens = engine.serve(Request::answer(&prompt, generation)).tokens;
         assert_eq!(tokenizer.text(&tokens), answer["text"].as_str().unwrap());
     }
+}
+
+fn granite_gives_the_greedy_tokens_of_transformers() {
+    const TOKENS: usize = 6;
+    let [prompt, continuation] = crate::granite::recorded();
+    let found = load(&cached_model(GRANITE), Matrices::Apple).continuation(&prompt, TOKENS).tokens;
+    assert_eq!(found, continuation[..TOKENS]);
 }

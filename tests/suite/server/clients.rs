@@ -7,7 +7,7 @@ use minke_testing::{Minke, fixture, root, scratch};
 
 use crate::common::images::with_vision_encoder;
 use crate::common::{minke, serve, serve_trained};
-use crate::support::{Need, chromium, client};
+use crate::support::{Need, SMOLLM2, chromium, client};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
@@ -31,7 +31,11 @@ fn the_official_sdks_complete_a_tool_loop() {
 }
 
 fn the_official_sdks_chat_with_smollm2() {
-    run("sdks.py", &Server::start(minke("serve --port 0 --offline --backend cpu -c 1024")), &["smollm2"]);
+    run(
+        "sdks.py",
+        &Server::start(minke(&format!("serve --port 0 -m {SMOLLM2} --offline --backend cpu -c 1024"))),
+        &["smollm2"],
+    );
 }
 
 fn the_page_works_in_chromium() {

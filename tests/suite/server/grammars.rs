@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::common::json::{assert_valid, object};
 use crate::common::minke;
-use crate::support::Need;
+use crate::support::{Need, SMOLLM2};
 use crate::{Suite, tests};
 
 pub fn register(suite: &mut Suite) {
@@ -13,7 +13,9 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn smollm2_writes_50_valid_objects() {
-    let server = Server::start(minke("serve --port 0 --offline --backend cpu -c 4096 --parallel 8"));
+    let server = Server::start(minke(&format!(
+        "serve --port 0 -m {SMOLLM2} --offline --backend cpu -c 4096 --parallel 8"
+    )));
     let schema = object(
         json!({ "name": { "type": "string", "maxLength": 12 }, "age": { "type": "integer", "minimum": 0, "maximum": 99 } }),
         &["name", "age"],

@@ -12,6 +12,11 @@ use minke_testing::{Minke, program, root};
 
 use crate::common::{minke, with_words};
 
+/// The smallest trained model, which `scripts/test` downloads.
+pub const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+/// A trained mixture of experts, and the default model. Only the longer checks use it.
+pub const GRANITE: &str = "ibm-granite/granite-3.1-1b-a400m-instruct";
+
 /// Something without which a test is reported as ignored.
 #[derive(Clone, Copy)]
 pub enum Need {
@@ -21,6 +26,7 @@ pub enum Need {
     Import,
     Reference,
     SmolLm2,
+    Granite,
     Chromium,
     Clients,
     Browser,
@@ -35,7 +41,9 @@ pub enum Need {
 
 static ADAPTER: LazyLock<Option<Adapter>> = LazyLock::new(|| pollster::block_on(Adapter::find(None)).ok());
 static HAS_SMOLLM2: LazyLock<bool> =
-    LazyLock::new(|| minke("tokenize --offline a").output().status.success());
+    LazyLock::new(|| minke(&format!("tokenize -m {SMOLLM2} --offline a")).output().status.success());
+static HAS_GRANITE: LazyLock<bool> =
+    LazyLock::new(|| minke(&format!("tokenize -m {GRANITE} --offline a")).output().status.success());
 
 static CHROMIUM: LazyLock<Option<PathBuf>> =
     LazyLock::new(|| on_path("chromium").or_else(|| on_path("google-chrome")));
@@ -55,6 +63,7 @@ impl Need {
             Self::Import => ADAPTER.as_ref().is_some_and(can_import),
             Self::Reference => std::env::var_os("MINKE_REFERENCE_DIR").is_some(),
             Self::SmolLm2 => *HAS_SMOLLM2,
+            Self::Granite => *HAS_GRANITE,
             Self::Chromium => CHROMIUM.is_some(),
             Self::Clients => root().join("target/clients/requirements.txt").exists(),
             Self::Browser => browser_page().join("index.html").exists(),
@@ -79,6 +88,7 @@ impl Need {
             Self::Import => "an adapter that imports memory",
             Self::Reference => "MINKE_REFERENCE_DIR",
             Self::SmolLm2 => "SmolLM2 in the cache",
+            Self::Granite => "Granite in the cache",
             Self::Chromium => "chromium on PATH",
             Self::Clients => "the Python clients that scripts/test installs",
             Self::Browser => "scripts/test --browser",
@@ -95,6 +105,11 @@ impl Need {
 
 fn can_import(adapter: &Adapter) -> bool {
     pollster::block_on(minke_gpu::Gpu::open(adapter, Default::default())).is_ok_and(|gpu| gpu.can_import())
+}
+
+/// Where a model lies in the Hugging Face cache.
+pub fn cached_model(repo: &str) -> PathBuf {
+    minke("pull --offline").arg(repo).stdout().trim_end().into()
 }
 
 pub fn chromium() -> &'static Path {

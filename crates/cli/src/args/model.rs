@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::{Args, ValueEnum};
 use minke_formats::{Checkpoint, read_text};
 use minke_hub::Repo;
@@ -10,7 +10,10 @@ use minke_tokenizer::Tokenizer;
 use crate::download::with_hub;
 use crate::synth;
 
-const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+/// A mixture of experts that answers sensibly, calls tools, and is fast on a laptop's CPU.
+const DEFAULT_MODEL: &str = "ibm-granite/granite-3.1-1b-a400m-instruct";
+/// What is offered when the default model cannot be downloaded.
+const SMALL_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 #[derive(Args)]
 #[command(next_help_heading = "Model files")]
@@ -62,6 +65,8 @@ impl ModelArgs {
         let mut checkpoint =
             match (name.and_then(|name| name.strip_prefix("synth:")), name.and_then(Repo::parse)) {
                 (Some(spec), _) => synth::in_memory(spec, with_weights)?,
+                (_, Some(repo)) if name == Some(DEFAULT_MODEL) => remote(&repo)
+                    .map_err(|error| anyhow!("{error:#}; or try a model of 270 MB, with -m {SMALL_MODEL}"))?,
                 (_, Some(repo)) => remote(&repo)?,
                 _ => Checkpoint::open(&self.model)?,
             };

@@ -1,5 +1,7 @@
 //! Flash-style attention and the indexer's scores, over tiles of KV cache rows.
 
+use std::ops::Range;
+
 use bytemuck::cast_slice;
 use minke_graph::Storage;
 use minke_graph::ops::{IndexScores, SparseAttention};
@@ -11,7 +13,7 @@ use super::threads::{self, parallel};
 use super::tiles::halves;
 use crate::caches::Caches;
 use crate::frame::{Frame, Output};
-use crate::reference::attention::{attended, query};
+use crate::reference::attention::{attended, query, visible_entries};
 use crate::reference::indexer::{entries, index_queries};
 use crate::reference::rotate;
 
@@ -47,12 +49,14 @@ impl Fast<'_> {
         let sharing = op.heads() / op.kv_heads;
         let places = out.words.chunks_mut(op.head_dim).enumerate();
         let mut queries = Vec::from_iter(places.map(|(i, y)| Query { r: i / heads, head: i % heads, y }));
-        if op.unmasked {
-            queries.sort_by_key(|query| query.head);
-        }
+        // The queries of one KV head share each key that is read: those of a row, or in dense attention those of all of
+        // a sequence's rows.
+        let group = |query: &Query| {
+            (if op.is_dense() { frame.step.rows[query.r].sequence } else { query.r }, query.head / sharing)
+        };
+        queries.sort_by_key(group);
         let size = QUERIES.min(queries.len().div_ceil(threads::count()));
-        let alike =
-            queries.chunk_by_mut(|a, b| a.head / sharing == b.head / sharing && (op.unmasked || a.r == b.r));
+        let alike = queries.chunk_by_mut(|a, b| group(a) == group(b));
         parallel(alike.flat_map(|queries| queries.chunks_mut(size)).collect(), |queries| {
             self.vectors.run(Attend { op, frame, caches, queries });
         });
@@ -122,7 +126,8 @@ struct Query<'y> {
     y: &'y mut [f32],
 }
 
-/// A task that runs an online softmax for queries that see the same keys.
+/// A task that runs an online softmax for queries that read the same keys. In dense attention, each masks those that its
+/// row does not see.
 struct Attend<'a, 'y> {
     op: &'a SparseAttention,
     frame: &'a Frame<'a>,
@@ -152,7 +157,15 @@ impl Vectorised for Attend<'_, '_> {
         let mut softmax = Vec::from_iter(queries.iter().map(start));
         let mut weights = vec![[0.0; TILE]; count];
         let q = q.first(count);
-        for (cache, indices) in attended(op, frame, r) {
+        let visible = Vec::from_iter(queries.iter().map(|query| visible_entries(op, frame, query.r)));
+        let lists = match op.entries {
+            // Tiles start at multiples of their size, so a query's bits do not depend on the other rows in its task.
+            Some(entries) if op.is_dense() => {
+                vec![(entries, (visible[0].start / TILE * TILE..visible[count - 1].end).collect())]
+            }
+            _ => attended(op, frame, r),
+        };
+        for (cache, indices) in lists {
             let storage = caches.storage(cache);
             let stored = |column| caches.rows(cache, frame.sequence(r), column);
             for indices in indices.chunks(TILE) {
@@ -164,7 +177,17 @@ impl Vectorised for Attend<'_, '_> {
                     fill(simd, (&mut tile, d), storage, indices.iter().copied().map(values));
                 }
                 for (h, ((max, total), weights)) in softmax.iter_mut().zip(&mut weights).enumerate() {
-                    let rescale = weigh(simd, weights, indices.len(), (max, total));
+                    let in_tile = |entry: usize| entry.saturating_sub(indices[0]).min(indices.len());
+                    let unmasked = if op.is_dense() {
+                        in_tile(visible[h].start)..in_tile(visible[h].end)
+                    } else {
+                        0..indices.len()
+                    };
+                    if unmasked.is_empty() {
+                        weights.fill(0.0);
+                        continue;
+                    }
+                    let rescale = weigh(simd, weights, unmasked, (max, total));
                     for sum in sums.row_mut::<f32>(h) {
                         *sum *= rescale;
                     }
@@ -183,12 +206,18 @@ impl Vectorised for Attend<'_, '_> {
     }
 }
 
-/// One update of the online softmax: turns the first `count` of a tile's logits into weights, and returns the factor
-/// that rescales the earlier sums.
+/// One update of the online softmax: turns a tile's `unmasked` logits into weights and the others into zeros, and
+/// returns the factor that rescales the earlier sums.
 #[inline(always)]
-fn weigh<S: Lanes>(simd: S, logits: &mut [f32], count: usize, (max, total): (&mut f32, &mut f32)) -> f32 {
+fn weigh<S: Lanes>(
+    simd: S,
+    logits: &mut [f32],
+    unmasked: Range<usize>,
+    (max, total): (&mut f32, &mut f32),
+) -> f32 {
     let logits = &mut logits.as_chunks_mut::<TILE>().0[0];
-    logits[count..].fill(f32::MIN);
+    logits[..unmasked.start].fill(f32::MIN);
+    logits[unmasked.end..].fill(f32::MIN);
     let mut peaks = simd.splat_f32s(*max);
     let mut sums = simd.splat_f32s(0.0);
     for &vector in cast_slice(logits) {
@@ -201,6 +230,9 @@ fn weigh<S: Lanes>(simd: S, logits: &mut [f32], count: usize, (max, total): (&mu
     for &vector in cast_slice(logits) {
         sums = simd.add_f32s(sums, vector);
     }
+    // `exp` never reaches 0.
+    logits[..unmasked.start].fill(0.0);
+    logits[unmasked.end..].fill(0.0);
     let rescale = exp(std::mem::replace(max, peak) - peak);
     *total = *total * rescale + simd.reduce_sum_f32s(sums);
     rescale

@@ -1,5 +1,7 @@
 //! Attention, KV cache writes and the KV compressor.
 
+use std::ops::Range;
+
 use minke_graph::Cache;
 use minke_graph::ops::{Compress, Recall, SparseAttention, Store};
 
@@ -15,11 +17,11 @@ pub(super) fn store(op: &Store, frame: &Frame, caches: &mut Caches, out: &mut Ou
     let ratio = op.cache.ratio();
     for (r, row) in rows.filter(|(_, row)| (row.position + 1).is_multiple_of(ratio)) {
         let mut x = frame.row(op.x, r).to_vec();
-        for (h, head) in x.chunks_mut(op.head_dim).enumerate() {
+        for head in x.chunks_mut(op.head_dim).take(op.heads() - op.value_heads) {
             if let Some(norm) = op.norm {
                 rms_norm(&mut head[..norm.weight.len], norm, frame);
             }
-            if let Some(rope) = op.rope.filter(|_| h + op.value_heads < op.heads()) {
+            if let Some(rope) = op.rope {
                 rotate(head, rope, frame.rope_cos_sin(rope, r), 1.0);
             }
         }
@@ -80,6 +82,12 @@ pub(super) fn compress(op: &Compress, frame: &Frame, caches: &mut Caches, out: &
     }
 }
 
+/// The paged entries that a row may attend to, before any are chosen among them.
+pub(crate) fn visible_entries(op: &SparseAttention, frame: &Frame, r: usize) -> Range<usize> {
+    let end = op.entries.map_or(0, |entries| frame.step.rows[r].visible / entries.ratio());
+    op.latest.map_or(0, |latest| end.saturating_sub(latest))..end
+}
+
 /// Everything that a row attends to, as indices in each cache: the sliding window, then the paged entries.
 pub(crate) fn attended(op: &SparseAttention, frame: &Frame, r: usize) -> Vec<(Cache, Vec<usize>)> {
     let row = &frame.step.rows[r];
@@ -89,7 +97,7 @@ pub(crate) fn attended(op: &SparseAttention, frame: &Frame, r: usize) -> Vec<(Ca
     });
     let entries = op.entries.map(|entries| {
         let id = |i: usize| op.chosen.map_or(Some(i), |chosen| Some(*frame.ids(chosen, r).get(i)? as usize));
-        (entries, (0..row.visible / entries.ratio()).map_while(id).collect())
+        (entries, visible_entries(op, frame, r).map_while(id).collect())
     });
     window.into_iter().chain(entries).collect()
 }
@@ -101,6 +109,11 @@ pub(crate) fn query(op: &SparseAttention, frame: &Frame, [r, h]: [usize; 2], hea
     main.copy_from_slice(&frame.row(op.q, r)[h * op.head_dim..][..op.head_dim]);
     let mut scales =
         [op.query_norm.map_or(1.0, |eps| inverse_rms(main, eps)) / (op.head_dim as f32).sqrt(); 2];
+    if let Some(weight) = op.query_weight {
+        for (value, weight) in main.iter_mut().zip(frame.constant(weight)) {
+            *value *= weight;
+        }
+    }
     if let Some(appended) = op.appended {
         let end = (h + 1) * appended.q.width / op.heads();
         rope_part.copy_from_slice(&frame.row(appended.q, r)[end - op.rope.dims..end]);
@@ -108,7 +121,7 @@ pub(crate) fn query(op: &SparseAttention, frame: &Frame, [r, h]: [usize; 2], hea
     }
     for (part, scale) in [main, rope_part].into_iter().zip(scales) {
         for value in part.iter_mut() {
-            *value *= scale;
+            *value *= scale * op.logit_scale;
         }
     }
     rotate(head, op.rope, frame.rope_cos_sin(op.rope, r), 1.0);

@@ -1,9 +1,9 @@
 //! Embeddings, norms and dense matrices.
 
 use minke_formats::Tensor;
-use minke_graph::ops::{Add, ArgMax, Bias, Embed, Gather, Norm, Project, SwiGlu};
+use minke_graph::ops::{Add, ArgMax, Bias, Embed, Gather, Norm, Project, Scale, SwiGlu};
 
-use super::{accumulate, dot, rms_norm, sigmoid, sum_parts};
+use super::{dot, rms_norm, sigmoid, sum_parts};
 use crate::frame::{Frame, Output};
 
 pub(super) fn embed(op: &Embed, frame: &Frame, out: &mut Output) {
@@ -26,7 +26,9 @@ pub(super) fn gather(op: &Gather, frame: &Frame, out: &mut Output) {
 pub(super) fn add(op: &Add, frame: &Frame, out: &mut Output) {
     for r in out.rows() {
         let mut sum = sum_parts(op.b, op.weights, op.a.width, frame, r);
-        accumulate(&mut sum, 1.0, frame.row(op.a, r));
+        for (value, residual) in sum.iter_mut().zip(frame.row(op.a, r)) {
+            *value = residual + op.scale * *value;
+        }
         for result in 0..2 {
             out.row(result, r).copy_from_slice(&sum);
         }
@@ -39,6 +41,14 @@ pub(super) fn bias(op: &Bias, frame: &Frame, out: &mut Output) {
     for r in out.rows() {
         for ((y, x), bias) in out.row(0, r).iter_mut().zip(frame.row(op.x, r)).zip(frame.constant(op.bias)) {
             *y = if op.gelu { gelu(x + bias) } else { x + bias };
+        }
+    }
+}
+
+pub(super) fn scale(op: &Scale, frame: &Frame, out: &mut Output) {
+    for r in out.rows() {
+        for (y, x) in out.row(0, r).iter_mut().zip(frame.row(op.x, r)) {
+            *y = op.factor * x;
         }
     }
 }

@@ -19,6 +19,7 @@ pub(crate) fn run(op: &Op, frame: &Frame, caches: &mut Caches, out: &mut Output)
         Op::Gather(op) => linear::gather(op, frame, out),
         Op::Add(op) => linear::add(op, frame, out),
         Op::Bias(op) => linear::bias(op, frame, out),
+        Op::Scale(op) => linear::scale(op, frame, out),
         Op::Norm(op) => linear::norm(op, frame, out),
         Op::Project(op) => linear::project(op, frame, out),
         Op::SwiGlu(op) => linear::swiglu(op, frame, out),

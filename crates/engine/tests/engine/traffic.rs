@@ -20,6 +20,13 @@ fn traffic_changes_no_bit_in_the_other_families() {
 }
 
 #[test]
+fn traffic_changes_no_bit_with_sliding_windows_or_without_a_shared_expert() {
+    for name in ["decoders/qwen2", "decoders/granite-moe"] {
+        check_traffic(&fixture(name), &Device::Cpu, Reuse::Matching, Drafts::Lookup, 1);
+    }
+}
+
+#[test]
 fn traffic_changes_no_bit_with_any_drafter() {
     for options in ["--drafter mtp", "--drafter dspark --preset v41-tiny"] {
         let folder = scratch();

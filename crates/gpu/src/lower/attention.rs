@@ -128,13 +128,16 @@ impl Lowering<'_> {
             ("WINDOW", op.window.is_some()),
             ("ENTRIES", op.entries.is_some()),
             ("CHOSEN", op.chosen.is_some()),
+            ("LATEST", op.latest.is_some()),
+            ("WEIGHTED", op.query_weight.is_some()),
             ("SINKS", op.sinks.is_some()),
             ("NORMED", op.query_norm.is_some()),
             ("TURN_BACK", op.needs_inverse_rope()),
             ("APPENDED", op.appended.is_some()),
             ("ACROSS", across_rows),
         ];
-        let sizes = [("SHARING", op.heads() / op.kv_heads), ("STRETCH", SparseAttention::STRETCH)];
+        let sharing = op.heads() / op.kv_heads;
+        let sizes = [("SHARING", sharing), ("STRETCH", SparseAttention::STRETCH)];
         let defines =
             [defines, &flags.map(|(name, on)| (name, on.into())), &sizes, &self.tile_defines()].concat();
         let caches: Vec<_> = op.window.into_iter().chain(op.entries).collect();
@@ -142,7 +145,8 @@ impl Lowering<'_> {
         if across_rows {
             launch.grid(Fixed(op.heads()), RowGroups(span, launch.kernel.number("TILE")));
         } else {
-            launch.grid(launch.tiles(splits * op.heads()), Rows(span));
+            let tiles = op.kv_heads * sharing.div_ceil(launch.kernel.number("TILE"));
+            launch.grid(Fixed(splits * tiles), Rows(span));
         }
         if let Some(Appended { q, scales: [scale, rest_scale] }) = op.appended {
             launch.view("rest", self.view(q)).number("rest_width", q.width / op.heads());
@@ -158,6 +162,13 @@ impl Lowering<'_> {
         if let Some(chosen) = op.chosen {
             launch.view("chosen", self.view(chosen)).number("k", chosen.width);
         }
+        if let Some(latest) = op.latest {
+            launch.number("latest", latest);
+        }
+        if let Some(weight) = op.query_weight {
+            launch.constant("query_weight", weight);
+        }
+        launch.float("logit_scale", op.logit_scale);
         if let Some(sinks) = op.sinks {
             launch.constant("sinks", sinks);
         }

@@ -1,6 +1,6 @@
 //! Lowers dense matrix products (GEMM for prefill, mat-vec for decode), embeddings and element-wise ops.
 
-use minke_graph::ops::{Add, ArgMax, Bias, Embed, Gather, Norm, Project, SwiGlu};
+use minke_graph::ops::{Add, ArgMax, Bias, Embed, Gather, Norm, Project, Scale, SwiGlu};
 use minke_graph::{PASS_ROWS, Value};
 
 use super::pieces::Piece;
@@ -38,7 +38,7 @@ impl<'a> Lowering<'a> {
             launch.view("weights", self.view(weights));
         }
         launch.grid(Fixed(1), Rows(y.rows.into())).number("width", y.width);
-        launch.constant("factors", op.norm.weight).float("eps", op.norm.eps);
+        launch.constant("factors", op.norm.weight).float("eps", op.norm.eps).float("scale", op.scale);
         self.push(launch.view("a", self.view(op.a)).view("b", self.view(op.b)).view("y", self.view(y)));
         Ok(())
     }
@@ -46,6 +46,13 @@ impl<'a> Lowering<'a> {
     pub(super) fn bias(&mut self, op: &Bias, y: Value) -> Result {
         let mut launch = self.launch("bias", &[("GELU", op.gelu.into())])?;
         launch.grid(launch.tiles(y.width), Rows(y.rows.into())).constant("bias", op.bias);
+        self.push(launch.view("x", self.view(op.x)).view("y", self.view(y)).number("width", y.width));
+        Ok(())
+    }
+
+    pub(super) fn scale(&mut self, op: &Scale, y: Value) -> Result {
+        let mut launch = self.launch("scale", &[])?;
+        launch.grid(launch.tiles(y.width), Rows(y.rows.into())).float("factor", op.factor);
         self.push(launch.view("x", self.view(op.x)).view("y", self.view(y)).number("width", y.width));
         Ok(())
     }

@@ -139,6 +139,7 @@ impl Lowering<'_> {
             Op::Gather(op) => self.gather(op, results[0]),
             Op::Add(op) => self.add(op, results[0]),
             Op::Bias(op) => self.bias(op, results[0]),
+            Op::Scale(op) => self.scale(op, results[0]),
             Op::Norm(op) => self.norm(op, results[0]),
             Op::Project(op) => self.project(op, results),
             Op::SwiGlu(op) => self.swiglu(op, results[0]),

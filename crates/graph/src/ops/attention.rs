@@ -25,7 +25,7 @@ pub struct Store {
     pub rope: Option<Rope>,
     /// If several positions make one of its rows, only the last of them is written.
     pub cache: Cache,
-    /// The number of heads at the end of `x` that are values, and get no RoPE.
+    /// The number of heads at the end of `x` that are values, and get neither the norm nor RoPE.
     pub value_heads: usize,
     /// The norm of the queries' low-rank latent, fused in here to save a dispatch. Its output is the op's only result.
     pub latent: Option<Norm>,
@@ -148,8 +148,12 @@ pub struct SparseAttention {
     pub head_dim: usize,
     /// Keys in a cache row.
     pub kv_heads: usize,
-    /// The `eps` of an RMS norm without a weight on each query head.
+    /// The `eps` of an RMS norm on each query head (QK norm).
     pub query_norm: Option<f32>,
+    /// The weight of `query_norm`, `[head_dim]`, if it has one.
+    pub query_weight: Option<Constant>,
+    /// A factor on the attention logits, on top of `1 / sqrt(head_dim)`.
+    pub logit_scale: f32,
     /// Applied to the queries, after the norm.
     pub rope: Rope,
     /// Whether the keys serve as values. If not, values follow the keys.
@@ -160,6 +164,9 @@ pub struct SparseAttention {
     pub window_start: usize,
     /// The paged KV cache. A row attends to every finished entry, unless some are `chosen`.
     pub entries: Option<Cache>,
+    /// Sliding-window attention over the paged KV cache: a row attends only to so many of the latest entries. Unlike
+    /// `window` this saves no memory, but prefixes are shared page by page, and snapshots stay small.
+    pub latest: Option<usize>,
     /// The ids of the entries to attend to, from [`TopK`](super::TopK).
     pub chosen: Option<Value>,
     /// Attention sinks, `[heads]`: one more logit in each softmax, with no value.
@@ -200,16 +207,24 @@ impl SparseAttention {
             head_dim,
             kv_heads: cache.width / (2 * head_dim),
             query_norm: None,
+            query_weight: None,
+            logit_scale: 1.0,
             rope,
             keys_are_values: false,
             window: None,
             window_start: 0,
             entries: Some(cache),
+            latest: None,
             chosen: None,
             sinks: None,
             appended: None,
             unmasked: false,
         }
+    }
+
+    /// Whether a row attends to one run of consecutive positions, all in the paged KV cache.
+    pub fn is_dense(&self) -> bool {
+        self.window.is_none() && self.chosen.is_none()
     }
 
     /// Values in a key.
@@ -225,6 +240,7 @@ impl SparseAttention {
     /// The most sliding-window positions, and the most entries, that a row attends to.
     fn lengths(&self, bucket: &Bucket) -> [usize; 2] {
         let entries = self.entries.map_or(0, |cache| bucket.depth / cache.ratio());
+        let entries = self.latest.map_or(entries, |latest| latest.min(entries));
         let window = self.window.and_then(|cache| cache.span()).unwrap_or(0);
         [window, self.chosen.map_or(entries, |chosen| chosen.width.min(entries))]
     }
@@ -263,6 +279,10 @@ impl Signature for SparseAttention {
             self.window.zip(self.entries).is_none_or(|(window, entries)| window.smallest == entries.smallest)
         );
         assert!(self.chosen.is_none() || self.entries.is_some());
+        assert!(self.latest.is_none_or(|latest| latest > 0 && self.is_dense()));
+        assert!(
+            self.query_weight.is_none_or(|weight| weight.len == self.head_dim && self.query_norm.is_some())
+        );
         assert!(self.sinks.is_none_or(|sinks| sinks.len == self.heads()));
         assert!(!self.keys_are_values || self.rope.pairing == Pairing::Adjacent);
         if let Some(Appended { q, .. }) = self.appended {
@@ -270,7 +290,7 @@ impl Signature for SparseAttention {
             assert!(q.width.is_multiple_of(4 * self.heads()));
             assert!(self.rope.dims <= Appended::MAX_DIMS.min(q.width / self.heads()));
         }
-        let is_plain = self.window.is_none() && self.chosen.is_none() && self.sinks.is_none();
+        let is_plain = self.is_dense() && self.latest.is_none() && self.sinks.is_none();
         assert!(!self.unmasked || (is_plain && self.kv_heads == self.heads() && !self.keys_are_values));
         vec![self.q.width]
     }
@@ -278,7 +298,7 @@ impl Signature for SparseAttention {
     fn operands(&self) -> Vec<Operand> {
         operands! {
             Value: [self.q], self.chosen, self.appended.map(|appended| appended.q);
-            Constant: self.sinks;
+            Constant: self.sinks, self.query_weight;
             Cache: self.window, self.entries;
         }
     }

@@ -51,7 +51,7 @@ impl Signature for Gather {
     }
 }
 
-/// A residual addition fused with the next sublayer's norm. Gives `a + b`, and its RMS norm.
+/// A residual addition fused with the next sublayer's norm. Gives `a + scale * b`, and its RMS norm.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Add {
     /// The residual, `[d]`.
@@ -61,6 +61,8 @@ pub struct Add {
     pub b: Value,
     /// The routed experts' weights, `[k]`.
     pub weights: Option<Value>,
+    /// Granite's `residual_multiplier`; 1 for other models.
+    pub scale: f32,
     /// Its weight is `[d]`.
     pub norm: RmsNorm,
 }
@@ -109,6 +111,26 @@ impl Signature for Bias {
 
     fn operands(&self) -> Vec<Operand> {
         operands!(Value: [self.x]; Constant: [self.bias];)
+    }
+}
+
+/// `factor * x`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Scale {
+    /// `[d]`.
+    pub x: Value,
+    /// Multiplies every value.
+    pub factor: f32,
+}
+
+impl Signature for Scale {
+    fn widths(&self) -> Vec<usize> {
+        assert!(self.x.width.is_multiple_of(4));
+        vec![self.x.width]
+    }
+
+    fn operands(&self) -> Vec<Operand> {
+        operands!(Value: [self.x];)
     }
 }
 

@@ -12,7 +12,7 @@ mod streams;
 pub use attention::{Appended, Compress, Recall, SparseAttention, Store};
 pub use experts::{Experts, Fetch, Mlp, Route, Scoring, Selection};
 pub use indexer::{Among, Candidates, IndexScores, TopK};
-pub use linear::{Add, ArgMax, Bias, Embed, Gather, Norm, Project, RmsNorm, SwiGlu};
+pub use linear::{Add, ArgMax, Bias, Embed, Gather, Norm, Project, RmsNorm, Scale, SwiGlu};
 pub use streams::{Engram, FoldStreams, Join, Sinkhorn, Sublayer, SumStreams, UnfoldStreams, Weighing};
 
 use serde::{Deserialize, Serialize};
@@ -104,6 +104,7 @@ ops!(
     Gather,
     Add,
     Bias,
+    Scale,
     Norm,
     Project,
     SwiGlu,

@@ -36,11 +36,14 @@ pub(crate) fn attention(s: &mut Setup, heads: usize, head_dim: usize, span: usiz
         head_dim,
         kv_heads: 1,
         query_norm: Some(1e-2),
+        query_weight: None,
+        logit_scale: 1.0,
         rope: s.rope(16, 0, Adjacent),
         keys_are_values: true,
         window: Some(s.ring(head_dim, span)),
         window_start: 0,
         entries: None,
+        latest: None,
         chosen: None,
         sinks: Some(s.constant(heads, -2.0..4.0)),
         appended: None,
@@ -56,6 +59,25 @@ pub(crate) fn appended(s: &mut Setup, heads: usize, head_dim: usize, rope_dims: 
     let appended = Some(Appended { q: s.value(heads * (rope_dims + 12), 1.0), scales: [0.2, 0.5] });
     let op = SparseAttention::causal(q, head_dim, rope, cache);
     s.check(SparseAttention { kv_heads: 1, keys_are_values: true, appended, ..op }, [CLOSE]);
+}
+
+/// Grouped-query attention as the Llama-style decoders have it, with an optional QK norm and sliding window.
+pub(crate) fn grouped(
+    s: &mut Setup,
+    [heads, kv_heads, head_dim]: [usize; 3],
+    normed: bool,
+    latest: Option<usize>,
+) {
+    let q = s.value(heads * head_dim, 4.0);
+    let rope = s.rope(head_dim, 0, Halves);
+    let op = SparseAttention {
+        query_norm: normed.then_some(1e-2),
+        query_weight: normed.then(|| s.constant(head_dim, 0.2..3.0)),
+        logit_scale: 1.7,
+        latest,
+        ..SparseAttention::causal(q, head_dim, rope, s.paged(2 * kv_heads * head_dim, 1))
+    };
+    s.check(op, [CLOSE]);
 }
 
 pub(crate) fn store(s: &mut Setup, head_dim: usize) {
@@ -130,6 +152,13 @@ pub(super) fn cases() -> Vec<Case> {
             let cache = s.paged(6 * 24, 1);
             s.check(Store { x, head_dim: 24, norm: None, rope, cache, value_heads: 3, latent: None }, []);
         }),
+        Case::new("store/normed_keys", |s| {
+            let x = s.value(4 * 24, 0.3);
+            let norm = Some(s.norm(24));
+            let rope = Some(s.rope(24, 0, Halves));
+            let cache = s.paged(4 * 24, 1);
+            s.check(Store { x, head_dim: 24, norm, rope, cache, value_heads: 2, latent: None }, []);
+        }),
         Case::new("store/normed_in_part", |s| {
             let x = s.value(576, 0.5);
             let norm = Some(s.norm(512));
@@ -203,6 +232,10 @@ pub(super) fn cases() -> Vec<Case> {
                 SparseAttention::causal(s.value(6 * 24, 16.0), 24, s.rope(24, 0, Halves), s.paged(4 * 24, 1));
             s.check(op, [CLOSE]);
         }),
+        // Seven heads to a key fill no whole number of tiles.
+        Case::new("sparse_attention/normed_and_sliding", |s| grouped(s, [14, 2, 24], true, Some(150))),
+        Case::new("sparse_attention/normed_in_tiles", |s| grouped(s, [32, 1, 24], true, Some(70)))
+            .on(&[(Prefill, 200..202)]),
         Case::new("sparse_attention/appended", |s| appended(s, 16, 512, 64))
             .on(&[(Prefill, 130..132), (Decode, 0..1), (Decode, 300..301)])
             .with_half_cache(),

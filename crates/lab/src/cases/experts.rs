@@ -148,6 +148,7 @@ pub(super) fn cases(every_format: bool) -> Vec<Case> {
                 a: s.value(76, 1.0),
                 b: s.value(3 * 76, 1.0),
                 weights: Some(s.value(3, 1.0)),
+                scale: 0.22,
                 norm: s.norm(76),
             };
             s.check(op, [CLOSE; 2]);

@@ -105,13 +105,19 @@ fn fixed() -> Vec<Case> {
             s.check(Project { x, matrices, groups: 1 }, [CLOSE]);
         }),
         Case::new("add", |s| {
-            let op = Add { a: s.value(1300, 1.0), b: s.value(1300, 1.0), weights: None, norm: s.norm(1300) };
+            let op = Add {
+                a: s.value(1300, 1.0),
+                b: s.value(1300, 1.0),
+                weights: None,
+                scale: 1.0,
+                norm: s.norm(1300),
+            };
             s.check(op, [Exact, CLOSE]);
         }),
         Case::new("add/experts", |s| {
             let b = s.value(4 * 76, 1.0);
             let weights = Some(s.value(3, 1.0));
-            let op = Add { a: s.value(76, 1.0), b, weights, norm: s.norm(76) };
+            let op = Add { a: s.value(76, 1.0), b, weights, scale: 1.0, norm: s.norm(76) };
             s.check(op, [CLOSE; 2]);
         }),
         Case::new("bias", |s| {
@@ -119,6 +125,10 @@ fn fixed() -> Vec<Case> {
                 let op = Bias { x: s.value(260, spread), bias: s.constant(260, -1.0..1.0), gelu };
                 s.check(op, [tolerance]);
             }
+        }),
+        Case::new("scale", |s| {
+            let op = minke_graph::ops::Scale { x: s.value(260, 1.0), factor: 0.22 };
+            s.check(op, [Exact]);
         }),
         Case::new("norm", |s| {
             for width in [4, 516, 4096] {

@@ -47,7 +47,7 @@ pub enum Coverage {
 }
 
 /// Each row is a kernel, the prefixes of its cases' names, and the names of its quick cases. The lists are separated by spaces.
-const KERNEL_CASES: [(&str, &str, &str); 29] = [
+const KERNEL_CASES: [(&str, &str, &str); 30] = [
     ("add", "add", "add add/experts"),
     ("arg_max", "arg_max", "arg_max"),
     ("bias", "bias", "bias"),
@@ -70,6 +70,7 @@ const KERNEL_CASES: [(&str, &str, &str); 29] = [
     ("recall", "recall", "recall"),
     ("route", "route/", "route/learned route/softmax"),
     ("sample", "embed/given", "embed/given_rows_and_small_windows"),
+    ("scale", "scale", "scale"),
     (
         "sparse_attention",
         "sparse_attention/",

@@ -80,7 +80,10 @@ impl Workload {
 
     /// The kind of op, which its [`Display`](fmt::Display) leaves out.
     pub fn op(&self) -> String {
-        format!("{:?}", self.shape).chars().take_while(char::is_ascii_alphabetic).collect()
+        match self.shape {
+            Shape::GroupedAttention { .. } => "SparseAttention".to_owned(),
+            _ => format!("{:?}", self.shape).chars().take_while(char::is_ascii_alphabetic).collect(),
+        }
     }
 
     /// Whether the op can launch `kernel`, in either phase.
@@ -89,7 +92,9 @@ impl Workload {
             Shape::Embed(_) => "embed",
             Shape::Project(_) | Shape::SwiGlu(_) => "matvec matmul",
             Shape::Experts { .. } => "experts_matvec experts_matmul",
-            Shape::SparseAttention { .. } => "sparse_attention split_attention merge_attention",
+            Shape::SparseAttention { .. } | Shape::GroupedAttention { .. } => {
+                "sparse_attention split_attention merge_attention"
+            }
             Shape::IndexScores { .. } => "index_scores",
             Shape::TopK { .. } => "top_k",
             Shape::Compress { .. } => "compress",

@@ -46,6 +46,14 @@ pub(super) enum Shape {
         k: Option<usize>,
         appended: Option<usize>,
     },
+    /// A `SparseAttention` with a weighted QK norm, or with a sliding window over the paged KV cache.
+    GroupedAttention {
+        heads: usize,
+        dim: usize,
+        kv_heads: usize,
+        normed: bool,
+        latest: Option<usize>,
+    },
     IndexScores {
         heads: usize,
         dim: usize,
@@ -178,6 +186,15 @@ impl Shape {
                 };
                 Self::Experts { matrices, shared, experts: op.routed.gate.count, k: op.choices.width }
             }
+            Op::SparseAttention(op) if op.query_weight.is_some() || op.latest.is_some() => {
+                Self::GroupedAttention {
+                    heads: op.heads(),
+                    dim: op.head_dim,
+                    kv_heads: op.kv_heads,
+                    normed: op.query_weight.is_some(),
+                    latest: op.latest,
+                }
+            }
             Op::SparseAttention(op) => Self::SparseAttention {
                 heads: op.heads(),
                 dim: op.head_dim,
@@ -212,6 +229,7 @@ impl Shape {
             Op::Gather(_)
             | Op::Add(_)
             | Op::Bias(_)
+            | Op::Scale(_)
             | Op::ArgMax(_)
             | Op::SumStreams(_)
             | Op::Join(_)
@@ -322,6 +340,9 @@ impl Shape {
                 };
                 s.check_each(op, CLOSE);
             }
+            Self::GroupedAttention { heads, dim, kv_heads, normed, latest } => {
+                attention::grouped(s, [heads, kv_heads, dim], normed, latest)
+            }
             Self::IndexScores { heads, dim } => indexer::index_scores(s, heads, head(dim), 0, DEPTH / 4),
             Self::TopK { k } => {
                 indexer::top_k(s, Among::Entries, k, &[DEPTH / 4], |rng| rng.uniform(-3.0..3.0))
@@ -373,6 +394,10 @@ impl Shape {
                     2 * kv_heads * dim
                 };
                 (2 * keys * row, 4 * keys * heads * dim)
+            }
+            Self::GroupedAttention { heads, dim, kv_heads, latest, .. } => {
+                let keys = latest.map_or(DEPTH, |latest| latest.min(DEPTH));
+                (4 * keys * kv_heads * dim, 4 * keys * heads * dim)
             }
             Self::IndexScores { heads, dim } => (DEPTH / 2 * dim, DEPTH / 2 * heads * dim),
             Self::TopK { .. } => (DEPTH, 0),

@@ -4,7 +4,7 @@ mod attention;
 pub(crate) mod config;
 pub(crate) mod tensors;
 
-use minke_formats::{Checkpoint, Result};
+use minke_formats::{Checkpoint, Error, Result};
 use minke_graph::Resources;
 use minke_graph::ops::{Scoring, Selection};
 
@@ -30,7 +30,8 @@ fn bind(checkpoint: &Checkpoint) -> Result<(Config, Bound)> {
 
 pub(crate) fn gguf_source(checkpoint: &Checkpoint) -> Result<GgufSource> {
     let (config, bound) = bind(checkpoint)?;
-    let unsupported = || checkpoint.unsupported("two different YaRN scales for a GGUF", "use it as it is");
+    let unsupported =
+        || Error::NotConvertible { file: checkpoint.name().to_owned(), what: "two different YaRN scales" };
     let keys = keys::in_gguf(config::ARCHITECTURE, config.keys().ok_or_else(unsupported)?);
     Ok(GgufSource { keys, bound, dialect: &tensors::GGUF, rope_halves: None, extra: None })
 }

@@ -89,8 +89,8 @@ impl Block {
             ..SparseAttention::causal(q, self.rope.dims, self.rope, self.cache)
         });
         let b = self.output.forward(g, heads, false);
-        let [x, normed] = g.add(Add { a: x, b, weights: None, norm: self.mlp_norm });
+        let [x, normed] = g.add(Add { a: x, b, weights: None, scale: 1.0, norm: self.mlp_norm });
         let (b, weights) = self.mlp.forward(g, normed);
-        g.add(Add { a: x, b, weights, norm: next })
+        g.add(Add { a: x, b, weights, scale: 1.0, norm: next })
     }
 }

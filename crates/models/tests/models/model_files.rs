@@ -31,10 +31,11 @@ fn a_rope_scaling_is_never_ignored_in_a_gguf() {
         |name, added: &[_], removed| minke_models::Model::load(&rewritten(name, added, removed)).map(drop);
     load("llama.gguf", &[("llama.rope.scaling.factor", GgufValue::F32(1.0))], "nothing").unwrap();
     for (name, key, value, removed) in [
-        ("llama.gguf", "llama.rope.scaling.factor", GgufValue::F32(4.0), "nothing"),
-        ("llama.gguf", "llama.rope.scale_linear", GgufValue::F32(4.0), "nothing"),
-        ("llama.gguf", "llama.rope.scaling.attn_factor", GgufValue::F32(1.2), "nothing"),
-        ("llama.gguf", "llama.rope.scaling.type", GgufValue::String("yarn".to_owned()), "nothing"),
+        ("llama.gguf", "llama.rope.scaling.type", GgufValue::String("longrope".to_owned()), "nothing"),
+        ("llama.gguf", "llama.rope.scaling.alpha", GgufValue::F32(4.0), "nothing"),
+        ("v2.gguf", "deepseek2.rope.scale_linear", GgufValue::F32(4.0), "nothing"),
+        ("v2.gguf", "deepseek2.rope.scaling.attn_factor", GgufValue::F32(1.2), "nothing"),
+        ("decoders/granite.gguf", "granite.rope.scaling.finetuned", GgufValue::Bool(false), "nothing"),
         (
             "v2.gguf",
             "deepseek2.rope.scaling.type",
@@ -44,5 +45,20 @@ fn a_rope_scaling_is_never_ignored_in_a_gguf() {
     ] {
         let error = load(name, &[(key, value)], removed).unwrap_err().to_string();
         assert!(error.contains(key) && !error.contains("restore"), "{error}");
+    }
+}
+
+#[test]
+fn linear_scaling_has_three_spellings_in_a_gguf() {
+    let angles = |added: &[_], position| {
+        let (_, resources) = minke_models::Model::load(&rewritten("llama.gguf", added, "nothing")).unwrap();
+        Vec::from_iter(resources.rope_cos_sin(position, None))
+    };
+    let factor = ("llama.rope.scaling.factor", GgufValue::F32(4.0));
+    let kind = ("llama.rope.scaling.type", GgufValue::String("linear".to_owned()));
+    for keys in
+        [vec![factor.clone(), kind], vec![factor], vec![("llama.rope.scale_linear", GgufValue::F32(4.0))]]
+    {
+        assert_eq!(angles(&keys, 40), angles(&[], 10), "{keys:?}");
     }
 }
