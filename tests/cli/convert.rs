@@ -54,8 +54,9 @@ fn each_llama_style_family_comes_out_as_from_the_gguf_package() {
         let mut recorded = Recorded::from_fixture(gguf.clone(), &name);
         let mut engine = engine(&gguf, [Device::Cpu.open()], &settings(|_| {}));
         if ["mistral", "qwen2"].contains(&family) {
-            // llama.cpp has no sliding window for them, so the context ends with the window.
-            assert_eq!(minke_models::Model::load(&ours).unwrap().0.info().max_context, 13);
+            // llama.cpp has no sliding window for them, so the declared context ends with the window.
+            let architecture: &str = ours.config().get("general.architecture").unwrap();
+            assert_eq!(ours.config().get::<usize>(&format!("{architecture}.context_length")).unwrap(), 13);
             recorded.tokens.truncate(13);
             recorded.logits.truncate(13);
         }

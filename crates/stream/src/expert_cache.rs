@@ -5,7 +5,8 @@
 const DECAY_RATES: [f32; 2] = [1.0 / 16.0, 1.0 / 4096.0];
 
 /// Which experts of one expert pool are resident, and in which expert slots.
-pub(crate) struct ExpertCache {
+#[derive(Debug)]
+pub struct ExpertCache {
     /// For each expert, the short-term and long-term share of rows that were routed to it.
     usage: Vec<[f32; 2]>,
     /// The expert that each slot holds.
@@ -13,14 +14,17 @@ pub(crate) struct ExpertCache {
 }
 
 impl ExpertCache {
+    /// An empty cache with so many slots, for a layer of so many experts.
     pub fn new(experts: usize, slots: usize) -> Self {
         Self { usage: vec![[0.0; 2]; experts], slots: vec![None; slots] }
     }
 
+    /// The number of slots.
     pub fn slots(&self) -> usize {
         self.slots.len()
     }
 
+    /// The slot that holds an expert, if it is resident.
     pub fn slot_of(&self, expert: u32) -> Option<usize> {
         self.slots.iter().position(|&resident| resident == Some(expert))
     }

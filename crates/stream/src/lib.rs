@@ -14,6 +14,8 @@ use std::sync::Arc;
 use minke_engine::Store;
 use minke_graph::{ExpertStreamer, Resources, Result, StreamerFactory};
 
+pub use expert_cache::ExpertCache;
+
 /// Creates an expert streamer for each backend that has expert slots.
 #[derive(Clone, Default)]
 pub struct FileStreamerFactory {

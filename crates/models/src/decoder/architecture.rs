@@ -18,6 +18,8 @@ pub(crate) struct Architecture {
     /// RoPE's base where `config.json` has none.
     pub default_rope_base: f32,
     pub sliding: Sliding,
+    /// The sliding window where `config.json` has no such key, not even with the value null.
+    pub default_window: Option<usize>,
     pub routing: Option<Routing>,
     /// Whether it has Granite's multipliers on the embedding, the attention logits, the residual branches and the logits.
     pub has_multipliers: bool,
@@ -63,6 +65,7 @@ pub(crate) const LLAMA: Architecture = Architecture {
     default_head_dim: None,
     default_rope_base: 10_000.0,
     sliding: Sliding::Never,
+    default_window: Some(4096),
     routing: None,
     has_multipliers: false,
 };

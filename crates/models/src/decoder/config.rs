@@ -17,8 +17,6 @@ pub(super) const LOGITS_DIVISOR: Key = Key("logits_scaling", "logit_scale");
 pub(super) const WINDOW: Key = Key("sliding_window", "attention.sliding_window");
 pub(super) const WINDOW_PATTERN: Key = Key("", "attention.sliding_window_pattern");
 const LAYER_TYPES: Key = Key("layer_types", "");
-/// The sliding window that `transformers` gives Mistral and Qwen where `config.json` has no such key.
-const DEFAULT_WINDOW: usize = 4096;
 
 pub(crate) struct Config {
     pub architecture: Architecture,
@@ -173,10 +171,12 @@ fn windows(keys: &Keys, architecture: Architecture, layers: usize) -> Result<Vec
             keys.optional(Key("use_sliding_window", ""))? == Some(true)
         }
     };
-    if !is_enabled || keys.is_null(WINDOW) {
-        return Ok(vec![None; layers]);
-    }
-    let window = if keys.has(WINDOW) { keys.count(WINDOW, 1..=MAX_CONTEXT)? } else { DEFAULT_WINDOW };
+    let window = match is_enabled && !keys.is_null(WINDOW) {
+        true if keys.has(WINDOW) => Some(keys.count(WINDOW, 1..=MAX_CONTEXT)?),
+        true => architecture.default_window,
+        false => None,
+    };
+    let Some(window) = window else { return Ok(vec![None; layers]) };
     let per_layer = format!("a list of {layers} items");
     let slides = if keys.is_gguf() {
         let slides = keys.optional(WINDOW_PATTERN)?.unwrap_or(vec![true; layers]);
