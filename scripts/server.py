@@ -17,9 +17,15 @@ class Server:
     url: str
     pid: int
 
+    def get(self, path: str) -> Any:
+        return self.send(path, None)
+
     def post(self, path: str, body: object) -> Any:
+        return self.send(path, json.dumps(body).encode())
+
+    def send(self, path: str, body: bytes | None) -> Any:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(self.url + path, json.dumps(body).encode()) as reply:
+        with direct.open(self.url + path, body) as reply:
             return json.load(reply)
 
 

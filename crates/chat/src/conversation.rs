@@ -1,6 +1,8 @@
 //! A conversation, in a form that depends on no API and no model.
 
-use serde_json::Value;
+use std::collections::HashSet;
+
+use serde_json::{Map, Value};
 
 use crate::{Content, Reasoning};
 
@@ -21,6 +23,8 @@ pub struct Conversation {
     pub ending: Ending,
     /// The indices, from 0, of the assistant turns that do DeepSeek's `action` task: one word on whether to search.
     pub actions: Vec<usize>,
+    /// Further variables for a Jinja template: `chat_template_kwargs`. They win over the template's own.
+    pub template_kwargs: Map<String, Value>,
 }
 
 /// One message.
@@ -139,6 +143,15 @@ impl Conversation {
             || self.messages.iter().any(|message| matches!(message, Message::Result { .. }))
     }
 
+    /// The names of the tools that system messages bring.
+    pub(crate) fn offered_tools(&self) -> HashSet<&str> {
+        let offers = self.messages.iter().filter_map(|message| match message {
+            Message::SystemWithTools(_, tools) => Some(tools),
+            _ => None,
+        });
+        offers.flatten().map(|tool| tool.name.as_str()).collect()
+    }
+
     pub(crate) fn has_images(&self) -> bool {
         self.messages.iter().any(|message| match message {
             Message::User(content) | Message::Result { content, .. } => content.as_text().is_none(),
@@ -152,4 +165,20 @@ impl Conversation {
             _ => None,
         })
     }
+}
+
+/// Puts tool results in the order of their calls. The model pairs them by position, so a missing result is left empty.
+pub(crate) fn results<'a>(calls: &[Call], replies: &'a [Message]) -> Vec<Option<&'a Content>> {
+    let mut by_call = vec![None; calls.len()];
+    let mut unnamed = Vec::new();
+    for reply in replies {
+        let Message::Result { call, content } = reply else { continue };
+        match (0..calls.len()).find(|&at| call.is_some() && calls[at].id == *call && by_call[at].is_none()) {
+            Some(at) => by_call[at] = Some(content),
+            None => unnamed.push(content),
+        }
+    }
+    let mut unnamed = unnamed.into_iter();
+    let paired: Vec<_> = by_call.into_iter().map(|place| place.or_else(|| unnamed.next())).collect();
+    paired.into_iter().chain(unnamed.map(Some)).collect()
 }

@@ -13,11 +13,13 @@ use deepseek_recipe_encoding::dsv4::DeepseekV4Encoding;
 use deepseek_recipe_encoding::dsv41::DeepseekV41Encoding;
 use minke_image::Image;
 
+use crate::conversation::results;
 use crate::numbers::Placeholders;
 use crate::prompt::IMAGE;
 use crate::tokens::INLINE;
 use crate::{
-    Call, Content, Conversation, Ending, Format, Message, Part, Prompt, Reasoning, Spelling, Tool, Turn,
+    Call, CallFormat, Content, Conversation, Ending, Format, Message, Part, Prompt, Reasoning, Spelling,
+    Tool, Turn,
 };
 
 const ACTION: &str = "<｜action｜>";
@@ -37,11 +39,11 @@ pub(crate) fn april_effort(reasoning: Reasoning) -> Reasoning {
 
 /// Renders a V4 prompt. V4 describes its tools at the start, whichever message brings them.
 pub(crate) fn v4(conversation: &Conversation, reasoning: Reasoning) -> Prompt {
-    let offered: Vec<_> = offers(conversation).flatten().map(|tool| &tool.name).collect();
+    let offered = conversation.offered_tools();
     let tools = conversation
         .tools
         .iter()
-        .map(|tool| definition(tool, tool.deferred && !offered.contains(&&tool.name)));
+        .map(|tool| definition(tool, tool.deferred && !offered.contains(tool.name.as_str())));
     let (messages, _) = messages(conversation, false);
     let (prompt, is_prefix) =
         encode(&DeepseekV4Encoding::new(), conversation, messages, tools.collect(), reasoning);
@@ -87,7 +89,7 @@ pub(crate) fn v41(conversation: &Conversation) -> Prompt {
         let at = prompt.text.find("100").expect("the prompt starts with the effort");
         prompt.splice(at..at + 3, Prompt { text: effort.to_string(), ..Prompt::default() });
     }
-    Prompt { spelling: Spelling::V41, images, ..end(prompt, conversation, is_prefix) }
+    Prompt { call_format: CallFormat::Dsml(Spelling::V41), images, ..end(prompt, conversation, is_prefix) }
 }
 
 /// Moves the tools section of the first system message to the end of system message number `place`, counted from 0.
@@ -104,13 +106,6 @@ fn move_tools(prompt: &mut Prompt, place: usize) {
     let offer = (1..).filter(|&at| is(prompt, at, &[SYSTEM])).nth(place).expect("a message offers them");
     let end = prompt.controls.get(offer + 1).map_or(prompt.text.len(), |next| next.start);
     prompt.splice(end..end, explained);
-}
-
-fn offers(conversation: &Conversation) -> impl Iterator<Item = &Vec<Tool>> {
-    conversation.messages.iter().filter_map(|message| match message {
-        Message::SystemWithTools(_, tools) => Some(tools),
-        _ => None,
-    })
 }
 
 /// Runs an encoder. Returns the prompt, and whether it ends within its last answer.
@@ -282,20 +277,4 @@ fn answer(turn: &Turn, thinking: bool) -> InputMessage {
         tool_calls: (!turn.calls.is_empty()).then(|| turn.calls.iter().map(call).collect()),
         prefix: false,
     }
-}
-
-/// Puts tool results in the order of their calls. The model pairs them by position, so a missing result is left empty.
-fn results<'a>(calls: &[Call], replies: &'a [Message]) -> Vec<Option<&'a Content>> {
-    let mut by_call = vec![None; calls.len()];
-    let mut unnamed = Vec::new();
-    for reply in replies {
-        let Message::Result { call, content } = reply else { continue };
-        match (0..calls.len()).find(|&at| call.is_some() && calls[at].id == *call && by_call[at].is_none()) {
-            Some(at) => by_call[at] = Some(content),
-            None => unnamed.push(content),
-        }
-    }
-    let mut unnamed = unnamed.into_iter();
-    let paired: Vec<_> = by_call.into_iter().map(|place| place.or_else(|| unnamed.next())).collect();
-    paired.into_iter().chain(unnamed.map(Some)).collect()
 }

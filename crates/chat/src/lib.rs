@@ -7,32 +7,32 @@
 #![cfg_attr(target_arch = "wasm32", expect(dead_code, reason = "some of it serves only DeepSeek's encoders"))]
 
 mod answer_cache;
+mod calls;
 mod constrainer;
 mod content;
 mod conversation;
 #[cfg(not(target_arch = "wasm32"))]
 mod deepseek;
-mod dsml;
-
 mod grammar;
 mod jinja;
 mod numbers;
 mod parser;
 mod prompt;
 mod reasoning;
-
 mod stops;
 mod tokens;
 
 use minke_tokenizer::Tokenizer;
 
 pub use answer_cache::{AnswerCache, AnswerStore, PromptHash};
+pub use calls::CallFormat;
+pub use calls::dsml::Spelling;
 pub use constrainer::Constrainer;
 pub use content::{Content, Part};
 pub use conversation::{Call, Calling, Conversation, Ending, Format, Message, Tool, Turn};
-pub use dsml::Spelling;
 pub use grammar::{COMPILER_STACK_BYTES, Constraints, Grammar, Grammars, MAX_RULES};
-pub use jinja::{Jinja, checkpoint_template, end_of_turn_tokens};
+pub use jiff::civil::DateTime;
+pub use jinja::{Clock, Jinja, JinjaOptions, TemplateSources};
 pub use parser::{AnswerParser, Piece};
 pub use prompt::{Encoded, Prompt};
 pub use reasoning::Reasoning;
@@ -50,7 +50,8 @@ pub enum Error {
     #[error("the chat template failed: {0}; correct it")]
     Template(String),
     #[error(
-        "tools need DeepSeek's own prompt format, and this model has a Jinja template; leave `tools` and their calls out"
+        "`tools` need a chat template that has them called in the format of DeepSeek-V4, Hermes, Qwen3-Coder, Llama 3, Mistral \
+         or Granite, and this one does not; leave them and their calls out"
     )]
     NoTools,
     #[error("images need DeepSeek-V4.1's own prompt format; leave them out")]
@@ -59,6 +60,12 @@ pub enum Error {
         "a message's `task` needs DeepSeek's own prompt format, and this model has a Jinja template; leave it out"
     )]
     NoTasks,
+    #[error(
+        "`chat_template_kwargs` need a Jinja template, and this model has DeepSeek's own prompt format; leave them out"
+    )]
+    NoKwargs,
+    #[error("`chat_template_kwargs` has `{0}`, which comes from the conversation; leave it out")]
+    ReservedKwarg(&'static str),
     #[error("{what} cannot be enforced ({cause}); simplify it")]
     Grammar { what: String, cause: String },
     #[error("the request's schemas take more than {} s to compile; send fewer, or simplify their patterns", .0.as_secs())]
@@ -85,6 +92,7 @@ impl Template {
     /// The prompt for a conversation.
     pub fn render(&self, conversation: &Conversation, tokenizer: &Tokenizer) -> Result<Prompt> {
         match self {
+            _ if self.jinja().is_none() && !conversation.template_kwargs.is_empty() => Err(Error::NoKwargs),
             #[cfg(not(target_arch = "wasm32"))]
             Self::DeepSeekV41 => Ok(deepseek::v41(conversation)),
             _ if conversation.has_images() => Err(Error::NoImages),
@@ -101,8 +109,22 @@ impl Template {
         }
     }
 
-    /// The DSML tag names of the tool calls in this template's prompts, and so in the answers to them.
+    /// The format of the tool calls in this template's prompts, and so in the answers to them. `None` if it takes no tools.
+    pub fn call_format(&self) -> Option<CallFormat> {
+        match self {
+            Self::DeepSeekV4 | Self::DeepSeekV4April => Some(CallFormat::Dsml(Spelling::V4)),
+            Self::DeepSeekV41 => Some(CallFormat::Dsml(Spelling::V41)),
+            Self::Jinja(jinja) => jinja.call_format(),
+        }
+    }
+
+    /// How tools of a namespace are named.
     pub fn spelling(&self) -> Spelling {
-        if matches!(self, Self::DeepSeekV41) { Spelling::V41 } else { Spelling::default() }
+        if let Some(CallFormat::Dsml(spelling)) = self.call_format() { spelling } else { Spelling::default() }
+    }
+
+    /// The Jinja template, if it is one.
+    pub fn jinja(&self) -> Option<&Jinja> {
+        if let Self::Jinja(jinja) = self { Some(jinja) } else { None }
     }
 }

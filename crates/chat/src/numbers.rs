@@ -59,10 +59,21 @@ impl Placeholders {
 
     /// The JSON, with a placeholder for each number that would not be printed as it is written.
     pub fn hide(&mut self, json: &str) -> String {
+        self.hide_unless(json, |number| number.parse::<i64>().is_ok_and(|whole| whole.to_string() == number))
+    }
+
+    /// The JSON, with a placeholder for each number that would lose digits, and for each integer that would become a float.
+    pub fn hide_inexact(&mut self, json: &str) -> String {
+        self.hide_unless(json, |number| match number.contains(['.', 'e', 'E']) {
+            true => fits_a_float(number),
+            false => number.parse::<i64>().is_ok(),
+        })
+    }
+
+    fn hide_unless(&mut self, json: &str, survives: impl Fn(&str) -> bool) -> String {
         map_numbers(json, |number| {
-            let survives = number.parse::<i64>().is_ok_and(|whole| whole.to_string() == number);
             let index = self.numbers.len();
-            (!survives && index < 10usize.pow(Self::INDEX_DIGITS as u32)).then(|| {
+            (!survives(number) && index < 10usize.pow(Self::INDEX_DIGITS as u32)).then(|| {
                 self.numbers.push(number.to_owned());
                 format!("{}{index:0width$}", self.prefix, width = Self::INDEX_DIGITS)
             })

@@ -5,8 +5,8 @@ use std::ops::Range;
 use minke_image::Image;
 use minke_tokenizer::Tokenizer;
 
-use crate::parser::OPEN;
-use crate::{Result, Spelling};
+use crate::parser::{OPEN, Tags};
+use crate::{CallFormat, Result};
 
 /// The spellings of the image token, which differ between releases. A prompt's text always has the first.
 pub(crate) const IMAGE: [&str; 2] = ["<｜deepseek_image｜>", "<｜image｜>"];
@@ -22,7 +22,11 @@ pub struct Prompt {
     /// The byte range of each earlier answer, if it is known: from the end of the prompt that led to it up to its stop
     /// token.
     pub(crate) turns: Vec<Option<Range<usize>>>,
-    pub(crate) spelling: Spelling,
+    pub(crate) call_format: CallFormat,
+    /// The tags around the answer's reasoning, if a Jinja template has some and the answer's text has not been begun.
+    pub(crate) tags: Option<Tags>,
+    /// Whether the prompt ends between the `tags`.
+    pub(crate) is_within_tags: bool,
     /// One image for each image token in `text`.
     pub(crate) images: Vec<Image>,
 }
@@ -98,7 +102,15 @@ impl Prompt {
 
     /// Whether the answer starts inside a reasoning block.
     pub(crate) fn opens_reasoning(&self) -> bool {
-        self.controls.last().is_some_and(|last| self.text[last.clone()] == *OPEN)
+        match self.tags {
+            Some(_) => self.is_within_tags,
+            None => self.controls.last().is_some_and(|last| self.text[last.clone()] == *OPEN),
+        }
+    }
+
+    /// Whether only white space follows the last `tag`.
+    pub(crate) fn ends_with(&self, tag: &str) -> bool {
+        self.text.trim_end().ends_with(tag)
     }
 
     /// Replaces a byte range by `new`, control tokens included, and returns what was there. `turns` must still be empty.
@@ -114,6 +126,14 @@ impl Prompt {
         self.controls.splice(first.., moved(&new.controls, 0, part.start).into_iter().chain(later));
         self.text.replace_range(part, &new.text);
         Self { text, controls, ..Self::default() }
+    }
+
+    /// Appends a tag: as a control token if the vocabulary has one for it, and otherwise as text.
+    pub(crate) fn push_tag(&mut self, tag: &str, tokenizer: &Tokenizer) {
+        match tokenizer.control(tag) {
+            Some(_) => self.push_control(tag),
+            None => self.text += tag,
+        }
     }
 
     pub(crate) fn push_control(&mut self, spelling: &str) {

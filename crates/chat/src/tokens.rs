@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use minke_tokenizer::Tokenizer;
 
-use crate::dsml::MARK;
+use crate::calls::MARKERS;
+use crate::calls::dsml::MARK;
 use crate::parser::{CLOSE, OPEN};
 
 /// Control tokens that occur within a message, and so mark no boundary.
@@ -12,7 +13,7 @@ pub(crate) const INLINE: [&str; 3] = [MARK, OPEN, CLOSE];
 
 /// Where messages start in a prompt: after each run of control tokens, unless that opens the prompt or is within a message.
 pub fn boundaries(ids: &[u32], tokenizer: &Tokenizer) -> Vec<usize> {
-    let inline = INLINE.map(|spelling| tokenizer.control(spelling));
+    let inline = Vec::from_iter(INLINE.iter().chain(&MARKERS).map(|spelling| tokenizer.control(spelling)));
     let mut end = 0;
     let runs = ids.chunk_by(|&a, &b| tokenizer.is_control(a) == tokenizer.is_control(b));
     runs.filter_map(|run| {

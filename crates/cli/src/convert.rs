@@ -40,10 +40,8 @@ impl Convert {
         files::spare(out, checkpoint.files())?;
         let (model, _) = Model::load(&checkpoint)?;
         let mut keys = minke_tokenizer::gguf_keys(&checkpoint, model.info().vocabulary)?;
-        keys.extend(
-            minke_chat::checkpoint_template(&checkpoint)?
-                .map(|source| ("tokenizer.chat_template".to_owned(), Value::String(source))),
-        );
+        let templates = minke_chat::TemplateSources::of(&checkpoint)?.gguf_keys();
+        keys.extend(templates.map(|(key, source)| (key.to_owned(), Value::String(source))));
         let revision = self.model.revision().or(model.info().revision.map(|(detected, _)| detected));
         keys.extend(
             revision

@@ -209,7 +209,12 @@ fn describe(input: &InputProcessor, defaults: &Defaults) {
         false => "reasoning off".to_owned(),
     };
     terminal::note(match input.template() {
-        Ok(Template::Jinja(_)) => "prompts: a Jinja template, without tools".to_owned(),
+        Ok(template @ Template::Jinja(jinja)) => {
+            let calls = template.call_format().map(|format| format!("with {format} tool calls"));
+            let switch = if defaults.thinking { "; reasoning on" } else { "; reasoning off" };
+            let reasoning = if jinja.has_reasoning() { switch } else { "" };
+            format!("prompts: a Jinja template, {}{reasoning}", calls.as_deref().unwrap_or("without tools"))
+        }
         Ok(_) => format!("prompts: DeepSeek's format, with DSML tool calls; {reasoning}"),
         Err(error) => format!("warning: {}", minke_runtime::explain(&error, &SETTING_NAMES)),
     });

@@ -5,11 +5,12 @@ use crate::codebooks::unsloth::{grid_file, read_grid};
 use crate::{Bytes, Error, Format, Metadata, ModelFile, Result, Table, Tensor, gguf, safetensors};
 
 /// The text files that are read from beside safetensors weights, if they are there.
-pub const SIDECARS: [&str; 5] = [
+pub const SIDECARS: [&str; 6] = [
     "generation_config.json",
     "tokenizer.json",
     "tokenizer_config.json",
     "chat_template.jinja",
+    "additional_chat_templates/tool_use.jinja",
     "engram_token_map.json",
 ];
 

@@ -226,6 +226,7 @@ fn chat(error: &minke_chat::Error, names: &SettingNames) -> String {
         (NoTemplate(_), Some(template)) => format!("{error}; pass one with {template}, or use {raw_prompt}"),
         (NoTemplate(_), None) => format!("{error}; use {raw_prompt}"),
         (Template(_), Some(template)) => format!("{error}, or pass another with {template}"),
+        (NoTools, Some(template)) => format!("{error}, or pass another template with {template}"),
         (NoImages, Some(template)) => format!("{error}, or drop {template}"),
         _ => error.to_string(),
     }

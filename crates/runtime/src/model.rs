@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use minke_chat::{Jinja, Template};
+use minke_chat::{Clock, DateTime, Jinja, JinjaOptions, Template};
 use minke_engine::{Engine, Settings};
 use minke_formats::Checkpoint;
 use minke_graph::{Backend, Resources};
@@ -28,6 +28,10 @@ pub struct OpenModel {
 pub struct Overrides {
     /// The source of a Jinja chat template, in place of the model's prompt format.
     pub chat_template: Option<String>,
+    /// Variables for a Jinja chat template, which a conversation's own replace.
+    pub template_kwargs: serde_json::Map<String, serde_json::Value>,
+    /// The time that a Jinja chat template is told, in place of the local clock's.
+    pub now: Option<DateTime>,
     /// The release of DeepSeek-V4.
     pub revision: Option<Revision>,
 }
@@ -37,23 +41,32 @@ impl OpenModel {
     pub fn new(checkpoint: Checkpoint, overrides: Overrides) -> Result<Self> {
         let (mut model, resources) = Model::load(&checkpoint)?;
         let tokenizer = Arc::new(Tokenizer::of(&checkpoint)?);
-        let source = overrides.chat_template.as_deref();
-        for token in minke_chat::end_of_turn_tokens(source, &checkpoint, &tokenizer) {
-            model.add_stop_token(token);
-        }
-        let info = model.info();
-        let revision = overrides.revision.or(info.revision.map(|(detected, _)| detected));
-        let template = match (info.family.prompt_format(), source) {
+        let revision = overrides.revision.or(model.info().revision.map(|(detected, _)| detected));
+        let options = JinjaOptions {
+            source: overrides.chat_template,
+            kwargs: overrides.template_kwargs,
+            clock: clock(overrides.now),
+        };
+        let template = match (model.info().family.prompt_format(), &options.source) {
+            (PromptFormat::Jinja, _) | (_, Some(_)) => {
+                Jinja::new(options, &checkpoint, &tokenizer).map(|jinja| Template::Jinja(jinja.into()))
+            }
+            _ if !options.kwargs.is_empty() => Err(minke_chat::Error::NoKwargs),
             (PromptFormat::DeepSeekV4, None) if revision == Some(Revision::April) => {
                 Ok(Template::DeepSeekV4April)
             }
             (PromptFormat::DeepSeekV4, None) => Ok(Template::DeepSeekV4),
             (PromptFormat::DeepSeekV41, None) => Ok(Template::DeepSeekV41),
-            (PromptFormat::Jinja, _) | (_, Some(_)) => Jinja::new(source, &checkpoint, &tokenizer)
-                .map(Box::new)
-                .map(Template::Jinja)
-                .map_err(Into::into),
         };
+        // The model's config may not list the tokens that end a turn. An error in the tokenizer's config or in the template is
+        // reported later, when a prompt needs it.
+        let settings = checkpoint.sidecar_keys("tokenizer_config.json").unwrap_or_default();
+        let end_of_turn = template.as_ref().ok().and_then(Template::jinja).and_then(Jinja::end_of_turn);
+        for token in end_of_turn.into_iter().chain(tokenizer.control_for(&settings, "eos_token")) {
+            model.add_stop_token(token);
+        }
+        let template = template.map_err(Into::into);
+        let info = model.info();
         let input =
             InputProcessor::new(info.clone(), info.sampling.for_release(revision), tokenizer, template);
         Ok(Self { checkpoint, model, resources, revision, input })
@@ -70,5 +83,16 @@ impl OpenModel {
     pub async fn load_on(self, backend: Box<dyn Backend>, settings: &Settings) -> Result<Runtime> {
         let engine = Engine::new(self.model, self.resources, vec![backend], settings, &|_| {}).await?;
         Ok(Runtime::new(engine, self.input.into()))
+    }
+}
+
+/// A clock that stands at `now`, or else the system's, if this build has one.
+fn clock(now: Option<DateTime>) -> Option<Clock> {
+    match now {
+        Some(now) => Some(Arc::new(move || now)),
+        #[cfg(feature = "native")]
+        None => Some(Arc::new(|| jiff::ZonedDateTime::now().datetime())),
+        #[cfg(not(feature = "native"))]
+        None => None,
     }
 }

@@ -20,6 +20,7 @@ mod program;
 mod recorded;
 pub mod shaders;
 mod synth;
+pub mod templates;
 pub mod text;
 pub mod traffic;
 pub mod vision;

@@ -62,7 +62,8 @@ impl Chat {
         let checkpoint = files.into_checkpoint()?;
         let has_template = Family::of(&checkpoint)?.prompt_format() == PromptFormat::Jinja;
         let chat_template = (!has_template).then(|| include_str!("deepseek.jinja").to_owned());
-        let model = OpenModel::new(checkpoint, Overrides { chat_template, revision: None })?;
+        let model =
+            OpenModel::new(checkpoint, Overrides { chat_template, now: today(), ..Overrides::default() })?;
 
         let mut settings = Settings::default();
         settings.context = Some(CONTEXT.min(model.input.model().documented_context));
@@ -148,4 +149,10 @@ impl Chat {
         }
         Ok(all)
     }
+}
+
+/// The local date, for chat templates that state it.
+fn today() -> Option<minke_chat::DateTime> {
+    let now = js_sys::Date::new_0();
+    format!("{:04}-{:02}-{:02}", now.get_full_year(), now.get_month() + 1, now.get_date()).parse().ok()
 }

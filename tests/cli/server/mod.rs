@@ -14,4 +14,5 @@ mod lifetime;
 mod prompts;
 mod safety;
 mod settings;
+mod templates;
 mod v41;

@@ -15,8 +15,8 @@ const CONSTRAINTS: &str = "properties required additionalProperties patternPrope
 const UNREACHABLE_COUNT: u64 = 1 << 30;
 
 /// A set of JSON types.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Types(u8);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Types(u8);
 
 impl Types {
     pub const NULL: Self = Self(1);
@@ -47,7 +47,7 @@ impl Types {
         })
     }
 
-    fn of(value: &Value) -> Self {
+    pub fn of(value: &Value) -> Self {
         match value {
             Value::Null => Self::NULL,
             Value::Bool(_) => Self::BOOLEAN,
@@ -57,6 +57,10 @@ impl Types {
             Value::Array(_) => Self::ARRAY,
             Value::Object(_) => Self::OBJECT,
         }
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        Self(self.0 | other.0)
     }
 
     pub fn overlaps(self, other: Self) -> bool {

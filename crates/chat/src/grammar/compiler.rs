@@ -16,9 +16,9 @@ use super::schema::{Branches, Properties, Schema, tuple_of};
 use super::source::Checker;
 
 /// White space is bounded, since a weak model would write it for ever.
-const SPACE: &str = r"/[ \t]|\n[ \t]{0,80}/?";
+pub(super) const SPACE: &str = r"/[ \t]|\n[ \t]{0,80}/?";
 
-/// How the members of an object are written: as JSON, or as the parameters of a DSML call.
+/// How the members of an object are written: as JSON, or as the parameters of a call in markup.
 pub(super) trait Syntax {
     /// What a name that the schema does not list may be, as an expression in a terminal.
     fn any_name(&self) -> String;
@@ -142,7 +142,7 @@ impl<'a, 'g> Compiler<'a, 'g> {
         rule
     }
 
-    fn object_of(&mut self, members: Members) -> Rule {
+    pub fn object_of(&mut self, members: Members) -> Rule {
         let comma = self.punctuation(",").to_string();
         let members = members.in_any_order(&comma, self.rules);
         self.enclosed("{", &members, "}")
@@ -260,7 +260,7 @@ impl<'a, 'g> Compiler<'a, 'g> {
     }
 }
 
-struct Json;
+pub(super) struct Json;
 
 impl Syntax for Json {
     fn any_name(&self) -> String {

@@ -22,9 +22,11 @@ use llguidance::{Matcher, ParserFactory};
 use minke_engine::CacheSalt;
 use minke_tokenizer::Tokenizer;
 
+pub(crate) use self::branch::Types;
 use self::source::{Checker, FORMAT, Source};
+use crate::calls::ParameterTypes;
 use crate::tokens::INLINE;
-use crate::{Conversation, Error, Format, Result, Spelling, Tool};
+use crate::{AnswerParser, CallFormat, Conversation, Error, Format, Result, Tool};
 
 /// The number of compiled grammars that are cached. An agent sends the same tools with every request.
 const CACHED_GRAMMARS: usize = 8;
@@ -40,7 +42,7 @@ type Factory =
 /// Compiles grammars for one vocabulary.
 pub struct Grammars {
     factory: Factory,
-    spelling: Spelling,
+    call_format: CallFormat,
     stop_tokens: Vec<u32>,
     /// Compiled grammars by the hashes of their constraints, the most recently used first.
     cache: Mutex<VecDeque<(blake3::Hash, Arc<Grammar>)>>,
@@ -52,6 +54,8 @@ pub struct Constraints {
     format: Format,
     requires_call: bool,
     is_single: bool,
+    /// Whether line breaks may come before the text, as models write them after their reasoning.
+    allows_line_breaks: bool,
     hash: blake3::Hash,
 }
 
@@ -62,14 +66,15 @@ pub struct Grammar {
     /// Whether the grammar constrains the whole answer, and not only its tool calls.
     pub constrains_whole_answer: bool,
     pub(crate) stop_tokens: Vec<u32>,
+    pub(crate) parameter_types: Arc<ParameterTypes>,
     /// For each schema that is not strict and not enforced whole, a line that says what is left out.
     pub unenforced: Vec<String>,
 }
 
 impl Constraints {
-    /// The constraints on a conversation's next answer, or `None` if it has none. Grammars are shared only within one salt,
-    /// since a request's timing would reveal whether another client has sent the same tools.
-    pub fn of(conversation: &Conversation, salt: CacheSalt) -> Option<Self> {
+    /// The constraints on a conversation's next answer, which `parser` will read, or `None` if it has none. Grammars are
+    /// shared only within one salt, since a request's timing would reveal whether another client has sent the same tools.
+    pub fn of(conversation: &Conversation, parser: &AnswerParser, salt: CacheSalt) -> Option<Self> {
         let tools = Vec::from_iter(conversation.callable().cloned());
         let requires_call = conversation.calling.required;
         let is_single = conversation.calling.single;
@@ -77,9 +82,10 @@ impl Constraints {
         if tools.is_empty() && format == Format::Text {
             return None;
         }
-        let hash =
-            blake3::hash(format!("{:?}", (salt, &tools, &format, requires_call, is_single)).as_bytes());
-        Some(Self { tools, format, requires_call, is_single, hash })
+        let allows_line_breaks = parser.trims_text();
+        let contents = (salt, &tools, &format, requires_call, is_single, allows_line_breaks);
+        let hash = blake3::hash(format!("{contents:?}").as_bytes());
+        Some(Self { tools, format, requires_call, is_single, allows_line_breaks, hash })
     }
 
     /// Whether the constraints apply to the whole answer, and not only to its tool calls.
@@ -99,13 +105,14 @@ impl Grammars {
         tokenizer: Arc<Tokenizer>,
         vocabulary: usize,
         stop_tokens: &[u32],
-        spelling: Spelling,
+        call_format: CallFormat,
     ) -> Self {
         let stop_tokens: Vec<_> =
             stop_tokens.iter().copied().filter(|&id| (id as usize) < vocabulary).collect();
         let ends = stop_tokens.clone();
-        let factory: Factory = LazyLock::new(Box::new(move || factory(&tokenizer, vocabulary as u32, &ends)));
-        Self { factory, spelling, stop_tokens, cache: Mutex::default() }
+        let factory: Factory =
+            LazyLock::new(Box::new(move || factory(&tokenizer, vocabulary as u32, &ends, call_format)));
+        Self { factory, call_format, stop_tokens, cache: Mutex::default() }
     }
 
     /// The grammar for some constraints, if it has been compiled lately.
@@ -123,7 +130,7 @@ impl Grammars {
         let factory = self.factory.as_ref().map_err(|cause| whole(cause.clone()))?;
         let checker = Checker::new(factory, time_limit);
         let mut source = Source::new(&checker);
-        let start = source.start(constraints, self.spelling);
+        let start = source.start(constraints, self.call_format);
         // Every check fails once the deadline has passed, so an error from then on says nothing about the schemas.
         if checker.is_late() {
             return Err(Error::SlowGrammar(time_limit));
@@ -142,6 +149,7 @@ impl Grammars {
             initial_matcher: matcher.into(),
             constrains_whole_answer: constraints.constrains_whole_answer(),
             stop_tokens: self.stop_tokens.clone(),
+            parameter_types: source.parameter_types.into(),
             unenforced: source.unenforced,
         });
         let mut cache = self.cache();
@@ -166,12 +174,36 @@ impl Grammar {
         let tokens = matcher.tok_env().ok()?.tok_trie().greedy_tokenize(bytes);
         matcher.consume_tokens(&tokens).ok().map(|()| matcher)
     }
+
+    /// The tokens that start with `rest`, which is the end of `opening`, and then have bytes that may not follow `opening`.
+    pub(crate) fn forbidden_completions(&self, rest: &str, opening: &str) -> Vec<u32> {
+        let tokens = self.initial_matcher.lock().unwrap_or_else(PoisonError::into_inner).tok_env();
+        let Ok(tokens) = tokens else { return Vec::new() };
+        let trie = tokens.tok_trie();
+        let mut matcher = None;
+        let is_forbidden = |&id: &u32| {
+            let Some(more) = trie.token(id).strip_prefix(rest.as_bytes()).filter(|more| !more.is_empty())
+            else {
+                return false;
+            };
+            let more = trie.greedy_tokenize(more);
+            let matcher = matcher.get_or_insert_with(|| self.resume(opening.as_bytes()));
+            matcher.as_mut().is_some_and(|matcher| matcher.validate_tokens(&more).ok() != Some(more.len()))
+        };
+        (0..trie.vocab_size() as u32).filter(is_forbidden).collect()
+    }
 }
 
 /// Builds llguidance's token trie. Control tokens that occur within messages count as their text, so that a grammar sees
 /// only text, as the answer parser does.
-fn factory(tokenizer: &Tokenizer, vocabulary: u32, stop_tokens: &[u32]) -> Result<ParserFactory, String> {
-    let inline = INLINE.map(|spelling| tokenizer.control(spelling));
+fn factory(
+    tokenizer: &Tokenizer,
+    vocabulary: u32,
+    stop_tokens: &[u32],
+    call_format: CallFormat,
+) -> Result<ParserFactory, String> {
+    let inline = INLINE.iter().chain(call_format.openers()).chain(call_format.inner_markers());
+    let inline = Vec::from_iter(inline.map(|spelling| tokenizer.control(spelling)));
     let word = |id: u32| {
         let is_special =
             stop_tokens.contains(&id) || (tokenizer.is_control(id) && !inline.contains(&Some(id)));

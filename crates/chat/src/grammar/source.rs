@@ -12,7 +12,8 @@ use super::compiler::Compiler;
 use super::rules::{Rule, Rules, any_of};
 use super::schema::Schema;
 use super::{Constraints, calls, cause, pattern};
-use crate::{Error, Format, Result, Spelling};
+use crate::calls::ParameterTypes;
+use crate::{CallFormat, Error, Format, Result};
 
 pub(super) const FORMAT: &str = "the response format";
 
@@ -21,24 +22,36 @@ pub(super) struct Source<'g> {
     pub rules: Rules,
     checker: &'g Checker<'g>,
     pub unenforced: Vec<String>,
+    pub parameter_types: ParameterTypes,
 }
 
 impl<'g> Source<'g> {
     pub fn new(checker: &'g Checker<'g>) -> Self {
-        Self { rules: Rules::default(), checker, unenforced: Vec::new() }
+        Self {
+            rules: Rules::default(),
+            checker,
+            unenforced: Vec::new(),
+            parameter_types: ParameterTypes::default(),
+        }
     }
 
     /// The rule for the whole answer.
-    pub fn start(&mut self, constraints: &Constraints, spelling: Spelling) -> Result<Rule> {
-        let mut options = Vec::from_iter(self.text(&constraints.format)?);
+    pub fn start(&mut self, constraints: &Constraints, format: CallFormat) -> Result<Rule> {
+        let lead = if constraints.allows_line_breaks { calls::LINE_BREAKS } else { "" };
+        let mut options =
+            Vec::from_iter(self.text(&constraints.format)?.map(|text| format!("{lead} {text}")));
         let mut tools = Vec::new();
+        let mut types = ParameterTypes::default();
         for tool in &constraints.tools {
             let what = format!("the schema of the tool {:?}", tool.name);
             let schema = Schema::new(&tool.parameters, tool.strict, self.checker.deadline);
-            tools.push(self.compile(what, schema, |compiler| Ok(calls::call(tool, spelling, compiler)))?);
+            tools.push(
+                self.compile(what, schema, |compiler| Ok(calls::call(tool, format, &mut types, compiler)))?,
+            );
         }
+        self.parameter_types = types;
         if !tools.is_empty() {
-            options.push(calls::block(&tools, constraints.is_single, spelling, &mut self.rules));
+            options.push(calls::block(&tools, constraints.is_single, format, &mut self.rules).to_string());
         }
         Ok(self.rules.plain(any_of(options)))
     }

@@ -6,6 +6,8 @@ use minke_testing::fixture;
 use minke_tokenizer::Tokenizer;
 use serde_json::{Value, json};
 
+use crate::schemas::tool;
+
 #[derive(Debug, Default, PartialEq)]
 struct Parse {
     reasoning: String,
@@ -19,7 +21,8 @@ struct Parse {
 
 impl Parse {
     fn of(mut parser: AnswerParser, feed: impl FnOnce(&mut AnswerParser) -> Vec<Piece>) -> Self {
-        parser.expect_calls(vec!["f".to_owned(), "a>b".to_owned()]);
+        let tools = ["f", "a>b"].map(|name| tool(name, &json!({}), false)).into();
+        parser.expect(&Conversation { tools, ..Conversation::default() });
         parser.stop_at("STOP".to_owned());
         let mut parse = Self::default();
         let mut name = String::new();

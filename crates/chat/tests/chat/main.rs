@@ -1,5 +1,8 @@
-//! Parsing answers and constraining them, with a real tokenizer.
+//! Rendering prompts, parsing answers and constraining them, with a real tokenizer.
 
+mod calls;
 mod dsml;
+mod model;
 mod schemas;
+mod templates;
 mod text;

@@ -24,7 +24,7 @@ static TOKENIZER: LazyLock<Arc<Tokenizer>> =
 
 fn compile(conversation: &Conversation, time_limit: Duration) -> Result<Arc<Grammar>, String> {
     let grammars = Grammars::new(TOKENIZER.clone(), VOCABULARY, &[STOP], Default::default());
-    let constraints = Constraints::of(conversation, Default::default()).unwrap();
+    let constraints = Constraints::of(conversation, &AnswerParser::raw(), Default::default()).unwrap();
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(minke_chat::COMPILER_STACK_BYTES);
         let compiler = thread.spawn_scoped(scope, || grammars.compile(&constraints, time_limit)).unwrap();
@@ -32,7 +32,7 @@ fn compile(conversation: &Conversation, time_limit: Duration) -> Result<Arc<Gram
     })
 }
 
-fn tool(name: &str, parameters: &Value, strict: bool) -> Tool {
+pub fn tool(name: &str, parameters: &Value, strict: bool) -> Tool {
     Tool {
         name: name.to_owned(),
         description: String::new(),
@@ -69,7 +69,7 @@ impl Subject {
     fn start(&self) -> (Constrainer, AnswerParser) {
         let mut parser = AnswerParser::raw();
         if self.is_call {
-            parser.expect_calls(vec!["f".to_owned()]);
+            parser.expect(&calling(vec![tool("f", &json!({}), false)]));
         }
         (Constrainer::new(&parser, TOKENIZER.clone(), None).with(Some(self.grammar.clone()), false), parser)
     }

@@ -2,14 +2,17 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use minke_chat::{Conversation, Message, Part, Reasoning};
+use minke_chat::{Conversation, DateTime, Message, Part, Reasoning};
 use minke_formats::read_text;
 use minke_image::Image;
 use minke_runtime::{InputProcessor, OpenModel, Overrides};
+use serde_json::{Map, Value};
 
 use super::ModelArgs;
 
 pub const PROMPT_HEADING: &str = "Prompt";
+/// The template variable that `--reasoning` sets.
+const ENABLE_THINKING: &str = "enable_thinking";
 
 #[derive(Args)]
 #[command(next_help_heading = PROMPT_HEADING)]
@@ -29,6 +32,12 @@ pub struct PromptArgs {
     /// A Jinja chat template, or a file that holds one, to use in place of the model's prompt format
     #[arg(long, value_name = "FILE")]
     chat_template: Option<String>,
+    /// Further variables for a Jinja chat template, as a JSON object. A request's chat_template_kwargs win over them
+    #[arg(long, value_name = "JSON", value_parser = parse_kwargs)]
+    chat_template_kwargs: Option<Map<String, Value>>,
+    /// The date that a Jinja chat template is told, so that a prompt is the same on every day [default: today]
+    #[arg(long, value_name = "YYYY-MM-DD", value_parser = parse_date)]
+    chat_template_date: Option<DateTime>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -44,7 +53,15 @@ impl PromptArgs {
             Some(file) => Some(read_text(Path::new(file))?),
             None => None,
         };
-        Ok(OpenModel::new(model.checkpoint()?, Overrides { chat_template, revision: model.revision() })?)
+        let mut template_kwargs = self.chat_template_kwargs.clone().unwrap_or_default();
+        template_kwargs.remove(ENABLE_THINKING);
+        let overrides = Overrides {
+            chat_template,
+            template_kwargs,
+            now: self.chat_template_date,
+            revision: model.revision(),
+        };
+        Ok(OpenModel::new(model.checkpoint()?, overrides)?)
     }
 
     /// A conversation of `messages`, preceded by the system prompt if there is one.
@@ -58,22 +75,42 @@ impl PromptArgs {
     }
 
     pub fn reasoning(&self, input: &InputProcessor) -> Reasoning {
-        match (self.reasoning, self.reasoning_effort) {
+        match (self.switch(), self.reasoning_effort) {
             (Some(Switch::Off), _) | (_, Some(Reasoning::Off)) => Reasoning::Off,
             _ if self.nothink => Reasoning::Off,
             _ => self.effort(input),
         }
     }
 
+    /// `--reasoning`, or the same as a template variable.
+    fn switch(&self) -> Option<Switch> {
+        let variable =
+            self.chat_template_kwargs.as_ref().and_then(|kwargs| kwargs.get(ENABLE_THINKING)?.as_bool());
+        self.reasoning.or(variable.map(|is_on| if is_on { Switch::On } else { Switch::Off }))
+    }
+
     /// Whether any option about reasoning was given.
     pub fn states_reasoning(&self) -> bool {
-        self.reasoning.is_some() || self.reasoning_effort.is_some() || self.nothink
+        self.switch().is_some() || self.reasoning_effort.is_some() || self.nothink
     }
 
     /// The reasoning effort to use whenever reasoning is on.
     pub fn effort(&self, input: &InputProcessor) -> Reasoning {
         self.reasoning_effort.filter(|&effort| effort != Reasoning::Off).unwrap_or(input.default_effort())
     }
+}
+
+fn parse_kwargs(json: &str) -> Result<Map<String, Value>, String> {
+    let kwargs: Map<_, _> =
+        serde_json::from_str(json).map_err(|cause| format!("{cause}; pass a JSON object"))?;
+    if kwargs.get(ENABLE_THINKING).is_some_and(|switch| !switch.is_boolean()) {
+        return Err(format!("{ENABLE_THINKING} is no switch; pass true or false"));
+    }
+    Ok(kwargs)
+}
+
+fn parse_date(date: &str) -> Result<DateTime, &'static str> {
+    date.parse().map_err(|_| "pass a date such as 2026-01-31")
 }
 
 /// A user's message: the images, and then the text.

@@ -63,8 +63,8 @@ impl InputProcessor {
         tokenizer: Arc<Tokenizer>,
         template: Result<Template>,
     ) -> Self {
-        let spelling = template.as_ref().map(Template::spelling).unwrap_or_default();
-        let grammars = Grammars::new(tokenizer.clone(), info.vocabulary, &info.stop_tokens, spelling);
+        let call_format = template.as_ref().ok().and_then(Template::call_format).unwrap_or_default();
+        let grammars = Grammars::new(tokenizer.clone(), info.vocabulary, &info.stop_tokens, call_format);
         Self {
             info,
             sampling,
@@ -87,7 +87,7 @@ impl InputProcessor {
     pub fn chat_request(&self, conversation: &Conversation, options: InputOptions) -> Result<Request> {
         let prompt = self.render(conversation)?;
         let mut parser = AnswerParser::after(&prompt);
-        parser.expect_calls(conversation.callable().map(|tool| tool.name.clone()).collect());
+        parser.expect(conversation);
         let encoded = self.encode(conversation, &prompt, options)?;
         let mut request = self.request(vec![encoded], parser, conversation, options);
         request.prompt_hash =
@@ -121,10 +121,10 @@ impl InputProcessor {
             reasoning_budget: None,
             dry_breakers: None,
             arrival: None,
+            constraints: Constraints::of(rules, &parser, options.salt),
             prompts,
             parser,
             options,
-            constraints: Constraints::of(rules, options.salt),
             grammar: None,
             dry_breaker_tokens: None,
             mentions_tools: rules.mentions_tools(),

@@ -96,6 +96,9 @@ impl InputProcessor {
     pub fn prepare(&self, mut request: Request) -> Result<PreparedRequest> {
         self.check_sampling(&mut request)?;
         self.compile_grammar(&mut request, ())?;
+        if let Some(grammar) = &request.grammar {
+            request.parser.learn_types(grammar);
+        }
 
         let dry_breakers = request.dry_breaker_tokens.take().unwrap_or_default();
         let scores_prompt = request.echo && request.generation.logprobs.is_some();

@@ -1,7 +1,7 @@
 use std::fmt;
 
 use minke_chat::{Calling, Conversation, Format, Reasoning};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::Message;
 use crate::Request;
@@ -38,12 +38,14 @@ impl fmt::Debug for Prompt {
 pub struct PromptOptions {
     /// Whether the model reasons first, and how much.
     pub reasoning: Reasoning,
-    /// The functions that the model may call. They need DeepSeek-V4 or V4.1.
+    /// The functions that the model may call. Its chat template must have them called in a format that minke knows.
     pub tools: Vec<Tool>,
     /// Whether the answer must call one of them.
     pub tool_choice: ToolChoice,
     /// What the answer's text must be. It is not enforced on an answer that must call a tool.
     pub format: ResponseFormat,
+    /// Further variables for the model's Jinja template, as in `transformers`. DeepSeek's own prompt formats take none.
+    pub chat_template_kwargs: Map<String, Value>,
 }
 
 /// A function that the model can call.
@@ -101,7 +103,13 @@ impl Tool {
 impl PromptOptions {
     /// Without tools, and for any text.
     pub fn new(reasoning: Reasoning) -> Self {
-        Self { reasoning, tools: Vec::new(), tool_choice: ToolChoice::Auto, format: ResponseFormat::Text }
+        Self {
+            reasoning,
+            tools: Vec::new(),
+            tool_choice: ToolChoice::Auto,
+            format: ResponseFormat::Text,
+            chat_template_kwargs: Map::new(),
+        }
     }
 
     pub(super) fn conversation(&self, messages: &[Message]) -> Conversation {
@@ -122,6 +130,7 @@ impl PromptOptions {
                 ResponseFormat::JsonSchema(schema) => Format::Schema { schema, strict: true },
                 ResponseFormat::Regex(regex) => Format::Regex(regex),
             },
+            template_kwargs: self.chat_template_kwargs.clone(),
             ..Conversation::default()
         }
     }

@@ -16,6 +16,7 @@ pub mod responses;
 mod responses_tools;
 mod sampler_order;
 mod sampling;
+mod template_kwargs;
 mod tools;
 mod unsupported;
 
@@ -100,8 +101,10 @@ fn chat_request(
     context: &Context,
 ) -> Result<ApiRequest> {
     let defaults = &context.shared.config.defaults;
+    conversation.template_kwargs = template_kwargs::read(fields, context.shared);
     let thinking = reasoning::read(fields, effort, matches!(reply_format, ReplyFormat::Messages), defaults)?;
     conversation.reasoning = if thinking.on { thinking.effort } else { Reasoning::Off };
+    template_kwargs::settle(&mut conversation, fields, context.shared)?;
     if let Some(system) = defaults.system.clone().filter(|_| {
         !matches!(conversation.messages.first(), Some(Message::System(_) | Message::SystemWithTools(..)))
     }) {

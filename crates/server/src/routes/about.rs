@@ -57,14 +57,14 @@ pub(super) async fn props(State(shared): State<Arc<Shared>>) -> Json<Value> {
     let ServedModel { name, kind, context, input } = &shared.model;
     let Config { defaults, parallel, queue, .. } = &shared.config;
     let generation = &defaults.generation;
-    let is_native = !matches!(input.template(), Ok(Template::Jinja(_)) | Err(_));
+    let has_tools = input.template().ok().and_then(Template::call_format).is_some();
     Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "model": name,
         "kind": kind,
         "context_length": context,
         "vocabulary": input.model().vocabulary,
-        "tools": is_native,
+        "tools": has_tools,
         "images": input.image_geometry().is_ok(),
         "parallel": parallel,
         "defaults": {

@@ -1,4 +1,4 @@
-//! The streaming tool call parser: reads DSML, DeepSeek's markup for tool calls, into JSON as it arrives.
+//! The parser of DSML: reads DeepSeek's markup for tool calls into JSON as it arrives.
 //!
 //! ```text
 //! <｜DSML｜tool_calls>
@@ -16,6 +16,7 @@
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use super::{Part, add, escaped};
 use crate::stops::release;
 
 pub(crate) const MARK: &str = "｜DSML｜";
@@ -26,7 +27,7 @@ const STARTS: [&str; 4] = ["\n\n<｜DSML｜", "\n<｜DSML｜", OPENER, CLOSER];
 const MAX_TAG_BYTES: usize = 4096;
 
 /// The names of DSML's tags, as they follow `｜DSML｜`. They differ between V4 and V4.1.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Spelling {
     pub(crate) calls: &'static str,
     pub(crate) invoke: &'static str,
@@ -42,6 +43,14 @@ impl Spelling {
         namespace.map_or_else(|| name.to_owned(), |namespace| [namespace, self.separator, name].concat())
     }
 
+    pub(crate) const V4: Self = Self {
+        calls: "tool_calls",
+        invoke: "invoke",
+        parameter: "parameter",
+        value_end: "</｜DSML｜parameter>",
+        separator: "__",
+    };
+
     pub(crate) const V41: Self = Self {
         calls: " calls",
         invoke: " invoke",
@@ -54,24 +63,8 @@ impl Spelling {
 impl Default for Spelling {
     /// V4's tag names.
     fn default() -> Self {
-        Self {
-            calls: "tool_calls",
-            invoke: "invoke",
-            parameter: "parameter",
-            value_end: "</｜DSML｜parameter>",
-            separator: "__",
-        }
+        Self::V4
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Part {
-    /// Text outside any block.
-    Outside(String),
-    Call(String),
-    Arguments(String),
-    /// The call's arguments are whole, and valid JSON.
-    End,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -89,7 +82,7 @@ enum State {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct CallParser {
+pub(crate) struct DsmlParser {
     tools: Vec<String>,
     spelling: Spelling,
     state: State,
@@ -101,7 +94,7 @@ pub(crate) struct CallParser {
     pub finished: usize,
 }
 
-impl CallParser {
+impl DsmlParser {
     pub fn new(tools: Vec<String>, spelling: Spelling) -> Self {
         Self { tools, spelling, state: State::Outside, held: String::new(), open: None, finished: 0 }
     }
@@ -162,10 +155,7 @@ impl CallParser {
                 self.state = State::Between;
                 self.held.clear();
             }
-            State::Text => {
-                let quoted = Value::from(release(&mut self.held, &[value_end])).to_string();
-                add(parts, Part::Arguments(quoted[1..quoted.len() - 1].to_owned()));
-            }
+            State::Text => add(parts, Part::Arguments(escaped(&release(&mut self.held, &[value_end])))),
             State::Json { value, .. } if self.held == value_end => {
                 serde_json::from_str::<IgnoredAny>(value).ok()?;
                 self.state = State::Between;
@@ -216,15 +206,5 @@ impl CallParser {
             _ => return None,
         }
         Some(())
-    }
-}
-
-/// Appends a part, merging its text into the last part if that is of the same kind.
-fn add(parts: &mut Vec<Part>, part: Part) {
-    match (parts.last_mut(), part) {
-        (_, Part::Outside(text) | Part::Arguments(text)) if text.is_empty() => {}
-        (Some(Part::Outside(last)), Part::Outside(text))
-        | (Some(Part::Arguments(last)), Part::Arguments(text)) => *last += &text,
-        (_, part) => parts.push(part),
     }
 }
