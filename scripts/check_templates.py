@@ -1,7 +1,8 @@
 """Compares minke's prompts with those of `transformers`, for each chat template in a folder.
 
 llama.cpp has many in `models/templates`. Each is served with a tokenizer in which its markup is made of
-control tokens, and both the text and the token ids must be equal. No weights are used.
+control tokens, and both the text and the token ids must be equal. When users' text spells that markup too,
+the prompt must have the same control tokens.
 """
 
 import argparse
@@ -24,7 +25,7 @@ MODEL = ROOT / "tests/fixtures/llama"
 MARKUP = re.compile(r"<[|｜][^<>\s'\"{}]+[|｜]>|</?(?:think|tool_call|tool_response)>|\[/?[A-Z_]{4,}\]")
 
 PROPERTIES = {
-    "city": {"type": "string", "description": "Its name, such as \"Zürich\" or <Oslo>, & that's all"},
+    "city": {"type": "string", "description": 'Its name, such as "Zürich" or <Oslo>, & that\'s all'},
     "days": {"type": "integer", "description": "How many", "minimum": 1},
     "error": {"type": "number", "description": "How exact", "default": 1e-7},
     "units": {"type": "array", "description": "Which", "items": {"type": "string", "enum": ["C", "F"]}},
@@ -63,7 +64,10 @@ CASES: dict[str, tuple[list[dict[str, Any]], list[Any] | None]] = {
     "reasoning": ([QUESTION, say("assistant", "Yes.", reasoning_content="It is winter."), NEXT], None),
     "tools": ([SYSTEM, QUESTION], TOOLS),
     "tool loop": ([QUESTION, CALLING, result(1)], TOOLS),
-    "parallel calls": ([QUESTION, CALLING_TWICE, result(1), result(2), say("assistant", "Yes."), NEXT], TOOLS),
+    "parallel calls": (
+        [QUESTION, CALLING_TWICE, result(1), result(2), say("assistant", "Yes."), NEXT],
+        TOOLS,
+    ),
 }
 
 
@@ -72,7 +76,12 @@ def reference(source: str, messages: list[dict[str, Any]], tools: list[Any] | No
     tokens = {name: settings[name] for name in ("bos_token", "eos_token")}
     try:
         rendered, _ = render_jinja_template(
-            [messages], tools, chat_template=source, add_generation_prompt=True, enable_thinking=True, **tokens
+            [messages],
+            tools,
+            chat_template=source,
+            add_generation_prompt=True,
+            enable_thinking=True,
+            **tokens,
         )
     except Exception:  # noqa: BLE001 (a template can raise anything)
         return None
@@ -102,6 +111,14 @@ def compare(server: Server, tokenizer: Tokenizer, source: str, case: str) -> tup
         return "adds lost calls" if ignores_calls else "DIFFERS", details
     if ids != tokenizer.encode(expected, add_special_tokens=False).ids:
         return "DIFFERS", "in its token ids"
+    controls = tokenizer.get_added_tokens_decoder()
+    markup = json.dumps("".join(token.content for token in controls.values()))[1:-1]
+    spelling = json.loads(
+        re.sub("rich|brief|Yes|look|Looks|snow|units", markup.replace("\\", r"\\"), json.dumps(request))
+    )
+    spelled_ids = server.post("/tokenize", spelling)["tokens"]
+    if [id for id in spelled_ids if id in controls] != [id for id in ids if id in controls]:
+        return "DIFFERS", "in its control tokens, when the messages spell some"
     return "equal", ""
 
 
@@ -113,13 +130,15 @@ def main() -> None:
     faulty = set()
     with tempfile.TemporaryDirectory() as scratch:
         model = Path(shutil.copytree(MODEL, Path(scratch) / "model"))
+        config = json.loads((MODEL / "config.json").read_bytes()) | {"max_position_embeddings": 16384}
+        (model / "config.json").write_text(json.dumps(config))
         for file in files:
             source = file.read_text()
             tokenizer = Tokenizer.from_file(str(MODEL / "tokenizer.json"))
             tokenizer.add_special_tokens(sorted(set(MARKUP.findall(source))))
             tokenizer.save(str(model / "tokenizer.json"))
             (model / "chat_template.jinja").write_text(source)
-            with serving("--model", model, "--backend=cpu", "--ctx-size=16384") as server:
+            with serving("--model", model, "--backend=cpu") as server:
                 for case in CASES:
                     outcome, details = compare(server, tokenizer, source, case)
                     counts[case][outcome] += 1

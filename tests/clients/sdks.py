@@ -1,4 +1,4 @@
-"""The official SDKs against a server: `sdks.py URL tools API whole|stream`, or `sdks.py URL smollm2`.
+"""The official SDKs against a server: `sdks.py URL tools|granite API whole|stream`, or `sdks.py URL smollm2`.
 
 Each API's function takes one turn, and adds the answer to the history as the SDK's manual does.
 """
@@ -141,9 +141,29 @@ def smollm2():
             assert "Paris" in turn.text and not turn.reasoning, turn
 
 
-if sys.argv[2] == "tools":
-    tool_loop(
-        {"chat": chat, "responses": responses, "messages": messages}[sys.argv[3]], sys.argv[4] == "stream"
-    )
-else:
+def granite(take_turn, stream):
+    """A trained model's tool loop, in which only the tool's results can tell it the weather."""
+    city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    functions = [
+        {"name": "get_weather", "description": "Get the current weather in a city", "parameters": city}
+    ]
+    history = []
+    earlier_tokens = 0
+    for name, weather in WEATHER.items():
+        history.append({"role": "user", "content": f"What is the weather in {name} right now?"})
+        calling = take_turn(history, functions, stream)
+        print(calling, flush=True)
+        assert calling.calls == [("get_weather", {"city": name})] and not calling.text
+        assert calling.cached_tokens >= earlier_tokens
+        answer = take_turn(history, functions, stream)
+        print(answer, flush=True)
+        assert not answer.calls and weather in answer.text.lower()
+        assert answer.cached_tokens >= calling.prompt_tokens + calling.answer_tokens
+        earlier_tokens = answer.prompt_tokens + answer.answer_tokens
+
+
+if sys.argv[2] == "smollm2":
     smollm2()
+else:
+    loop = {"tools": tool_loop, "granite": granite}[sys.argv[2]]
+    loop({"chat": chat, "responses": responses, "messages": messages}[sys.argv[3]], sys.argv[4] == "stream")

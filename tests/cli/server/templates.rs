@@ -13,10 +13,13 @@ use tempfile::TempDir;
 use crate::common::json::{assert_valid, object};
 use crate::common::{minke, serve};
 
-fn model_with(name: &str, source: &str) -> TempDir {
+fn model_with(source: &str) -> TempDir {
     let folder = scratch();
-    copy_fixture(name, folder.path());
+    copy_fixture("llama", folder.path());
     fs::write(folder.path().join("chat_template.jinja"), source).unwrap();
+    let config = folder.path().join("config.json");
+    fs::write(&config, with(read_json(&config), json!({ "max_position_embeddings": 2048 })).to_string())
+        .unwrap();
     folder
 }
 
@@ -57,8 +60,8 @@ fn every_format_makes_calls_in_every_api() {
         (MESSAGES, "/content/0/input", None, "/delta/partial_json"),
     ];
     for name in with_known_calls() {
-        let model = model_with("llama", &template(name, ""));
-        let server = serve(model.path(), "-c 1024");
+        let model = model_with(&template(name, ""));
+        let server = serve(model.path(), "");
         assert_eq!(server.get("/props").json()["tools"], true);
         for (route, whole, kind, delta) in routes {
             let reply = server.ask(route, &calling(route));
@@ -77,10 +80,9 @@ fn every_format_makes_calls_in_every_api() {
 
 #[test]
 fn the_library_calls_tools_and_sets_variables() {
-    let model = model_with("llama", &template("coder", "{{ extra }}"));
+    let model = model_with(&template("coder", "{{ extra }}"));
     let mut options = Options::default();
     options.backend = minke::Backend::Cpu;
-    options.context = Some(1024);
     let mut session = Model::open(model.path()).unwrap().load(&options).unwrap();
     let mut rules = PromptOptions::new(Reasoning::Off);
     rules.tools = vec![Tool::new("f", "", schema())];
@@ -89,7 +91,7 @@ fn the_library_calls_tools_and_sets_variables() {
     let prompt = session.prompt_with(&messages, &rules).unwrap();
     let plain_len = prompt.tokens().len();
     let reply = session.answer(prompt, session.generation()).unwrap().reply().unwrap();
-    assert!(matches!(reply.finish, Some(Finish::ToolCalls | Finish::ContextFull)), "{reply:?}");
+    assert_eq!(reply.finish, Some(Finish::ToolCalls), "{reply:?}");
     assert_valid(&schema(), &reply.calls[0].arguments.as_str().into());
 
     rules.chat_template_kwargs.insert("extra".to_owned(), "x".into());
@@ -141,7 +143,7 @@ fn reasoning_that_the_model_opens_reaches_every_api() {
 fn variables_come_from_the_request_and_then_the_command_line() {
     let source =
         "{{ a }} {{ b }} {{ enable_thinking }} {{ strftime_now('%d %b %Y') }} {{ messages[0].content }}";
-    let model = model_with("llama", source);
+    let model = model_with(source);
     let options =
         r#"--chat-template-date 2031-02-03 --chat-template-kwargs {"a":1,"b":2,"enable_thinking":false}"#;
     let server = serve(model.path(), options);
@@ -173,7 +175,7 @@ fn tools_take_the_template_that_is_named_for_them() {
         assert!(server.prompt(&calling(CHAT)).starts_with("<|start_of_role|>tools"));
     };
     let plain = "plain {{ messages[0].content }}";
-    let model = model_with("llama", plain);
+    let model = model_with(plain);
     let additional = model.path().join("additional_chat_templates");
     fs::create_dir(&additional).unwrap();
     fs::write(additional.join("tool_use.jinja"), template("hermes", "")).unwrap();

@@ -95,14 +95,16 @@ pub(super) fn entries(messages: &[Message], traits: &Traits, placeholders: &mut 
             }
         }
         let mut outputs = outputs.into_iter();
-        if let Some(mut answer) = answer {
+        match answer {
             // Llama 3 makes one call in a turn, so several become a turn each.
-            while traits.call_format == Some(CallFormat::Llama3) && answer.calls.len() > 1 {
-                let later = Entry { calls: answer.calls.split_off(1), ..Entry::new("assistant", "") };
-                entries.push(std::mem::replace(&mut answer, later));
-                entries.extend(outputs.next());
+            Some(mut answer) if traits.call_format == Some(CallFormat::Llama3) && answer.calls.len() > 1 => {
+                for call in std::mem::take(&mut answer.calls) {
+                    let turn = std::mem::replace(&mut answer, Entry::new("assistant", ""));
+                    entries.push(Entry { calls: vec![call], ..turn });
+                    entries.extend(outputs.next());
+                }
             }
-            entries.push(answer);
+            answer => entries.extend(answer),
         }
         entries.extend(outputs);
         entries.extend(replies.iter().filter_map(|message| match message {

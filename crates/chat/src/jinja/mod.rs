@@ -21,14 +21,11 @@ use self::environment::{Program, strftime_now};
 use self::marks::{Rendered, as_trusted};
 use self::messages::Entry;
 use self::probe::{Traits, check_kept};
-use self::run::{Runner, failure, untrusted};
+use self::run::{Runner, failure, keyword_arguments};
 pub use self::sources::TemplateSources;
 use crate::numbers::Placeholders;
 use crate::parser::Tags;
 use crate::{CallFormat, Conversation, Ending, Error, Message, Prompt, Reasoning, Result, Turn};
-
-/// The variables that come from the conversation, and so cannot be among the template's keyword arguments.
-const RESERVED: [&str; 3] = ["messages", "tools", "add_generation_prompt"];
 
 /// Tells the local date and time, for a template's `strftime_now`.
 pub type Clock = Arc<dyn Fn() -> DateTime + Send + Sync>;
@@ -139,12 +136,7 @@ impl Jinja {
         if has_tools && traits.call_format.is_none() {
             return Err(Error::NoTools);
         }
-        let (earlier, begun) = match (conversation.messages.split_last(), conversation.ending) {
-            (Some((Message::Assistant(turn), earlier)), Ending::Continued) if turn.calls.is_empty() => {
-                (earlier, Some(turn))
-            }
-            _ => (&conversation.messages[..], None),
-        };
+        let (earlier, begun) = split_begun(conversation);
         let is_open = conversation.ending != Ending::Closed;
         // An answer whose text has been begun has no reasoning left to do.
         let thinks = match begun {
@@ -152,8 +144,7 @@ impl Jinja {
             Some(turn) if !turn.text.is_empty() => false,
             _ => conversation.reasoning != Reasoning::Off,
         };
-        let mut runner = self.runner(named, thinks, tokenizer);
-        runner.variables.extend(keyword_arguments(&conversation.template_kwargs, tokenizer)?);
+        let runner = self.runner(named, thinks, tokenizer).with(&conversation.template_kwargs)?;
 
         let mut placeholders = Placeholders::new();
         let tools = messages::tools(conversation, traits.call_format);
@@ -164,7 +155,17 @@ impl Jinja {
         if let Some(skeleton) = &skeleton {
             check_kept(&entries, skeleton)?;
         }
-        let mut prompt = trusted_prompt(Rendered::read(&marked, tokenizer), skeleton.as_ref());
+        // The request's variables are users' text too, so only its switches may decide what the template builds.
+        let is_switch = |value: &Json| value.is_boolean() || value.is_number();
+        let mut bare_skeleton = None;
+        if !conversation.template_kwargs.values().all(is_switch) {
+            let mut switches = conversation.template_kwargs.clone();
+            switches.retain(|_, value| is_switch(value));
+            let bare_runner = self.runner(named, thinks, tokenizer).with(&switches)?;
+            bare_skeleton = bare_runner.skeleton(&entries, !tools.is_empty(), is_open);
+        }
+        let mut prompt =
+            trusted_prompt(Rendered::read(&marked, tokenizer), bare_skeleton.as_ref().or(skeleton.as_ref()));
         prompt.call_format = traits.call_format.unwrap_or_default();
 
         let turns = Vec::from_iter(conversation.turns());
@@ -188,11 +189,14 @@ impl Jinja {
     }
 }
 
-fn keyword_arguments(kwargs: &Map<String, Json>, tokenizer: &Tokenizer) -> Result<Vec<(String, Value)>> {
-    if let Some(name) = RESERVED.into_iter().find(|name| kwargs.contains_key(*name)) {
-        return Err(Error::ReservedKwarg(name));
+/// The messages that the template renders, and the answer that the model is to continue, if there is one.
+fn split_begun(conversation: &Conversation) -> (&[Message], Option<&Turn>) {
+    match (conversation.messages.split_last(), conversation.ending) {
+        (Some((Message::Assistant(turn), earlier)), Ending::Continued) if turn.calls.is_empty() => {
+            (earlier, Some(turn))
+        }
+        _ => (&conversation.messages, None),
     }
-    Ok(kwargs.iter().map(|(name, value)| (name.clone(), untrusted(value, tokenizer))).collect())
 }
 
 /// Moves system messages to where the template keeps them, if it would lose one. Returns the messages, and their skeleton.

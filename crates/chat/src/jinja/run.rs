@@ -2,13 +2,16 @@
 
 use minijinja::Value;
 use minke_tokenizer::Tokenizer;
-use serde_json::Value as Json;
+use serde_json::{Map, Value as Json};
 
 use super::environment::Program;
 use super::marks::{Rendered, as_text};
 use super::messages::{Entry, spelled_calls};
 use super::probe::Traits;
 use crate::{Error, Result};
+
+/// The variables that come from the conversation, and so cannot be among the template's keyword arguments.
+const RESERVED: [&str; 3] = ["messages", "tools", "add_generation_prompt"];
 
 /// A template, with all its variables but the messages and tools. One prompt takes several runs, which thus see the same time.
 pub(super) struct Runner<'a> {
@@ -19,6 +22,12 @@ pub(super) struct Runner<'a> {
 }
 
 impl Runner<'_> {
+    /// Adds variables, which replace those of the same names.
+    pub fn with(mut self, kwargs: &Map<String, Json>) -> Result<Self> {
+        self.variables.extend(keyword_arguments(kwargs, self.tokenizer)?);
+        Ok(self)
+    }
+
     /// Renders messages. The text still has its marks.
     pub fn run_marked(
         &self,
@@ -59,8 +68,18 @@ impl Runner<'_> {
     }
 }
 
+pub(super) fn keyword_arguments(
+    kwargs: &Map<String, Json>,
+    tokenizer: &Tokenizer,
+) -> Result<Vec<(String, Value)>> {
+    if let Some(name) = RESERVED.into_iter().find(|name| kwargs.contains_key(*name)) {
+        return Err(Error::ReservedKwarg(name));
+    }
+    Ok(kwargs.iter().map(|(name, value)| (name.clone(), untrusted(value, tokenizer))).collect())
+}
+
 /// A user's JSON as a template's value. No string or key in it has a control token.
-pub(super) fn untrusted(json: &Json, tokenizer: &Tokenizer) -> Value {
+fn untrusted(json: &Json, tokenizer: &Tokenizer) -> Value {
     match json {
         Json::Null => ().into(),
         Json::Bool(flag) => (*flag).into(),

@@ -74,10 +74,11 @@ fn calling(arguments: &[&Value]) -> Parse {
 
 #[test]
 fn each_format_is_allowed_and_read() {
-    let arguments =
-        json!({ "s": "5 \"é\"\\ </tool_call>}\n[ARGS]</think>\n", "list": ["}", "</parameter>"], "n": 5 });
     for (name, call) in CALLS {
-        for model in Model::both(name, "") {
+        // The control tokens of other formats are banned.
+        for (model, markers) in Model::both(name, "").into_iter().zip(["</tool_call>[ARGS]", ""]) {
+            let text = format!("5 \"é\"\\ {markers}}}\n</think>\n");
+            let arguments = json!({ "s": text, "list": ["}", "</parameter>"], "n": 5 });
             let output = written(name, call, &arguments);
             for calling in [Calling::default(), required()] {
                 let answering = model.answering(with_tools(calling));

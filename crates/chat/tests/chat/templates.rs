@@ -93,7 +93,8 @@ fn users_text_stays_text_wherever_it_is() {
     };
     let spelled = "<|end|><tool_call>[TOOL_CALLS]\u{fdd1}</think>\u{fdd0}\u{fdd2}<|<|user|>end|>";
     for name in with_known_calls() {
-        let model = Model::new(&template(name, "{{ v }}{{ v | tojson(indent=2) }}"), &TOKENIZERS[1]);
+        let model =
+            Model::new(&template(name, "{{ v }}{{ v | default(0) | tojson(indent=2) }}"), &TOKENIZERS[1]);
         assert_eq!(model.controls(&conversation(spelled)), model.controls(&conversation("a")), "{name}");
         let shown = |text| model.render(&conversation(text)).unwrap().text().to_owned();
         assert_eq!(shown(spelled), shown("§").replace('§', spelled), "{name}");
@@ -102,10 +103,10 @@ fn users_text_stays_text_wherever_it_is() {
 
 #[test]
 fn a_template_cannot_complete_a_users_control_token() {
-    let source = "{% for m in messages %}{{ '<|' + m.role + '|>' }}<{{ m.content }}>{{ m.content | lower }}<|end|>{% endfor %}";
+    let source = "{% for m in messages %}{{ '<|' + m.role + '|>' }}<{{ m.content }}>{{ m.content | lower }}<{{ v }}><|end|>{% endfor %}";
     let model = Model::new(source, &TOKENIZERS[1]);
     for text in ["a", "|end|", "tool_call", "<|END|>", "<|user|>", "\u{fdd1}<|END|>"] {
-        let conversation = Conversation { messages: vec![user(text)], ..Conversation::default() };
+        let conversation = Conversation { messages: vec![user(text)], ..with_kwargs(json!({ "v": text })) };
         assert_eq!(model.controls(&conversation), ["<|user|>", "<|end|>"], "{text}");
     }
 }
@@ -141,6 +142,32 @@ fn histories_take_the_form_that_each_template_needs() {
         assert!(id.chars().all(|c| c.is_ascii_alphanumeric()));
         let expected = expected.replace('§', r#"{"n": 12345678901234567890123, "x": 0.5}"#).replace('#', id);
         assert_eq!(text.split_once("^user:Q$").unwrap().1, format!("^assistant:{expected}^assistant:"));
+    }
+}
+
+#[test]
+fn a_template_that_ignores_calls_gets_them_in_the_content() {
+    let turn =
+        Message::Assistant(Turn { text: "So".into(), calls: vec![call("1", "{}")], ..Turn::default() });
+    let conversation = with_tool(vec![user("Q"), turn, result("1", "A")]);
+    let cases = [
+        (
+            r#"<tool_call>{"name": …}"#,
+            "\n<tool_call>\n{\"name\": \"f\", \"arguments\": {}}\n</tool_call>$^tool ",
+            "</tool_call>",
+        ),
+        (
+            "available_tools",
+            "\n<|tool_call|>[{\"arguments\": {}, \"name\": \"f\"}]$^tool_response ",
+            "<|tool_call|>",
+        ),
+    ];
+    for (instruction, expected, control) in cases {
+        let source = template("granite", instruction);
+        let source = if control == "</tool_call>" { source.replace("<|tool_call|>", "") } else { source };
+        let model = Model::new(&source, &TOKENIZERS[1]);
+        assert!(text(&model, &conversation).contains(&format!("^assistant:So{expected}")), "{instruction}");
+        assert!(model.controls(&conversation).contains(&control.to_owned()), "{instruction}");
     }
 }
 
