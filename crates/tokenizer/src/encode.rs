@@ -31,6 +31,12 @@ impl Tokenizer {
         Ok(if ids.starts_with(&self.prefix) { ids } else { [&self.prefix[..], &ids].concat() })
     }
 
+    /// Encodes ordinary text between the special tokens that the model's files declare, such as a BOS before it and an
+    /// EOS after it. This is the input of an embedding model. A control token that `text` spells stays text.
+    pub fn encode_with_special_tokens(&self, text: &str) -> Result<Vec<u32>> {
+        Ok([&self.prefix[..], &self.encode_marked(text, &[])?, &self.suffix].concat())
+    }
+
     /// Encodes the ascending ranges in `controls` as control tokens, and all the rest as ordinary text.
     pub fn encode_marked(&self, text: &str, controls: &[Range<usize>]) -> Result<Vec<u32>> {
         let mut marked = Vec::new();

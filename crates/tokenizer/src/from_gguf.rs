@@ -57,5 +57,7 @@ pub(crate) fn read(checkpoint: &Checkpoint) -> Result<Tokenizer> {
 
     let add_bos = keys.optional("tokenizer.ggml.add_bos_token")?.unwrap_or(spec.llama3);
     let bos = keys.optional::<u32>("tokenizer.ggml.bos_token_id")?.filter(|_| add_bos);
-    Tokenizer::new(file, plain, added, Vec::from_iter(bos))
+    let add_eos = keys.optional("tokenizer.ggml.add_eos_token")?.unwrap_or(false);
+    let eos = keys.optional::<u32>("tokenizer.ggml.eos_token_id")?.filter(|_| add_eos);
+    Ok(Tokenizer { suffix: Vec::from_iter(eos), ..Tokenizer::new(file, plain, added, Vec::from_iter(bos))? })
 }

@@ -65,6 +65,8 @@ pub struct Tokenizer {
     has_known_rules: OnceLock<bool>,
     /// The tokens that the model expects before a raw prompt: usually a BOS, or none.
     prefix: Vec<u32>,
+    /// The tokens that the files put after a text: an EOS for many embedding models, and otherwise none.
+    suffix: Vec<u32>,
     /// The byte that each character stands for in a byte-level BPE vocabulary. `None` for a SentencePiece vocabulary.
     byte_of: Option<HashMap<char, u8>>,
 }
@@ -81,6 +83,11 @@ impl Tokenizer {
                     && settings.raw("add_bos_token").is_some_and(|enabled| enabled == true)
                 {
                     tokenizer.prefix.extend(tokenizer.control_for(&settings, "bos_token"));
+                }
+                if tokenizer.suffix.is_empty()
+                    && settings.raw("add_eos_token").is_some_and(|enabled| enabled == true)
+                {
+                    tokenizer.suffix.extend(tokenizer.control_for(&settings, "eos_token"));
                 }
                 Ok(tokenizer)
             }
@@ -99,10 +106,12 @@ impl Tokenizer {
         let probe = plain.encode("a", true).map_err(|cause| unusable(file, cause))?;
         let added =
             probe.get_ids().iter().zip(probe.get_special_tokens_mask()).take_while(|(_, added)| **added == 1);
-        let prefix = added.map(|(id, _)| *id).collect();
+        let prefix: Vec<u32> = added.map(|(id, _)| *id).collect();
+        let rest = probe.get_ids().iter().zip(probe.get_special_tokens_mask()).skip(prefix.len());
+        let suffix = rest.filter(|(_, added)| **added == 1).map(|(id, _)| *id).collect();
         let added = plain.get_added_tokens_decoder().into_iter().collect();
         plain.with_added_vocabulary(AddedVocabulary::new());
-        Self::new(file, plain, added, prefix)
+        Ok(Self { suffix, ..Self::new(file, plain, added, prefix)? })
     }
 
     fn new(
@@ -139,6 +148,7 @@ impl Tokenizer {
             control_finder: finder.map_err(|cause| unusable(file, cause))?,
             has_known_rules: OnceLock::new(),
             prefix,
+            suffix: Vec::new(),
             byte_of: byte_level.then(|| byte_level_alphabet().into_iter().zip(0..=255).collect()),
         })
     }
