@@ -1,9 +1,11 @@
 //! Tokenizers, prompts and answers as text.
 
+use minke_testing::http::{CHAT, COMPLETIONS, asking, with};
 use minke_testing::text::tokenizer;
 use minke_testing::{fixture, scratch};
+use serde_json::json;
 
-use crate::common::minke;
+use crate::common::{minke, serve};
 
 #[test]
 fn v4_prompts_follow_the_reasoning_options() {
@@ -58,4 +60,29 @@ fn messages_cannot_spell_control_tokens() {
                 .contains(&text)
         );
     }
+}
+
+#[test]
+fn only_a_new_answer_loses_sentencepieces_leading_space() {
+    let folder = scratch();
+    let model = folder.path().join("model");
+    minke("synth --preset tiny --recipe official --vocab 400 --out").arg(&model).stdout();
+    std::fs::remove_file(model.join("tokenizer.json")).unwrap();
+    std::fs::copy(fixture("tokenizers/sentencepiece.model"), model.join("tokenizer.model")).unwrap();
+    let template = folder.path().join("template.jinja");
+    std::fs::write(&template, "<s>{% for m in messages %}[INST]{{ m.content }}</s>{% endfor %}").unwrap();
+    let server = serve(&model, &format!("-n 2 --chat-template {}", template.display()));
+    let always = |token: u32| json!({ "logit_bias": [[token, 100]] });
+    let answer = |request| server.ask(CHAT, &request)["choices"][0]["message"]["content"].take();
+
+    let [_bos, whale] = server.ids("whale")[..] else { panic!("a word with its space is one token") };
+    assert_eq!(answer(asking(CHAT, "Hi", always(whale))), "whale whale");
+    let space = server.ids("🐋")[1];
+    assert_eq!(answer(asking(CHAT, "Hi", always(space))), " ");
+
+    let begun = json!([{ "role": "user", "content": "Hi" }, { "role": "assistant", "content": "A" }]);
+    let continued = json!({ "messages": begun, "continue_final_message": true, "add_generation_prompt": false });
+    assert_eq!(answer(with(continued, always(whale))), " whale whale");
+    let completion = server.ask(COMPLETIONS, &with(json!({ "prompt": "A" }), always(whale)));
+    assert_eq!(completion["choices"][0]["text"], " whale whale");
 }

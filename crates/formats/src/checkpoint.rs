@@ -13,6 +13,9 @@ pub const SIDECARS: [&str; 5] = [
     "engram_token_map.json",
 ];
 
+/// A tokenizer's files in the formats of Mistral and SentencePiece. They are read only if there is no `tokenizer.json`.
+pub const NATIVE_TOKENIZERS: [&str; 3] = ["tekken.json", "tokenizer.model", "added_tokens.json"];
+
 /// The kind of file that a checkpoint came in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Container {
@@ -60,6 +63,7 @@ pub struct Checkpoint {
     config: Metadata,
     tensors: BTreeMap<String, Listed>,
     sidecars: BTreeMap<String, String>,
+    native_tokenizers: BTreeMap<String, Bytes>,
 }
 
 impl Checkpoint {
@@ -109,12 +113,23 @@ impl Checkpoint {
             config,
             tensors,
             sidecars: BTreeMap::new(),
+            native_tokenizers: BTreeMap::new(),
         })
     }
 
     /// Adds one of the [`SIDECARS`].
     pub fn add_sidecar(&mut self, name: &str, text: String) {
         self.sidecars.insert(name.to_owned(), text);
+    }
+
+    /// Adds one of the [`NATIVE_TOKENIZERS`].
+    pub fn add_native_tokenizer(&mut self, name: &str, bytes: Bytes) {
+        self.native_tokenizers.insert(name.to_owned(), bytes);
+    }
+
+    /// The contents of one of the [`NATIVE_TOKENIZERS`].
+    pub fn native_tokenizer(&self, name: &str) -> Option<&[u8]> {
+        self.native_tokenizers.get(name).map(|bytes| &bytes[..])
     }
 
     /// Adds or replaces a tensor.

@@ -209,8 +209,9 @@ fn open_snapshot(cache: &Cache, repo: &Repo, commit: &str) -> Option<CachedModel
     }
     let path = model_path(snapshot, paths[0]);
     let checkpoint = Checkpoint::open(&path).ok()?;
-    let has_tokenizer =
-        checkpoint.container() == Container::Gguf || checkpoint.sidecar("tokenizer.json").is_some();
+    let has_tokenizer = checkpoint.container() == Container::Gguf
+        || checkpoint.sidecar("tokenizer.json").is_some()
+        || ["tekken.json", "tokenizer.model"].iter().any(|name| checkpoint.native_tokenizer(name).is_some());
     has_tokenizer.then_some(CachedModel { path, checkpoint })
 }
 

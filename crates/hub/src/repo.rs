@@ -1,6 +1,6 @@
 //! Parses a model's Hugging Face name, and selects its files among a repository's.
 
-use minke_formats::{SIDECARS, names_a_drafter, names_an_imatrix, split_name};
+use minke_formats::{NATIVE_TOKENIZERS, SIDECARS, names_a_drafter, names_an_imatrix, split_name};
 
 use crate::{Error, Result};
 
@@ -63,8 +63,13 @@ impl Repo {
         if self.quant.is_none() && paths.contains(&CONFIG) && paths.iter().any(|path| top_weights(path)) {
             // Some repositories hold the same weights a second time, under other names.
             let weights = |path: &str| top_weights(path) && !path.starts_with("consolidated");
+            let tokenizer =
+                |path: &&str| NATIVE_TOKENIZERS.contains(path) && !paths.contains(&"tokenizer.json");
             let wanted = |path: &&str| {
-                weights(path) || SIDECARS.contains(path) || *path == "model.safetensors.index.json"
+                weights(path)
+                    || tokenizer(path)
+                    || SIDECARS.contains(path)
+                    || *path == "model.safetensors.index.json"
             };
             return Ok(std::iter::once(CONFIG).chain(paths.iter().copied().filter(wanted)).collect());
         }
@@ -152,6 +157,14 @@ mod tests {
         let select =
             |name: &str, files: &[&'static str]| Repo::parse(name).unwrap().select(files, true).unwrap();
         assert_eq!([select("org/m:Q8_0", &files), select("org/m", &files[1..])], [[files[1]]; 2]);
+    }
+
+    #[test]
+    fn a_native_tokenizer_is_taken_only_in_place_of_a_tokenizer_json() {
+        let files = [CONFIG, "model.safetensors", "tekken.json", "tokenizer.model", "tokenizer.json"];
+        let select = |files: &[&'static str]| Repo::parse("org/m").unwrap().select(files, true).unwrap();
+        assert_eq!(select(&files), [CONFIG, "model.safetensors", "tokenizer.json"]);
+        assert_eq!(select(&files[..4]), files[..4]);
     }
 
     #[test]

@@ -16,6 +16,8 @@ pub(crate) struct OutputProcessor {
     pub top_logprobs: Option<usize>,
     /// The key under which the answer cache keeps the answer.
     pub prompt_hash: Option<PromptHash>,
+    /// Whether a space at the start of the next piece is SentencePiece's prefix, and so no part of the answer.
+    pub drops_leading_space: bool,
     /// The logprobs of the tokens since the last piece.
     pending_logprobs: Vec<Logprobs>,
     tokens: Vec<u32>,
@@ -32,6 +34,7 @@ impl OutputProcessor {
             echo: None,
             top_logprobs: None,
             prompt_hash: None,
+            drops_leading_space: false,
             pending_logprobs: Vec::new(),
             tokens: Vec::new(),
             turn: Turn::default(),
@@ -165,7 +168,16 @@ impl OutputProcessor {
         }
     }
 
-    fn push_piece(&mut self, piece: Piece) {
+    fn push_piece(&mut self, mut piece: Piece) {
+        if std::mem::take(&mut self.drops_leading_space)
+            && let Piece::Reasoning(text) | Piece::Text(text) = &mut piece
+            && text.starts_with(' ')
+        {
+            text.remove(0);
+            if text.is_empty() {
+                return;
+            }
+        }
         match &piece {
             Piece::Reasoning(text) => self.turn.reasoning += text,
             Piece::Text(text) => self.turn.text += text,

@@ -35,6 +35,10 @@ impl Finder {
         Ok(Self { automaton, tokens: tokens.into_iter().map(|(_, id, token)| (id, token)).collect() })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.tokens.is_empty()
+    }
+
     /// Splits a text into added tokens and the text between them. `allows(id, end)` says whether that control token may
     /// end at that byte offset.
     pub fn split(&self, text: &str, allows: &dyn Fn(u32, usize) -> bool) -> Vec<Piece> {

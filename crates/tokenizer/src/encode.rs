@@ -8,9 +8,11 @@ use tokenizers::{
     Model, NormalizedString, Normalizer, NormalizerWrapper, OffsetReferential, OffsetType,
     PreTokenizedString, PreTokenizer,
 };
+use unicode_normalization_alignments::UnicodeNormalization;
 
 use crate::added::Piece;
 use crate::pre_tokenizer::PreTokenizerSpec;
+use crate::sentencepiece::{self, SentencePiece};
 use crate::{Error, Result, Tokenizer};
 
 /// The longest word. Merging takes about 100 times a word's size in memory. The patterns also backtrack over a whole
@@ -83,6 +85,14 @@ impl Tokenizer {
                 Piece::Text(range) => range,
             };
             let original = &text[range.clone()];
+            // The library keeps each byte's origin, in many times the text's size. Only added tokens need that.
+            if matches!(normalizer(&self.plain), Some(NormalizerWrapper::NFC(_)))
+                && self.normalized_finder.is_empty()
+            {
+                let composed: String = original.nfc().map(|(character, _)| character).collect();
+                self.encode_words(&composed, range.start == 0, &mut ids)?;
+                continue;
+            }
             let normalized = normalize(&self.plain, original).map_err(failure)?;
             let segment = normalized.as_ref().map_or(original, NormalizedString::get);
             // Where a part of the segment lies in `text`.
@@ -110,11 +120,14 @@ impl Tokenizer {
 
     /// Encodes normalised text that has no added token. `is_first` says that it starts the whole text.
     fn encode_words(&self, mut text: &str, is_first: bool, ids: &mut Vec<u32>) -> Result<()> {
+        if let Some(rules) = &self.sentencepiece {
+            return self.encode_sentencepiece(rules, text, is_first, ids);
+        }
         // Only known pre-tokenizers are chunked: others may treat the start of a text specially.
         let is_chunked = text.len() > CHUNK_BYTES
-            && *self.has_known_rules.get_or_init(|| {
-                self.plain.get_pre_tokenizer().and_then(PreTokenizerSpec::matching).is_some()
-            });
+            && *self
+                .has_known_rules
+                .get_or_init(|| PreTokenizerSpec::splitting_like(&self.plain).next().is_some());
         let mut chunk_bytes = if is_chunked { CHUNK_BYTES } else { usize::MAX };
         // Metaspace tells the start of the whole text by its offset being 0.
         let shift = usize::from(!is_first);
@@ -128,19 +141,71 @@ impl Tokenizer {
             }
             let words = words.get_splits(OffsetReferential::Original, OffsetType::Byte);
             if is_chunked && words.iter().any(|(_, (start, end), _)| end - start > MAX_WORD_BYTES) {
-                return Err(Error::Encode(format!("it has a word of more than {MAX_WORD_BYTES} bytes")));
+                return Err(word_too_long());
             }
             let settled =
                 words.len().saturating_sub(if part.len() < text.len() { UNSETTLED_WORDS } else { 0 });
             for (word, ..) in &words[..settled] {
-                ids.extend(
-                    self.plain.get_model().tokenize(word).map_err(failure)?.iter().map(|token| token.id),
-                );
+                self.encode_word(word, ids)?;
             }
             text = words.get(settled).map_or("", |(_, (start, _), _)| &text[start - shift..]);
             chunk_bytes = if settled == 0 { chunk_bytes.saturating_mul(2) } else { CHUNK_BYTES };
         }
         Ok(())
+    }
+
+    fn encode_sentencepiece(
+        &self,
+        rules: &SentencePiece,
+        text: &str,
+        is_first: bool,
+        ids: &mut Vec<u32>,
+    ) -> Result<()> {
+        let mut text_ids = Vec::new();
+        rules.for_each_word(text, is_first, |word| {
+            // An escaped space takes three bytes.
+            if word.len() > MAX_WORD_BYTES && word.chars().count() > MAX_WORD_BYTES {
+                return Err(word_too_long());
+            }
+            let Some(ranks) = &rules.ranks else { return self.encode_word(word, &mut text_ids) };
+            let model = self.plain.get_model();
+            for part in sentencepiece::merge(word, model, ranks) {
+                match model.token_to_id(part).filter(|&id| !self.is_control(id)) {
+                    Some(id) => text_ids.push(id),
+                    None => self.encode_word(part, &mut text_ids)?,
+                }
+            }
+            Ok(())
+        })?;
+        // A run of unknown characters is one token.
+        text_ids.dedup_by(|next, last| next == last && rules.unknown == Some(*last));
+        ids.append(&mut text_ids);
+        Ok(())
+    }
+
+    /// Merges one word with the library's model.
+    fn encode_word(&self, word: &str, ids: &mut Vec<u32>) -> Result<()> {
+        let tokenize = |text: &str| self.plain.get_model().tokenize(text).map_err(failure);
+        for token in tokenize(word)? {
+            let is_spelled = || word.get(token.offsets.0..token.offsets.1) == Some(&token.value);
+            if !(self.is_control(token.id) && is_spelled()) {
+                ids.push(token.id);
+                continue;
+            }
+            // Some vocabularies also list their control tokens as words, which merging can then make of a user's text.
+            for character in token.value.split_inclusive(|_| true) {
+                ids.extend(tokenize(character)?.iter().map(|token| token.id));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The tokenizer's normaliser, unless it is an empty sequence of steps.
+pub(crate) fn normalizer(plain: &tokenizers::Tokenizer) -> Option<&NormalizerWrapper> {
+    match plain.get_normalizer()? {
+        NormalizerWrapper::Sequence(steps) if steps.as_ref().len() < 2 => steps.as_ref().first(),
+        normalizer => Some(normalizer),
     }
 }
 
@@ -149,13 +214,14 @@ pub(crate) fn normalize(
     plain: &tokenizers::Tokenizer,
     text: &str,
 ) -> tokenizers::Result<Option<NormalizedString>> {
-    let is_empty = |normalizer: &&NormalizerWrapper| matches!(normalizer, NormalizerWrapper::Sequence(steps) if steps.as_ref().is_empty());
-    let Some(normalizer) = plain.get_normalizer().filter(|normalizer| !is_empty(normalizer)) else {
-        return Ok(None);
-    };
+    let Some(normalizer) = normalizer(plain) else { return Ok(None) };
     let mut normalized = NormalizedString::from(text);
     normalizer.normalize(&mut normalized)?;
     Ok(Some(normalized))
+}
+
+fn word_too_long() -> Error {
+    Error::Encode(format!("it has a word of more than {MAX_WORD_BYTES} bytes"))
 }
 
 fn failure(cause: tokenizers::Error) -> Error {

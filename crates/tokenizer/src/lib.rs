@@ -1,4 +1,4 @@
-//! Tokenization and detokenization, from a `tokenizer.json` or a GGUF's keys.
+//! Tokenization and detokenization, from a GGUF's keys, a `tokenizer.json`, a `tekken.json` or a `tokenizer.model`.
 //!
 //! Start at [`Tokenizer`]. Invariant: pure Rust, and a control token (a special token, or markup such as `<think>`)
 //! comes only from a place that the caller names, so that a user's text cannot inject one.
@@ -6,7 +6,11 @@
 mod added;
 mod encode;
 mod from_gguf;
+mod from_json;
+mod from_sentencepiece;
+mod from_tekken;
 mod pre_tokenizer;
+mod sentencepiece;
 mod stream;
 mod to_gguf;
 
@@ -16,9 +20,10 @@ use std::sync::OnceLock;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use minke_formats::{Checkpoint, Container, Metadata, byte_level_alphabet};
-use tokenizers::{AddedToken, AddedVocabulary, DecoderWrapper};
+use tokenizers::{AddedToken, DecoderWrapper};
 
 use crate::added::{Finder, is_control};
+use crate::sentencepiece::{SPACE, SentencePiece, fallback_byte};
 pub use stream::TextStream;
 pub use to_gguf::gguf_keys;
 
@@ -43,17 +48,30 @@ pub enum Error {
     File(#[from] minke_formats::Error),
 }
 
+/// `what` continues "FILE has …".
+fn unsupported(file: &str, what: impl Into<String>) -> Error {
+    Error::Unusable { file: file.to_owned(), what: what.into() }
+}
+
 fn unusable(file: &str, cause: impl ToString) -> Error {
-    Error::Unusable {
-        file: file.to_owned(),
-        what: format!("a damaged tokenizer ({})", cause.to_string().escape_debug()),
-    }
+    unsupported(file, format!("a damaged tokenizer ({})", cause.to_string().escape_debug()))
+}
+
+/// A tokenizer as a file describes it. Each field is the [`Tokenizer`]'s of the same name.
+struct Definition {
+    plain: tokenizers::Tokenizer,
+    added: BTreeMap<u32, AddedToken>,
+    sentencepiece: Option<SentencePiece>,
+    prefix: Vec<u32>,
+    suffix: Vec<u32>,
 }
 
 /// A vocabulary and its rules.
 pub struct Tokenizer {
     /// The library's tokenizer with its added tokens removed, since the finders below match those.
     plain: tokenizers::Tokenizer,
+    /// For a SentencePiece vocabulary, the rules that take the place of a pre-tokenizer.
+    sentencepiece: Option<SentencePiece>,
     added: BTreeMap<u32, AddedToken>,
     /// Finds the added tokens that are matched before the text is normalised.
     raw_finder: Finder,
@@ -72,54 +90,30 @@ pub struct Tokenizer {
 }
 
 impl Tokenizer {
-    /// Loads a checkpoint's tokenizer, from its `tokenizer.json` or else its GGUF keys.
+    /// Loads a checkpoint's tokenizer, from the first that it has of a `tokenizer.json`, GGUF keys, a `tekken.json` and a
+    /// `tokenizer.model`.
     pub fn of(checkpoint: &Checkpoint) -> Result<Self> {
-        match (checkpoint.container(), checkpoint.sidecar("tokenizer.json")) {
-            (_, Some(json)) => {
-                let mut tokenizer = Self::from_json(checkpoint.name(), json)?;
-                // DeepSeek-V2 asks for a BOS only in this file.
-                let settings = checkpoint.sidecar_keys("tokenizer_config.json")?;
-                if tokenizer.prefix.is_empty()
-                    && settings.raw("add_bos_token").is_some_and(|enabled| enabled == true)
-                {
-                    tokenizer.prefix.extend(tokenizer.control_for(&settings, "bos_token"));
-                }
-                if tokenizer.suffix.is_empty()
-                    && settings.raw("add_eos_token").is_some_and(|enabled| enabled == true)
-                {
-                    tokenizer.suffix.extend(tokenizer.control_for(&settings, "eos_token"));
-                }
-                Ok(tokenizer)
-            }
-            (Container::Gguf, None) => from_gguf::read(checkpoint),
-            (_, None) => Err(Error::Unusable {
-                file: checkpoint.name().to_owned(),
-                what: "no tokenizer.json".to_owned(),
-            }),
-        }
+        let definition = if let Some(json) = checkpoint.sidecar("tokenizer.json") {
+            from_json::read(checkpoint, json)?
+        } else if checkpoint.container() == Container::Gguf {
+            from_gguf::read(checkpoint)?
+        } else if let Some(json) = checkpoint.native_tokenizer("tekken.json") {
+            from_tekken::read(checkpoint.name(), json)?
+        } else if let Some(model) = checkpoint.native_tokenizer("tokenizer.model") {
+            from_sentencepiece::read(checkpoint, model)?
+        } else {
+            return Err(unsupported(checkpoint.name(), "no tokenizer.json, tekken.json or tokenizer.model"));
+        };
+        Self::new(checkpoint.name(), definition)
     }
 
     /// Parses a `tokenizer.json`. `file` names it in errors.
     pub fn from_json(file: &str, json: &str) -> Result<Self> {
-        let mut plain = tokenizers::Tokenizer::from_bytes(json).map_err(|cause| unusable(file, cause))?;
-        plain.with_padding(None).with_truncation(None).map_err(|cause| unusable(file, cause))?;
-        let probe = plain.encode("a", true).map_err(|cause| unusable(file, cause))?;
-        let added =
-            probe.get_ids().iter().zip(probe.get_special_tokens_mask()).take_while(|(_, added)| **added == 1);
-        let prefix: Vec<u32> = added.map(|(id, _)| *id).collect();
-        let rest = probe.get_ids().iter().zip(probe.get_special_tokens_mask()).skip(prefix.len());
-        let suffix = rest.filter(|(_, added)| **added == 1).map(|(id, _)| *id).collect();
-        let added = plain.get_added_tokens_decoder().into_iter().collect();
-        plain.with_added_vocabulary(AddedVocabulary::new());
-        Ok(Self { suffix, ..Self::new(file, plain, added, prefix)? })
+        Self::new(file, from_json::parse(file, json, None)?)
     }
 
-    fn new(
-        file: &str,
-        plain: tokenizers::Tokenizer,
-        mut added: BTreeMap<u32, AddedToken>,
-        prefix: Vec<u32>,
-    ) -> Result<Self> {
+    fn new(file: &str, definition: Definition) -> Result<Self> {
+        let Definition { plain, mut added, sentencepiece, prefix, suffix } = definition;
         added.retain(|_, token| !token.content.is_empty());
         let mut raw = Vec::new();
         let mut normalized = Vec::new();
@@ -141,6 +135,7 @@ impl Tokenizer {
         let byte_level = matches!(plain.get_decoder(), Some(DecoderWrapper::ByteLevel(_)));
         Ok(Self {
             plain,
+            sentencepiece,
             added,
             raw_finder: Finder::new(raw).map_err(|cause| unusable(file, cause))?,
             normalized_finder: Finder::new(normalized).map_err(|cause| unusable(file, cause))?,
@@ -148,7 +143,7 @@ impl Tokenizer {
             control_finder: finder.map_err(|cause| unusable(file, cause))?,
             has_known_rules: OnceLock::new(),
             prefix,
-            suffix: Vec::new(),
+            suffix,
             byte_of: byte_level.then(|| byte_level_alphabet().into_iter().zip(0..=255).collect()),
         })
     }
@@ -161,8 +156,7 @@ impl Tokenizer {
     /// The id of the control token that a `tokenizer_config.json` gives a role such as `bos_token`, as a string or as
     /// an object.
     pub fn control_for(&self, settings: &Metadata, role: &str) -> Option<u32> {
-        let token = settings.raw(role)?;
-        self.control(token.get("content").unwrap_or(token).as_str()?)
+        self.control(spelling_for(settings, role)?)
     }
 
     /// Whether an id is a control token's.
@@ -175,7 +169,14 @@ impl Tokenizer {
         self.control_finder.find_iter(text).map(|found| found.range()).collect()
     }
 
-    /// Detokenizes `ids`, with U+FFFD for bytes that are not valid UTF-8.
+    /// Whether encoding puts a space before a text, as SentencePiece does. A model then starts an answer with a space that
+    /// is no part of it.
+    pub fn adds_leading_space(&self) -> bool {
+        self.encode_marked("a", &[]).is_ok_and(|ids| self.text(&ids).starts_with(' '))
+    }
+
+    /// Detokenizes `ids`, with U+FFFD for bytes that are not valid UTF-8. A leading space is kept, since the ids may
+    /// continue a text.
     pub fn text(&self, ids: &[u32]) -> String {
         String::from_utf8_lossy(&Vec::from_iter(ids.iter().flat_map(|&id| self.bytes(id)))).into_owned()
     }
@@ -183,16 +184,22 @@ impl Tokenizer {
     /// A token's bytes, which may be part of a character. Empty for an id that pads the vocabulary.
     pub fn bytes(&self, id: u32) -> Vec<u8> {
         if let Some(token) = self.added.get(&id) {
-            return token.content.clone().into_bytes();
+            let has_escaped_spaces = self.sentencepiece.is_some() && !is_control(token);
+            let text =
+                if has_escaped_spaces { token.content.replace(SPACE, " ") } else { token.content.clone() };
+            return text.into_bytes();
         }
         let token = self.plain.id_to_token(id).unwrap_or_default();
         let decoded = match &self.byte_of {
             Some(byte_of) => token.chars().map(|c| byte_of.get(&c).copied()).collect(),
-            None => {
-                let hex = token.strip_prefix("<0x").and_then(|rest| rest.strip_suffix('>'));
-                hex.and_then(|hex| u8::from_str_radix(hex, 16).ok()).map(|byte| vec![byte])
-            }
+            None => fallback_byte(&token).map(|byte| vec![byte]),
         };
-        decoded.unwrap_or_else(|| token.replace('▁', " ").into_bytes())
+        decoded.unwrap_or_else(|| token.replace(SPACE, " ").into_bytes())
     }
+}
+
+/// The token that a `tokenizer_config.json` gives a role such as `bos_token`, as a string or as an object.
+fn spelling_for<'a>(settings: &'a Metadata, role: &str) -> Option<&'a str> {
+    let token = settings.raw(role)?;
+    token.get("content").unwrap_or(token).as_str()
 }

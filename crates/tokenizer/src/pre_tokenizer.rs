@@ -1,14 +1,34 @@
 //! Pre-tokenizers: the regexes that split text into words before BPE merging. A GGUF stores only a name for them, in
 //! `tokenizer.ggml.pre`.
 
+use tokenizers::models::bpe::{BPE, Merges, Vocab};
+use tokenizers::normalizers::NFC;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use tokenizers::pre_tokenizers::sequence::Sequence;
 use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
-use tokenizers::{OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer, SplitDelimiterBehavior};
+use tokenizers::{
+    ModelWrapper, NormalizerWrapper, OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer,
+    SplitDelimiterBehavior,
+};
+
+use crate::encode::normalizer;
 
 // The patterns are those of each family's own tokenizer.json.
 const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 const LLAMA3: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const QWEN2: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+pub(crate) const TEKKEN: &str = concat!(
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+const DEEPSEEK_CODER: [&str; 5] = [
+    r"[\r\n]",
+    r"\s?\p{L}+",
+    r"\s?\p{P}+",
+    r"[\x{4e00}-\x{9fa5}\x{800}-\x{4e00}\x{ac00}-\x{d7ff}]+",
+    r"\p{N}",
+];
 const DEEPSEEK: [&str; 3] = [
     r"\p{N}{1,3}",
     r"[\x{4e00}-\x{9fa5}\x{3040}-\x{309f}\x{30a0}-\x{30ff}]+",
@@ -41,22 +61,47 @@ const DEEPSEEK_V2: [&str; 6] = [
 ];
 
 /// A text that each known pre-tokenizer splits differently.
-const PROBE: &str = "It'S 12345,67 o'clock:\r\n\n  (a_b).c\t#d 请用カタ1 e\u{301} 🐋!!  \n  x  ";
+const PROBE: &str = "It'S 12345,67 o'clock:\r\n\n  (a_b).c\t#d 请用カタ1 e\u{301} 🐋!!  \n  aB;\n/ +=  1 x  ";
 
 pub(crate) struct PreTokenizerSpec {
     /// llama.cpp's names for this pre-tokenizer, the usual one first.
     pub names: &'static [&'static str],
     patterns: &'static [&'static str],
-    /// Llama 3 skips merging for a word that is in the vocabulary (`ignore_merges`), and starts a prompt with BOS.
-    pub llama3: bool,
+    /// Whether a word that is in the vocabulary becomes that token, without merging.
+    ignore_merges: bool,
+    /// Whether text is first normalised to Unicode's NFC. llama.cpp leaves that out.
+    nfc: bool,
+    /// Whether a prompt starts with BOS, if the GGUF does not say.
+    pub adds_bos: bool,
 }
 
-static KNOWN: [PreTokenizerSpec; 5] = [
-    PreTokenizerSpec { names: &["joyai-llm", "deepseek-v3"], patterns: &DEEPSEEK, llama3: false },
-    PreTokenizerSpec { names: &["deepseek-llm"], patterns: &DEEPSEEK_V2, llama3: false },
-    PreTokenizerSpec { names: &["smollm"], patterns: &[r"\p{N}", GPT2], llama3: false },
-    PreTokenizerSpec { names: &["llama-bpe", "llama3"], patterns: &[LLAMA3], llama3: true },
-    PreTokenizerSpec { names: &["gpt-2"], patterns: &[GPT2], llama3: false },
+const PLAIN: PreTokenizerSpec =
+    PreTokenizerSpec { names: &[], patterns: &[], ignore_merges: false, nfc: false, adds_bos: false };
+
+static KNOWN: [PreTokenizerSpec; 10] = [
+    PreTokenizerSpec { names: &["joyai-llm", "deepseek-v3"], patterns: &DEEPSEEK, ..PLAIN },
+    PreTokenizerSpec { names: &["deepseek-llm"], patterns: &DEEPSEEK_V2, ..PLAIN },
+    PreTokenizerSpec { names: &["deepseek-coder"], patterns: &DEEPSEEK_CODER, ..PLAIN },
+    // GGUFs of Granite 3 say "refact".
+    PreTokenizerSpec { names: &["smollm", "refact", "starcoder"], patterns: &[r"\p{N}", GPT2], ..PLAIN },
+    PreTokenizerSpec { names: &["gpt-2"], patterns: &[GPT2], ..PLAIN },
+    PreTokenizerSpec {
+        names: &["llama-bpe", "llama3", "llama-v3", "falcon3"],
+        patterns: &[LLAMA3],
+        ignore_merges: true,
+        adds_bos: true,
+        ..PLAIN
+    },
+    PreTokenizerSpec { names: &["dbrx", "smaug-bpe"], patterns: &[LLAMA3], ..PLAIN },
+    PreTokenizerSpec { names: &["qwen2", "deepseek-r1-qwen"], patterns: &[QWEN2], nfc: true, ..PLAIN },
+    PreTokenizerSpec { names: &["stablelm2"], patterns: &[QWEN2], ..PLAIN },
+    PreTokenizerSpec {
+        names: &["tekken"],
+        patterns: &[TEKKEN],
+        ignore_merges: true,
+        adds_bos: true,
+        ..PLAIN
+    },
 ];
 
 impl PreTokenizerSpec {
@@ -64,14 +109,34 @@ impl PreTokenizerSpec {
         KNOWN.iter().find(|spec| spec.names.contains(&name))
     }
 
-    /// The known pre-tokenizer that splits as `other` does. Files spell equal patterns differently, so they are
-    /// compared by how they split [`PROBE`].
-    pub fn matching(other: &impl PreTokenizer) -> Option<&'static Self> {
-        let expected = words(other)?;
-        KNOWN.iter().find(|spec| words(&spec.build()).as_ref() == Some(&expected))
+    /// The known pre-tokenizers that split as `plain` does. Files spell equal patterns differently, so they are compared by
+    /// how they split [`PROBE`].
+    pub fn splitting_like(plain: &tokenizers::Tokenizer) -> impl Iterator<Item = &'static Self> {
+        let expected = plain.get_pre_tokenizer().and_then(words);
+        KNOWN.iter().filter(move |spec| expected.is_some() && words(&spec.build()) == expected)
     }
 
-    pub fn build(&self) -> Sequence {
+    /// The known pre-tokenizer that normalises, splits and merges as `plain` does.
+    pub fn describing(plain: &tokenizers::Tokenizer) -> Option<&'static Self> {
+        let ModelWrapper::BPE(model) = plain.get_model() else { return None };
+        let nfc = match normalizer(plain) {
+            None => false,
+            Some(NormalizerWrapper::NFC(_)) => true,
+            Some(_) => return None,
+        };
+        Self::splitting_like(plain).find(|spec| spec.nfc == nfc && spec.ignore_merges == model.ignore_merges)
+    }
+
+    /// A byte-level BPE tokenizer with these rules.
+    pub fn tokenizer(&self, vocabulary: Vocab, merges: Merges) -> tokenizers::Result<tokenizers::Tokenizer> {
+        let model = BPE::builder().vocab_and_merges(vocabulary, merges).ignore_merges(self.ignore_merges);
+        let mut plain = tokenizers::Tokenizer::new(model.build()?);
+        plain.with_normalizer(self.nfc.then_some(NFC))?;
+        plain.with_pre_tokenizer(Some(self.build())).with_decoder(Some(ByteLevel::default()));
+        Ok(plain)
+    }
+
+    fn build(&self) -> Sequence {
         let split = |&pattern: &&str| {
             let split =
                 Split::new(SplitPattern::Regex(pattern.to_owned()), SplitDelimiterBehavior::Isolated, false);
@@ -104,7 +169,8 @@ mod tests {
     #[test]
     fn the_probe_tells_all_rules_apart() {
         for spec in &KNOWN {
-            assert_eq!(PreTokenizerSpec::matching(&spec.build()).unwrap().names, spec.names);
+            let plain = spec.tokenizer(Vocab::default(), Vec::new()).unwrap();
+            assert_eq!(PreTokenizerSpec::describing(&plain).unwrap().names, spec.names);
         }
     }
 }

@@ -10,7 +10,9 @@ use std::path::{Path, PathBuf};
 pub use self::companions::{drafters_in, names_a_drafter, names_an_imatrix};
 use self::companions::{is_drafter, is_vision_encoder};
 pub use self::hf_cache::is_downloaded_blob;
-use crate::{Bytes, Checkpoint, Error, Metadata, Result, SIDECARS, decode_text, gguf, safetensors};
+use crate::{
+    Bytes, Checkpoint, Error, Metadata, NATIVE_TOKENIZERS, Result, SIDECARS, decode_text, gguf, safetensors,
+};
 
 const INDEX: &str = "model.safetensors.index.json";
 
@@ -169,6 +171,12 @@ fn open_safetensors(folder: &Path) -> Result<Checkpoint> {
     checkpoint.files = shards.into_iter().chain(texts).collect();
     for name in SIDECARS.into_iter().filter(|name| folder.join(name).exists()) {
         checkpoint.add_sidecar(name, read_text(&folder.join(name))?);
+    }
+    if checkpoint.sidecar("tokenizer.json").is_none() {
+        for name in NATIVE_TOKENIZERS.into_iter().filter(|name| folder.join(name).exists()) {
+            checkpoint.add_native_tokenizer(name, mapped(&folder.join(name))?.1);
+            checkpoint.files.push(folder.join(name));
+        }
     }
     Ok(checkpoint)
 }

@@ -99,6 +99,9 @@ impl InputProcessor {
 
         let dry_breakers = request.dry_breaker_tokens.take().unwrap_or_default();
         let scores_prompt = request.echo && request.generation.logprobs.is_some();
+        // Only a new answer has a prompt hash. A text that is continued keeps its space, as does one that a grammar dictates.
+        let drops_leading_space =
+            request.prompt_hash.is_some() && !request.must_end() && self.tokenizer.adds_leading_space();
         let usage = Usage { prompt_tokens: request.prompts().map(<[u32]>::len).sum(), ..Usage::default() };
         let mut prepared =
             PreparedRequest { prompts: Vec::new(), outputs: Vec::new(), usage, arrival: request.arrival };
@@ -123,6 +126,7 @@ impl InputProcessor {
                 output.echo = request.echo.then(|| ids.clone());
                 output.top_logprobs = request.generation.logprobs;
                 output.prompt_hash = request.prompt_hash;
+                output.drops_leading_space = drops_leading_space;
                 prepared.outputs.push(output);
             }
             prepared.prompts.push(prompt);
