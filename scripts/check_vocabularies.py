@@ -7,10 +7,12 @@ That folder, in llama.cpp's source, has vocabularies with the ids that `transfor
 
 import argparse
 import json
+import os
 import random
 import shutil
 import sys
 import tempfile
+import unicodedata
 from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
@@ -152,17 +154,24 @@ def check_recorded(model: Path, vocabulary: Path) -> bool:
     outputs = [list(map(int, line.split())) for line in Path(f"{vocabulary}.out").read_text().splitlines()]
     found = by_minke(model, inputs + TEXTS, parse_special=False)
     same = report(f"{model.name} against its record", inputs, found[: len(inputs)], outputs)
-    expected = by_llama_cpp(vocabulary, TEXTS, parse_special=False)
-    report(f"{model.name} against llama.cpp", TEXTS, found[len(inputs) :], expected)
-    return same
+    # Qwen's tokenizer normalises text, and llama.cpp does not.
+    texts = [unicodedata.normalize("NFC", text) for text in TEXTS] if "qwen" in vocabulary.name else TEXTS
+    expected = by_llama_cpp(vocabulary, texts, parse_special=False)
+    return report(f"{model.name} against llama.cpp", TEXTS, found[len(inputs) :], expected) and same
 
 
 def show_growth(model: Path) -> None:
-    """Prints the hostile text that takes longest, and how its time grows."""
-    start_up = min(tokenize(model, "a")[1] for _ in range(3))
+    """Prints the hostile text that takes the most CPU time, and how that grows."""
+
+    def cpu_seconds(text: str) -> float:
+        before = os.times().children_user
+        tokenize(model, text)
+        return os.times().children_user - before
+
+    start_up = min(cpu_seconds("a") for _ in range(3))
 
     def seconds(unit: str, size: int) -> float:
-        return tokenize(model, unit * (size // len(unit.encode())) + "x")[1] - start_up
+        return cpu_seconds(unit * (size // len(unit.encode())) + "x") - start_up
 
     long, unit = max((seconds(unit, 2 << 20), unit) for unit in [*HOSTILE, "A", "Aa", "鲸A"])
     growth = long / seconds(unit, 1 << 19)

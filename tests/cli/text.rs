@@ -1,11 +1,11 @@
 //! Tokenizers, prompts and answers as text.
 
-use minke_testing::http::{CHAT, COMPLETIONS, asking, with};
+use minke_testing::http::{CHAT, COMPLETIONS, Server, asking, with};
 use minke_testing::text::tokenizer;
 use minke_testing::{fixture, scratch};
 use serde_json::json;
 
-use crate::common::{minke, serve};
+use crate::common::minke;
 
 #[test]
 fn v4_prompts_follow_the_reasoning_options() {
@@ -71,8 +71,9 @@ fn only_a_new_answer_loses_sentencepieces_leading_space() {
     std::fs::copy(fixture("tokenizers/sentencepiece.model"), model.join("tokenizer.model")).unwrap();
     let template = folder.path().join("template.jinja");
     std::fs::write(&template, "<s>{% for m in messages %}[INST]{{ m.content }}</s>{% endfor %}").unwrap();
-    let server = serve(&model, &format!("-n 2 --chat-template {}", template.display()));
-    let always = |token: u32| json!({ "logit_bias": [[token, 100]] });
+    let server =
+        Server::start(minke("serve --port 0 --backend cpu --chat-template").arg(template).model(&model));
+    let always = |token: u32| json!({ "logit_bias": [[token, 100]], "max_tokens": 2 });
     let answer = |request| server.ask(CHAT, &request)["choices"][0]["message"]["content"].take();
 
     let [_bos, whale] = server.ids("whale")[..] else { panic!("a word with its space is one token") };
@@ -81,8 +82,15 @@ fn only_a_new_answer_loses_sentencepieces_leading_space() {
     assert_eq!(answer(asking(CHAT, "Hi", always(space))), " ");
 
     let begun = json!([{ "role": "user", "content": "Hi" }, { "role": "assistant", "content": "A" }]);
-    let continued = json!({ "messages": begun, "continue_final_message": true, "add_generation_prompt": false });
+    let continued =
+        json!({ "messages": begun, "continue_final_message": true, "add_generation_prompt": false });
     assert_eq!(answer(with(continued, always(whale))), " whale whale");
     let completion = server.ask(COMPLETIONS, &with(json!({ "prompt": "A" }), always(whale)));
     assert_eq!(completion["choices"][0]["text"], " whale whale");
+
+    // A grammar sees escaped spaces and byte tokens as the bytes that they stand for.
+    let schema = json!({ "name": "fixed", "schema": { "const": "a whale 🐋" } });
+    let format =
+        json!({ "response_format": { "type": "json_schema", "json_schema": schema }, "max_tokens": 30 });
+    assert_eq!(answer(asking(CHAT, "Hi", format)), "\"a whale 🐋\"");
 }

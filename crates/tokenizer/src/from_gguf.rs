@@ -31,6 +31,8 @@ pub(crate) fn read(checkpoint: &Checkpoint) -> Result<Definition> {
 fn read_byte_level(file: &str, keys: &Metadata) -> Result<Definition> {
     // A wrong pre-tokenizer gives valid ids and worse answers, so it is never guessed. Each DeepSeek family has only one.
     let name = match (keys.optional("tokenizer.ggml.pre")?, keys.optional("general.architecture")?) {
+        // llama.cpp's converter mistakes Granite's tokenizer for Refact's, which differs in white space before a digit.
+        (Some("refact"), Some("granite" | "granitemoe")) => "gpt-2",
         (Some(name), _) => name,
         (None, Some("deepseek4" | "deepseek41")) => "deepseek-v3",
         (None, Some("deepseek2")) => "deepseek-llm",

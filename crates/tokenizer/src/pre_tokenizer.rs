@@ -82,7 +82,6 @@ static KNOWN: [PreTokenizerSpec; 10] = [
     PreTokenizerSpec { names: &["joyai-llm", "deepseek-v3"], patterns: &DEEPSEEK, ..PLAIN },
     PreTokenizerSpec { names: &["deepseek-llm"], patterns: &DEEPSEEK_V2, ..PLAIN },
     PreTokenizerSpec { names: &["deepseek-coder"], patterns: &DEEPSEEK_CODER, ..PLAIN },
-    // GGUFs of Granite 3 say "refact".
     PreTokenizerSpec { names: &["smollm", "refact", "starcoder"], patterns: &[r"\p{N}", GPT2], ..PLAIN },
     PreTokenizerSpec { names: &["gpt-2"], patterns: &[GPT2], ..PLAIN },
     PreTokenizerSpec {

@@ -133,6 +133,18 @@ fn a_converted_gguf_has_the_same_ids_and_bytes() {
 }
 
 #[test]
+fn a_granite_that_llama_cpp_calls_refact_splits_as_its_own_tokenizer() {
+    for (architecture, expected) in [("granite", "gpt-2"), ("granitemoe", "gpt-2"), ("llama", "smollm")] {
+        let case = case(expected);
+        let mut keys = gguf_keys(&case.checkpoint(), VOCABULARY).unwrap();
+        keys.retain(|(key, _)| key != "tokenizer.ggml.pre");
+        keys.push(("tokenizer.ggml.pre".to_owned(), Key::String("refact".to_owned())));
+        keys.push(("general.architecture".to_owned(), Key::String(architecture.to_owned())));
+        case.assert_ids(&Tokenizer::of(&gguf(&keys)).unwrap(), &recorded().texts);
+    }
+}
+
+#[test]
 fn rules_that_a_gguf_cannot_hold_are_not_converted() {
     let mut lowercase = case("gpt-2");
     lowercase.patch.insert("normalizer".to_owned(), json!({ "type": "Lowercase" }));
