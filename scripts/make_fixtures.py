@@ -8,7 +8,23 @@ import importlib
 
 from common import ROOT, build
 
-MODULES = "blocks decoders drafters granite images llama packed saved schemas smollm2 synth v2 v4 v41".split()
+MODULES = [
+    "blocks",
+    "decoders",
+    "drafters",
+    "granite",
+    "images",
+    "llama",
+    "packed",
+    "saved",
+    "schemas",
+    "smollm2",
+    "synth",
+    "v2",
+    "v4",
+    "v41",
+    "vocabularies",
+]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

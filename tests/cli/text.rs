@@ -1,7 +1,9 @@
 //! Tokenizers, prompts and answers as text.
 
+use minke_testing::http::{CHAT, COMPLETIONS, Server, asking, with};
 use minke_testing::text::tokenizer;
 use minke_testing::{fixture, scratch};
+use serde_json::json;
 
 use crate::common::minke;
 
@@ -58,4 +60,37 @@ fn messages_cannot_spell_control_tokens() {
                 .contains(&text)
         );
     }
+}
+
+#[test]
+fn only_a_new_answer_loses_sentencepieces_leading_space() {
+    let folder = scratch();
+    let model = folder.path().join("model");
+    minke("synth --preset tiny --recipe official --vocab 400 --out").arg(&model).stdout();
+    std::fs::remove_file(model.join("tokenizer.json")).unwrap();
+    std::fs::copy(fixture("tokenizers/sentencepiece.model"), model.join("tokenizer.model")).unwrap();
+    let template = folder.path().join("template.jinja");
+    std::fs::write(&template, "<s>{% for m in messages %}[INST]{{ m.content }}</s>{% endfor %}").unwrap();
+    let server =
+        Server::start(minke("serve --port 0 --backend cpu --chat-template").arg(template).model(&model));
+    let always = |token: u32| json!({ "logit_bias": [[token, 100]], "max_tokens": 2 });
+    let answer = |request| server.ask(CHAT, &request)["choices"][0]["message"]["content"].take();
+
+    let [_bos, whale] = server.ids("whale")[..] else { panic!("a word with its space is one token") };
+    assert_eq!(answer(asking(CHAT, "Hi", always(whale))), "whale whale");
+    let space = server.ids("🐋")[1];
+    assert_eq!(answer(asking(CHAT, "Hi", always(space))), " ");
+
+    let begun = json!([{ "role": "user", "content": "Hi" }, { "role": "assistant", "content": "A" }]);
+    let continued =
+        json!({ "messages": begun, "continue_final_message": true, "add_generation_prompt": false });
+    assert_eq!(answer(with(continued, always(whale))), " whale whale");
+    let completion = server.ask(COMPLETIONS, &with(json!({ "prompt": "A" }), always(whale)));
+    assert_eq!(completion["choices"][0]["text"], " whale whale");
+
+    // A grammar sees escaped spaces and byte tokens as the bytes that they stand for.
+    let schema = json!({ "name": "fixed", "schema": { "const": "a whale 🐋" } });
+    let format =
+        json!({ "response_format": { "type": "json_schema", "json_schema": schema }, "max_tokens": 30 });
+    assert_eq!(answer(asking(CHAT, "Hi", format)), "\"a whale 🐋\"");
 }
