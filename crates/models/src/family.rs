@@ -23,6 +23,8 @@ pub enum Family {
     Llama,
     /// Mistral's dense text models.
     Mistral,
+    /// Mistral's mixtures of experts.
+    Mixtral,
     /// Qwen2 and Qwen2.5.
     Qwen2,
     /// Qwen3's dense models.
@@ -109,6 +111,7 @@ const FAMILIES: &[Entry] = &[
     },
     llama_style("Llama", &["llama"], architecture::LLAMA),
     llama_style("Mistral", &["mistral", "ministral"], architecture::MISTRAL),
+    llama_style("Mixtral", &["mixtral"], architecture::MIXTRAL),
     llama_style("Qwen2", &["qwen2"], architecture::QWEN2),
     llama_style("Qwen3", &["qwen3"], architecture::QWEN3),
     llama_style("Qwen3-MoE", &["qwen3_moe", "qwen3moe"], architecture::QWEN3_MOE),
@@ -123,6 +126,10 @@ impl Family {
         let key =
             if checkpoint.container() == Container::Gguf { "general.architecture" } else { "model_type" };
         let architecture: &str = checkpoint.config().get(key)?;
+        // To llama.cpp, Mixtral is a Llama with experts.
+        if checkpoint.config().optional::<u32>("llama.expert_count")?.is_some_and(|experts| experts > 0) {
+            return Ok(Self::Mixtral);
+        }
         match FAMILIES.iter().find(|entry| entry.architectures.contains(&architecture)) {
             Some(entry) => Ok(entry.family),
             None if architecture == "clip" => {

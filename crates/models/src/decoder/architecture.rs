@@ -73,6 +73,14 @@ pub(crate) const LLAMA: Architecture = Architecture {
 pub(crate) const MISTRAL: Architecture =
     Architecture { family: Family::Mistral, biases: Biases::Never, sliding: Sliding::All, ..LLAMA };
 
+pub(crate) const MIXTRAL: Architecture = Architecture {
+    family: Family::Mixtral,
+    default_rope_base: 1e6,
+    default_window: None,
+    routing: Some(Routing::TopKThenSoftmax),
+    ..MISTRAL
+};
+
 pub(crate) const QWEN2: Architecture = Architecture {
     family: Family::Qwen2,
     gguf_name: "qwen2",

@@ -40,6 +40,11 @@ const BLOCK_SPARSE: Dialect = TRANSFORMERS.with(
         (GATES, "block_sparse_moe.input_linear.weight[first half]"),
         (UPS, "block_sparse_moe.input_linear.weight[second half]"),
         (DOWNS, "block_sparse_moe.output_linear.weight"),
+        // As Mistral publishes them.
+        (ROUTER, "block_sparse_moe.gate.weight"),
+        (GATES, "block_sparse_moe.experts.{n}.w1.weight"),
+        (UPS, "block_sparse_moe.experts.{n}.w3.weight"),
+        (DOWNS, "block_sparse_moe.experts.{n}.w2.weight"),
         // As `transformers` 5 holds them.
         (ROUTER, "block_sparse_moe.router.weight"),
         (GATES, "block_sparse_moe.experts.gate_up_proj[first half]"),
