@@ -11,7 +11,7 @@ from common import GRANITE, ROOT, SMOLLM2, build, minke
 
 TEXT = "The minke dives for 20 minutes.\n\n\tdef breathe(): return '鲸 🐋'  "
 TYPES = ["bf16", "q8_0", "q4_0"]
-DECODERS = ["mistral", "qwen2", "qwen3", "qwen3-moe", "granite", "granite-moe"]
+DECODERS = ["mistral", "mixtral", "qwen2", "qwen3", "qwen3-moe", "granite", "granite-moe"]
 # Some fixtures have a sliding window, and their converted context ends with it.
 WINDOW = 13
 

@@ -1,6 +1,6 @@
-"""Measures experts that are streamed from disk, on four layers of V4-Flash's real shapes.
+"""Measures experts that are streamed from disk: speeds on Granite, and memory on four layers of V4-Flash's real shapes.
 
-It needs Linux, 10 GB of disk and 12 GB of free memory. The routers are random, but prefer some experts.
+It needs Linux, 10 GB of disk and 12 GB of free memory.
 """
 
 import argparse
@@ -17,15 +17,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from common import build, minke, peak
+from common import GRANITE, ROOT, build, minke, peak
 
 BUDGET = 4 << 30
-# One of an expert's matrices, and as many readers as minke has.
-READ_BYTES = 2_359_296
+# One matrix of an expert of Granite, and as many readers as minke has.
+READ_BYTES = 1 << 20
 READERS = 8
 EXPERT_BYTES = 3 * READ_BYTES
-LAYERS = 4
-EXPERTS = 256
+LAYERS = 24
+EXPERTS = 32
 
 
 @contextmanager
@@ -102,18 +102,22 @@ def checks(model: Path, backend: str) -> list[tuple[str, bool]]:
     ]
 
 
-def sweep(model: Path, backend: str, tokens: int) -> None:
-    options = ["--backend", backend, "-p", 128, "-n", tokens, "-r", 1, "--temp", 1, "--reseed"]
+def sweep(backend: str, tokens: int) -> None:
+    model = Path(minke("pull", GRANITE).strip())
+    weights = model / "model.safetensors"
+    story = ROOT / "benches/story.txt"
+    options = ["--backend", backend, "-f", story, "-n", tokens, "-r", 1, "--temp", 1, "--reseed"]
+    options += ["--draft", "off"]
     resident = bench(model, *options, "--experts", "device")
-    speed = disk_speed(model)
-    print(f"The disk reads {speed / 1e9:.2f} GB/s. Tokens/s are for {LAYERS} layers.\n")
+    speed = disk_speed(weights)
+    print(f"The disk reads {speed / 1e9:.2f} GB/s.\n")
     print(
-        "| Experts in memory | Hit rate | Misses foreseen | MB read a token"
+        "| Experts in memory | Hit rate | Misses prefetched | MB read a token"
         " | Decode | The disk's limit | Prefill |"
     )
     print("|---|---|---|---|---|---|---|")
-    for slots in (6, 16, 32, 64, 128):
-        with evicted(model):
+    for slots in (8, 12, 16, 24):
+        with evicted(weights):
             report = bench(model, *options, "--expert-cache", slots * LAYERS * EXPERT_BYTES)
         streaming = report["decode_streaming"]
         print(
@@ -127,7 +131,7 @@ def sweep(model: Path, backend: str, tokens: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path, help="the GGUF to use; it is written if it does not exist")
+    parser.add_argument("model", type=Path, help="the GGUF of V4-Flash's shapes; it is written if it does not exist")
     parser.add_argument("--backend", choices=["cpu", "wgpu"], default="cpu", help="what computes")
     parser.add_argument(
         "--tokens", type=int, default=128, help="to decode for each cache size; 0 for no table"
@@ -137,7 +141,7 @@ def main() -> None:
     if not args.model.exists():
         minke("synth", "--preset", "flash", "--skewed", "--out", args.model)
     if args.tokens > 0:
-        sweep(args.model, args.backend, args.tokens)
+        sweep(args.backend, args.tokens)
     results = checks(args.model, args.backend)
     for summary, passed in results:
         print("ok    " if passed else "FAILED", summary)

@@ -39,7 +39,7 @@ fn bf16_changes_neither_logits_nor_prompts() {
 
 #[test]
 fn each_llama_style_family_comes_out_as_from_the_gguf_package() {
-    for family in ["mistral", "qwen2", "qwen3", "qwen3-moe", "granite", "granite-moe"] {
+    for family in ["mistral", "mixtral", "qwen2", "qwen3", "qwen3-moe", "granite", "granite-moe"] {
         let folder = scratch();
         let name = format!("decoders/{family}");
         let gguf = convert(&fixture(&name), "bf16", folder.path());

@@ -1,7 +1,8 @@
 //! The expert cache's eviction policy: keeps the experts that were routed to most often.
 
 /// The weight of one row in each of an expert's two exponential moving averages of usage. The short-term one follows
-/// the current topic, and the long-term one the user's workload.
+/// the current topic, and the long-term one the user's workload. On Granite's routing (`cargo bench --bench
+/// expert_cache`), short-term rates from 1/8 to 1/64, a third average and weights by rank gain at most 0.4 points of hit rate.
 const DECAY_RATES: [f32; 2] = [1.0 / 16.0, 1.0 / 4096.0];
 
 /// Which experts of one expert pool are resident, and in which expert slots.
