@@ -52,7 +52,9 @@ fn main() -> trace::Result<()> {
     let Trace { experts, k, layers } = Trace::of(model.as_deref().unwrap_or(GRANITE))?;
     let decoded = layers[0].iter().filter(|step| step.rows == 1).count();
     println!("{decoded} decoded tokens, {} layers, {k} of {experts} experts\n", layers.len());
-    println!("| Experts in memory | Hit rate | LRU | Belady's optimum | Misses predicted | Predictions right |");
+    println!(
+        "| Experts in memory | Hit rate | LRU | Belady's optimum | Misses predicted | Predictions right |"
+    );
     println!("|---|---|---|---|---|---|");
     for slots in [2, 3, 4, 6].map(|eighths| (eighths * experts / 8).max(k)) {
         let [mut ours, mut lru, mut belady] = [(); 3].map(|()| Counts::default());
@@ -61,7 +63,8 @@ fn main() -> trace::Result<()> {
             replay(steps, &mut Lru::new(experts, slots), slots, &mut lru);
             replay(steps, &mut Belady::new(steps, experts, slots), slots, &mut belady);
         }
-        let hit_rates = [&ours, &lru, &belady].map(|counts| percent(counts.uses - counts.misses, counts.uses));
+        let hit_rates =
+            [&ours, &lru, &belady].map(|counts| percent(counts.uses - counts.misses, counts.uses));
         let prefetch = [ours.misses, ours.predicted].map(|whole| percent(ours.predicted_right, whole));
         println!("| {slots} of {experts} | {} | {} |", hit_rates.join(" | "), prefetch.join(" | "));
     }

@@ -29,7 +29,12 @@ impl Policy for ExpertCache {
 }
 
 /// Puts an expert into an empty slot, or else into that of the resident with the lowest priority.
-fn replace(slots: &mut [Option<u32>], expert: u32, taken: &[usize], priority: impl Fn(usize) -> usize) -> usize {
+fn replace(
+    slots: &mut [Option<u32>],
+    expert: u32,
+    taken: &[usize],
+    priority: impl Fn(usize) -> usize,
+) -> usize {
     let free = (0..slots.len()).filter(|slot| !taken.contains(slot));
     let slot = free.min_by_key(|&slot| slots[slot].map(|resident| priority(resident as usize)));
     let slot = slot.expect("a wave fits the slots");

@@ -46,7 +46,8 @@ impl Step {
 }
 
 fn minke(arguments: &[&str]) -> Result<String> {
-    let output = Command::new(env!("CARGO_BIN_EXE_minke")).args(arguments).stderr(Stdio::inherit()).output()?;
+    let output =
+        Command::new(env!("CARGO_BIN_EXE_minke")).args(arguments).stderr(Stdio::inherit()).output()?;
     if !output.status.success() {
         return Err(format!("minke {} failed", arguments[0]).into());
     }
@@ -124,7 +125,8 @@ impl ExpertStreamer for Recorder {
     }
 
     fn begin(&mut self, pool: usize, choices: &[u32]) {
-        let predicted = self.predicted.extract_if(.., |(other, _)| *other == pool).flat_map(|(_, ids)| ids).collect();
+        let predicted =
+            self.predicted.extract_if(.., |(other, _)| *other == pool).flat_map(|(_, ids)| ids).collect();
         let step = Step { rows: choices.len() / self.factory.k, choices: choices.to_vec(), predicted };
         self.factory.layers.lock().unwrap()[pool].push(step);
         self.streamer.begin(pool, choices);

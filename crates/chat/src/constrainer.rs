@@ -82,6 +82,14 @@ impl Constrainer {
         markers.filter_map(|marker| self.tokenizer.control(marker)).collect()
     }
 
+    /// If no tool may be called: the first token of a call that is ordinary text, at the start of the answer. Earlier calls in the
+    /// prompt would make the model write another there, which would reach the client as text.
+    fn plain_opener(&self) -> Option<u32> {
+        let is_banned = self.guards_markup && !self.parser.reads_calls() && self.parser.is_before_text();
+        let start = self.parser.call_format().plain_start().filter(|_| is_banned)?;
+        self.tokenizer.encode_marked(start, &[]).ok()?.first().copied()
+    }
+
     /// The tokens that would complete the start of a call, and go on in a way that the grammar forbids.
     fn overshooting_tokens(&mut self) -> Vec<u32> {
         let place = self.parser.place();
@@ -109,6 +117,7 @@ impl LogitsProcessor for Constrainer {
             mask_all_but(logits, |token| token == forced);
         } else {
             let mut banned = self.stray_markers();
+            banned.extend(self.plain_opener());
             banned.extend(self.overshooting_tokens());
             // An answer that ended in its reasoning would be empty.
             banned.extend(self.grammar.iter().filter(|_| reasoning).flat_map(|grammar| &grammar.stop_tokens));

@@ -156,6 +156,11 @@ impl AnswerParser {
         self.tags
     }
 
+    /// Whether the next token is the first of the answer's text.
+    pub(crate) fn is_before_text(&self) -> bool {
+        self.state != State::Reasoning && !self.has_begun
+    }
+
     pub(crate) fn trims_text(&self) -> bool {
         self.trims_text
     }

@@ -74,9 +74,13 @@ impl CallFormat {
         matches!(self, Self::MistralList | Self::Mistral)
     }
 
-    /// Whether the model begins a call with a token of its own, which can be banned.
-    pub(crate) fn has_opening_token(self) -> bool {
-        !matches!(self, Self::Llama3 | Self::Granite)
+    /// How a call starts, if the model writes that as ordinary text and not as a control token.
+    pub(crate) fn plain_start(self) -> Option<&'static str> {
+        match self {
+            Self::Llama3 => Some("{\"name\""),
+            Self::Granite => Some(TOOL_CALL),
+            _ => None,
+        }
     }
 }
 

@@ -57,8 +57,8 @@ impl Entry {
 
 /// The tools that the prompt describes.
 pub(super) fn tools(conversation: &Conversation, format: Option<CallFormat>) -> Vec<Value> {
-    // A call that begins as ordinary text cannot be banned, so the model must not see tools that it may not call.
-    if format.is_some_and(|format| !format.has_opening_token()) && conversation.callable().next().is_none() {
+    // A call that begins as ordinary text cannot be banned everywhere, so the model must not see tools that it may not call.
+    if format.and_then(CallFormat::plain_start).is_some() && conversation.callable().next().is_none() {
         return Vec::new();
     }
     let offered = conversation.offered_tools();

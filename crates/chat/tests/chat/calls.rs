@@ -104,7 +104,8 @@ fn each_format_is_allowed_and_read() {
 fn tool_choice_and_parallel_calls_are_enforced() {
     let arguments = json!({ "n": 1 });
     for name in with_known_calls() {
-        let [_, model] = Model::both(name, "");
+        let [plain, marked] = Model::both(name, "");
+        let model = if name == "granite" { plain } else { marked };
         let one = first_call(name, &arguments);
         let two = match name {
             "granite" | "mistral-list" => {
@@ -131,7 +132,7 @@ fn tool_choice_and_parallel_calls_are_enforced() {
         let none = Calling { only: Some(Vec::new()), ..Calling::default() };
         let is_described = model.render(&with_tools(none.clone())).unwrap().text().contains("f2");
         assert_eq!(is_described, !["llama3", "granite"].contains(&name));
-        assert!(!is_described || allows(none) == [true, false, false], "{name}");
+        assert_eq!(allows(none), [true, false, false], "{name}");
     }
 }
 
