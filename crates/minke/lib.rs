@@ -19,8 +19,9 @@
 //! [`Answer::text`] waits for all of it. To stop early, drop the answer, or hand its [`Canceller`] to another thread; what is
 //! computed stays in the session's prefix cache. Every call blocks, and a session can move to another thread.
 //!
-//! [`Session::prompt_with`] adds tools or a response format, and [`Session::batch`] computes several answers at once. An
-//! [`Error`] has an [`ErrorKind`] to match on. The examples `generate`, `stream`, `cancel`, `tools` and `batch` are whole programs.
+//! [`Session::prompt_with`] adds tools or a response format, and [`Session::batch`] computes several answers at once.
+//! [`Session::embed`] gives an embedding model's vectors. An [`Error`] has an [`ErrorKind`] to match on. The examples `generate`,
+//! `stream`, `cancel`, `tools`, `batch` and `embed` are whole programs.
 //!
 //! This crate is the stable interface. The `minke-*` crates under it are its parts, and change with it. So does what
 //! these pages hide, and any trait of `clap` or `serde` that a type here has.
@@ -28,13 +29,14 @@
 pub use minke_chat::Reasoning;
 pub use minke_engine::{Dry, Generation, Logprobs, Penalties, Reuse, Xtc};
 pub use minke_graph::CacheType;
-pub use minke_models::Sampling;
+pub use minke_models::{Pooling, Sampling};
 pub use minke_runtime::session::{
-    Answer, Batch, Call, Canceller, Image, Message, Model, Piece, Prompt, PromptOptions, Reply,
+    Answer, Batch, Call, Canceller, Embeddings, Image, Message, Model, Piece, Prompt, PromptOptions, Reply,
     ResponseFormat, Session, Tool, ToolChoice, Update,
 };
 pub use minke_runtime::{
-    Backend, Draft, Error, ErrorKind, Experts, Finish, Kernels, Options, Precision, Result, Usage,
+    Backend, Draft, EmbeddingInput, EmbeddingOptions, Error, ErrorKind, Experts, Finish, Kernels, Options,
+    Precision, Result, Usage,
 };
 /// The crate whose `Value` holds a JSON schema.
 pub use serde_json;

@@ -91,7 +91,7 @@ impl Shown {
                 self.usage = usage;
             }
             Event::Failed { error, .. } => return Err(error.into()),
-            Event::Piece { .. } | Event::Prompt { .. } | Event::Token { .. } => {}
+            Event::Piece { .. } | Event::Prompt { .. } | Event::Token { .. } | Event::Embedded { .. } => {}
         }
         Ok(())
     }

@@ -24,6 +24,7 @@ pub const FLAGS: SettingNames = SettingNames {
     drafter: "--draft",
     lookup_drafts: "--draft lookup",
     raw_prompt: "--raw",
+    pooling: "--pooling",
     chat_template: Some("--chat-template"),
     tokenizer: Some("--tokenizer"),
     codebooks: Some("--codebooks"),

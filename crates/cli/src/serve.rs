@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
+use clap::ValueEnum;
 use minke_chat::{Reasoning, Template};
 use minke_engine::{MAX_SEQUENCES, Store};
+use minke_models::Pooling;
 use minke_runtime::setup::Setup;
-use minke_runtime::{InputProcessor, OpenModel, Runtime, SettingNames};
+use minke_runtime::{Cause, InputProcessor, OpenModel, Runtime, SettingNames};
 use minke_server::{Access, Config, Defaults, ServedModel, Server};
 
 use crate::args::AnsweringArgs;
@@ -58,6 +60,9 @@ pub struct Serve {
     /// A setting that requests cannot override, such as temperature, max-tokens or reasoning-effort; may be given several times
     #[arg(long, value_name = "FIELD", value_delimiter = ',', value_parser = parse_setting, help_heading = SERVER_HEADING)]
     force: Vec<&'static str>,
+    /// How /v1/embeddings pools the hidden states of a text's tokens [default: as the model's files declare]
+    #[arg(long, value_name = "TYPE", help_heading = SERVER_HEADING)]
+    pooling: Option<PoolingType>,
     /// The longest silence in a streamed reply before a keep-alive is sent
     #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = parse_interval, help_heading = SERVER_HEADING)]
     keep_alive: Duration,
@@ -74,6 +79,23 @@ pub struct Serve {
     args: AnsweringArgs,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum PoolingType {
+    Last,
+    Mean,
+    Cls,
+}
+
+impl From<PoolingType> for Pooling {
+    fn from(pooling: PoolingType) -> Self {
+        match pooling {
+            PoolingType::Last => Self::Last,
+            PoolingType::Mean => Self::Mean,
+            PoolingType::Cls => Self::Cls,
+        }
+    }
+}
+
 fn parse_setting(text: &str) -> Result<&'static str, String> {
     let names = || minke_server::SETTINGS.map(|spellings| spellings[0]).join(", ");
     minke_server::setting(text.trim_start_matches('-')).ok_or_else(|| format!("use one of {}", names()))
@@ -88,6 +110,9 @@ impl Serve {
     pub fn run(self) -> Result<()> {
         let keys = self.keys()?;
         let mut model = self.args.open()?;
+        if let Some(pooling) = self.pooling {
+            model.set_pooling(pooling.into())?;
+        }
         let vision_encoder = self.args.vision.apply(&mut model)?;
         let defaults = self.defaults(&model.input)?;
         let mut options = self.args.options(&model, None, None)?;
@@ -112,6 +137,7 @@ impl Serve {
         let kind = format!("{}{}", model.info().family.name(), release.unwrap_or_default());
         terminal::note(format!("model: {name} ({kind})"));
         describe(&input, &defaults);
+        describe_embeddings(&input);
         load::name_vision_encoder(vision_encoder);
         if keys.is_empty() && !address.ip().is_loopback() {
             terminal::note("warning: anyone who can reach this address can use the model; pass --api-key");
@@ -215,5 +241,24 @@ fn describe(input: &InputProcessor, defaults: &Defaults) {
     });
     if !defaults.forced.is_empty() {
         terminal::note(format!("forced: {}", defaults.forced.join(", ")));
+    }
+}
+
+/// Prints how an embedding model pools, or why it cannot. Other models get no line.
+fn describe_embeddings(input: &InputProcessor) {
+    match input.pooler() {
+        Ok(pooler) => terminal::note(format!(
+            "embeddings: {} dimensions, {} pooling, {}",
+            input.model().hidden,
+            pooler.pooling.name(),
+            if pooler.normalizes { "normalised" } else { "not normalised" }
+        )),
+        Err(error) if matches!(error.details(), Cause::NoPooling) => {}
+        Err(error) => {
+            terminal::note(format!(
+                "warning: no embeddings: {}",
+                minke_runtime::explain(&error, &SETTING_NAMES)
+            ));
+        }
     }
 }

@@ -29,8 +29,8 @@ pub(crate) struct ScheduledSequence {
     /// One for each of `positions`.
     pub tokens: Vec<Token>,
     pub page_table: PageTable,
-    /// The positions whose logits are computed, ascending. The last position is among them unless the batch exits early: its
-    /// logits show that the rows are finite, before anything of them is cached.
+    /// The positions whose logits are computed, ascending. The last position is among them, since its logits show that the
+    /// rows are finite, before anything of them is cached. There are none if the batch exits early or the sequence is embedded.
     pub output_positions: Vec<usize>,
     /// Logits before this position have been reported already, before a preemption.
     pub first_unreported: usize,
@@ -40,6 +40,8 @@ pub(crate) struct ScheduledSequence {
     pub reaches_end: bool,
     /// Whether the sampler needs only the argmax of the logits.
     pub is_greedy: bool,
+    /// Whether the pooler needs its hidden states.
+    pub is_embedded: bool,
     pub ngrams: NgramWindow,
     /// Draft tokens for which KV pages are reserved.
     pub max_draft_tokens: usize,

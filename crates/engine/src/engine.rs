@@ -2,9 +2,10 @@ use std::sync::Arc;
 
 use minke_graph::{Backend, Counters, DeviceInfo, Resources};
 use minke_image::Image;
-use minke_models::{Model, ModelInfo};
+use minke_models::{Model, ModelInfo, Pooling};
 
 use crate::kv_cache::KvCacheManager;
+use crate::pooler::Pooler;
 use crate::request::{check_length, check_tokens};
 use crate::runner::ModelRunner;
 use crate::sampler::{Sampler, SamplingState};
@@ -12,8 +13,8 @@ use crate::scheduler::Scheduler;
 use crate::sequence::Sequence;
 use crate::speculator::Speculator;
 use crate::{
-    Drafter, Error, Event, Report, Request, Result, SequenceId, Settings, Store, Token, WakeLock, WeightsKey,
-    image_token,
+    CacheSalt, Drafter, Error, Event, Report, Request, Result, SequenceId, Settings, Store, Token, WakeLock,
+    WeightsKey, image_token,
 };
 
 /// A loaded model and its sequences. [`submit`](Self::submit) requests at any time, and call [`step`](Self::step) until
@@ -24,6 +25,7 @@ pub struct Engine {
     speculator: Speculator,
     runner: ModelRunner,
     sampler: Sampler,
+    pooler: Pooler,
     keep_awake: Option<fn() -> WakeLock>,
     /// Held while there are sequences.
     wake_lock: Option<WakeLock>,
@@ -67,6 +69,7 @@ impl Engine {
             kv_cache: KvCacheManager::new(runner.kv_layout(), settings, runner.origin()),
             speculator: Speculator::new(runner.model(), settings),
             sampler: Sampler::new(runner.model().info().stop_tokens.clone()),
+            pooler: Pooler::default(),
             runner,
             keep_awake: settings.keep_awake,
             wake_lock: None,
@@ -86,14 +89,15 @@ impl Engine {
     }
 
     async fn run_batch(&mut self) -> Result<()> {
-        let Self { scheduler, kv_cache, speculator, runner, sampler, .. } = self;
+        let Self { scheduler, kv_cache, speculator, runner, sampler, pooler, .. } = self;
         let mut batch = scheduler.schedule(kv_cache);
         kv_cache.run_copies(runner).await?;
         speculator.propose(&mut batch, sampler, runner).await?;
         let output = runner.execute(&batch).await?;
-        let tokens = sampler.sample(&batch, &output);
+        let mut updates = sampler.sample(&batch, &output);
+        pooler.pool(&batch, &output, &mut updates);
         kv_cache.set_origin(runner.origin());
-        scheduler.update(&batch, tokens, output.image, kv_cache);
+        scheduler.update(&batch, updates, output.image, kv_cache);
         kv_cache.run_copies(runner).await
     }
 
@@ -128,6 +132,7 @@ impl Engine {
         for (id, event) in &events {
             if matches!(event, Event::Finished(_) | Event::Failed(_)) {
                 self.sampler.remove(*id);
+                self.pooler.remove(*id);
             }
         }
         if self.scheduler.is_idle() {
@@ -165,6 +170,26 @@ impl Engine {
             self.scheduler.add(sequence);
         }
         Ok(ids)
+    }
+
+    /// Queues a text, whose sequence ends with an [`Event::Embedding`].
+    ///
+    /// It starts from no cached prefix, which would lack the hidden states for a mean, and might have been decoded, with
+    /// other last bits. `salt` keeps the snapshot that a preemption leaves from other users' requests.
+    pub fn submit_embedding(&mut self, ids: &[u32], pooling: Pooling, salt: CacheSalt) -> Result<SequenceId> {
+        let mut tokens = Token::prompt(ids);
+        check_tokens(self.model(), self.context(), &tokens)?;
+        let pooled = pooling.positions(ids.len());
+        // Attention is causal, so later tokens change nothing.
+        tokens.truncate(pooled.end);
+
+        let request = Request { tokens, salt, skips_cache: true, ..Request::default() };
+        let id = self.scheduler.new_ids(1)[0];
+        let mut sequence = Sequence::new(id, &[id], &request);
+        sequence.pooled = pooled.clone();
+        self.scheduler.add(sequence);
+        self.pooler.add(id, pooled);
+        Ok(id)
     }
 
     /// Ends a sequence at the next step, if it has not ended. What is computed of it stays in the prefix cache.
@@ -255,6 +280,11 @@ impl Engine {
     /// The most tokens that a sequence may have.
     pub fn context(&self) -> usize {
         self.runner.limits().context
+    }
+
+    /// The most sequences that run at once.
+    pub fn max_running(&self) -> usize {
+        self.runner.limits().sequences
     }
 
     /// The devices that the model runs on.

@@ -25,6 +25,8 @@ pub enum Error {
     CannotPack,
     #[error("the model's logits are not finite")]
     NotFinite,
+    #[error("the model's hidden states are not finite")]
+    HiddenStateNotFinite,
     #[error("the answer's grammar cannot be followed any further ({0}); simplify its schema")]
     LogitsProcessor(String),
     #[error(transparent)]

@@ -1,6 +1,6 @@
 //! The step loop: continuous batching over a paged KV cache, with prefix caching, sampling and speculative decoding.
 //!
-//! Start at [`Engine`], whose `step` passes one batch through five parts, after vLLM's V1 engine:
+//! Start at [`Engine`], whose `step` passes one batch through six parts, after vLLM's V1 engine:
 //!
 //! | Part | Owns | Never sees |
 //! |---|---|---|
@@ -9,6 +9,7 @@
 //! | `Speculator` | Draft tokens, and how many of them to verify | a queue |
 //! | `ModelRunner` | The devices and their compiled graphs | a queue |
 //! | `Sampler` | The choice of each token, and the verification of draft tokens | a queue, a page |
+//! | `Pooler` | The sums of hidden states that become embeddings | a queue, a page |
 //!
 //! Token ids go in and come out. Invariant: no text, no I/O and no particular device, and what a sequence computes depends
 //! on no other sequence.
@@ -21,6 +22,7 @@ mod image_token;
 mod kv_cache;
 mod limits;
 mod memory;
+mod pooler;
 mod request;
 mod runner;
 mod sampler;
@@ -36,7 +38,9 @@ pub use image_token::ImageToken;
 pub use kv_cache::{CacheSalt, Store, WeightsKey};
 pub use limits::PAGE_TOKENS;
 pub use memory::{DeviceBudget, ExpertLocation, MemoryPlan, PlacementPreferences, Plan, Planner};
-pub use request::{Choice, Event, Finish, LogitsProcessor, Logprobs, Report, Request, SequenceId, Token};
+pub use request::{
+    Choice, Event, Finish, LogitsProcessor, Logprobs, Report, Request, SequenceId, Token, check_prompt,
+};
 pub use runner::{DraftRunner, QUICKLY_HASHED_BYTES};
 pub use settings::{MAX_CHUNK, MAX_SEQUENCES, Reuse, Settings, WakeLock};
 pub use speculator::{Draft, DraftToken, Drafter, Lookup, ModelDrafter};

@@ -30,6 +30,8 @@ pub(crate) struct Limits {
     pub output_rows: usize,
     /// Whether speculative decoding is on.
     pub drafts: bool,
+    /// Whether the model makes embeddings, so that graphs which read back hidden states are planned for.
+    embeds: bool,
     /// See [`ModelInfo::receptive_field`](minke_models::ModelInfo::receptive_field).
     pub receptive_field: Option<usize>,
     score_budget: usize,
@@ -88,6 +90,7 @@ impl Limits {
             context,
             sequences: settings.sequences,
             drafts: settings.drafts,
+            embeds: matches!(model.pooler(), Ok(Some(_))),
             chunk,
             pipeline_depth: settings.placement.pipeline_depth(),
             decode_rows,
@@ -108,6 +111,7 @@ impl Limits {
             decode_rows: PASS_ROWS,
             output_rows: PASS_ROWS,
             drafts: false,
+            embeds: false,
             receptive_field: None,
             score_budget: 1,
             precision: Precision::Exact,
@@ -170,7 +174,8 @@ impl Limits {
     /// The largest of each of a drafter's graphs, and then of the model's at each depth.
     pub fn largest_kinds(&self, model: &Model) -> impl Iterator<Item = GraphKind> {
         let most = RowCounts { prefill: 1, decode: self.decode_rows, output: self.output_rows };
-        let of_model = self.depths().map(move |depth| (None, self.bucket_of(depth, most)));
+        let largest = move |depth| Bucket { hidden_states: self.embeds, ..self.bucket_of(depth, most) };
+        let of_model = self.depths().map(move |depth| (None, largest(depth)));
         self.draft_kinds(model, self.draft_rows()).chain(of_model)
     }
 
@@ -189,11 +194,17 @@ impl Limits {
             }
             for decode in [0, 1] {
                 for output in [1, self.decode_rows, self.output_rows] {
-                    buckets.push(self.bucket_of(depth, RowCounts { prefill: 1, decode, output }));
+                    let prefilling = self.bucket_of(depth, RowCounts { prefill: 1, decode, output });
+                    buckets.push(prefilling);
+                    buckets.extend(self.embeds.then_some(Bucket { hidden_states: true, ..prefilling }));
                 }
             }
+            let without_logits = self.bucket_of(depth, RowCounts { prefill: 1, decode: 0, output: 0 });
             if self.receptive_field.is_some() {
-                buckets.push(self.bucket_of(depth, RowCounts { prefill: 1, decode: 0, output: 0 }));
+                buckets.push(Bucket { early_exit: true, ..without_logits });
+            }
+            if self.embeds {
+                buckets.push(Bucket { hidden_states: true, ..without_logits });
             }
         }
         buckets
@@ -231,8 +242,9 @@ impl Limits {
             depth,
             score_tile: (self.score_budget / (padded.prefill + padded.decode)).max(1),
             taps: false,
+            hidden_states: false,
             greedy: false,
-            early_exit: rows.output == 0,
+            early_exit: false,
             precision: self.precision,
         }
     }

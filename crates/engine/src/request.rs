@@ -134,6 +134,13 @@ pub(crate) fn check_length(model: &ModelInfo, context: usize, tokens: usize) -> 
     }
 }
 
+/// Checks a prompt's length and ids as an engine with this context will.
+pub fn check_prompt(model: &ModelInfo, context: usize, ids: &[u32]) -> Result<()> {
+    // A token takes many times the memory of its id.
+    check_length(model, context, ids.len())?;
+    check_tokens(model, context, &Token::prompt(ids))
+}
+
 /// Kernels use ids as indices, unchecked.
 pub(crate) fn check_tokens(model: &ModelInfo, context: usize, tokens: &[Token]) -> Result<()> {
     let ModelInfo { vocabulary, hidden, .. } = *model;
@@ -201,6 +208,9 @@ pub enum Event {
     Token { token: u32, logprobs: Option<Logprobs> },
     /// The logprobs of the stop token that ends its answer, if logprobs are wanted. `Finished` follows.
     StopToken { logprobs: Logprobs },
+    /// The mean of its pooled hidden states, `[hidden]`, if it is [embedded](crate::Engine::submit_embedding). `Finished`
+    /// follows.
+    Embedding(Vec<f32>),
     /// It has ended.
     Finished(Finish),
     /// It has failed. Other sequences may go on.

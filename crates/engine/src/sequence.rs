@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::{CacheSalt, ImageToken, MAX_CHUNK, Report, Request, SequenceId, Token};
@@ -18,6 +19,8 @@ pub(crate) struct Sequence {
     pub max_len: Option<usize>,
     /// Whether the sampler needs only the argmax of its logits.
     pub is_greedy: bool,
+    /// The positions whose hidden states make its embedding. Empty unless it is embedded.
+    pub pooled: Range<usize>,
     pub one_row_per_step: bool,
     pub salt: CacheSalt,
     /// Whether it may start only from the snapshots of its own request.
@@ -45,6 +48,7 @@ impl Sequence {
             tokens: request.tokens.clone(),
             max_len: None,
             is_greedy: false,
+            pooled: 0..0,
             one_row_per_step: request.one_row_per_step,
             salt: request.salt,
             skips_cache: request.skips_cache,
@@ -62,20 +66,31 @@ impl Sequence {
         position >= self.max_computed && self.tokens[position].report != Report::Nothing
     }
 
+    /// Whether it ends in an embedding. It then has no logits, and leaves a snapshot only if it is preempted: indexing a
+    /// corpus would evict every conversation from the prefix cache, for texts that do not come again.
+    pub fn is_embedded(&self) -> bool {
+        !self.pooled.is_empty()
+    }
+
+    /// Whether a position's logits or hidden state are still needed, so that it must run through every layer.
+    fn needs_last_layer(&self, position: usize) -> bool {
+        self.reports_logits(position) || (position >= self.max_computed && self.pooled.contains(&position))
+    }
+
     /// Whether the prefix cache takes a snapshot at a length. `interval` is `None` if no later request could use one.
     pub fn has_snapshot_at(&self, len: usize, interval: Option<usize>) -> bool {
         let is_for_later = interval
             .is_some_and(|interval| self.snapshot_lengths.contains(&len) || len.is_multiple_of(interval));
         let is_for_forks = self.has_forks && self.snapshot_lengths.last() == Some(&len);
-        is_for_later || is_for_forks
+        (is_for_later && !self.is_embedded()) || is_for_forks
     }
 
-    /// The next positions below this may exit early: no logits and no snapshot are needed within `receptive_field` after them.
+    /// The next positions below this may exit early: no result and no snapshot are needed within `receptive_field` after them.
     pub fn early_exit_until(&self, receptive_field: usize, interval: Option<usize>) -> usize {
         let start = self.computed + 1;
         let horizon = self.tokens.len().min(start + receptive_field + MAX_CHUNK);
-        let needed =
-            (start..horizon).find(|&len| self.reports_logits(len - 1) || self.has_snapshot_at(len, interval));
+        let needed = (start..horizon)
+            .find(|&len| self.needs_last_layer(len - 1) || self.has_snapshot_at(len, interval));
         needed.unwrap_or(horizon).saturating_sub(receptive_field)
     }
 

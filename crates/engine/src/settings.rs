@@ -3,8 +3,7 @@ use std::time::Instant;
 use minke_graph::{CacheType, Placement, Precision};
 use minke_models::ModelInfo;
 
-use crate::request::{check_length, check_tokens};
-use crate::{Parameter, Result, Token};
+use crate::{Parameter, Result, check_prompt};
 
 /// The most prefill rows in a step.
 pub const MAX_CHUNK: usize = 4096;
@@ -106,9 +105,6 @@ impl Settings {
 
     /// Checks a prompt as the engine will, without waiting for the weights.
     pub fn check_prompt(&self, model: &ModelInfo, prompt: &[u32]) -> Result<()> {
-        let context = self.context_for(model)?;
-        // A token takes many times the memory of its id.
-        check_length(model, context, prompt.len())?;
-        check_tokens(model, context, &Token::prompt(prompt))
+        check_prompt(model, self.context_for(model)?, prompt)
     }
 }

@@ -5,12 +5,26 @@ use crate::codebooks::unsloth::{grid_file, read_grid};
 use crate::{Bytes, Error, Format, Metadata, ModelFile, Result, Table, Tensor, gguf, safetensors};
 
 /// The text files that are read from beside safetensors weights, if they are there.
-pub const SIDECARS: [&str; 5] = [
+pub const SIDECARS: [&str; 10] = [
     "generation_config.json",
     "tokenizer.json",
     "tokenizer_config.json",
     "chat_template.jinja",
     "engram_token_map.json",
+    EMBEDDING_SIDECARS[0],
+    EMBEDDING_SIDECARS[1],
+    EMBEDDING_SIDECARS[2],
+    EMBEDDING_SIDECARS[3],
+    EMBEDDING_SIDECARS[4],
+];
+
+/// Those of the [`SIDECARS`] in which sentence-transformers says how a text becomes one vector. Generation needs none.
+pub const EMBEDDING_SIDECARS: [&str; 5] = [
+    "modules.json",
+    "1_Pooling/config.json",
+    "2_Normalize/config.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
 ];
 
 /// The kind of file that a checkpoint came in.

@@ -26,7 +26,7 @@ mod text;
 
 pub use byte_level::byte_level_alphabet;
 pub use bytes::Bytes;
-pub use checkpoint::{Checkpoint, Container, SIDECARS, holds_header};
+pub use checkpoint::{Checkpoint, Container, EMBEDDING_SIDECARS, SIDECARS, holds_header};
 pub use decode::{Codes, Decoder, TILE};
 pub use error::{Error, ModelPart, Result};
 pub use file::ModelFile;

@@ -124,6 +124,8 @@ pub struct Bucket {
     pub score_tile: usize,
     /// Whether each layer's hidden state is a result too.
     pub taps: bool,
+    /// Whether every row's final hidden state is a result too, from which embeddings are pooled.
+    pub hidden_states: bool,
     /// Whether the result is the argmax, in place of all logits.
     pub greedy: bool,
     /// Whether the graph ends with the last op that writes to KV pages. It then has no result, and leaves later layers'
@@ -154,6 +156,7 @@ impl Bucket {
             depth,
             score_tile: depth,
             taps: false,
+            hidden_states: false,
             greedy: false,
             early_exit: false,
             precision: Precision::Exact,

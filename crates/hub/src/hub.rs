@@ -4,7 +4,8 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use minke_formats::{
-    Bytes, Checkpoint, Container, Metadata, SIDECARS, decode_text, holds_header, names_a_drafter,
+    Bytes, Checkpoint, Container, EMBEDDING_SIDECARS, Metadata, SIDECARS, decode_text, holds_header,
+    names_a_drafter,
 };
 
 use crate::cache::{self, Cache};
@@ -204,7 +205,9 @@ fn open_snapshot(cache: &Cache, repo: &Repo, commit: &str) -> Option<CachedModel
     let mut files = listing.unwrap_or_else(|| cache::files_under(&snapshot));
     files.sort_unstable();
     let paths = repo.select(&files.iter().map(String::as_str).collect::<Vec<_>>(), is_full_listing).ok()?;
-    if !paths.iter().all(|path| snapshot.join(path).exists()) {
+    // A copy that was downloaded only for generation still opens without a network.
+    let mut required = paths.iter().filter(|path| !EMBEDDING_SIDECARS.contains(path));
+    if !required.all(|path| snapshot.join(path).exists()) {
         return None;
     }
     let path = model_path(snapshot, paths[0]);

@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use minke_formats::gguf::{Value, Writer};
 use minke_formats::{Checkpoint, Entry, Format, Result, Table, Tensor};
 
-use crate::Model;
 use crate::bind::Bound;
 use crate::dialect::Dialect;
 use crate::spec::{Kind, Role, Spec};
+use crate::{Model, Pooler};
 
 /// Values that are converted at once.
 const PIECE: usize = 1 << 22;
@@ -60,6 +60,10 @@ impl Conversion {
         };
         let general = [("file_type", Value::U32(file_type)), ("quantization_version", Value::U32(2))];
 
+        // A pooling that minke lacks fails the conversion: the GGUF would pass for a model without it.
+        if let Some(pooler) = Pooler::of(checkpoint, None)? {
+            keys.extend(pooler.to_gguf(&architecture_in(&keys)));
+        }
         keys.extend(general.map(|(key, value)| (format!("general.{key}"), value)));
         keys.extend(info.sampling.to_gguf().into_iter().chain(more_keys));
 
@@ -133,6 +137,13 @@ impl Conversion {
             }
         }
         writer.finish().map(drop)
+    }
+}
+
+fn architecture_in(keys: &[(String, Value)]) -> String {
+    match keys.iter().find(|(key, _)| key == "general.architecture") {
+        Some((_, Value::String(architecture))) => architecture.clone(),
+        _ => unreachable!("every family names its architecture"),
     }
 }
 

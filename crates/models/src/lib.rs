@@ -20,6 +20,7 @@ mod identity;
 mod inventory;
 mod keys;
 mod llama;
+mod pooling;
 mod residual;
 mod rope;
 mod sampling;
@@ -41,13 +42,16 @@ pub use deepseek4::revision::Revision;
 pub use engram::Ngram;
 pub use family::{Family, PromptFormat};
 pub use inventory::{Inventory, RoleBytes};
+pub use pooling::{Pooler, Pooling};
 pub use sampling::Sampling;
 pub use spec::Role;
 pub use vision::VisionEncoder;
 
-/// The name of the graph result that holds the output rows' logits. Any other results are taps: intermediate values,
-/// for debugging.
+/// The name of the graph result that holds the output rows' logits. Results that are not named here are taps:
+/// intermediate values, for debugging.
 pub const LOGITS: &str = "logits";
+/// The name of the result that holds every row's hidden state after the final norm, if [`Bucket::hidden_states`] asks for it.
+pub const HIDDEN_STATES: &str = "hidden_states";
 /// The names of a greedy graph's only two results: the token ids and the logits that [`ArgMax`] finds.
 pub const ARGMAX: [&str; 2] = ["argmax.ids", "argmax.logits"];
 
@@ -89,7 +93,12 @@ trait Forward: Send + Sync {
     /// Adds the embedding and all layers to the graph. Returns the final hidden state of every row.
     fn backbone(&self, g: &mut Builder, drafter: Option<&Drafter>) -> Value;
 
-    /// Adds the LM head, from the output rows' final hidden states to their logits.
+    /// Adds whatever lies between the backbone's result and the LM head's matrix. Most backbones end with the final norm.
+    fn final_norm(&self, _: &mut Builder, x: Value) -> Value {
+        x
+    }
+
+    /// Adds the LM head, from the output rows' normed hidden states to their logits.
     fn head(&self, g: &mut Builder, x: Value) -> Value;
 
     /// Loads a drafter for speculative decoding, and adds its weights and caches to the model's resources.
@@ -110,6 +119,8 @@ pub struct Model {
     lookup: Option<Arc<engram::Lookup>>,
     vision_encoder: Option<Arc<VisionEncoder>>,
     drafter: Option<Arc<Drafter>>,
+    /// A model whose pooling is unsupported still generates.
+    pooler: Result<Option<Pooler>, Arc<Error>>,
 }
 
 impl Model {
@@ -130,12 +141,25 @@ impl Model {
             lookup: None,
             vision_encoder: None,
             drafter: None,
+            pooler: Pooler::of(checkpoint, None).map_err(Arc::new),
         }
     }
 
     /// Checks a checkpoint's config and tensors, and declares them as resources. No large matrix is read.
     pub fn load(checkpoint: &Checkpoint) -> Result<(Self, Resources)> {
-        Family::of(checkpoint)?.load(checkpoint)
+        let family = Family::of(checkpoint)?;
+        pooling::require_causal_attention(checkpoint)?;
+        family.load(checkpoint)
+    }
+
+    /// How the model makes embeddings, or why minke cannot make them. `None` if its files declare no pooling.
+    pub fn pooler(&self) -> Result<Option<Pooler>, Arc<Error>> {
+        self.pooler.clone()
+    }
+
+    /// Replaces the pooling that the model's `checkpoint` declares, or gives it one.
+    pub fn set_pooling(&mut self, checkpoint: &Checkpoint, pooling: Pooling) {
+        self.pooler = Pooler::of(checkpoint, Some(pooling)).map_err(Arc::new);
     }
 
     /// Lets a model that was [trained on images](ModelInfo::routes_images) take them. The vision encoder is in
@@ -228,9 +252,15 @@ impl Model {
     pub fn graph(&self, bucket: Bucket, resources: &Resources) -> Graph {
         let mut g = Builder::new(bucket);
         let x = self.blocks.backbone(&mut g, self.drafter());
+        if bucket.hidden_states {
+            g.scope("pooling");
+            let hidden_states = self.blocks.final_norm(&mut g, x);
+            g.result(HIDDEN_STATES, hidden_states);
+        }
         if bucket.output_rows > 0 {
             g.scope("head");
             let [x] = g.add(Gather { x });
+            let x = self.blocks.final_norm(&mut g, x);
             let x = self.blocks.head(&mut g, x);
             if bucket.greedy {
                 let found: [_; 2] = g.add(ArgMax { x });

@@ -35,6 +35,7 @@ pub struct SettingNames {
     pub drafter: &'static str,
     pub lookup_drafts: &'static str,
     pub raw_prompt: &'static str,
+    pub pooling: &'static str,
     pub chat_template: Option<&'static str>,
     pub tokenizer: Option<&'static str>,
     pub codebooks: Option<&'static str>,
@@ -70,6 +71,7 @@ impl SettingNames {
         drafter: "Draft::File",
         lookup_drafts: "Draft::Lookup",
         raw_prompt: "Session::raw_prompt",
+        pooling: "Model::with_pooling",
         chat_template: None,
         tokenizer: None,
         codebooks: None,
@@ -141,6 +143,18 @@ fn runtime(cause: &Cause, names: &SettingNames) -> String {
         Cause::TextOnlyModel => {
             "this model reads only text; leave the image out, or use DeepSeek-V4.1".to_owned()
         }
+        Cause::NoPooling => format!(
+            "the model's files declare no pooling, so it makes no embeddings; use an embedding model such as \
+             Qwen3-Embedding, or, if this is one, give its pooling with {}",
+            names.pooling
+        ),
+        Cause::UnusablePooling(error) => match **error {
+            minke_formats::Error::MissingFile { .. } => {
+                format!("{error}, or give its pooling with {}", names.pooling)
+            }
+            _ => error.to_string(),
+        },
+        Cause::Input { index, error } => format!("in input {index}, {}", runtime(error.details(), names)),
         Cause::NoThread(error) => {
             format!("cannot start a thread ({error}); try again when fewer requests run")
         }
@@ -174,7 +188,9 @@ fn engine(error: &minke_engine::Error, names: &SettingNames) -> String {
             format!("{error}; raise {expert_cache} to {}", (names.bytes)(*needed_bytes))
         }
         CannotPack => format!("{error}; pass {f16_cache}"),
-        NotFinite => format!("{error}; download it again, or try {exact_precision} or {cpu_backend}"),
+        NotFinite | HiddenStateNotFinite => {
+            format!("{error}; download it again, or try {exact_precision} or {cpu_backend}")
+        }
         EmptyPrompt | UnknownToken { .. } | BadEmbedding { .. } | NoVisionEncoder | LogitsProcessor(_) => {
             error.to_string()
         }

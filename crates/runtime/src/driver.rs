@@ -1,4 +1,4 @@
-//! Drives the engine for many requests at once, and passes each sequence's events to its output processor.
+//! Drives the engine for many requests at once, and passes each sequence's events to its output processor or its embedder.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use minke_engine::{Engine, SequenceId};
 
+use crate::embedder::Embedder;
 use crate::output::OutputProcessor;
-use crate::{Event, InputProcessor, PreparedRequest, Request, Result, Usage};
+use crate::{EmbeddingRequest, Event, InputProcessor, PreparedRequest, Request, Result, Usage};
 
 /// Identifies a request from its submission to its last event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,17 +20,32 @@ pub struct Runtime {
     engine: Engine,
     input: Arc<InputProcessor>,
     requests: BTreeMap<RequestId, ActiveRequest>,
-    /// The request of each sequence whose answer has not ended.
+    /// The request of each sequence whose answer or embedding has not ended.
     owners: HashMap<SequenceId, RequestId>,
     next_id: u64,
 }
 
 struct ActiveRequest {
-    /// The answers that have not ended.
-    answers: HashMap<SequenceId, OutputProcessor>,
+    work: Work,
     usage: Usage,
     arrival: Option<Instant>,
     has_started: bool,
+}
+
+enum Work {
+    /// The answers that have not ended.
+    Answers(HashMap<SequenceId, OutputProcessor>),
+    Embeddings(Embedder),
+}
+
+impl Work {
+    /// The sequences that have not ended.
+    fn sequences(&self) -> Vec<SequenceId> {
+        match self {
+            Self::Answers(answers) => answers.keys().copied().collect(),
+            Self::Embeddings(embedder) => embedder.sequences(),
+        }
+    }
 }
 
 impl Runtime {
@@ -62,18 +78,34 @@ impl Runtime {
                 }
             }
         }
-        let id = RequestId(self.next_id);
-        self.next_id += 1;
-        self.owners.extend(sequences.iter().map(|&sequence| (sequence, id)));
-        let answers = sequences.into_iter().zip(outputs).collect();
-        self.requests
-            .insert(id, ActiveRequest { answers, usage, arrival: arrival.or_else(now), has_started: false });
-        Ok(id)
+        Ok(self.add(Work::Answers(sequences.into_iter().zip(outputs).collect()), usage, arrival))
     }
 
-    /// Ends a request's answers at the next step, as cancelled. What is computed of them stays in the prefix cache.
+    /// Queues a request for embeddings. Its inputs take turns with the sequences of later requests.
+    pub fn submit_embedding(&mut self, request: EmbeddingRequest) -> Result<RequestId> {
+        // The input processor has checked all else, so that no input fails once others are queued.
+        for ids in request.inputs() {
+            self.engine.check_length(ids.len())?;
+        }
+        let usage = request.usage();
+        let arrival = request.arrival;
+        let mut embedder = Embedder::new(request);
+        embedder.refill(&mut self.engine)?;
+        Ok(self.add(Work::Embeddings(embedder), usage, arrival))
+    }
+
+    fn add(&mut self, work: Work, usage: Usage, arrival: Option<Instant>) -> RequestId {
+        let id = RequestId(self.next_id);
+        self.next_id += 1;
+        self.owners.extend(work.sequences().into_iter().map(|sequence| (sequence, id)));
+        self.requests
+            .insert(id, ActiveRequest { work, usage, arrival: arrival.or_else(now), has_started: false });
+        id
+    }
+
+    /// Ends a request at the next step, as cancelled. What is computed of its answers stays in the prefix cache.
     pub fn cancel(&mut self, id: RequestId) {
-        for &sequence in self.requests.get(&id).iter().flat_map(|request| request.answers.keys()) {
+        for sequence in self.requests.get(&id).iter().flat_map(|request| request.work.sequences()) {
             self.engine.cancel(sequence);
         }
     }
@@ -102,23 +134,43 @@ impl Runtime {
 
     fn process(&mut self, id: RequestId, sequence: SequenceId, event: minke_engine::Event) -> Vec<Event> {
         let request = self.requests.get_mut(&id).expect("a sequence's request is active");
-        let is_last = request.answers.len() == 1;
-        let answer = request.answers.get_mut(&sequence).expect("an owned sequence has an answer");
-        let events = answer.process(event, is_last, &mut request.usage, &self.input);
-        let ended = match events.last() {
-            Some(Event::Finished { .. }) => vec![sequence],
-            Some(Event::Failed { .. }) => request.answers.keys().copied().collect(),
-            _ => Vec::new(),
+        let events = match &mut request.work {
+            Work::Answers(answers) => {
+                let is_last = answers.len() == 1;
+                let answer = answers.get_mut(&sequence).expect("an owned sequence has an answer");
+                let events = answer.process(event, is_last, &mut request.usage, &self.input);
+                if matches!(events.last(), Some(Event::Finished { .. })) {
+                    answers.remove(&sequence);
+                    self.engine.cancel(sequence);
+                    self.owners.remove(&sequence);
+                }
+                events
+            }
+            Work::Embeddings(embedder) => {
+                let has_ended = matches!(event, minke_engine::Event::Finished(_));
+                let last_event = embedder.process(sequence, event, request.usage, &mut self.engine);
+                if has_ended {
+                    // Another input may have taken its place.
+                    self.owners.remove(&sequence);
+                    self.owners.extend(embedder.sequences().into_iter().map(|sequence| (sequence, id)));
+                }
+                Vec::from_iter(last_event)
+            }
         };
-        for sequence in ended {
-            self.engine.cancel(sequence);
-            self.owners.remove(&sequence);
-            request.answers.remove(&sequence);
-        }
-        if request.answers.is_empty() {
-            self.requests.remove(&id);
+        if let Some(Event::Finished { is_last: true, .. } | Event::Embedded { .. } | Event::Failed { .. }) =
+            events.last()
+        {
+            self.remove(id);
         }
         events
+    }
+
+    /// Forgets a request that has had its last event, and cancels whatever the engine still has of it.
+    fn remove(&mut self, id: RequestId) {
+        for sequence in self.requests.remove(&id).iter().flat_map(|request| request.work.sequences()) {
+            self.engine.cancel(sequence);
+            self.owners.remove(&sequence);
+        }
     }
 
     /// Cancels every request, and steps until the prefix cache has what they have computed. Their events are dropped.

@@ -37,7 +37,7 @@ pub enum ErrorKind {
         /// The most tokens that the context holds.
         context: usize,
     },
-    /// A request's messages, images, tools, schemas or sampling settings cannot be used.
+    /// A request's messages, images, tools, schemas or sampling settings cannot be used, or the model is not of the kind that it needs.
     InvalidRequest,
 }
 
@@ -64,6 +64,15 @@ pub enum Cause {
     NoVisionEncoder,
     TextOnlyModel,
     NoThread(std::io::Error),
+    /// The model's files declare no pooling, so it makes no embeddings.
+    NoPooling,
+    /// The model's files declare a pooling that is damaged or unsupported.
+    UnusablePooling(Arc<minke_formats::Error>),
+    /// One of the inputs to embed is at fault. `index` counts from 0.
+    Input {
+        index: usize,
+        error: Error,
+    },
 }
 
 impl Error {
@@ -85,9 +94,12 @@ impl Error {
                 ErrorKind::PromptTooLong { tokens: estimate, context }
             }
             Cause::NoThread(_) => ErrorKind::Device,
+            Cause::UnusablePooling(_) => ErrorKind::ModelFile,
+            Cause::Input { error, .. } => error.kind(),
             Cause::Chat(_)
             | Cause::Image(_)
             | Cause::InvalidField { .. }
+            | Cause::NoPooling
             | Cause::NoVisionEncoder
             | Cause::TextOnlyModel => ErrorKind::InvalidRequest,
         }
@@ -103,7 +115,7 @@ fn engine_kind(error: &minke_engine::Error) -> ErrorKind {
     use minke_engine::{Error::*, Parameter};
     match error {
         File(_) | Device(minke_graph::Error::Storage(_)) => ErrorKind::ModelFile,
-        Device(_) | NotFinite => ErrorKind::Device,
+        Device(_) | NotFinite | HiddenStateNotFinite => ErrorKind::Device,
         &PromptTooLong { tokens, context, .. } => ErrorKind::PromptTooLong { tokens, context },
         OutOfRange { parameter: Parameter::Context | Parameter::Chunk | Parameter::Parallel, .. }
         | ExpertCacheTooSmall { .. }

@@ -7,7 +7,8 @@ use minke_engine::Logprobs;
 
 use crate::Error;
 
-/// What happened to a request. Its last event is `Failed`, or the `Finished` of its last choice.
+/// What happened to a request. Its last event is `Failed`, `Embedded`, or the `Finished` of its last choice. A request for
+/// embeddings is `Finished` only if it is cancelled.
 ///
 /// `choice` counts the request's answers: those of its first prompt, then those of the next.
 #[derive(Clone, Debug)]
@@ -25,6 +26,8 @@ pub enum Event {
     Piece { choice: usize, piece: Piece, logprobs: Vec<Logprobs> },
     /// An answer has ended, at `stop_string` if there is one. `usage` covers the whole request so far.
     Finished { choice: usize, finish: Finish, stop_string: Option<String>, usage: Usage, is_last: bool },
+    /// A request for embeddings has ended, with a vector for each of its inputs, in their order.
+    Embedded { vectors: Vec<Vec<f32>>, usage: Usage },
     /// The request has failed, with all its answers.
     Failed { error: Error, usage: Usage },
 }

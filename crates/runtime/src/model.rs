@@ -4,7 +4,7 @@ use minke_chat::{Jinja, Template};
 use minke_engine::{Engine, Settings};
 use minke_formats::Checkpoint;
 use minke_graph::{Backend, Resources};
-use minke_models::{Model, PromptFormat, Revision};
+use minke_models::{Model, Pooling, PromptFormat, Revision};
 use minke_tokenizer::Tokenizer;
 
 use crate::{InputProcessor, Result, Runtime};
@@ -54,9 +54,18 @@ impl OpenModel {
                 .map(Template::Jinja)
                 .map_err(Into::into),
         };
-        let input =
+        let mut input =
             InputProcessor::new(info.clone(), info.sampling.for_release(revision), tokenizer, template);
+        input.pooler = model.pooler();
         Ok(Self { checkpoint, model, resources, revision, input })
+    }
+
+    /// Replaces the pooling that the model's files declare, or gives it one. It fails if the model does more to its
+    /// embeddings than minke can.
+    pub fn set_pooling(&mut self, pooling: Pooling) -> Result<()> {
+        self.model.set_pooling(&self.checkpoint, pooling);
+        self.input.pooler = self.model.pooler();
+        self.input.pooler().map(drop)
     }
 
     /// Lets `add` give the model a vision encoder. Prompts then take images.

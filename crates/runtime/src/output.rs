@@ -57,6 +57,7 @@ impl OutputProcessor {
                 self.events.push(Event::Progress { computed: done, usage: *usage });
             }
             EngineEvent::Started { .. } | EngineEvent::Prefilled { .. } => {}
+            EngineEvent::Embedding(_) => unreachable!("an answer is not embedded"),
             EngineEvent::Logits { position, logits, .. } => self.score_prompt_token(position, &logits),
             EngineEvent::Drafted { verified, accepted } => {
                 usage.drafted_tokens += verified;

@@ -75,6 +75,10 @@ impl Error {
     /// Chooses the status for an error of the runtime. `message` is that error's text, with advice for the operator.
     pub fn from_runtime(error: &minke_runtime::Error, message: String) -> Self {
         match (error.details(), error.kind()) {
+            (Cause::Input { .. }, ErrorKind::PromptTooLong { tokens, context, .. }) => {
+                Self { message, overflow: Some((tokens, context)), ..Self::field("input", "") }
+            }
+            (Cause::Input { .. }, _) => Self { message, ..Self::field("input", "") },
             (_, ErrorKind::PromptTooLong { tokens, context, .. }) => Self::overflow(tokens, context),
             (Cause::InvalidField { field, complaint }, _) => Self::field(*field, complaint),
             (Cause::NoThread(_), _) => Self::new(StatusCode::TOO_MANY_REQUESTS, message),

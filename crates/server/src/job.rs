@@ -22,7 +22,7 @@ pub(crate) struct Job {
     /// contents.
     pub updates: UnboundedSender<Update>,
     pub buffered_logprobs: BufferedLogprobs,
-    /// One queue permit for each of the request's sequences, held until the request ends.
+    /// One queue permit for each sequence that the request may have in the engine at once, held until the request ends.
     pub queue_permits: Option<OwnedSemaphorePermit>,
     pub usage: Usage,
     /// Each choice's tokens, if answers are logged.
@@ -55,7 +55,7 @@ impl BufferedLogprobs {
     }
 }
 
-/// What the worker reports about a job. The last update is `Failed`, or the `Ended` of the last choice.
+/// What the worker reports about a job. The last update is `Failed`, `Embedded`, or the `Ended` of the last choice.
 pub(crate) enum Update {
     /// The request has left the queue, or prefilled a chunk of its prompt. `done` counts the prompt tokens so far.
     Progress {
@@ -79,6 +79,11 @@ pub(crate) enum Update {
         end: StopReason,
         usage: Usage,
         is_last: bool,
+    },
+    /// The vectors of a request for embeddings, which has no other update.
+    Embedded {
+        vectors: Vec<Vec<f32>>,
+        usage: Usage,
     },
     Failed(Error),
 }

@@ -18,7 +18,9 @@ pub const STOP_BYTES: usize = 1024;
 pub const PIXELS: u64 = 1 << 32;
 /// Choices in a request: its prompts times `n`.
 pub const CHOICES: usize = 128;
-/// Tokens in the prompts of all choices together.
+/// Inputs in a request for embeddings, as at OpenAI.
+pub const EMBEDDING_INPUTS: usize = 2048;
+/// Tokens in the prompts of all choices together, or in all inputs to embed.
 pub const TOKENS: usize = 1 << 23;
 /// Tokens times the logprobs reported for each. It applies to a request's prompts, and separately to the part of its answers
 /// that is buffered in memory.

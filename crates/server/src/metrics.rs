@@ -95,7 +95,7 @@ impl Metrics {
         self.http_responses.get_or_create(&[("status", status)]).inc();
     }
 
-    /// Counts a request that has ended. `outcome` is its `stop_detail`, `cancelled` or `failed`.
+    /// Counts a request that has ended. `outcome` is its `stop_detail`, `embedded`, `cancelled` or `failed`.
     pub fn record_request(&self, outcome: &'static str, usage: &Usage) {
         self.prompt_tokens.inc_by(usage.prompt_tokens as u64);
         self.cached_tokens.inc_by(usage.cached_tokens as u64);

@@ -9,6 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use crate::error::{Error, Result};
 use crate::job::{BufferedLogprobs, Job, Update};
+use crate::read::embeddings::EmbeddingsRequest;
 use crate::read::{ApiRequest, Input, SamplingParams};
 use crate::reply::ReplyFormat;
 use crate::worker::Command;
@@ -93,6 +94,45 @@ pub(crate) fn submit(
     Ok(JobHandle { updates, buffered_logprobs, usage, choices: count, opens_reasoning })
 }
 
+/// Tokenizes and queues a request for embeddings. Dropping the result cancels it.
+pub(crate) fn submit_embeddings(
+    api_request: EmbeddingsRequest,
+    route: &'static str,
+    arrival: Instant,
+    shared: &Shared,
+) -> Result<mpsc::UnboundedReceiver<Update>> {
+    let EmbeddingsRequest { inputs, options, salt, .. } = api_request;
+    let input = &shared.model.input;
+    let mut request = input
+        .embedding_request(inputs, &options, shared.model.context)
+        .map_err(|error| shared.error(error))?;
+    request.salt = salt;
+    request.arrival = Some(arrival);
+    let usage = request.usage();
+    check_total(usage.prompt_tokens, limits::TOKENS, "prompt tokens")?;
+    // The runtime gives the engine only as many inputs at a time as can run.
+    let sequences = request.inputs().len().min(shared.config.parallel);
+    let queue_permits =
+        shared.queue_permits.clone().try_acquire_many_owned(sequences as u32).map_err(|_| busy(shared))?;
+
+    if shared.config.log_prompts {
+        for ids in request.inputs() {
+            tracing::info!("input: {:?}", input.tokenizer().text(ids));
+        }
+    }
+    let (sender, updates) = mpsc::unbounded_channel();
+    let job = Job {
+        route,
+        updates: sender,
+        buffered_logprobs: BufferedLogprobs::default(),
+        queue_permits: Some(queue_permits),
+        usage,
+        logged_answers: Vec::new(),
+    };
+    shared.commands.send(Command::Embed(Box::new((request, job)))).map_err(|_| Error::stopping())?;
+    Ok(updates)
+}
+
 /// Compiles the request's grammar unless it is cached. Compilation has its own permits, so that slow grammars hold up no
 /// other request. This blocks, so call it on tokio's blocking thread pool.
 fn compile_grammar(request: &mut Request, shared: &Shared) -> Result<()> {
@@ -160,14 +200,15 @@ fn check_lengths(request: &Request, shared: &Shared) -> Result<()> {
     }
     let tokens = request.choices * request.prompts().map(<[u32]>::len).sum::<usize>();
     let logprobs = request.generation.logprobs.filter(|_| request.echo).map_or(0, |top| tokens * (top + 1));
-    for (found, most, what) in
-        [(tokens, limits::TOKENS, "prompt tokens"), (logprobs, limits::LOGPROBS, "logprobs of prompt tokens")]
-    {
-        if found > most {
-            return Err(Error::bad(format!(
-                "the request asks for {found} {what}, and the limit is {most}; divide it up"
-            )));
-        }
+    check_total(tokens, limits::TOKENS, "prompt tokens")?;
+    check_total(logprobs, limits::LOGPROBS, "logprobs of prompt tokens")
+}
+
+fn check_total(found: usize, most: usize, what: &str) -> Result<()> {
+    if found > most {
+        return Err(Error::bad(format!(
+            "the request asks for {found} {what}, and the limit is {most}; divide it up"
+        )));
     }
     Ok(())
 }

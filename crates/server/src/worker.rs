@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use minke_runtime::{Cause, Event, PreparedRequest, RequestId, Runtime, Usage};
+use minke_runtime::{Cause, EmbeddingRequest, Event, PreparedRequest, RequestId, Runtime, Usage};
 
 use crate::Shared;
 use crate::error::Error;
@@ -15,6 +15,7 @@ const RECOVERY_PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::fr
 
 pub(crate) enum Command {
     Submit(Box<(PreparedRequest, Job)>),
+    Embed(Box<(EmbeddingRequest, Job)>),
     /// Cancel all jobs, which leaves their KV caches in the prefix cache, and return.
     Stop,
 }
@@ -39,7 +40,14 @@ pub(crate) fn run(
         let awaited = (worker.runtime.is_idle() && !worker.is_stopping).then(|| worker.wait_for(&commands));
         for command in awaited.into_iter().chain(commands.try_iter()) {
             match command {
-                Command::Submit(submission) => worker.submit(submission.0, submission.1),
+                Command::Submit(submission) => {
+                    let (request, job) = *submission;
+                    worker.submit(job, |runtime| runtime.submit_prepared(request));
+                }
+                Command::Embed(submission) => {
+                    let (request, job) = *submission;
+                    worker.submit(job, |runtime| runtime.submit_embedding(request));
+                }
                 Command::Stop => worker.is_stopping = true,
             }
         }
@@ -73,8 +81,8 @@ impl Worker<'_> {
         self.shared.status().update_from(self.runtime.engine());
     }
 
-    fn submit(&mut self, request: PreparedRequest, job: Job) {
-        match self.runtime.submit_prepared(request) {
+    fn submit(&mut self, job: Job, queue: impl FnOnce(&mut Runtime) -> minke_runtime::Result<RequestId>) {
+        match queue(&mut self.runtime) {
             Ok(id) => {
                 self.jobs.insert(id, job);
             }
@@ -148,6 +156,12 @@ impl Worker<'_> {
                 if is_last {
                     self.jobs.remove(&id);
                 }
+            }
+            Event::Embedded { vectors, usage } => {
+                job.usage = usage;
+                close(job, "embedded", self.shared);
+                job.send(Update::Embedded { vectors, usage });
+                self.jobs.remove(&id);
             }
             Event::Failed { error, usage } => {
                 job.usage = usage;

@@ -135,6 +135,7 @@ pub struct Outcome {
     /// For each step with a draft, how many draft tokens were verified and how many accepted.
     pub drafts: Vec<[usize; 2]>,
     pub logits: Vec<Vec<f32>>,
+    pub embedding: Vec<f32>,
     pub end: Option<Result<minke_engine::Finish, String>>,
 }
 
@@ -148,6 +149,7 @@ impl Outcome {
                 Event::Prefilled { .. } | Event::StopToken { .. } => {}
                 Event::Drafted { verified, accepted } => outcome.drafts.push([*verified, *accepted]),
                 Event::Logits { logits, .. } => outcome.logits.push(logits.clone()),
+                Event::Embedding(embedding) => outcome.embedding = embedding.clone(),
                 Event::Token { token, .. } => outcome.tokens.push(*token),
                 Event::Finished(reason) => outcome.end = Some(Ok(*reason)),
                 Event::Failed(error) => outcome.end = Some(Err(error.to_string())),

@@ -12,7 +12,7 @@ use sha1::Sha1;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use crate::{Minke, hex, scratch};
+use crate::{Minke, files_under, hex, scratch};
 
 /// Files in a page of the listing.
 const PAGE: usize = 3;
@@ -57,10 +57,8 @@ pub struct Hub {
 }
 
 pub fn files_in(folder: &Path) -> BTreeMap<String, File> {
-    let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
-    entries
-        .map(|entry| (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap().into()))
-        .collect()
+    let name = |file: &Path| file.strip_prefix(folder).unwrap().to_str().unwrap().replace('\\', "/");
+    files_under(folder).iter().map(|file| (name(file), fs::read(file).unwrap().into())).collect()
 }
 
 impl Hub {

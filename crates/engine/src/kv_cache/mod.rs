@@ -218,7 +218,7 @@ impl KvCacheManager {
 
     /// Frees a sequence that has ended, and keeps its state for the next turn of its conversation.
     pub fn finish(&mut self, sequence: &Sequence) {
-        if self.caches_prefixes() {
+        if self.caches_prefixes() && !sequence.is_embedded() {
             self.take_snapshot(sequence, sequence.computed, true);
         }
         self.free(sequence.id);
@@ -264,7 +264,7 @@ impl KvCacheManager {
             }
         };
         allocation.last_snapshot = Some(key);
-        if let Some(disk) = &self.disk {
+        if let Some(disk) = self.disk.as_ref().filter(|_| !sequence.is_embedded()) {
             self.copies.push_back(KvCopy::Persist(disk.plan_write(snapshot, hashes, is_last)));
         }
     }

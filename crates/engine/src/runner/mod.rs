@@ -131,7 +131,9 @@ impl ModelRunner {
         let taps = tokens.clone().any(|token| token.report == Report::Taps);
         let greedy = batch.sequences.iter().all(|scheduled| scheduled.is_greedy)
             && tokens.all(|token| token.phase == Phase::Decode && token.report == Report::Nothing);
-        Bucket { taps, greedy, ..self.limits.bucket(step) }
+        let early_exit = batch.early_exit;
+        let hidden_states = !early_exit && batch.sequences.iter().any(|scheduled| scheduled.is_embedded);
+        Bucket { taps, hidden_states, greedy, early_exit, ..self.limits.bucket(step) }
     }
 
     fn time_since(&self, start: Option<Instant>) -> Option<Duration> {

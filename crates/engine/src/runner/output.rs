@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use minke_graph::ops::ArgMax;
 use minke_graph::{Graph, Results, Value};
-use minke_models::{ARGMAX, LOGITS};
+use minke_models::{ARGMAX, HIDDEN_STATES, LOGITS};
 
 use crate::batch::ImageUpdate;
 use crate::{Error, sampler};
@@ -34,6 +34,16 @@ impl ModelOutput {
     pub fn row(&self, index: usize) -> RowOutput<'_> {
         RowOutput { output: self, index }
     }
+
+    /// A row's hidden state after the final norm, `[hidden]`. `row` counts all rows of the batch.
+    pub fn hidden_state(&self, row: usize) -> &[f32] {
+        self.get(HIDDEN_STATES, row).expect("the step has a sequence that is embedded")
+    }
+
+    fn get(&self, name: &str, row: usize) -> Option<&[f32]> {
+        let (_, value) = self.names.iter().find(|(other, _)| other == name)?;
+        Some(self.results.row(*value, row))
+    }
 }
 
 /// One row of a [`ModelOutput`].
@@ -45,8 +55,7 @@ pub(crate) struct RowOutput<'a> {
 
 impl<'a> RowOutput<'a> {
     pub fn get(self, name: &str) -> Option<&'a [f32]> {
-        let (_, value) = self.output.names.iter().find(|(other, _)| other == name)?;
-        Some(self.output.results.row(*value, self.index))
+        self.output.get(name, self.index)
     }
 
     /// `[vocabulary]`, or `None` in a greedy step, which reads back only the argmax.
@@ -70,7 +79,7 @@ impl<'a> RowOutput<'a> {
 
     /// The hidden state after each layer, by name.
     pub fn taps(self) -> Vec<(String, Vec<f32>)> {
-        let taps = self.output.names.iter().filter(|(name, _)| name != LOGITS);
+        let taps = self.output.names.iter().filter(|(name, _)| name != LOGITS && name != HIDDEN_STATES);
         taps.map(|(name, value)| (name.clone(), self.output.results.row(*value, self.index).to_vec()))
             .collect()
     }

@@ -88,7 +88,8 @@ fn add_row(allotment: &mut Allotment, sequence: &Sequence, phase: Phase, budget:
     let must_stop =
         position == allotment.early_exit_until || (phase == Phase::Decode && sequence.one_row_per_step);
     // Only the last row needs logits, so a further row adds no output row, unless the previous row's logits are reported.
-    let output_rows = usize::from(is_first || sequence.reports_logits(position - 1));
+    let adds_output = !sequence.is_embedded() && (is_first || sequence.reports_logits(position - 1));
+    let output_rows = usize::from(adds_output);
     if !is_ready || (must_stop && !is_first) || budget.rows == 0 || output_rows > budget.output_rows {
         return false;
     }

@@ -169,8 +169,9 @@ impl Scheduler {
     ) -> ScheduledSequence {
         let sequence = &self.running[allotment.index];
         let positions = allotment.positions.clone();
+        let has_logits = !early_exit && !sequence.is_embedded();
         let has_output = |&position: &usize| {
-            !early_exit && (position + 1 == positions.end || sequence.reports_logits(position))
+            has_logits && (position + 1 == positions.end || sequence.reports_logits(position))
         };
         ScheduledSequence {
             id: sequence.id,
@@ -181,6 +182,7 @@ impl Scheduler {
             valid_from: sequence.valid_from,
             reaches_end: positions.end == sequence.tokens.len(),
             is_greedy: sequence.is_greedy,
+            is_embedded: sequence.is_embedded(),
             ngrams: NgramWindow::around(&positions, &sequence.tokens),
             max_draft_tokens: 0,
             draft: Vec::new(),

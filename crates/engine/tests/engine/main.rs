@@ -5,6 +5,7 @@ mod changed_files;
 mod depth;
 mod drafters;
 mod drafting;
+mod embeddings;
 mod faults;
 mod integers;
 mod large;

@@ -167,8 +167,11 @@ impl Forward for DeepSeekV4 {
         last
     }
 
+    fn final_norm(&self, g: &mut Builder, x: Value) -> Value {
+        self.last_fold.finish(g, x)
+    }
+
     fn head(&self, g: &mut Builder, x: Value) -> Value {
-        let x = self.last_fold.finish(g, x);
         g.project(x, self.head)
     }
 

@@ -1,5 +1,6 @@
 //! From a conversation or a raw prompt to what the engine takes: rendering, tokenizing, and compiling grammars.
 
+mod embedding;
 mod grammar;
 mod request;
 mod tools;
@@ -13,9 +14,10 @@ use minke_chat::{
 };
 use minke_engine::{CacheSalt, Generation};
 use minke_image::{Geometry, Image};
-use minke_models::{ModelInfo, PromptFormat, Sampling};
+use minke_models::{ModelInfo, Pooler, PromptFormat, Sampling};
 use minke_tokenizer::Tokenizer;
 
+pub use self::embedding::{EmbeddingInput, EmbeddingOptions, EmbeddingRequest};
 pub use self::grammar::GRAMMAR_TIME;
 pub use self::request::{PreparedRequest, Request};
 use crate::{Cause, Result};
@@ -29,6 +31,8 @@ pub struct InputProcessor {
     template: Result<Template>,
     /// Set if a vision encoder is loaded.
     pub(crate) image_geometry: Option<Geometry>,
+    /// As [`Model::pooler`](minke_models::Model::pooler) gives it.
+    pub(crate) pooler: Result<Option<Pooler>, Arc<minke_formats::Error>>,
     grammars: Arc<Grammars>,
     answer_cache: Option<AnswerCache>,
     default_dry_breakers: OnceLock<Arc<HashSet<u32>>>,
@@ -71,6 +75,7 @@ impl InputProcessor {
             tokenizer,
             template,
             image_geometry: None,
+            pooler: Ok(None),
             grammars: grammars.into(),
             answer_cache: None,
             default_dry_breakers: OnceLock::new(),

@@ -165,7 +165,9 @@ impl Entry {
                 self.error = Some(error.clone());
                 Some(Update::Failed(error))
             }
-            Event::Progress { .. } | Event::Prompt { .. } | Event::Token { .. } => None,
+            Event::Progress { .. } | Event::Prompt { .. } | Event::Token { .. } | Event::Embedded { .. } => {
+                None
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod answer;
 mod batch;
+mod embedding;
 mod message;
 mod prompt;
 
@@ -11,9 +12,11 @@ use std::path::Path;
 use minke_chat::{Conversation, Reasoning};
 use minke_engine::Generation;
 use minke_formats::Checkpoint;
+use minke_models::Pooling;
 
 pub use self::answer::Answer;
 pub use self::batch::{Batch, Canceller, Reply, Update};
+pub use self::embedding::Embeddings;
 pub use self::message::{Call, Image, Message, Piece};
 pub use self::prompt::{Prompt, PromptOptions, ResponseFormat, Tool, ToolChoice};
 use crate::setup::{Setup, find_vision_encoder};
@@ -28,6 +31,12 @@ impl Model {
         let mut model = OpenModel::new(Checkpoint::open(path.as_ref())?, Overrides::default())?;
         model.add_vision_encoder_by(find_vision_encoder);
         Ok(Self(model))
+    }
+
+    /// Gives the pooling for [`Session::embed`], if the model's files declare none or another one.
+    pub fn with_pooling(mut self, pooling: Pooling) -> Result<Self> {
+        self.0.set_pooling(pooling)?;
+        Ok(self)
     }
 
     /// Opens a device and puts the weights on it. What does not fit is refused before any weight is read.

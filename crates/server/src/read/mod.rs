@@ -6,6 +6,7 @@
 pub mod chat;
 pub mod completions;
 mod content;
+pub mod embeddings;
 mod fields;
 mod history;
 mod images;
@@ -70,8 +71,7 @@ pub(crate) type Reader = fn(&mut Fields, &Context) -> Result<ApiRequest>;
 /// Parses a request's body. `key` is the cache salt of its API key.
 pub(crate) fn request(body: &[u8], reader: Reader, shared: &Shared, key: CacheSalt) -> Result<ApiRequest> {
     let mut fields = Fields::parse(body)?;
-    let cache_salt = fields.take::<String>("cache_salt")?.filter(|salt| !salt.is_empty());
-    let salt = cache_salt.map_or(key, |salt| key.with("cache_salt", salt.as_bytes()));
+    let salt = salt(&mut fields, key)?;
     let skips_cache = fields.take("cache_prompt")? == Some(false);
     fields.hoist("options")?;
     let may_call = fields.peek("tool_choice") != "none" && fields.peek("tool_choice")["type"] != "none";
@@ -89,6 +89,12 @@ pub(crate) fn request(body: &[u8], reader: Reader, shared: &Shared, key: CacheSa
     }
     unsupported::check(&fields, &api_request, shared)?;
     Ok(api_request)
+}
+
+/// The salt of a request's API key, divided further by its `cache_salt`.
+fn salt(fields: &mut Fields, key: CacheSalt) -> Result<CacheSalt> {
+    let cache_salt = fields.take::<String>("cache_salt")?.filter(|salt| !salt.is_empty());
+    Ok(cache_salt.map_or(key, |salt| key.with("cache_salt", salt.as_bytes())))
 }
 
 /// Builds a request from a conversation and the fields that Chat Completions, Responses and Messages share.

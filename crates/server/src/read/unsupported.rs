@@ -117,12 +117,16 @@ pub(super) fn check(fields: &Fields, api_request: &ApiRequest, shared: &Shared) 
     for name in
         unknown.into_iter().chain(fields.unread_within().into_iter().filter(|path| !is_harmless(path)))
     {
-        shared.warn_once(&format!(
-            "the field {:.80} is unknown, and has no effect",
-            name.escape_debug().to_string()
-        ));
+        warn_of_unknown(&name, shared);
     }
     Ok(())
+}
+
+pub(super) fn warn_of_unknown(field: &str, shared: &Shared) {
+    shared.warn_once(&format!(
+        "the field {:.80} is unknown, and has no effect",
+        field.escape_debug().to_string()
+    ));
 }
 
 /// Whether a setting that minke lacks would change this answer. `None` if it is unknown.

@@ -123,7 +123,7 @@ impl Writer for Completions {
                 Vec::new()
             }
             Update::Failed(error) => vec![error.body(ErrorFormat::OpenAi)],
-            Update::Progress { .. } | Update::Piece { .. } => Vec::new(),
+            Update::Progress { .. } | Update::Piece { .. } | Update::Embedded { .. } => Vec::new(),
         }
     }
 

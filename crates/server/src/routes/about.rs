@@ -66,6 +66,11 @@ pub(super) async fn props(State(shared): State<Arc<Shared>>) -> Json<Value> {
         "vocabulary": input.model().vocabulary,
         "tools": is_native,
         "images": input.image_geometry().is_ok(),
+        "embeddings": input.pooler().ok().map(|pooler| json!({
+            "pooling": pooler.pooling.name(),
+            "normalized": pooler.normalizes,
+            "dimensions": input.model().hidden,
+        })),
         "parallel": parallel,
         "defaults": {
             "temperature": shortest_decimal(generation.sampling.temperature),
@@ -98,6 +103,7 @@ pub(super) async fn props(State(shared): State<Arc<Shared>>) -> Json<Value> {
             "image_pixels": minke_image::MAX_PIXELS,
             "request_pixels": limits::PIXELS,
             "choices": limits::CHOICES,
+            "embedding_inputs": limits::EMBEDDING_INPUTS,
             "prompt_tokens": limits::TOKENS,
             "prompt_scores": limits::LOGPROBS,
         },

@@ -2,6 +2,7 @@
 
 mod about;
 mod body;
+mod embeddings;
 mod page;
 mod text;
 
@@ -47,6 +48,7 @@ pub(crate) fn router(shared: Arc<Shared>) -> Router {
         move |uri: Uri| async move { Error::new(status, advice).response(ErrorFormat::for_path(uri.path())) }
     };
     let router = router
+        .route(embeddings::PATH, post(embeddings::handle))
         .route("/v1/responses/input_tokens", text_route(text::count_responses))
         .route("/v1/messages/count_tokens", text_route(text::count_messages))
         .route("/apply-template", text_route(text::apply_template))

@@ -93,7 +93,10 @@ impl Writer for Messages {
             }
             Update::Ended { end, usage, .. } => self.last = Some((end.clone(), *usage)),
             Update::Failed(error) => return vec![error.body(ErrorFormat::Anthropic)],
-            Update::Piece { .. } | Update::Progress { .. } | Update::Prompt { .. } => {}
+            Update::Piece { .. }
+            | Update::Progress { .. }
+            | Update::Prompt { .. }
+            | Update::Embedded { .. } => {}
         }
         chunk(&update, &self.metadata).map_or(Vec::new(), |chunk| self.emit(chunk))
     }

@@ -78,7 +78,7 @@ fn chunk(update: &Update, metadata: &ReplyMetadata) -> Option<OutputChunk> {
             };
             Some(OutputChunk::Finish { finish_reason, stop_sequence, completion_usage: counts(usage).1 })
         }
-        Update::Progress { .. } | Update::Prompt { .. } | Update::Failed(_) => None,
+        Update::Progress { .. } | Update::Prompt { .. } | Update::Failed(_) | Update::Embedded { .. } => None,
     }
 }
 

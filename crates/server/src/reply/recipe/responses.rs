@@ -209,7 +209,7 @@ impl Writer for Responses {
                 response["error"] = json!({ "code": error.code(), "message": error.message });
                 events.push(json!({ "type": "response.failed", "response": response }));
             }
-            Update::Progress { .. } | Update::Prompt { .. } => {}
+            Update::Progress { .. } | Update::Prompt { .. } | Update::Embedded { .. } => {}
         }
         self.send(events)
     }
