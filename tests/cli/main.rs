@@ -12,6 +12,7 @@ mod depth;
 mod dialects;
 mod download;
 mod drafters;
+mod embeddings;
 mod eval;
 mod lab;
 mod large;

@@ -16,6 +16,7 @@ mod determinism;
 mod dialects;
 mod drafters;
 mod drafting;
+mod embeddings;
 mod fallbacks;
 mod faults;
 mod first_run;
@@ -128,6 +129,7 @@ fn main() -> std::process::ExitCode {
         dialects::register,
         drafters::register,
         drafting::register,
+        embeddings::register,
         fallbacks::register,
         faults::register,
         first_run::register,

@@ -147,9 +147,7 @@ impl Model {
 
     /// Checks a checkpoint's config and tensors, and declares them as resources. No large matrix is read.
     pub fn load(checkpoint: &Checkpoint) -> Result<(Self, Resources)> {
-        let family = Family::of(checkpoint)?;
-        pooling::require_causal_attention(checkpoint)?;
-        family.load(checkpoint)
+        Family::of(checkpoint)?.load(checkpoint)
     }
 
     /// How the model makes embeddings, or why minke cannot make them. `None` if its files declare no pooling.

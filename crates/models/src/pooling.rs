@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use minke_formats::gguf::Value;
-use minke_formats::{Checkpoint, Container, EMBEDDING_SIDECARS, Error, Metadata, Result};
+use minke_formats::{Checkpoint, Container, EMBEDDING_SIDECARS, Error, Result};
 use serde_json::Value as Json;
 
 const MODULES: &str = EMBEDDING_SIDECARS[0];
@@ -103,6 +103,7 @@ pub struct Pooler {
 impl Pooler {
     /// What a checkpoint declares, or `None` if it is no embedding model. `chosen` takes the place of the declared pooling.
     pub(crate) fn of(checkpoint: &Checkpoint, chosen: Option<Pooling>) -> Result<Option<Self>> {
+        refuse_encoder(checkpoint)?;
         match (checkpoint.container(), checkpoint.sidecar(MODULES)) {
             (Container::Gguf, _) => from_gguf(checkpoint, chosen),
             (Container::Safetensors, Some(modules)) => from_modules(checkpoint, modules, chosen).map(Some),
@@ -133,30 +134,18 @@ impl Pooler {
     }
 }
 
-/// Refuses an encoder that was made from a decoder. It has the decoder's tensors, so it would load, and give wrong results.
-pub(crate) fn require_causal_attention(checkpoint: &Checkpoint) -> Result<()> {
-    let config = checkpoint.config();
-    let refusal = |evidence: String| {
-        checkpoint
-            .unsupported(format!("non-causal attention ({evidence})"), "use a model with causal attention")
-    };
-    let gguf_key = gguf_key(config, "attention.causal");
-    for (key, causal) in [("is_causal", true), ("use_bidirectional_attention", false), (&gguf_key, true)] {
-        if config.optional::<bool>(key)?.is_some_and(|found| found != causal) {
-            return Err(refusal(format!("{key:?} is {}", !causal)));
-        }
-    }
-    // LLM2Vec and its like say so only in the name of their class.
-    let class = config.raw("architectures").and_then(|classes| classes[0].as_str()).unwrap_or_default();
+/// Refuses an encoder that was made from a decoder, as by LLM2Vec. Only the name of its class says so.
+fn refuse_encoder(checkpoint: &Checkpoint) -> Result<()> {
+    let class =
+        checkpoint.config().raw("architectures").and_then(|classes| classes[0].as_str()).unwrap_or_default();
     if ["BiModel", "BiFor", "Bidirectional", "EncoderModel"].iter().any(|mark| class.contains(mark)) {
-        return Err(refusal(format!("the class {class:?}")));
+        return Err(unsupported(
+            "config.json",
+            format!("non-causal attention (the class {class:?})"),
+            USE_ANOTHER_MODEL,
+        ));
     }
     Ok(())
-}
-
-fn gguf_key(config: &Metadata, name: &str) -> String {
-    let architecture = config.raw("general.architecture").and_then(Json::as_str).unwrap_or_default();
-    format!("{architecture}.{name}")
 }
 
 fn unsupported(file: &str, what: impl Into<String>, advice: &'static str) -> Error {
@@ -169,7 +158,8 @@ fn from_gguf(checkpoint: &Checkpoint, chosen: Option<Pooling>) -> Result<Option<
     if let Some(name) = ["dense_2.weight", "dense_3.weight"].into_iter().find(|name| checkpoint.has(name)) {
         return Err(refusal(format!("a Dense module after its pooling (tensor {name:?})")));
     }
-    let declared = config.raw(&gguf_key(config, "pooling_type")).filter(|&number| number != 0);
+    let architecture: &str = config.get("general.architecture")?;
+    let declared = config.raw(&format!("{architecture}.pooling_type")).filter(|&number| number != 0);
     let pooling = match (chosen, declared) {
         (Some(pooling), _) => pooling,
         (None, None) => return Ok(None),

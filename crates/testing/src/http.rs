@@ -15,6 +15,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub const CHAT: &str = "/v1/chat/completions";
 pub const COMPLETIONS: &str = "/v1/completions";
+pub const EMBEDDINGS: &str = "/v1/embeddings";
 pub const MESSAGES: &str = "/v1/messages";
 pub const RESPONSES: &str = "/v1/responses";
 

@@ -7,6 +7,7 @@ pub mod damage;
 mod disk;
 pub mod drafters;
 pub mod drafting;
+pub mod embeddings;
 mod engine;
 mod files;
 pub mod http;

@@ -5,6 +5,7 @@ mod completions;
 mod connections;
 mod definitions;
 mod drafts;
+mod embeddings;
 mod fields;
 mod grammars;
 mod histories;

@@ -103,9 +103,8 @@ fn a_split_model_gives_the_same_bits() {
     let model = SyntheticModel::new("--preset v41-tiny");
     let ids = random_tokens(5, 90);
     let whole = embed(&mut model.engine(vec![Device::Cpu.open()], Placement::default(), |_| {}), &ids);
-    let placement = Placement { cuts: vec![2], ..Placement::default() };
     let backends = vec![Device::Cpu.open(), model.remote(Device::Cpu.open())];
-    let mut split = model.engine(backends, placement, |s| {
+    let mut split = model.engine(backends, Placement::cut_at(&[2]), |s| {
         s.chunk = 16;
         s.sequences = 3;
     });

@@ -122,7 +122,7 @@ impl InputProcessor {
             EmbeddingInput::Text(text) => {
                 self.check_text_length(&text, context)?;
                 if options.add_special_tokens {
-                    self.tokenizer.encode(&text)?
+                    self.tokenizer.encode_with_special_tokens(&text)?
                 } else {
                     self.tokenizer.encode_marked(&text, &[])?
                 }
