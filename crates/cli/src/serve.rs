@@ -136,7 +136,9 @@ impl Serve {
         let release = revision.map(|revision| format!(", revision {}", revision.name()));
         let kind = format!("{}{}", model.info().family.name(), release.unwrap_or_default());
         terminal::note(format!("model: {name} ({kind})"));
-        describe(&input, &defaults);
+        if model.has_lm_head() {
+            describe(&input, &defaults);
+        }
         describe_embeddings(&input);
         load::name_vision_encoder(vision_encoder);
         if keys.is_empty() && !address.ip().is_loopback() {

@@ -143,6 +143,9 @@ impl Engine {
 
     /// Queues a request, and returns a sequence for each of its choices. The queue has no bound.
     pub fn submit(&mut self, mut request: Request) -> Result<Vec<SequenceId>> {
+        if !self.runner.model().has_lm_head() {
+            return Err(Error::NoLmHead);
+        }
         let context = self.context();
         check_tokens(self.model(), context, &request.tokens)?;
         let images = std::mem::take(&mut request.images);

@@ -23,6 +23,10 @@ pub enum Error {
     ExpertCacheTooSmall { needed_bytes: u64 },
     #[error("this model has no packed form of its KV cache")]
     CannotPack,
+    #[error(
+        "the model has no LM head, so it makes only embeddings; use another model to generate or score text"
+    )]
+    NoLmHead,
     #[error("the model's logits are not finite")]
     NotFinite,
     #[error("the model's hidden states are not finite")]

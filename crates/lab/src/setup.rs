@@ -98,6 +98,7 @@ impl Setup {
             depth: step.depth().next_power_of_two(),
             score_tile: usize::MAX,
             taps: false,
+            hidden_states: false,
             greedy: false,
             early_exit: false,
             precision,

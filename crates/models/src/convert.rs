@@ -8,7 +8,7 @@ use minke_formats::{Checkpoint, Entry, Format, Result, Table, Tensor};
 use crate::bind::Bound;
 use crate::dialect::Dialect;
 use crate::spec::{Kind, Role, Spec};
-use crate::{Model, Pooler};
+use crate::{Model, Pooler, lm_head};
 
 /// Values that are converted at once.
 const PIECE: usize = 1 << 22;
@@ -64,6 +64,7 @@ impl Conversion {
         if let Some(pooler) = Pooler::of(checkpoint, None)? {
             keys.extend(pooler.to_gguf(&architecture_in(&keys)));
         }
+        keys.extend(lm_head::to_gguf(checkpoint));
         keys.extend(general.map(|(key, value)| (format!("general.{key}"), value)));
         keys.extend(info.sampling.to_gguf().into_iter().chain(more_keys));
 

@@ -62,7 +62,10 @@ impl Dialect {
     pub fn locate(&self, checkpoint: &Checkpoint, spec: &Spec) -> Option<Location> {
         self.spellings(spec)
             .flat_map(|Location { name, half }| {
-                ROOTS.map(|root| Location { name: format!("{root}{name}"), half })
+                // A backbone that was saved alone, such as `Qwen3Model`, lacks the prefix.
+                let bare = name.strip_prefix("model.").map(str::to_owned);
+                let names = ROOTS.map(|root| format!("{root}{name}")).into_iter().chain(bare);
+                names.map(move |name| Location { name, half })
             })
             .find(|location| checkpoint.has(&location.name.replace(PART, "0")))
     }

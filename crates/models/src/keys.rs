@@ -134,6 +134,9 @@ impl<'a> Keys<'a> {
 
     /// Whether the word embeddings are tied: the embedding matrix also serves as the LM head.
     pub fn tied(&self, gguf_may_tie: bool) -> Result<bool> {
+        if crate::lm_head::is_left_out(self.checkpoint) {
+            return Ok(true);
+        }
         if self.is_gguf() {
             return Ok(gguf_may_tie && !self.checkpoint.has("output.weight"));
         }

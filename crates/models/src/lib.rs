@@ -20,6 +20,7 @@ mod identity;
 mod inventory;
 mod keys;
 mod llama;
+mod lm_head;
 mod pooling;
 mod residual;
 mod rope;
@@ -119,6 +120,7 @@ pub struct Model {
     lookup: Option<Arc<engram::Lookup>>,
     vision_encoder: Option<Arc<VisionEncoder>>,
     drafter: Option<Arc<Drafter>>,
+    has_lm_head: bool,
     /// A model whose pooling is unsupported still generates.
     pooler: Result<Option<Pooler>, Arc<Error>>,
 }
@@ -141,6 +143,7 @@ impl Model {
             lookup: None,
             vision_encoder: None,
             drafter: None,
+            has_lm_head: !lm_head::is_left_out(checkpoint),
             pooler: Pooler::of(checkpoint, None).map_err(Arc::new),
         }
     }
@@ -148,6 +151,11 @@ impl Model {
     /// Checks a checkpoint's config and tensors, and declares them as resources. No large matrix is read.
     pub fn load(checkpoint: &Checkpoint) -> Result<(Self, Resources)> {
         Family::of(checkpoint)?.load(checkpoint)
+    }
+
+    /// Whether the model has logits. Without an LM head it makes only embeddings.
+    pub fn has_lm_head(&self) -> bool {
+        self.has_lm_head
     }
 
     /// How the model makes embeddings, or why minke cannot make them. `None` if its files declare no pooling.

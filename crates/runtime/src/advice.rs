@@ -191,9 +191,12 @@ fn engine(error: &minke_engine::Error, names: &SettingNames) -> String {
         NotFinite | HiddenStateNotFinite => {
             format!("{error}; download it again, or try {exact_precision} or {cpu_backend}")
         }
-        EmptyPrompt | UnknownToken { .. } | BadEmbedding { .. } | NoVisionEncoder | LogitsProcessor(_) => {
-            error.to_string()
-        }
+        EmptyPrompt
+        | UnknownToken { .. }
+        | BadEmbedding { .. }
+        | NoVisionEncoder
+        | NoLmHead
+        | LogitsProcessor(_) => error.to_string(),
     }
 }
 

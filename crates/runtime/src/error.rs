@@ -124,6 +124,7 @@ fn engine_kind(error: &minke_engine::Error) -> ErrorKind {
         | UnknownToken { .. }
         | BadEmbedding { .. }
         | NoVisionEncoder
+        | NoLmHead
         | OutOfRange { .. }
         | LogitsProcessor(_) => ErrorKind::InvalidRequest,
     }

@@ -56,6 +56,7 @@ impl OpenModel {
         };
         let mut input =
             InputProcessor::new(info.clone(), info.sampling.for_release(revision), tokenizer, template);
+        input.has_lm_head = model.has_lm_head();
         input.pooler = model.pooler();
         Ok(Self { checkpoint, model, resources, revision, input })
     }

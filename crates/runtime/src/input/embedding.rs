@@ -82,6 +82,11 @@ impl InputProcessor {
         Ok(self.pooler.clone().map_err(Cause::UnusablePooling)?.ok_or(Cause::NoPooling)?)
     }
 
+    /// Fails for a model that makes only embeddings.
+    pub fn require_lm_head(&self) -> Result<()> {
+        if self.has_lm_head { Ok(()) } else { Err(minke_engine::Error::NoLmHead.into()) }
+    }
+
     /// A request for the embedding of each input. One with more than `context` tokens is an error, and is never cut short.
     pub fn embedding_request(
         &self,

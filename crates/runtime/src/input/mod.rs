@@ -31,6 +31,7 @@ pub struct InputProcessor {
     template: Result<Template>,
     /// Set if a vision encoder is loaded.
     pub(crate) image_geometry: Option<Geometry>,
+    pub(crate) has_lm_head: bool,
     /// As [`Model::pooler`](minke_models::Model::pooler) gives it.
     pub(crate) pooler: Result<Option<Pooler>, Arc<minke_formats::Error>>,
     grammars: Arc<Grammars>,
@@ -75,6 +76,7 @@ impl InputProcessor {
             tokenizer,
             template,
             image_geometry: None,
+            has_lm_head: true,
             pooler: Ok(None),
             grammars: grammars.into(),
             answer_cache: None,
@@ -90,6 +92,7 @@ impl InputProcessor {
 
     /// A request for the next answer in a conversation, with the model's default sampling.
     pub fn chat_request(&self, conversation: &Conversation, options: InputOptions) -> Result<Request> {
+        self.require_lm_head()?;
         let prompt = self.render(conversation)?;
         let mut parser = AnswerParser::after(&prompt);
         parser.expect_calls(conversation.callable().map(|tool| tool.name.clone()).collect());
@@ -107,6 +110,7 @@ impl InputProcessor {
         rules: &Conversation,
         options: InputOptions,
     ) -> Result<Request> {
+        self.require_lm_head()?;
         let encode = |prompt| self.encode_raw(prompt, options.max_tokens).map(Encoded::from);
         let prompts = prompts.iter().map(encode).collect::<Result<_>>()?;
         Ok(self.request(prompts, AnswerParser::raw(), rules, options))
