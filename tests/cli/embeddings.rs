@@ -80,11 +80,30 @@ fn a_model_without_an_lm_head_only_embeds_even_as_a_gguf() {
     let gguf = folder.path().join("model.gguf");
     convert(&fixture(MODEL), &gguf).both();
     assert_close(&vectors(&gguf), "last");
+    let tokens = folder.path().join("tokens.json");
+    fs::write(&tokens, "[1, 2]").unwrap();
     for model in [fixture(MODEL), gguf] {
-        for command in ["run Hi", "run Hi --raw", "logits Hi --out unwritten.npy"] {
-            minke(&format!("{command} --backend cpu")).model(&model).fails("has no LM head", "embeddings");
+        let logits = minke("logits --trace").arg(folder.path().join("trace")).arg("--tokens").arg(&tokens);
+        for command in [minke("run Hi"), minke("run Hi --raw"), logits] {
+            command.arg("--backend=cpu").model(&model).fails("has no LM head", "use another model");
         }
     }
+}
+
+/// Qwen3-Embedding-0.6B is saved like this.
+#[test]
+fn a_backbone_with_tied_embeddings_also_generates() {
+    let folder = scratch();
+    copy_fixture(MODEL, folder.path());
+    let config = folder.path().join("config.json");
+    fs::write(&config, with(read_json(&config), json!({ "tie_word_embeddings": true })).to_string()).unwrap();
+    let mut session = open(folder.path());
+    let mut generation = session.generation();
+    generation.max_tokens = Some(3);
+    generation.ignore_eos = true;
+    let reply = session.answer(session.raw_prompt("The").unwrap(), generation).unwrap().reply().unwrap();
+    assert_eq!(reply.usage.answer_tokens, 3);
+    assert_close(&session.embed(texts()).unwrap().vectors, "last");
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use minke_engine::{CacheSalt, Engine, Finish, Request, SequenceId, Settings};
-use minke_formats::Checkpoint;
+use minke_formats::{Checkpoint, Tensor};
 use minke_graph::Placement;
-use minke_models::Pooling;
+use minke_models::{Model, Pooling};
 use minke_testing::placement::SyntheticModel;
 use minke_testing::{
     Device, Driver, EXACT, Outcome, bits, distance, engine, fixture, greedy, random_tokens, scoring, settings,
@@ -81,21 +81,47 @@ fn neither_chunks_nor_other_sequences_nor_cached_prefixes_change_a_bit() {
     }
 }
 
-/// The pool has three pages. The answer grows into its second while the text, which needs two, is half done.
+/// The pool has three pages. An answer grows into its second while the text, which needs two, is half done. The longer answer
+/// takes the third too, which evicts the text's snapshot.
 #[test]
 fn a_preempted_text_counts_each_token_once() {
+    let model = SyntheticModel::new("--preset v41-tiny");
     let ids = random_tokens(3, 400);
-    let alone = embed(&mut load(&fixture("llama"), |_| {}), &ids);
-    let mut engine = load(&fixture("llama"), |s| {
+    let alone = embed(&mut load(&model.path, |_| {}), &ids);
+    for answer_tokens in [20, 270] {
+        let mut engine = load(&model.path, |s| {
+            s.context = Some(3 * 256);
+            s.sequences = 2;
+            s.chunk = 32;
+        });
+        let talker = engine.start(Request::answer(&random_tokens(4, 245), greedy(answer_tokens)));
+        while Outcome::of(talker, &engine.steps(1)).tokens.is_empty() {}
+        let text = submit(&mut engine, &ids, Pooling::Mean);
+        assert_eq!(Outcome::of(text, &engine.drain()).embedding, alone[1]);
+        assert_eq!((engine.stats().preemptions, engine.stats().evictions > 0), (1, answer_tokens == 270));
+    }
+}
+
+#[test]
+fn a_hidden_state_that_is_not_finite_fails_only_its_text() {
+    let mut checkpoint = Checkpoint::open(&fixture("llama")).unwrap();
+    let table = checkpoint.tensor("model.embed_tokens.weight").unwrap();
+    let mut values = table.to_f32();
+    values[5 * table.cols()] = f32::NAN;
+    checkpoint.add_tensor(Tensor::from_f32(table.name(), table.shape(), &values));
+    let (model, resources) = Model::load(&checkpoint).unwrap();
+    let settings = settings(|s| {
+        s.context = Some(512);
         s.sequences = 2;
-        s.pool = 3 * 256;
-        s.chunk = 32;
     });
-    let talker = engine.start(Request::answer(&random_tokens(4, 245), greedy(20)));
-    while Outcome::of(talker, &engine.steps(1)).tokens.is_empty() {}
-    let text = submit(&mut engine, &ids, Pooling::Mean);
-    assert_eq!(Outcome::of(text, &engine.drain()).embedding, alone[1]);
-    assert_eq!(engine.stats().preemptions, 1);
+    let mut engine =
+        pollster::block_on(Engine::new(model, resources, vec![Device::Cpu.open()], &settings, &|_| {}))
+            .unwrap();
+    let sequences = [[4, 5, 6], [4, 7, 6]].map(|ids| submit(&mut engine, &ids, Pooling::Last));
+    let events = engine.drain();
+    let [damaged, intact] = sequences.map(|sequence| Outcome::of(sequence, &events));
+    assert!(damaged.embedding.is_empty() && damaged.end.unwrap().unwrap_err().contains("not finite"));
+    assert_eq!(intact.embedding.len(), 72);
 }
 
 #[test]
