@@ -7,6 +7,7 @@ from common import ROOT, build
 from fixtures import (
     blocks,
     drafters,
+    embedding,
     images,
     llama,
     packed,
@@ -27,6 +28,7 @@ if __name__ == "__main__":
     for fixture in (
         blocks,
         drafters,
+        embedding,
         images,
         llama,
         packed,
