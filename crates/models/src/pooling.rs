@@ -148,8 +148,8 @@ fn refuse_encoder(checkpoint: &Checkpoint) -> Result<()> {
     Ok(())
 }
 
-fn unsupported(file: &str, what: impl Into<String>, advice: &'static str) -> Error {
-    Error::Unsupported { file: file.to_owned(), what: what.into(), advice }
+fn unsupported(file: &str, what: impl Into<String>, advice: &str) -> Error {
+    Error::Unsupported { file: file.to_owned(), what: what.into(), advice: advice.to_owned() }
 }
 
 fn from_gguf(checkpoint: &Checkpoint, chosen: Option<Pooling>) -> Result<Option<Pooler>> {
