@@ -15,4 +15,5 @@ mod lifetime;
 mod prompts;
 mod safety;
 mod settings;
+mod templates;
 mod v41;
