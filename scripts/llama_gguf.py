@@ -21,7 +21,10 @@ ARCHITECTURES = {
 }
 
 
-def convert(folder: Path, out: Path, matrices: gguf.GGMLQuantizationType) -> None:
+def convert(
+    folder: Path, out: Path, matrices: gguf.GGMLQuantizationType, pooling: gguf.PoolingType | None = None
+) -> None:
+    """With `pooling`, it is an embedding model, which has no LM head."""
     model = AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
     config = model.config
     writer = gguf.GGUFWriter(out, gguf.MODEL_ARCH_NAMES[ARCHITECTURES[config.model_type]])
@@ -37,6 +40,9 @@ def convert(folder: Path, out: Path, matrices: gguf.GGMLQuantizationType) -> Non
     add_rope(writer, model)
     add_family_keys(writer, config)
     add_tokenizer(writer, folder)
+    if pooling is not None:
+        writer.add_pooling_type(pooling)
+        del model.lm_head
     for name, values in tensors(model):
         is_matrix = values.ndim >= 2 and "gate_inp" not in name
         kind = matrices if is_matrix else gguf.GGMLQuantizationType.F32
@@ -113,10 +119,16 @@ def add_tokenizer(writer: Any, folder: Path) -> None:
     writer.add_token_list(tokens)
     writer.add_token_types([gguf.TokenType.CONTROL if t in added else gguf.TokenType.NORMAL for t in tokens])
     writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in saved["model"]["merges"]])
-    writer.add_bos_token_id(tokenizer.bos_token_id)
-    writer.add_eos_token_id(tokenizer.eos_token_id)
+    if tokenizer.bos_token_id is not None:
+        writer.add_bos_token_id(tokenizer.bos_token_id)
+    # In a GGUF, only the EOS can be appended to every text.
+    appended = tokenizer.encode("")
+    writer.add_eos_token_id(appended[0] if appended else tokenizer.eos_token_id)
     writer.add_add_bos_token(False)
-    writer.add_chat_template(tokenizer.chat_template)
+    if appended:
+        writer.add_add_eos_token(True)
+    if tokenizer.chat_template:
+        writer.add_chat_template(tokenizer.chat_template)
 
 
 def finish(writer: Any) -> None:

@@ -12,6 +12,7 @@ MODULES = [
     "blocks",
     "decoders",
     "drafters",
+    "embedding",
     "granite",
     "images",
     "llama",

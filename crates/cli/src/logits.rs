@@ -48,6 +48,7 @@ impl Logits {
             "--out and --trace are the same file; name two"
         );
         let (model, resources) = Model::load(&checkpoint)?;
+        ensure!(model.has_lm_head(), minke_engine::Error::NoLmHead);
         let options = self.device.options(model.info(), Some(ids.len()))?;
         options.settings().check_prompt(model.info(), &ids)?;
 

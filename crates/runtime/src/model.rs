@@ -4,7 +4,7 @@ use minke_chat::{Clock, DateTime, Jinja, JinjaOptions, Template};
 use minke_engine::{Engine, Settings};
 use minke_formats::Checkpoint;
 use minke_graph::{Backend, Resources};
-use minke_models::{Model, PromptFormat, Revision};
+use minke_models::{Model, Pooling, PromptFormat, Revision};
 use minke_tokenizer::Tokenizer;
 
 use crate::{InputProcessor, Result, Runtime};
@@ -67,9 +67,19 @@ impl OpenModel {
         }
         let template = template.map_err(Into::into);
         let info = model.info();
-        let input =
+        let mut input =
             InputProcessor::new(info.clone(), info.sampling.for_release(revision), tokenizer, template);
+        input.has_lm_head = model.has_lm_head();
+        input.pooler = model.pooler();
         Ok(Self { checkpoint, model, resources, revision, input })
+    }
+
+    /// Replaces the pooling that the model's files declare, or gives it one. It fails if the model does more to its
+    /// embeddings than minke can.
+    pub fn set_pooling(&mut self, pooling: Pooling) -> Result<()> {
+        self.model.set_pooling(&self.checkpoint, pooling);
+        self.input.pooler = self.model.pooler();
+        self.input.pooler().map(drop)
     }
 
     /// Lets `add` give the model a vision encoder. Prompts then take images.
