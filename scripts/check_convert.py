@@ -40,7 +40,9 @@ if __name__ == "__main__":
         v4 = Path(folder) / "v4"
         v2 = ROOT / "tests/fixtures/v2"
         minke("synth", "--recipe", "official", "--out", v4)
-        results = [check(source, kind, Path(folder)) for source in (v4, v2, SMOLLM2, GRANITE) for kind in TYPES]
+        results = [
+            check(source, kind, Path(folder)) for source in (v4, v2, SMOLLM2, GRANITE) for kind in TYPES
+        ]
         for name in DECODERS:
             results.append(check(ROOT / "tests/fixtures/decoders" / name, "bf16", Path(folder), WINDOW))
     sys.exit(not all(results))

@@ -1,4 +1,4 @@
-"""Compares every logit of Granite, a trained mixture of experts, with `transformers`, and measures what rounding costs.
+"""Compares every logit of Granite with `transformers`, and measures what rounding costs.
 
 It needs 10 GB of memory and 6 GB of disk.
 """
@@ -14,15 +14,17 @@ import torch
 from common import GRANITE, ROOT, build, minke
 from transformers import AutoModelForCausalLM
 
-TEXT = ROOT / "LICENSE-APACHE"
-# The tokens that are compared with `transformers`, and how many of the last of them are decoded and not prefilled.
+# Granite knows the usual public texts by heart, and rounding hardly moves what it is sure of.
+TEXT = ROOT / "docs/architecture.md"
+EVALUATED = 2048
+# The tokens that are compared with `transformers`. The last of them are decoded, and the others prefilled.
 COMPARED = 96
 DECODED = 8
 TOLERANCE = 1e-3
 
 
 def check_logits(backends: list[str], scratch: Path) -> bool:
-    ids = json.loads(minke("tokenize", "-m", GRANITE, TEXT.read_text()[:4000]))[:COMPARED]
+    ids = json.loads(minke("tokenize", "-m", GRANITE, TEXT.read_text(encoding="utf-8")[:4000]))[:COMPARED]
     with torch.no_grad():
         model = AutoModelForCausalLM.from_pretrained(GRANITE, dtype="float32")
         expected = model(torch.tensor([ids])).logits[0].numpy()
@@ -48,7 +50,7 @@ def measure_rounding(scratch: Path) -> None:
 
     def row(weights: str, model: object, precision: str) -> None:
         comparison = ["--against", exact] if exact.exists() else ["--save", exact]
-        options = ["--backend", "cpu", "--precision", precision, "--json", *comparison]
+        options = ["--backend", "cpu", "--precision", precision, "-n", EVALUATED, "--json", *comparison]
         report = json.loads(minke("eval", TEXT, "-m", model, *options))
         print(weights, precision, json.dumps(report), flush=True)
 
@@ -63,8 +65,10 @@ def measure_rounding(scratch: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backends", nargs="+", choices=["cpu", "wgpu"], default=["cpu", "wgpu"])
-    parser.add_argument("--rounding", action="store_true", help="also measure the KL divergence of each format")
+    parser.add_argument("--backends", nargs="*", choices=["cpu", "wgpu"], default=["cpu", "wgpu"])
+    parser.add_argument(
+        "--rounding", action="store_true", help="also measure the KL divergence of each format"
+    )
     args = parser.parse_args()
     build()
     with tempfile.TemporaryDirectory() as folder:

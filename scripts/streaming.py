@@ -1,4 +1,4 @@
-"""Measures experts that are streamed from disk: speeds on Granite, and memory on four layers of V4-Flash's real shapes.
+"""Measures streamed experts: speeds on Granite, and memory on four layers of V4-Flash's real shapes.
 
 It needs Linux, 10 GB of disk and 12 GB of free memory.
 """
@@ -131,7 +131,9 @@ def sweep(backend: str, tokens: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path, help="the GGUF of V4-Flash's shapes; it is written if it does not exist")
+    parser.add_argument(
+        "model", type=Path, help="the GGUF of V4-Flash's shapes; it is written if it does not exist"
+    )
     parser.add_argument("--backend", choices=["cpu", "wgpu"], default="cpu", help="what computes")
     parser.add_argument(
         "--tokens", type=int, default=128, help="to decode for each cache size; 0 for no table"
