@@ -5,6 +5,7 @@ use minke_formats::gguf::Value;
 use super::architecture::Routing;
 use super::config::{self, Config};
 use super::rope::ATTENTION_FACTOR;
+use crate::Family;
 use crate::keys::{self, Key};
 use crate::yarn::Yarn;
 
@@ -17,6 +18,8 @@ pub(super) fn beyond_llama_cpp(config: &Config) -> Option<&'static str> {
         Some("expert weights that are not normalised (norm_topk_prob)")
     } else if config.has_output_bias && config.architecture.has_qk_norm {
         Some("attention_bias in a Qwen3")
+    } else if config.architecture.family == Family::Qwen2 && config.heads * config.head_dim != config.hidden {
+        Some("a head_dim other than hidden_size over the number of heads in a Qwen2")
     } else if config.rope.divisors.is_some() && !config.architecture.is_permuted_in_gguf {
         Some("Llama 3's RoPE scaling in a Qwen")
     } else if config
