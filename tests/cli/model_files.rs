@@ -4,7 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use minke_testing::http::{CHAT, asking};
-use minke_testing::{copy_fixture, fixture, read_json, scratch};
+use minke_testing::{
+    Device, Driver, Recorded, copy_fixture, engine, fixture, read_json, rewrite_header, scratch, settings,
+};
 use serde_json::{Value, json};
 
 use crate::common::{minke, serve};
@@ -36,7 +38,6 @@ fn a_rope_scaling_is_never_ignored_in_json() {
         ("llama", "/rope_scaling", json!({ "type": "dynamic", "factor": 4 }), "rope_scaling.type"),
         ("llama", "/rope_scaling", json!({ "factor": 4 }), "rope_scaling.factor"),
         ("llama", "/rope_parameters/rope_type", json!("longrope"), "rope_parameters.rope_type"),
-        ("decoders/qwen2", "/rope_scaling/attn_factor", json!(0.9), "rope_scaling.attn_factor"),
         ("decoders/qwen2", "/rope_scaling/truncate", json!(false), "rope_scaling.truncate"),
         ("v2", "/rope_parameters", json!({ "rope_type": "linear", "factor": 4 }), "linear"),
         ("llama", "/rope_parameters/partial_rotary_factor", json!(0.5), "partial_rotary_factor"),
@@ -62,6 +63,7 @@ fn a_setting_that_changes_the_maths_is_refused_by_name() {
         ("qwen3", "hidden_act", json!("gelu"), "hidden_act"),
         ("qwen3", "is_causal", json!(false), "is_causal"),
         ("qwen2", "layer_types", json!(["full_attention", "linear_attention"]), "layer_types"),
+        ("qwen3-moe", "shared_expert_intermediate_size", json!(32), "shared_expert_intermediate_size"),
         ("granite-moe", "model_type", json!("granitemoeshared"), "granitemoeshared"),
     ];
     for (model, key, value, cause) in cases {
@@ -70,6 +72,44 @@ fn a_setting_that_changes_the_maths_is_refused_by_name() {
         edit(&folder.path().join("config.json"), |config| config[key] = value);
         minke("run Hi -n 1 --backend cpu").model(folder.path()).fails(cause, "");
     }
+}
+
+#[test]
+fn config_keys_mean_what_they_mean_to_transformers() {
+    type Change = fn(&mut Value);
+    let cases: [(&str, Change); 4] = [
+        // The file has a head that differs from the embedding.
+        ("qwen3", |config| config["tie_word_embeddings"] = json!(true)),
+        ("qwen2", |config| config["rope_scaling"]["attn_factor"] = json!(0.88)),
+        ("mistral", |config| config["rope_scaling"]["rope_theta"] = config["rope_theta"].take()),
+        ("mixtral", |config| {
+            config["sliding_window"] = json!(1024);
+            config["layer_types"] = json!(["linear_attention"]);
+        }),
+    ];
+    for (model, change) in cases {
+        let folder = scratch();
+        let name = format!("decoders/{model}");
+        copy_fixture(&name, folder.path());
+        edit(&folder.path().join("config.json"), change);
+        let recorded = Recorded::from_fixture(folder.path().to_owned(), &name);
+        let mut engine = engine(folder.path(), [Device::Cpu.open()], &settings(|_| {}));
+        recorded.assert_exact(&engine.logits(&recorded.tokens, 60));
+    }
+}
+
+#[test]
+fn a_foreign_quantization_is_not_taken_for_a_damaged_download() {
+    let folder = scratch();
+    copy_fixture("decoders/qwen2", folder.path());
+    edit(&folder.path().join("config.json"), |config| {
+        config["quantization_config"] = json!({ "quant_method": "awq" })
+    });
+    rewrite_header(&folder.path().join("model.safetensors"), 0, |header| {
+        let entry = header.remove("model.layers.0.self_attn.q_proj.weight").unwrap();
+        header.insert("model.layers.0.self_attn.q_proj.qweight".to_owned(), entry);
+    });
+    minke("run Hi").model(folder.path()).fails("quantized by awq", "a GGUF");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 // which ends by calling `finish`.
 //
 // A row attends to two lists of keys: its sliding WINDOW, in a ring buffer, and its paged ENTRIES, or only the CHOSEN top k
-// or the LATEST of them. Both are cut into *stretches* of STRETCH keys, by index in the list and never by where they are
+// or the latest PAGED_WINDOW. Both are cut into *stretches* of STRETCH keys, by index in the list and never by where they are
 // stored, so that paging changes no bit. With APPENDED (MLA), keys and queries have RoPE dimensions after the latent. With
 // TURN_BACK, the output gets the inverse RoPE, since the values were cached with RoPE applied. With NORMED, queries get an
 // RMSNorm, which has a weight if WEIGHTED.
@@ -30,8 +30,8 @@ struct Params {
 #if ENTRIES
     entries: Cache,
 #end
-#if LATEST
-    latest: u32,
+#if PAGED_WINDOW
+    paged_window: u32,
 #end
 #if CHOSEN
     chosen: View, k: u32,
@@ -72,8 +72,8 @@ fn list_lengths(row: Row) -> vec2u {
 #end
 #if CHOSEN
     lengths.y = min(lengths.y, p.k);
-#elif LATEST
-    lengths.y = min(lengths.y, p.latest);
+#elif PAGED_WINDOW
+    lengths.y = min(lengths.y, p.paged_window);
 #end
     return lengths;
 }
@@ -99,7 +99,7 @@ fn locate(job: Job, stretch: Stretch, i: u32) -> Spot {
 #end
 #if CHOSEN
     return paged_at(p.entries, job.row, chosen[scalar_at(p.chosen, job.index) + item]) + Spot(WINDOW, column);
-#elif LATEST
+#elif PAGED_WINDOW
     return paged_at(p.entries, job.row, job.row.visible - list_lengths(job.row).y + item) + Spot(0u, column);
 #elif ENTRIES
     return paged_at(p.entries, job.row, item) + Spot(WINDOW, column);

@@ -30,13 +30,28 @@ pub(crate) fn bind(checkpoint: &Checkpoint, dialects: &[&Dialect], specs: Vec<Sp
         let location = dialect.locate(checkpoint, &spec).unwrap_or_else(usual);
         match spec.kind {
             Kind::Table => tables.push((spec.clone(), table(checkpoint, &location.name, &spec)?)),
-            _ => tensors.push((spec.clone(), find(checkpoint, &location, &spec)?)),
+            _ => {
+                let found = find(checkpoint, &location, &spec);
+                tensors
+                    .push((spec, found.map_err(|error| foreign_quantization(checkpoint).unwrap_or(error))?));
+            }
         }
     }
     let in_memory = tensors.iter().flat_map(|(_, tensors)| tensors).map(Tensor::name);
     let used: HashSet<_> = in_memory.chain(tables.iter().map(|(_, table)| table.name())).collect();
     let unused = checkpoint.names().filter(|name| !used.contains(name)).map(str::to_owned).collect();
     Ok(Bound { dialect: dialect.name, tensors, tables, unused })
+}
+
+/// The real cause of a missing or malformed tensor, if the checkpoint was quantized by AWQ, GPTQ or the like.
+fn foreign_quantization(checkpoint: &Checkpoint) -> Option<Error> {
+    let method = checkpoint
+        .config()
+        .raw("quantization_config.quant_method")?
+        .as_str()
+        .filter(|&method| method != "fp8")?;
+    let what = format!("weights that are quantized by {method:.40}");
+    Some(checkpoint.unsupported(what, "use the unquantized model, a GGUF or an MLX quant"))
 }
 
 fn table(checkpoint: &Checkpoint, name: &str, spec: &Spec) -> Result<Table> {

@@ -21,7 +21,8 @@ pub(crate) const VALUE_LENGTH: Key = Key("", "attention.value_length");
 pub(crate) const CONTEXT: Key = Key("max_position_embeddings", "context_length");
 pub(crate) const VOCABULARY: Key = Key("vocab_size", "vocab_size");
 pub(crate) const NORM_EPS: Key = Key("rms_norm_eps", "attention.layer_norm_rms_epsilon");
-pub(crate) const ROPE_BASE: Key = Key("rope_parameters.rope_theta|rope_theta", "rope.freq_base");
+pub(crate) const ROPE_BASE: Key =
+    Key("rope_scaling.rope_theta|rope_parameters.rope_theta|rope_theta", "rope.freq_base");
 pub(crate) const MLP_WIDTH: Key = Key("intermediate_size", "feed_forward_length");
 pub(crate) const ROPE_DIMS: Key = Key("qk_rope_head_dim", "rope.dimension_count");
 pub(crate) const Q_RANK: Key = Key("q_lora_rank", "attention.q_lora_rank");
@@ -147,7 +148,18 @@ impl<'a> Keys<'a> {
         if self.is_gguf() {
             return Ok(gguf_may_tie && !self.checkpoint.has("output.weight"));
         }
-        Ok(self.optional(Key("tie_word_embeddings", ""))?.unwrap_or(false))
+        Ok(self.optional(Key("tie_word_embeddings", ""))?.unwrap_or(false) && !self.has_distinct_head())
+    }
+
+    /// Whether the file has an LM head that is no copy of the embedding. `transformers` then uses it, whatever the config says.
+    fn has_distinct_head(&self) -> bool {
+        let [Ok(head), Ok(embedding)] =
+            ["lm_head.weight", "model.embed_tokens.weight"].map(|name| self.checkpoint.tensor(name))
+        else {
+            return false;
+        };
+        let mut planes = head.planes().iter().zip(embedding.planes());
+        head.format() != embedding.format() || planes.any(|(head, embedding)| head[..] != embedding[..])
     }
 }
 

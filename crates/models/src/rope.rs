@@ -25,7 +25,7 @@ const ADVICE: &str = "use the model's release without it";
 pub(crate) struct Supported {
     /// Values of `rope_type`.
     pub kinds: &'static [&'static str],
-    /// Those of the parameters in `NEUTRAL` that it reads.
+    /// Those of the parameters in `NEUTRAL` that it need not refuse.
     pub parameters: &'static [&'static str],
 }
 

@@ -15,7 +15,7 @@ use super::{adapter, options};
 use crate::Suite;
 use crate::support::{GRANITE, Need, SMOLLM2, cached_model};
 
-/// How many of a recording's last tokens are decoded, at most. The others are prefilled.
+/// How many of a recording's last tokens are decoded. The others are prefilled.
 const DECODED: usize = 100;
 
 pub fn register(suite: &mut Suite) {
@@ -38,7 +38,11 @@ pub fn register_all(suite: &mut Suite) {
     for name in ["qwen2", "qwen3-moe", "granite-moe"] {
         suite.add(format!("msl::models/{name}"), &[Need::Clang], move || {
             let name = format!("decoders/{name}");
-            check(&Recorded::from_fixture(fixture(&name), &name), Matrices::Apple);
+            let recorded = Recorded::from_fixture(fixture(&name), &name);
+            // These recordings are too short to judge prefill and decode apart: one near-tie would be over 3% of either.
+            let found =
+                load(&recorded.model, Matrices::Apple).logits(&recorded.tokens, recorded.tokens.len() / 2);
+            recorded.assert_close(&found, 0..found.len());
         });
     }
     suite.add(
@@ -70,7 +74,7 @@ fn load(model: &Path, matrices: Matrices) -> Engine {
 }
 
 fn check(recorded: &Recorded, matrices: Matrices) {
-    let prefill = recorded.tokens.len() - DECODED.min(recorded.tokens.len() / 2);
+    let prefill = recorded.tokens.len() - DECODED;
     let found = load(&recorded.model, matrices).logits(&recorded.tokens, prefill);
     recorded.assert_close(&found, 0..prefill);
     recorded.assert_close(&found, prefill..found.len());

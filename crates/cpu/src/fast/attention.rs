@@ -49,10 +49,13 @@ impl Fast<'_> {
         let sharing = op.heads() / op.kv_heads;
         let places = out.words.chunks_mut(op.head_dim).enumerate();
         let mut queries = Vec::from_iter(places.map(|(i, y)| Query { r: i / heads, head: i % heads, y }));
-        // The queries of one KV head share each key that is read: those of a row, or in dense attention those of all of
+        // The queries of one KV head share each key that is read: those of a row, or if the keys are contiguous those of all of
         // a sequence's rows.
         let group = |query: &Query| {
-            (if op.is_dense() { frame.step.rows[query.r].sequence } else { query.r }, query.head / sharing)
+            (
+                if op.is_contiguous() { frame.step.rows[query.r].sequence } else { query.r },
+                query.head / sharing,
+            )
         };
         queries.sort_by_key(group);
         let size = QUERIES.min(queries.len().div_ceil(threads::count()));
@@ -126,7 +129,7 @@ struct Query<'y> {
     y: &'y mut [f32],
 }
 
-/// A task that runs an online softmax for queries that read the same keys. In dense attention, each masks those that its
+/// A task that runs an online softmax for queries that read the same keys. If the keys are contiguous, each masks those that its
 /// row does not see.
 struct Attend<'a, 'y> {
     op: &'a SparseAttention,
@@ -160,7 +163,7 @@ impl Vectorised for Attend<'_, '_> {
         let visible = Vec::from_iter(queries.iter().map(|query| visible_entries(op, frame, query.r)));
         let lists = match op.entries {
             // Tiles start at multiples of their size, so a query's bits do not depend on the other rows in its task.
-            Some(entries) if op.is_dense() => {
+            Some(entries) if op.is_contiguous() => {
                 vec![(entries, (visible[0].start / TILE * TILE..visible[count - 1].end).collect())]
             }
             _ => attended(op, frame, r),
@@ -178,7 +181,7 @@ impl Vectorised for Attend<'_, '_> {
                 }
                 for (h, ((max, total), weights)) in softmax.iter_mut().zip(&mut weights).enumerate() {
                     let in_tile = |entry: usize| entry.saturating_sub(indices[0]).min(indices.len());
-                    let unmasked = if op.is_dense() {
+                    let unmasked = if op.is_contiguous() {
                         in_tile(visible[h].start)..in_tile(visible[h].end)
                     } else {
                         0..indices.len()

@@ -85,7 +85,7 @@ pub(super) fn compress(op: &Compress, frame: &Frame, caches: &mut Caches, out: &
 /// The paged entries that a row may attend to, before any are chosen among them.
 pub(crate) fn visible_entries(op: &SparseAttention, frame: &Frame, r: usize) -> Range<usize> {
     let end = op.entries.map_or(0, |entries| frame.step.rows[r].visible / entries.ratio());
-    op.latest.map_or(0, |latest| end.saturating_sub(latest))..end
+    op.paged_window.map_or(0, |paged_window| end.saturating_sub(paged_window))..end
 }
 
 /// Everything that a row attends to, as indices in each cache: the sliding window, then the paged entries.

@@ -128,7 +128,7 @@ impl Lowering<'_> {
             ("WINDOW", op.window.is_some()),
             ("ENTRIES", op.entries.is_some()),
             ("CHOSEN", op.chosen.is_some()),
-            ("LATEST", op.latest.is_some()),
+            ("PAGED_WINDOW", op.paged_window.is_some()),
             ("WEIGHTED", op.query_weight.is_some()),
             ("SINKS", op.sinks.is_some()),
             ("NORMED", op.query_norm.is_some()),
@@ -162,8 +162,8 @@ impl Lowering<'_> {
         if let Some(chosen) = op.chosen {
             launch.view("chosen", self.view(chosen)).number("k", chosen.width);
         }
-        if let Some(latest) = op.latest {
-            launch.number("latest", latest);
+        if let Some(paged_window) = op.paged_window {
+            launch.number("paged_window", paged_window);
         }
         if let Some(weight) = op.query_weight {
             launch.constant("query_weight", weight);

@@ -166,7 +166,7 @@ pub struct SparseAttention {
     pub entries: Option<Cache>,
     /// Sliding-window attention over the paged KV cache: a row attends only to so many of the latest entries. Unlike
     /// `window` this saves no memory, but prefixes are shared page by page, and snapshots stay small.
-    pub latest: Option<usize>,
+    pub paged_window: Option<usize>,
     /// The ids of the entries to attend to, from [`TopK`](super::TopK).
     pub chosen: Option<Value>,
     /// Attention sinks, `[heads]`: one more logit in each softmax, with no value.
@@ -214,7 +214,7 @@ impl SparseAttention {
             window: None,
             window_start: 0,
             entries: Some(cache),
-            latest: None,
+            paged_window: None,
             chosen: None,
             sinks: None,
             appended: None,
@@ -223,7 +223,7 @@ impl SparseAttention {
     }
 
     /// Whether a row attends to one run of consecutive positions, all in the paged KV cache.
-    pub fn is_dense(&self) -> bool {
+    pub fn is_contiguous(&self) -> bool {
         self.window.is_none() && self.chosen.is_none()
     }
 
@@ -240,7 +240,7 @@ impl SparseAttention {
     /// The most sliding-window positions, and the most entries, that a row attends to.
     fn lengths(&self, bucket: &Bucket) -> [usize; 2] {
         let entries = self.entries.map_or(0, |cache| bucket.depth / cache.ratio());
-        let entries = self.latest.map_or(entries, |latest| latest.min(entries));
+        let entries = self.paged_window.map_or(entries, |paged_window| paged_window.min(entries));
         let window = self.window.and_then(|cache| cache.span()).unwrap_or(0);
         [window, self.chosen.map_or(entries, |chosen| chosen.width.min(entries))]
     }
@@ -279,7 +279,7 @@ impl Signature for SparseAttention {
             self.window.zip(self.entries).is_none_or(|(window, entries)| window.smallest == entries.smallest)
         );
         assert!(self.chosen.is_none() || self.entries.is_some());
-        assert!(self.latest.is_none_or(|latest| latest > 0 && self.is_dense()));
+        assert!(self.paged_window.is_none_or(|paged_window| paged_window > 0 && self.is_contiguous()));
         assert!(
             self.query_weight.is_none_or(|weight| weight.len == self.head_dim && self.query_norm.is_some())
         );
@@ -290,7 +290,7 @@ impl Signature for SparseAttention {
             assert!(q.width.is_multiple_of(4 * self.heads()));
             assert!(self.rope.dims <= Appended::MAX_DIMS.min(q.width / self.heads()));
         }
-        let is_plain = self.is_dense() && self.latest.is_none() && self.sinks.is_none();
+        let is_plain = self.is_contiguous() && self.paged_window.is_none() && self.sinks.is_none();
         assert!(!self.unmasked || (is_plain && self.kv_heads == self.heads() && !self.keys_are_values));
         vec![self.q.width]
     }

@@ -43,7 +43,7 @@ pub(crate) fn attention(s: &mut Setup, heads: usize, head_dim: usize, span: usiz
         window: Some(s.ring(head_dim, span)),
         window_start: 0,
         entries: None,
-        latest: None,
+        paged_window: None,
         chosen: None,
         sinks: Some(s.constant(heads, -2.0..4.0)),
         appended: None,
@@ -66,7 +66,7 @@ pub(crate) fn grouped(
     s: &mut Setup,
     [heads, kv_heads, head_dim]: [usize; 3],
     normed: bool,
-    latest: Option<usize>,
+    paged_window: Option<usize>,
 ) {
     let q = s.value(heads * head_dim, 4.0);
     let rope = s.rope(head_dim, 0, Halves);
@@ -74,7 +74,7 @@ pub(crate) fn grouped(
         query_norm: normed.then_some(1e-2),
         query_weight: normed.then(|| s.constant(head_dim, 0.2..3.0)),
         logit_scale: 1.7,
-        latest,
+        paged_window,
         ..SparseAttention::causal(q, head_dim, rope, s.paged(2 * kv_heads * head_dim, 1))
     };
     s.check(op, [CLOSE]);

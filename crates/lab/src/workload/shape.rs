@@ -52,7 +52,7 @@ pub(super) enum Shape {
         dim: usize,
         kv_heads: usize,
         normed: bool,
-        latest: Option<usize>,
+        paged_window: Option<usize>,
     },
     IndexScores {
         heads: usize,
@@ -186,13 +186,13 @@ impl Shape {
                 };
                 Self::Experts { matrices, shared, experts: op.routed.gate.count, k: op.choices.width }
             }
-            Op::SparseAttention(op) if op.query_weight.is_some() || op.latest.is_some() => {
+            Op::SparseAttention(op) if op.query_weight.is_some() || op.paged_window.is_some() => {
                 Self::GroupedAttention {
                     heads: op.heads(),
                     dim: op.head_dim,
                     kv_heads: op.kv_heads,
                     normed: op.query_weight.is_some(),
-                    latest: op.latest,
+                    paged_window: op.paged_window,
                 }
             }
             Op::SparseAttention(op) => Self::SparseAttention {
@@ -340,8 +340,8 @@ impl Shape {
                 };
                 s.check_each(op, CLOSE);
             }
-            Self::GroupedAttention { heads, dim, kv_heads, normed, latest } => {
-                attention::grouped(s, [heads, kv_heads, dim], normed, latest)
+            Self::GroupedAttention { heads, dim, kv_heads, normed, paged_window } => {
+                attention::grouped(s, [heads, kv_heads, dim], normed, paged_window)
             }
             Self::IndexScores { heads, dim } => indexer::index_scores(s, heads, head(dim), 0, DEPTH / 4),
             Self::TopK { k } => {
@@ -395,8 +395,8 @@ impl Shape {
                 };
                 (2 * keys * row, 4 * keys * heads * dim)
             }
-            Self::GroupedAttention { heads, dim, kv_heads, latest, .. } => {
-                let keys = latest.map_or(DEPTH, |latest| latest.min(DEPTH));
+            Self::GroupedAttention { heads, dim, kv_heads, paged_window, .. } => {
+                let keys = paged_window.map_or(DEPTH, |paged_window| paged_window.min(DEPTH));
                 (4 * keys * kv_heads * dim, 4 * keys * heads * dim)
             }
             Self::IndexScores { heads, dim } => (DEPTH / 2 * dim, DEPTH / 2 * heads * dim),

@@ -35,7 +35,8 @@ pub(crate) enum Biases {
     Configured,
 }
 
-/// Which layers `config.json` gives a sliding window, unless it lists them in `layer_types`.
+/// Which layers `config.json` gives a sliding window, unless it lists them in `layer_types`, which `transformers`
+/// reads only for the families without experts.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Sliding {
     Never,

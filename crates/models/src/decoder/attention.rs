@@ -78,7 +78,7 @@ impl Sublayer for Attention {
             query_norm: query_norm.map(|norm| norm.eps),
             query_weight: query_norm.map(|norm| norm.weight),
             logit_scale: self.logit_scale,
-            latest: self.window,
+            paged_window: self.window,
             ..SparseAttention::causal(q, head_dim, rope, cache)
         });
         let output = g.project(heads, self.output);

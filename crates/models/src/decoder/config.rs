@@ -135,7 +135,10 @@ fn refuse_unsupported(keys: &Keys, architecture: Architecture) -> Result<()> {
     keys.fixed(Key("is_causal", "attention.causal"), true)?;
     keys.fixed(Key("use_bidirectional_attention", ""), false)?;
     keys.fixed(Key("", "attention.max_alibi_bias"), 0.0f32)?;
-    keys.fixed(Key("", "expert_shared_feed_forward_length"), 0u32)?;
+    keys.fixed(
+        Key("shared_expert_intermediate_size|shared_intermediate_size", "expert_shared_feed_forward_length"),
+        0u32,
+    )?;
     keys.fixed(Key("", "expert_weights_scale"), 1.0f32)?;
     if architecture.has_multipliers {
         // In a Granite GGUF, this key turns RoPE off.
@@ -182,7 +185,7 @@ fn windows(keys: &Keys, architecture: Architecture, layers: usize) -> Result<Vec
         let slides = keys.optional(WINDOW_PATTERN)?.unwrap_or(vec![true; layers]);
         keys.require(WINDOW_PATTERN, slides.len() == layers, &per_layer)?;
         slides
-    } else if architecture.sliding != Sliding::AllIfEnabled
+    } else if architecture.routing.is_none()
         && let Some(types) = keys.optional::<Vec<&str>>(LAYER_TYPES)?
     {
         let are_known = types.iter().all(|kind| ["full_attention", "sliding_attention"].contains(kind));

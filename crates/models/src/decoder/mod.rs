@@ -26,6 +26,14 @@ use crate::{Inventory, Model, ModelInfo, Sampling};
 
 fn bind(checkpoint: &Checkpoint, architecture: Architecture) -> Result<(Config, Bound)> {
     let config = Config::read(checkpoint, architecture)?;
+    if let Some(name) =
+        ["blk.0.attn_qkv.weight", "blk.0.ffn_gate_up_exps.weight"].iter().find(|name| checkpoint.has(name))
+    {
+        return Err(checkpoint.unsupported(
+            format!("the fused tensor {name:?}"),
+            "use a GGUF that was converted without fusing",
+        ));
+    }
     let mut bound = bind::bind(checkpoint, &[tensors::dialect(checkpoint)], tensors::specs(&config))?;
     bound.unused.retain(|name| name != rope::DIVISORS);
     // llama.cpp computes with each tensor that it finds in a layer, whatever the header says. A bias that `config.json` does

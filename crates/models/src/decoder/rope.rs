@@ -14,9 +14,12 @@ pub(super) const DIVISORS: &str = "rope_freqs.weight";
 /// A GGUF's factor on RoPE's cosines and sines, on top of YaRN's.
 pub(super) const ATTENTION_FACTOR: Key = Key("", "rope.scaling.attn_factor");
 
+// DeepSeek-R1-0528-Qwen3-8B has `attn_factor` in its config and `yarn_attn_factor` in its GGUFs. Neither has an effect in
+// `transformers` or llama.cpp, so neither has one here.
 const IN_JSON: Supported =
-    Supported { kinds: &["linear", "yarn", "llama3"], parameters: &["attention_factor"] };
-const IN_GGUF: Supported = Supported { kinds: &["linear", "yarn"], parameters: &["attn_factor"] };
+    Supported { kinds: &["linear", "yarn", "llama3"], parameters: &["attention_factor", "attn_factor"] };
+const IN_GGUF: Supported =
+    Supported { kinds: &["linear", "yarn"], parameters: &["attn_factor", "yarn_attn_factor"] };
 
 pub(crate) struct RopeConfig {
     pub base: f32,

@@ -131,7 +131,7 @@ impl Attention {
             window: Some(self.window),
             window_start: self.window_start,
             entries: self.entries,
-            latest: None,
+            paged_window: None,
             chosen: self.entries.and(choice.entries),
             sinks: Some(self.sinks),
             appended: None,
