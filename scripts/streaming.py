@@ -106,7 +106,7 @@ def sweep(backend: str, tokens: int) -> None:
     model = Path(minke("pull", GRANITE).strip())
     weights = model / "model.safetensors"
     story = ROOT / "benches/story.txt"
-    options = ["--backend", backend, "-f", story, "-n", tokens, "-r", 1, "--temp", 1, "--reseed"]
+    options = ["--backend", backend, "-f", story, "-n", tokens, "-r", 1, "--temp", 1]
     options += ["--draft", "off"]
     resident = bench(model, *options, "--experts", "device")
     speed = disk_speed(weights)

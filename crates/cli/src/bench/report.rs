@@ -55,7 +55,8 @@ pub struct Streaming {
     /// The fraction of routed experts that were already in the expert cache.
     pub hit_rate: f64,
     /// The fraction of misses that were prefetched.
-    pub predicted: f64,
+    #[serde(rename = "foreseen")]
+    pub prefetched: f64,
     pub bytes_per_token: u64,
 }
 
@@ -64,7 +65,7 @@ impl Streaming {
         let Counters { expert_uses, expert_misses, experts_foreseen, streamed_bytes, .. } = counters;
         (expert_uses > 0 && tokens > 0).then(|| Self {
             hit_rate: 1.0 - expert_misses as f64 / expert_uses as f64,
-            predicted: experts_foreseen as f64 / expert_misses.max(1) as f64,
+            prefetched: experts_foreseen as f64 / expert_misses.max(1) as f64,
             bytes_per_token: streamed_bytes / tokens as u64,
         })
     }
@@ -144,12 +145,12 @@ impl Display for Report {
         for (phase, streaming) in
             [("prefill", self.first.prefill_streaming), ("decode", self.first.decode_streaming)]
         {
-            let Some(Streaming { hit_rate, predicted, bytes_per_token }) = streaming else { continue };
+            let Some(Streaming { hit_rate, prefetched, bytes_per_token }) = streaming else { continue };
             writeln!(
                 f,
                 "{phase} found {:.0}% of its experts in the expert cache and prefetched {:.0}% of the rest; it read {} per token from disk",
                 100.0 * hit_rate,
-                100.0 * predicted,
+                100.0 * prefetched,
                 size(bytes_per_token)
             )?;
         }
