@@ -71,7 +71,17 @@ CASES: dict[str, tuple[list[dict[str, Any]], list[Any] | None]] = {
 }
 
 
+def with_thinking_block(message: dict[str, Any]) -> dict[str, Any]:
+    """A message with its reasoning in the only form that Mistral's templates take."""
+    if "reasoning_content" not in message:
+        return message
+    thinking = {"type": "thinking", "thinking": message["reasoning_content"]}
+    return message | {"content": [thinking, {"type": "text", "text": message["content"]}]}
+
+
 def reference(source: str, messages: list[dict[str, Any]], tools: list[Any] | None) -> str | None:
+    if "[THINK]" in source and "reasoning_content" not in source:
+        messages = [with_thinking_block(message) for message in messages]
     settings = json.loads((MODEL / "tokenizer_config.json").read_bytes())
     tokens = {name: settings[name] for name in ("bos_token", "eos_token")}
     try:

@@ -93,7 +93,7 @@ impl Constrainer {
     /// The tokens that would complete the start of a call, and go on in a way that the grammar forbids.
     fn overshooting_tokens(&mut self) -> Vec<u32> {
         let place = self.parser.place();
-        let Some((grammar, calls)) = self.grammar.as_ref().zip(self.parser.marked_calls()) else {
+        let Some((grammar, calls)) = self.grammar.as_ref().zip(self.parser.marker_parser()) else {
             return Vec::new();
         };
         let starts = calls.unfinished_starts(place);
@@ -135,7 +135,7 @@ impl LogitsProcessor for Constrainer {
         self.forced_tokens += usize::from(self.forced_token() == Some(token));
         self.reasoning_tokens += usize::from(was_reasoning);
         self.parser.push(token, &self.tokenizer);
-        let opening = self.parser.marked_calls().and_then(|calls| calls.opening.take());
+        let opening = self.parser.marker_parser().and_then(|calls| calls.opening.take());
         match (&mut self.matcher, &self.grammar) {
             // The model has opened the reasoning, after which the grammar starts again.
             (Some(_), _) if !was_reasoning && self.parser.is_reasoning() => self.matcher = None,
@@ -144,7 +144,15 @@ impl LogitsProcessor for Constrainer {
                 self.matcher = None;
                 self.grammar = None;
             }
-            (Some(matcher), _) => drop(matcher.consume_token(token)),
+            (Some(matcher), grammar) => {
+                // Llama 3's call starts as a JSON answer does. Once the parser reads a call, only a call may follow.
+                let opening = opening.filter(|_| self.parser.call_format() == CallFormat::Llama3);
+                let call = opening.and_then(|opening| grammar.as_ref()?.resume(opening.as_bytes()));
+                match call {
+                    Some(call) => *matcher = call,
+                    None => drop(matcher.consume_token(token)),
+                }
+            }
             (None, Some(grammar)) if !matches!(self.parser.call_format(), CallFormat::Dsml(_)) => {
                 self.matcher = opening.and_then(|opening| grammar.resume(opening.as_bytes()));
             }

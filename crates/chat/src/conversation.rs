@@ -13,6 +13,9 @@ pub struct Conversation {
     pub messages: Vec<Message>,
     /// Whether the model reasons first, and how much.
     pub reasoning: Reasoning,
+    /// Whether a user chose `reasoning`. Some Jinja templates, such as Granite 3.3's, reason only then. Any effort but the
+    /// default counts as chosen.
+    pub is_reasoning_chosen: bool,
     /// The tools. The prompt describes them whatever `calling` allows, so that its cached prefix stays valid.
     pub tools: Vec<Tool>,
     /// Which tools the next answer may or must call.

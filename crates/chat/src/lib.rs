@@ -32,7 +32,7 @@ pub use content::{Content, Part};
 pub use conversation::{Call, Calling, Conversation, Ending, Format, Message, Tool, Turn};
 pub use grammar::{COMPILER_STACK_BYTES, Constraints, Grammar, Grammars, MAX_RULES};
 pub use jiff::civil::DateTime;
-pub use jinja::{Clock, Jinja, JinjaOptions, TemplateSources};
+pub use jinja::{Clock, Jinja, JinjaOptions, REASONING_SWITCHES, TemplateSources};
 pub use parser::{AnswerParser, Piece};
 pub use prompt::{Encoded, Prompt};
 pub use reasoning::Reasoning;
@@ -50,7 +50,7 @@ pub enum Error {
     #[error("the chat template failed: {0}; correct it")]
     Template(String),
     #[error(
-        "`tools` need a chat template that has them called in the format of DeepSeek-V4, Hermes, Qwen3-Coder, Llama 3, Mistral \
+        "`tools` need a chat template that supports tool calls in the format of DeepSeek-V4, Hermes, Qwen3-Coder, Llama 3, Mistral \
          or Granite, and this one does not; leave them and their calls out"
     )]
     NoTools,
@@ -66,6 +66,11 @@ pub enum Error {
     NoKwargs,
     #[error("`chat_template_kwargs` has `{0}`, which comes from the conversation; leave it out")]
     ReservedKwarg(&'static str),
+    #[error(
+        "the chat template would make the control token {0} out of the request's text; reword that, or use a template that \
+         spells the token whole"
+    )]
+    BuiltControl(String),
     #[error("{what} cannot be enforced ({cause}); simplify it")]
     Grammar { what: String, cause: String },
     #[error("the request's schemas take more than {} s to compile; send fewer, or simplify their patterns", .0.as_secs())]

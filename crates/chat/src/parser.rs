@@ -2,7 +2,7 @@
 
 use minke_tokenizer::{TextStream, Tokenizer};
 
-use crate::calls::{CallParser, MarkedParser, Part, Place};
+use crate::calls::{CallParser, MarkerParser, Part, Place};
 use crate::stops::{Stops, release};
 use crate::{CallFormat, Conversation, Format, Grammar, Prompt, Reasoning};
 
@@ -102,7 +102,7 @@ impl AnswerParser {
         }
     }
 
-    /// Prepares for the next answer of a conversation: for calls to its tools, in the reasoning too, and for its response format.
+    /// Prepares for the next answer of a conversation: for calls to its tools, and for its response format.
     pub fn expect(&mut self, conversation: &Conversation) {
         let tools = Vec::from_iter(conversation.callable().map(|tool| tool.name.clone()));
         let has_format = conversation.format != Format::Text;
@@ -114,7 +114,7 @@ impl AnswerParser {
 
     /// Takes the types of the tools' parameters from the answer's grammar. Qwen3-Coder's calls do not show them.
     pub fn learn_types(&mut self, grammar: &Grammar) {
-        if let Some(parser) = self.marked_calls() {
+        if let Some(parser) = self.marker_parser() {
             parser.parameter_types = grammar.parameter_types.clone();
         }
     }
@@ -172,9 +172,9 @@ impl AnswerParser {
     }
 
     /// The parser of calls, unless they are in DSML.
-    pub(crate) fn marked_calls(&mut self) -> Option<&mut MarkedParser> {
+    pub(crate) fn marker_parser(&mut self) -> Option<&mut MarkerParser> {
         match &mut self.calls {
-            Some(CallParser::Marked(parser)) => Some(parser),
+            Some(CallParser::Marker(parser)) => Some(parser),
             _ => None,
         }
     }

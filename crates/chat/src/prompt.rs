@@ -23,7 +23,7 @@ pub struct Prompt {
     /// token.
     pub(crate) turns: Vec<Option<Range<usize>>>,
     pub(crate) call_format: CallFormat,
-    /// The tags around the answer's reasoning, if a Jinja template has some and the answer's text has not been begun.
+    /// The tags around the answer's reasoning, if a Jinja template has some and the prompt has none of the answer's text.
     pub(crate) tags: Option<Tags>,
     /// Whether the prompt ends between the `tags`.
     pub(crate) is_within_tags: bool,
@@ -113,7 +113,7 @@ impl Prompt {
         self.text.trim_end().ends_with(tag)
     }
 
-    /// Replaces a byte range by `new`, control tokens included, and returns what was there. `turns` must still be empty.
+    /// Replaces a byte range by `new`, control tokens included, and returns what was there. No range of `turns` may follow it.
     pub(crate) fn splice(&mut self, part: Range<usize>, new: Self) -> Self {
         let moved = |controls: &[Range<usize>], from: usize, to: usize| {
             Vec::from_iter(controls.iter().map(|control| control.start - from + to..control.end - from + to))

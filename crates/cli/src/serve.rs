@@ -239,7 +239,12 @@ fn describe(input: &InputProcessor, defaults: &Defaults) {
     terminal::note(match input.template() {
         Ok(template @ Template::Jinja(jinja)) => {
             let calls = template.call_format().map(|format| format!("with {format} tool calls"));
-            let switch = if defaults.thinking { "; reasoning on" } else { "; reasoning off" };
+            let is_opt_in = !defaults.is_thinking_set && jinja.is_reasoning_opt_in(input.tokenizer());
+            let switch = match (defaults.thinking, is_opt_in) {
+                (true, true) => "; reasoning if a request asks for it",
+                (true, false) => "; reasoning on",
+                (false, _) => "; reasoning off",
+            };
             let reasoning = if jinja.has_reasoning() { switch } else { "" };
             format!("prompts: a Jinja template, {}{reasoning}", calls.as_deref().unwrap_or("without tools"))
         }

@@ -211,7 +211,7 @@ fn an_answer_can_be_begun() {
     assert!(server.prompt(&request).ends_with("</think>Hello! I am"));
     let closed = server.prompt(&with(dialogue("single", 2), json!({ "add_generation_prompt": false })));
     assert!(closed.contains("it.</think>\n\n<｜DSML｜") && closed.ends_with("calls><｜end▁of▁sentence｜>"));
-    assert!(serve(&fixture("llama"), "").prompt(&request).ends_with("ASSISTANT:Hello! I am"));
+    assert!(serve(&fixture("llama"), "").prompt(&request).ends_with("ASSISTANT: Hello! I am"));
 }
 
 #[test]

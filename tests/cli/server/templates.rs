@@ -140,6 +140,20 @@ fn reasoning_that_the_model_opens_reaches_every_api() {
 }
 
 #[test]
+fn a_template_that_reads_thinking_reasons_when_it_is_asked_to() {
+    let model = model_with("{{ '<think>' if thinking }}{{ messages[0].content }}");
+    let server = serve(model.path(), "");
+    let prompt = |fields| server.prompt(&asking(CHAT, "Hi", fields));
+    assert_eq!(prompt(json!({})), "Hi");
+    assert_eq!(prompt(json!({ "reasoning_effort": "low" })), "<think>Hi");
+    assert_eq!(prompt(json!({ "chat_template_kwargs": { "thinking": { "type": "disabled" } } })), "Hi");
+    let prompt = |options: &str| minke(&format!("tokenize Hi --chat --text {options}"));
+    assert!(prompt("--reasoning on").model(model.path()).stdout().contains("<think>"));
+    let v4 = |options| prompt(options).model(&minke_testing::fixture("trained")).stdout();
+    assert_eq!(v4(r#"--chat-template-kwargs {"thinking":false}"#), v4("--reasoning off"));
+}
+
+#[test]
 fn variables_come_from_the_request_and_then_the_command_line() {
     let source =
         "{{ a }} {{ b }} {{ enable_thinking }} {{ strftime_now('%d %b %Y') }} {{ messages[0].content }}";

@@ -11,7 +11,7 @@ pub(crate) const END_FUNCTION: &str = "</function>";
 pub(crate) const PARAMETER: &str = "<parameter=";
 pub(crate) const END_PARAMETER: &str = "</parameter>";
 pub(crate) const GRANITE_TOOL_CALL: &str = "<|tool_call|>";
-const PYTHON_TAG: &str = "<|python_tag|>";
+pub(crate) const PYTHON_TAG: &str = "<|python_tag|>";
 const TOOL_CALLS: &str = "[TOOL_CALLS]";
 pub(crate) const CALL_ID: &str = "[CALL_ID]";
 pub(crate) const ARGS: &str = "[ARGS]";

@@ -3,16 +3,16 @@
 pub(crate) mod dsml;
 mod format;
 mod json;
-mod marked;
+mod marker;
 mod scanner;
 mod xml;
 
 pub use self::format::CallFormat;
 pub(crate) use self::format::{
     ARGS, CALL_ID, END_FUNCTION, END_PARAMETER, END_TOOL_CALL, FUNCTION, GRANITE_TOOL_CALL, MARKERS,
-    PARAMETER, TOOL_CALL,
+    PARAMETER, PYTHON_TAG, TOOL_CALL,
 };
-pub(crate) use self::marked::{MarkedParser, Place};
+pub(crate) use self::marker::{MarkerParser, Place};
 pub(crate) use self::xml::ParameterTypes;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub(crate) enum Part {
 #[derive(Clone, Debug)]
 pub(crate) enum CallParser {
     Dsml(dsml::DsmlParser),
-    Marked(MarkedParser),
+    Marker(MarkerParser),
 }
 
 impl CallParser {
@@ -36,7 +36,7 @@ impl CallParser {
     pub fn new(tools: Vec<String>, format: CallFormat, must_come_first: bool) -> Self {
         match format {
             CallFormat::Dsml(spelling) => Self::Dsml(dsml::DsmlParser::new(tools, spelling)),
-            _ => Self::Marked(MarkedParser::new(tools, format, must_come_first)),
+            _ => Self::Marker(MarkerParser::new(tools, format, must_come_first)),
         }
     }
 
@@ -44,7 +44,7 @@ impl CallParser {
     pub fn push(&mut self, text: &str, place: Place) -> Vec<Part> {
         match self {
             Self::Dsml(parser) => parser.push(text),
-            Self::Marked(parser) => parser.push(text, place),
+            Self::Marker(parser) => parser.push(text, place),
         }
     }
 
@@ -52,21 +52,21 @@ impl CallParser {
     pub fn finish(&mut self) -> Vec<Part> {
         match self {
             Self::Dsml(parser) => parser.finish(),
-            Self::Marked(parser) => parser.finish(),
+            Self::Marker(parser) => parser.finish(),
         }
     }
 
     pub fn is_outside(&self) -> bool {
         match self {
             Self::Dsml(parser) => parser.is_outside(),
-            Self::Marked(parser) => parser.is_outside(),
+            Self::Marker(parser) => parser.is_outside(),
         }
     }
 
     pub fn is_broken(&self) -> bool {
         match self {
             Self::Dsml(parser) => parser.is_broken(),
-            Self::Marked(parser) => parser.is_broken(),
+            Self::Marker(parser) => parser.is_broken(),
         }
     }
 
@@ -74,7 +74,7 @@ impl CallParser {
     pub fn has_called(&self) -> bool {
         match self {
             Self::Dsml(parser) => parser.finished > 0,
-            Self::Marked(parser) => parser.has_called,
+            Self::Marker(parser) => parser.has_called,
         }
     }
 }

@@ -88,7 +88,11 @@ impl XmlCall {
             State::Text => self.push_text(next, parts),
             State::Undecided(types) => {
                 self.held.push(next);
-                if let Some(value) = VALUE_ENDS.iter().find_map(|end| self.held.strip_suffix(end)) {
+                // A JSON string may contain the end tag, but not the line break that follows a real one.
+                let line = self.held.strip_suffix('\n').unwrap_or(&self.held);
+                if let Some(value) = VALUE_ENDS.iter().find_map(|end| line.strip_suffix(end))
+                    && !is_unfinished_json(&self.held)
+                {
                     add(parts, Part::Arguments(json_of(value, *types)?));
                     self.enter(State::BetweenParameters);
                 }
@@ -165,6 +169,10 @@ impl XmlCall {
         self.state = state;
         self.held.clear();
     }
+}
+
+fn is_unfinished_json(text: &str) -> bool {
+    serde_json::from_str::<serde::de::IgnoredAny>(text).is_err_and(|error| error.is_eof())
 }
 
 /// A value as JSON: what it spells if that has one of `types`, and otherwise a string. `None` if it may be neither.

@@ -3,11 +3,12 @@
 use minke_tokenizer::Tokenizer;
 use serde_json::{Map, Value, json};
 
-use super::marks::{as_text, as_trusted};
-use super::probe::Traits;
+use super::probe::Capabilities;
+use super::sentinels::{as_text, as_trusted};
 use crate::calls::END_TOOL_CALL;
 use crate::conversation::results;
 use crate::numbers::Placeholders;
+use crate::parser::Tags;
 use crate::{Call, CallFormat, Content, Conversation, Message, Turn};
 
 /// The length of a call's id for Mistral's models.
@@ -37,9 +38,12 @@ impl Entry {
     }
 
     /// The message as JSON. Keys without a value are left out, as templates expect.
-    pub fn to_json(&self) -> Value {
+    pub fn to_json(&self, takes_thinking_blocks: bool) -> Value {
         let mut message = json!({ "role": self.role, "content": self.content });
-        if !self.reasoning.is_empty() {
+        if !self.reasoning.is_empty() && takes_thinking_blocks {
+            let thinking = json!({ "type": "thinking", "thinking": self.reasoning });
+            message["content"] = json!([thinking, { "type": "text", "text": self.content }]);
+        } else if !self.reasoning.is_empty() {
             message["reasoning_content"] = self.reasoning.as_str().into();
             message["thinking"] = self.reasoning.as_str().into();
         }
@@ -72,15 +76,20 @@ pub(super) fn tool(name: &str, description: &str, parameters: &Value) -> Value {
 }
 
 /// The messages, with tools' results in the order of their calls. Long numbers in calls are left in `placeholders`.
-pub(super) fn entries(messages: &[Message], traits: &Traits, placeholders: &mut Placeholders) -> Vec<Entry> {
+pub(super) fn entries(
+    messages: &[Message],
+    capabilities: &Capabilities,
+    placeholders: &mut Placeholders,
+) -> Vec<Entry> {
     let mut entries = Vec::new();
-    let mut ids = Ids { count: 0, are_short: traits.call_format.is_some_and(CallFormat::has_short_ids) };
+    let mut ids =
+        Ids { count: 0, are_short: capabilities.call_format.is_some_and(CallFormat::has_short_ids) };
     for round in messages.chunk_by(|_, next| !matches!(next, Message::Assistant(_))) {
         let (turn, replies) = match round {
             [Message::Assistant(turn), replies @ ..] => (Some(turn), replies),
             _ => (None, round),
         };
-        let answer = turn.map(|turn| answer(turn, &mut ids, placeholders));
+        let answer = turn.map(|turn| answer(turn, capabilities.tags, &mut ids, placeholders));
         let calls = answer.as_ref().map_or(&[][..], |answer| &answer.calls);
         let mut outputs = Vec::new();
         if !replies.is_empty() {
@@ -91,13 +100,15 @@ pub(super) fn entries(messages: &[Message], traits: &Traits, placeholders: &mut 
                 let name = calls.get(index).map(|call| call.name.clone()).unwrap_or_default();
                 let answers = Some(EntryCall { id, name, arguments: Map::new() });
                 let text = content.and_then(Content::as_text).unwrap_or_default();
-                outputs.push(Entry { answers, ..Entry::new(traits.result_role, text) });
+                outputs.push(Entry { answers, ..Entry::new(capabilities.result_role, text) });
             }
         }
         let mut outputs = outputs.into_iter();
         match answer {
             // Llama 3 makes one call in a turn, so several become a turn each.
-            Some(mut answer) if traits.call_format == Some(CallFormat::Llama3) && answer.calls.len() > 1 => {
+            Some(mut answer)
+                if capabilities.call_format == Some(CallFormat::Llama3) && answer.calls.len() > 1 =>
+            {
                 for call in std::mem::take(&mut answer.calls) {
                     let turn = std::mem::replace(&mut answer, Entry::new("assistant", ""));
                     entries.push(Entry { calls: vec![call], ..turn });
@@ -118,7 +129,7 @@ pub(super) fn entries(messages: &[Message], traits: &Traits, placeholders: &mut 
     entries
 }
 
-fn answer(turn: &Turn, ids: &mut Ids, placeholders: &mut Placeholders) -> Entry {
+fn answer(turn: &Turn, tags: Option<Tags>, ids: &mut Ids, placeholders: &mut Placeholders) -> Entry {
     let call = |Call { id, name, arguments }: &Call| {
         let parsed = serde_json::from_str(&placeholders.hide_inexact(arguments));
         // Templates take only an object, and a client cannot take back a call that was cut off.
@@ -128,7 +139,33 @@ fn answer(turn: &Turn, ids: &mut Ids, placeholders: &mut Placeholders) -> Entry 
         EntryCall { id: ids.next(id.as_deref()), name: name.clone(), arguments }
     };
     let calls = turn.calls.iter().map(call).collect();
-    Entry { reasoning: turn.reasoning.clone(), calls, ..Entry::new("assistant", &turn.text) }
+    let inline =
+        tags.filter(|_| turn.reasoning.is_empty()).and_then(|tags| split_reasoning(&turn.text, tags));
+    let (reasoning, text) = inline.unwrap_or((&turn.reasoning, &turn.text));
+    Entry { reasoning: reasoning.to_owned(), calls, ..Entry::new("assistant", text) }
+}
+
+/// The reasoning at the start of an answer's text, and the rest. A template cannot split them, since it finds no control token in a
+/// message. The opening tag is missing if the prompt had it; then a closing tag within a line is only a mention.
+fn split_reasoning(text: &str, tags: Tags) -> Option<(&str, &str)> {
+    let (before, after) = text.split_once(tags.close)?;
+    let is_unopened = !before.contains(tags.open) && (before.ends_with('\n') || after.starts_with('\n'));
+    let reasoning = before.trim_start().strip_prefix(tags.open).or(is_unopened.then_some(before))?;
+    Some((reasoning.trim(), after.trim_start_matches('\n')))
+}
+
+/// The messages, with each of the user's appended to a user's message or a tool's result right before it.
+pub(super) fn join_user_messages(entries: &[Entry]) -> Vec<Entry> {
+    let mut joined = Vec::<Entry>::new();
+    for entry in entries {
+        match joined.last_mut() {
+            Some(last) if entry.role == "user" && (last.role == "user" || last.answers.is_some()) => {
+                last.content.extend(["\n\n", &entry.content]);
+            }
+            _ => joined.push(entry.clone()),
+        }
+    }
+    joined
 }
 
 /// Gives each call an id that its template accepts. It depends only on earlier messages, so that the prompt's start stays cached.
@@ -149,7 +186,7 @@ impl Ids {
     }
 }
 
-/// For a template that ignores `tool_calls`: the calls as its model writes them, with their marks.
+/// For a template that ignores `tool_calls`: the calls as its model writes them, with their sentinels.
 pub(super) fn spelled_calls(
     calls: &[EntryCall],
     format: CallFormat,

@@ -4,12 +4,12 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value, json};
 
-use super::marks::Rendered;
 use super::messages::{Entry, EntryCall, tool};
 use super::run::Runner;
+use super::sentinels::Rendered;
 use crate::calls::{GRANITE_TOOL_CALL, TOOL_CALL};
 use crate::parser::Tags;
-use crate::{CallFormat, Error, Result, Spelling};
+use crate::{CallFormat, Error, Prompt, Result, Spelling};
 
 const PROBE: &str = "qzprobeqz";
 const TOOL: &str = "qztool";
@@ -34,25 +34,43 @@ const CALLS: [(&str, CallFormat); 10] = [
 ];
 
 /// What a template, and so its model, does with tools and reasoning.
-pub(super) struct Traits {
-    /// `None` if the template describes no tools, or has them called in a format that minke lacks.
+pub(super) struct Capabilities {
+    /// `None` if the template describes no tools, or if minke lacks its format of calls.
     pub call_format: Option<CallFormat>,
     /// If the template ignores `tool_calls`, the marker with which earlier calls are written into a message's content.
     pub marker_in_content: Option<&'static str>,
     pub result_role: &'static str,
     pub tags: Option<Tags>,
+    /// Whether earlier reasoning must be a `thinking` block of a message's content, as for Mistral's models.
+    pub takes_thinking_blocks: bool,
 }
 
-impl Traits {
-    pub const PLAIN: Self =
-        Self { call_format: None, marker_in_content: None, result_role: "tool", tags: None };
+impl Capabilities {
+    pub const PLAIN: Self = Self {
+        call_format: None,
+        marker_in_content: None,
+        result_role: "tool",
+        tags: None,
+        takes_thinking_blocks: false,
+    };
 
-    /// The traits of the template that `runner` runs, and that has been compiled from `source`.
+    /// The capabilities of the template that `runner` runs, and that has been compiled from `source`.
     pub fn of(source: &str, runner: &Runner) -> Self {
         let has_token = |tags: &Tags| runner.tokenizer.control(tags.open).is_some();
         let tags =
             Tags::KNOWN.into_iter().find(|tags| source.contains(tags.open) || source.contains(tags.close));
-        let plain = Self { tags: tags.or(Tags::KNOWN.into_iter().find(has_token)), ..Self::PLAIN };
+        let tags = tags.or(Tags::KNOWN.into_iter().find(has_token));
+        let shows_reasoning = |takes_thinking_blocks| {
+            let capabilities = &Self { takes_thinking_blocks, ..Self::PLAIN };
+            let runner = Runner { capabilities, variables: runner.variables.clone(), ..*runner };
+            let answer = Entry { reasoning: VALUE.to_owned(), ..Entry::new("assistant", PROBE) };
+            let rendered = runner.run(&[Entry::new("user", PROBE), answer], &[], false).ok();
+            let text =
+                String::from_iter(rendered.iter().flat_map(|rendered| rendered.text.split_whitespace()));
+            tags.is_some_and(|tags| text.contains(&format!("{}{VALUE}", tags.open)))
+        };
+        let takes_thinking_blocks = !shows_reasoning(false) && shows_reasoning(true);
+        let plain = Self { tags, takes_thinking_blocks, ..Self::PLAIN };
 
         let compact = |entries: &[Entry]| {
             let rendered = runner.run(entries, &[probe_tool()], true).ok()?;
@@ -117,9 +135,25 @@ impl Runner<'_> {
         open?.text.strip_prefix(&closed?.text).map(str::to_owned)
     }
 
+    /// The prompt for one question.
+    pub fn question(&self) -> Option<Rendered> {
+        self.run(&[Entry::new("user", PROBE)], &[], true).ok()
+    }
+
+    /// What the template writes between the generation prompt and the first word of an answer that starts with the white `space`.
+    pub fn lead_in(&self, space: &str) -> Option<Prompt> {
+        let question = self.question()?.text;
+        let answer = Entry::new("assistant", &format!("{space}{VALUE}"));
+        let Rendered { text, controls } = self.run(&[Entry::new("user", PROBE), answer], &[], false).ok()?;
+        let len = text.strip_prefix(&question)?.find(VALUE)?;
+        let controls = controls.into_iter().map(|(control, _)| control).collect();
+        let mut answered = Prompt { text, controls, ..Prompt::default() };
+        Some(answered.splice(question.len()..question.len() + len, Prompt::default()))
+    }
+
     /// Renders a conversation's skeleton: the same messages with probes for all that users wrote. A probe has its message's index.
     /// `None` for a template that insists on some form of text.
-    pub fn skeleton(&self, entries: &[Entry], has_tools: bool, is_open: bool) -> Option<Rendered> {
+    pub fn skeleton(&self, entries: &[Entry], tool_count: usize, is_open: bool) -> Option<Rendered> {
         let probe = |(index, entry): (usize, &Entry)| {
             let word = |text: &str, word: String| if text.is_empty() { String::new() } else { word };
             Entry {
@@ -131,7 +165,22 @@ impl Runner<'_> {
             }
         };
         let probes = Vec::from_iter(entries.iter().enumerate().map(probe));
-        self.run(&probes, has_tools.then(probe_tool).as_slice(), is_open).ok()
+        self.run(&probes, &vec![probe_tool(); tool_count], is_open).ok()
+    }
+}
+
+/// A request's variable with probes for its text. Only the keys that the template's `source` looks up are kept.
+pub(super) fn with_probes(value: &Value, source: &str) -> Value {
+    let member = |(index, (key, value)): (usize, (&String, &Value))| {
+        let lookups = [format!(".{key}"), format!("['{key}']"), format!("[\"{key}\"]")];
+        let is_looked_up = lookups.iter().any(|lookup| source.contains(lookup));
+        (if is_looked_up { key.clone() } else { format!("{KEY}{index}") }, with_probes(value, source))
+    };
+    match value {
+        Value::String(text) if !text.is_empty() => VALUE.into(),
+        Value::Array(items) => items.iter().map(|item| with_probes(item, source)).collect(),
+        Value::Object(map) => Value::Object(map.iter().enumerate().map(member).collect()),
+        _ => value.clone(),
     }
 }
 

@@ -5,9 +5,9 @@ use minke_tokenizer::Tokenizer;
 use serde_json::{Map, Value as Json};
 
 use super::environment::Program;
-use super::marks::{Rendered, as_text};
 use super::messages::{Entry, spelled_calls};
-use super::probe::Traits;
+use super::probe::Capabilities;
+use super::sentinels::{Rendered, as_text};
 use crate::{Error, Result};
 
 /// The variables that come from the conversation, and so cannot be among the template's keyword arguments.
@@ -16,7 +16,7 @@ const RESERVED: [&str; 3] = ["messages", "tools", "add_generation_prompt"];
 /// A template, with all its variables but the messages and tools. One prompt takes several runs, which thus see the same time.
 pub(super) struct Runner<'a> {
     pub program: &'a Program,
-    pub traits: &'a Traits,
+    pub capabilities: &'a Capabilities,
     pub tokenizer: &'a Tokenizer,
     pub variables: Vec<(String, Value)>,
 }
@@ -28,8 +28,8 @@ impl Runner<'_> {
         Ok(self)
     }
 
-    /// Renders messages. The text still has its marks.
-    pub fn run_marked(
+    /// Renders messages. The text still has its sentinels.
+    pub fn run_with_sentinels(
         &self,
         entries: &[Entry],
         tools: &[Json],
@@ -48,18 +48,18 @@ impl Runner<'_> {
     }
 
     pub fn run(&self, entries: &[Entry], tools: &[Json], add_generation_prompt: bool) -> Result<Rendered> {
-        Ok(Rendered::read(&self.run_marked(entries, tools, add_generation_prompt)?, self.tokenizer))
+        Ok(Rendered::read(&self.run_with_sentinels(entries, tools, add_generation_prompt)?, self.tokenizer))
     }
 
     fn message(&self, entry: &Entry) -> Value {
-        let spelling = self.traits.call_format.zip(self.traits.marker_in_content);
+        let spelling = self.capabilities.call_format.zip(self.capabilities.marker_in_content);
         let Some((format, marker)) = spelling.filter(|_| !entry.calls.is_empty()) else {
-            return untrusted(&entry.to_json(), self.tokenizer);
+            return untrusted(&entry.to_json(self.capabilities.takes_thinking_blocks), self.tokenizer);
         };
         let gap = if entry.content.is_empty() { "" } else { "\n" };
         let calls = spelled_calls(&entry.calls, format, marker, self.tokenizer);
         let content = format!("{}{gap}{calls}", as_text(&entry.content, self.tokenizer));
-        let message = Entry { calls: Vec::new(), ..entry.clone() }.to_json();
+        let message = Entry { calls: Vec::new(), ..entry.clone() }.to_json(false);
         let members = message.as_object().into_iter().flatten().map(|(key, value)| match key.as_str() {
             "content" => (key.as_str(), content.as_str().into()),
             key => (key, untrusted(value, self.tokenizer)),
@@ -95,8 +95,8 @@ fn untrusted(json: &Json, tokenizer: &Tokenizer) -> Value {
     }
 }
 
-/// A template's error in one line, without marks.
+/// A template's error in one line, without sentinels.
 pub(super) fn failure(error: minijinja::Error) -> Error {
-    let text = error.to_string().replace(super::marks::is_mark, "");
+    let text = error.to_string().replace(super::sentinels::is_sentinel, "");
     Error::Template(Vec::from_iter(text.split_whitespace()).join(" "))
 }

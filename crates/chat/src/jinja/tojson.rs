@@ -5,7 +5,7 @@ use std::fmt::Write;
 use minijinja::value::{Kwargs, Rest, ValueKind};
 use minijinja::{Error, ErrorKind, State, Value};
 
-use super::marks::{LITERAL, is_mark};
+use super::sentinels::{LITERAL, is_sentinel};
 
 /// Above the 127 levels that a request's JSON may have.
 const MAX_DEPTH: usize = 200;
@@ -117,9 +117,9 @@ impl Writer<'_> {
         let quoted = serde_json::Value::from(text).to_string();
         let mut chars = quoted.chars().peekable();
         while let Some(c) = chars.next() {
-            // A mark stays as it is, unless it is part of a user's text.
+            // A sentinel stays as it is, unless it is part of a user's text.
             let is_escaped =
-                self.ensure_ascii && c > '~' && (!is_mark(c) || chars.next_if_eq(&LITERAL).is_some());
+                self.ensure_ascii && c > '~' && (!is_sentinel(c) || chars.next_if_eq(&LITERAL).is_some());
             if !is_escaped {
                 self.json.push(c);
                 continue;

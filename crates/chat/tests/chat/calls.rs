@@ -162,6 +162,13 @@ fn llama_3_calls_only_its_tools() {
         assert_eq!(answering.parse_text(text), Parse { text: text.into(), ..Parse::default() });
     }
     assert!(!answering.allows(r#" {  "name":  "f", "parameters": {"n": 0}}"#));
+
+    // A response format admits these as text, but the parser reads them as calls.
+    let answering =
+        model.answering(Conversation { format: Format::Object, ..with_tools(Calling::default()) });
+    let allows = |arguments| answering.allows(&format!(r#"{{"name": "f", "parameters": {arguments}}}"#));
+    assert_eq!([r#"["a"]"#, r#"{"n": 0}"#, r#"{"n": 1}"#].map(allows), [false, false, true]);
+    assert!(answering.allows(r#"{"name": "Bob", "parameters": ["a"]}"#));
 }
 
 #[test]
@@ -169,6 +176,7 @@ fn a_bare_value_has_the_type_that_its_schema_gives() {
     let [model, _] = Model::both("coder", "");
     let properties = json!({
         "text": { "$ref": "#/$defs/Text" }, "flag": { "type": "boolean" }, "maybe": { "type": ["string", "null"] }, "any": {},
+        "either": { "anyOf": [{ "type": "string" }, { "type": "object", "properties": { "a": { "type": "string" } } }] },
     });
     let schema = json!({ "properties": properties, "$defs": { "Text": { "type": "string" } } });
     let answering =
@@ -182,6 +190,8 @@ fn a_bare_value_has_the_type_that_its_schema_gives() {
         ("maybe", "5", json!("5")),
         ("maybe", "nullify", json!("nullify")),
         ("any", "[1, 2]", json!([1, 2])),
+        ("either", r#"{"a": "</parameter>"}"#, json!({ "a": "</parameter>" })),
+        ("any", r#"{"a": ""#, json!(r#"{"a": ""#)),
         ("any", "[INFO]", json!("[INFO]")),
         ("any", "\"quoted\"", json!("\"quoted\"")),
     ];
@@ -190,6 +200,8 @@ fn a_bare_value_has_the_type_that_its_schema_gives() {
         assert!(answering.allows(&output), "{output}");
         assert_eq!(answering.parse_text(&output), calling(&[&json!({ key: value })]), "{output}");
     }
+    // The grammar reads a value without a schema as a string, which the end tag ends.
+    assert!(!answering.allows(&first_call("coder", &json!({ "any": { "a": "</parameter>" } }))));
 }
 
 #[test]
@@ -346,12 +358,28 @@ fn reasoning_is_split_whoever_opens_it() {
         for text in ["<thin", "<thing>", " No <think>"] {
             assert_eq!(answering.parse_text(text), Parse { text: text.into(), ..Parse::default() });
         }
-        let arguments = json!({ "n": 1, "s": "</think>" });
-        let unclosed = format!("<think>Hm\n{}", first_call("hermes", &arguments));
-        assert!(answering.allows(&unclosed) && !answering.allows(&unclosed.replace('1', "0")));
+    }
+}
+
+#[test]
+fn a_call_in_the_reasoning_is_only_reasoning() {
+    let arguments = json!({ "n": 1 });
+    for name in with_known_calls() {
+        let [_, model] = Model::both(name, "");
+        let answering = model.answering(with_tools(Calling::default()));
+        let call = first_call(name, &arguments);
+        let reasoning = format!("I could write\n{call}\n{call}\nbut no.");
+        let thought = || Parse { reasoning: reasoning.clone(), ..Parse::default() };
+        let unclosed = format!("<think>{reasoning}");
+        assert!(!answering.allows(&unclosed), "{name}");
+        assert_eq!(answering.parse_text(&unclosed), thought());
+
+        let [said, called] = ["Hello", &call].map(|answer| format!("{unclosed}</think>{answer}"));
+        assert!(answering.allows(&said) && answering.allows(&called), "{name}");
+        assert_eq!(answering.parse_text(&said), Parse { text: "Hello".into(), ..thought() });
         assert_eq!(
-            answering.parse_text(&unclosed),
-            Parse { reasoning: "Hm".into(), ..calling(&[&arguments]) }
+            answering.parse_text(&called),
+            Parse { calls: vec![json!({ "f": arguments })], ..thought() }
         );
     }
 }

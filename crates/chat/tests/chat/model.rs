@@ -94,11 +94,16 @@ pub struct Answering<'a> {
 
 impl Model {
     pub fn new(source: &str, tokenizer: &Arc<Tokenizer>) -> Self {
+        Self::with_defaults(source, &json!({}), tokenizer)
+    }
+
+    /// A model whose template has default keyword arguments.
+    pub fn with_defaults(source: &str, kwargs: &Value, tokenizer: &Arc<Tokenizer>) -> Self {
         let now = "2031-02-03T04:05:06".parse().unwrap();
         let options = JinjaOptions {
             source: Some(source.to_owned()),
             clock: Some(Arc::new(move || now)),
-            kwargs: Map::new(),
+            kwargs: kwargs.as_object().unwrap().clone(),
         };
         let jinja = Jinja::new(options, &CHECKPOINT, tokenizer).unwrap();
         Self { tokenizer: tokenizer.clone(), template: Template::Jinja(jinja.into()) }

@@ -109,6 +109,90 @@ fn a_template_cannot_complete_a_users_control_token() {
         let conversation = Conversation { messages: vec![user(text)], ..with_kwargs(json!({ "v": text })) };
         assert_eq!(model.controls(&conversation), ["<|user|>", "<|end|>"], "{text}");
     }
+    // The template builds this token too, so the user's cannot be told from it.
+    for text in ["|user|", "<|USER|>"] {
+        let conversation = Conversation { messages: vec![user(text)], ..Conversation::default() };
+        assert!(model.render(&conversation).unwrap_err().contains("control token <|user|>"), "{text}");
+    }
+}
+
+#[test]
+fn a_variable_cannot_become_a_control_token() {
+    let insisting = |condition: &str| {
+        let source = "{% if § %}{{ raise_exception('x') }}{% endif %}{{ '<|' ~ who ~ '|>' }}";
+        Model::new(&source.replace('§', condition), &TOKENIZERS[1])
+    };
+    let conversation = with_kwargs(json!({ "who": "end" }));
+    assert!(insisting("not who").controls(&conversation).is_empty());
+    assert!(insisting("who != 'end'").render(&conversation).unwrap_err().contains("control token <|end|>"));
+
+    let source = "{% for d in documents %}{{ '<|' + 'user' + '|>' + d.text }}{% endfor %}";
+    let documents = with_kwargs(json!({ "documents": [{ "text": "a" }, { "text": "b" }] }));
+    assert_eq!(Model::new(source, &TOKENIZERS[1]).controls(&documents), ["<|user|>"; 2]);
+}
+
+#[test]
+fn a_users_message_that_the_template_refuses_joins_the_one_before() {
+    let alternates = "{% for m in messages if m.role != 'tool' and not m.tool_calls %}\
+        {{ raise_exception('alternate') if (m.role == 'user') != (loop.index0 is even) }}{% endfor %}";
+    let model = Model::new(&(alternates.to_owned() + &template("mistral", "")), &TOKENIZERS[0]);
+    let turn = Message::Assistant(Turn { calls: vec![call("1", "{}")], ..Turn::default() });
+    let conversation = with_tool(vec![user("P"), user("Q"), turn, result("1", "A"), user("R")]);
+    let joined = text(&model, &conversation);
+    assert!(joined.contains("^user:P\n\nQ$") && joined.ends_with(":A\n\nR$^assistant:"), "{joined}");
+    assert!(text(&Model::both("mistral", "")[0], &conversation).contains(":A$^user:R$"));
+}
+
+#[test]
+fn earlier_reasoning_takes_the_form_that_the_template_reads() {
+    let key = "{% for m in messages %}{% if m.reasoning_content %}<think>{{ m.reasoning_content }}|{% endif %}{{ m.content }}{% endfor %}";
+    let block = "{% for m in messages %}{% if m.content is string %}{{ m.content }}{% else %}\
+        <think>{{ m.content[0].thinking }}|{{ m.content[1].text }}{% endif %}{% endfor %}";
+    let cases = [
+        ("Hm", "So", "<think>Hm|So"),
+        ("", "<think>\nHm\n</think>\n\nSo", "<think>Hm|So"),
+        ("", "Hm\n</think>\n\nSo", "<think>Hm|So"),
+        ("", "End with </think> then.", "End with </think> then."),
+        ("", "Use <think> and </think>.", "Use <think> and </think>."),
+    ];
+    for source in [key, block] {
+        let model = Model::new(source, &TOKENIZERS[1]);
+        for (reasoning, said, expected) in cases {
+            let turn = Turn { reasoning: reasoning.into(), text: said.into(), calls: Vec::new() };
+            let conversation =
+                Conversation { messages: vec![Message::Assistant(turn)], ..Conversation::default() };
+            assert_eq!(text(&model, &conversation), expected, "{source}");
+        }
+    }
+}
+
+#[test]
+fn thinking_is_set_only_if_reasoning_is_chosen() {
+    let chosen = Conversation { is_reasoning_chosen: true, ..Conversation::default() };
+    let cases = [
+        (json!({}), Conversation::default(), "True "),
+        (json!({}), chosen.clone(), "True True"),
+        (json!({}), Conversation { reasoning: Reasoning::High, ..Conversation::default() }, "True True"),
+        (json!({}), with_kwargs(json!({ "enable_thinking": true })), "True True"),
+        (json!({ "enable_thinking": false }), Conversation::default(), "False False"),
+        (json!({ "thinking": false }), chosen, "True True"),
+    ];
+    for (defaults, conversation, expected) in cases {
+        let model = Model::with_defaults("{{ enable_thinking }} {{ thinking }}", &defaults, &TOKENIZERS[0]);
+        assert_eq!(text(&model, &conversation), expected, "{defaults}");
+    }
+}
+
+#[test]
+fn a_continued_answer_has_the_templates_lead_in() {
+    let source = "{% for m in messages %}{{ '<|user|> ' if m.role == 'assistant' }}{{ m.content | trim }}<|end|>{% endfor %}";
+    let model = Model::new(source, &TOKENIZERS[0]);
+    for said in ["Sure", " Sure"] {
+        let messages = vec![user("Q"), Message::Assistant(Turn { text: said.into(), ..Turn::default() })];
+        let conversation = Conversation { messages, ending: Ending::Continued, ..Conversation::default() };
+        assert_eq!(text(&model, &conversation), "Q$<|user|> Sure");
+        assert_eq!(model.controls(&conversation), ["<|end|>", "<|user|>"]);
+    }
 }
 
 #[test]
@@ -197,7 +281,7 @@ fn an_unknown_format_refuses_only_tools() {
 
 #[test]
 fn the_prompt_opens_the_reasoning_only_if_it_is_wanted() {
-    let begun = |reasoning: &str, text: &str| {
+    let continued = |reasoning: &str, text: &str| {
         Some(Turn { reasoning: reasoning.into(), text: text.into(), calls: Vec::new() })
     };
     let switched = "{% if enable_thinking %}<think>{% endif %}";
@@ -205,12 +289,12 @@ fn the_prompt_opens_the_reasoning_only_if_it_is_wanted() {
         (switched, Reasoning::Low, None, "<think>", true),
         (switched, Reasoning::Off, None, "", false),
         ("<think>", Reasoning::Off, None, "<think>\n</think>\n\n", false),
-        (switched, Reasoning::Low, begun("", "So"), "So", false),
-        ("", Reasoning::Low, begun("Hm", ""), "<think>\nHm", true),
-        (switched, Reasoning::Low, begun("Hm", "So"), "<think>Hm\n</think>\n\nSo", false),
+        (switched, Reasoning::Low, continued("", "So"), "So", false),
+        ("", Reasoning::Low, continued("Hm", ""), "<think>\nHm", true),
+        (switched, Reasoning::Low, continued("Hm", "So"), "<think>Hm\n</think>\n\nSo", false),
     ];
-    for (opening, reasoning, begun, end, is_reasoning) in cases {
-        let messages = Vec::from_iter([user("Q")].into_iter().chain(begun.map(Message::Assistant)));
+    for (opening, reasoning, continued, end, is_reasoning) in cases {
+        let messages = Vec::from_iter([user("Q")].into_iter().chain(continued.map(Message::Assistant)));
         let conversation =
             Conversation { messages, reasoning, ending: Ending::Continued, ..Conversation::default() };
         for model in Model::both("hermes", opening) {

@@ -2,7 +2,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use minke_chat::{Conversation, DateTime, Message, Part, Reasoning};
+use minke_chat::{Conversation, DateTime, Message, Part, REASONING_SWITCHES, Reasoning};
 use minke_formats::read_text;
 use minke_image::Image;
 use minke_runtime::{InputProcessor, OpenModel, Overrides};
@@ -11,8 +11,6 @@ use serde_json::{Map, Value};
 use super::ModelArgs;
 
 pub const PROMPT_HEADING: &str = "Prompt";
-/// The template variable that `--reasoning` sets.
-const ENABLE_THINKING: &str = "enable_thinking";
 
 #[derive(Args)]
 #[command(next_help_heading = PROMPT_HEADING)]
@@ -54,7 +52,7 @@ impl PromptArgs {
             None => None,
         };
         let mut template_kwargs = self.chat_template_kwargs.clone().unwrap_or_default();
-        template_kwargs.remove(ENABLE_THINKING);
+        template_kwargs.retain(|name, _| !REASONING_SWITCHES.contains(&name.as_str()));
         let overrides = Overrides {
             chat_template,
             template_kwargs,
@@ -71,7 +69,12 @@ impl PromptArgs {
         input: &InputProcessor,
     ) -> Conversation {
         let messages = self.system.clone().map(Message::System).into_iter().chain(messages).collect();
-        Conversation { messages, reasoning: self.reasoning(input), ..Conversation::default() }
+        Conversation {
+            messages,
+            reasoning: self.reasoning(input),
+            is_reasoning_chosen: self.states_reasoning(),
+            ..Conversation::default()
+        }
     }
 
     pub fn reasoning(&self, input: &InputProcessor) -> Reasoning {
@@ -84,8 +87,8 @@ impl PromptArgs {
 
     /// `--reasoning`, or the same as a template variable.
     fn switch(&self) -> Option<Switch> {
-        let variable =
-            self.chat_template_kwargs.as_ref().and_then(|kwargs| kwargs.get(ENABLE_THINKING)?.as_bool());
+        let kwargs = self.chat_template_kwargs.as_ref();
+        let variable = REASONING_SWITCHES.iter().find_map(|name| kwargs?.get(*name)?.as_bool());
         self.reasoning.or(variable.map(|is_on| if is_on { Switch::On } else { Switch::Off }))
     }
 
@@ -103,8 +106,10 @@ impl PromptArgs {
 fn parse_kwargs(json: &str) -> Result<Map<String, Value>, String> {
     let kwargs: Map<_, _> =
         serde_json::from_str(json).map_err(|cause| format!("{cause}; pass a JSON object"))?;
-    if kwargs.get(ENABLE_THINKING).is_some_and(|switch| !switch.is_boolean()) {
-        return Err(format!("{ENABLE_THINKING} is no switch; pass true or false"));
+    for name in REASONING_SWITCHES {
+        if kwargs.get(name).is_some_and(|switch| !switch.is_boolean()) {
+            return Err(format!("{name} is no switch; pass true or false"));
+        }
     }
     Ok(kwargs)
 }

@@ -110,6 +110,7 @@ fn chat_request(
     conversation.template_kwargs = template_kwargs::read(fields, context.shared);
     let thinking = reasoning::read(fields, effort, matches!(reply_format, ReplyFormat::Messages), defaults)?;
     conversation.reasoning = if thinking.on { thinking.effort } else { Reasoning::Off };
+    conversation.is_reasoning_chosen = thinking.is_chosen;
     template_kwargs::settle(&mut conversation, fields, context.shared)?;
     if let Some(system) = defaults.system.clone().filter(|_| {
         !matches!(conversation.messages.first(), Some(Message::System(_) | Message::SystemWithTools(..)))

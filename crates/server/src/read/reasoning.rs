@@ -18,6 +18,8 @@ const BUDGETS: [&str; 5] = [
 
 pub(super) struct Thinking {
     pub on: bool,
+    /// Whether the request or the command line has set `on`.
+    pub is_chosen: bool,
     pub effort: Reasoning,
     pub budget: Option<usize>,
 }
@@ -70,6 +72,7 @@ pub(super) fn read(
         (on, effort) => on.or(effort.map(|_| true)),
     };
     Ok(Thinking {
+        is_chosen: is_chosen || on.is_some(),
         on: on.filter(|_| is_unforced("reasoning")).unwrap_or(defaults.thinking),
         effort: effort.filter(|&effort| effort != Reasoning::Off).unwrap_or(defaults.effort),
         budget: requested

@@ -1,7 +1,7 @@
 //! `chat_template_kwargs`: the variables that a request gives a Jinja template. The reasoning settings among them are read as
 //! such too.
 
-use minke_chat::{Conversation, Jinja, Reasoning, Template};
+use minke_chat::{Conversation, Jinja, REASONING_SWITCHES, Template};
 use serde_json::{Map, Value};
 
 use super::Fields;
@@ -28,11 +28,7 @@ pub(super) fn settle(conversation: &mut Conversation, fields: &mut Fields, share
     for name in kwargs.keys() {
         fields.take::<Value>(&format!("{FIELD}.{name}"))?;
     }
-    kwargs.remove("enable_thinking");
-    let is_on = conversation.reasoning != Reasoning::Off;
-    if let Some(Value::Bool(switch)) = kwargs.get_mut("thinking") {
-        *switch = is_on;
-    }
+    kwargs.retain(|name, _| !REASONING_SWITCHES.contains(&name.as_str()));
     if shared.config.defaults.forced.contains(&"reasoning_effort") {
         kwargs.remove("reasoning_effort");
     }

@@ -1,25 +1,27 @@
 //! Keeps users' text apart from control tokens, while a template joins both into one string.
 //!
-//! Three of Unicode's noncharacters serve as marks. A control token that a user's text spells is broken up by `BREAK`. That is not
+//! Three of Unicode's noncharacters serve as sentinels. A control token that a user's text spells is broken up by `BREAK`. That is not
 //! enough, since a template can complete one: `'<' ~ key ~ '>'` does with the key `tool_call`. So each control token that a
-//! template's source spells gets a `TRUSTED` before it, and one that has no such mark counts only if the template also builds it
+//! template's source spells gets a `TRUSTED` before it, and one that has no such sentinel counts only if the template builds it as often
 //! without any user's text, as with `'<|' + role + '|>'`.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::ops::Range;
 
 use minke_tokenizer::Tokenizer;
 
+use crate::{Error, Prompt, Result};
+
 const BREAK: char = '\u{fdd0}';
 const TRUSTED: char = '\u{fdd1}';
-/// Follows a mark that a user's text has, and which is therefore text.
+/// Follows a sentinel that a user's text has, and which is therefore text.
 pub(super) const LITERAL: char = '\u{fdd2}';
 
-pub(super) fn is_mark(c: char) -> bool {
+pub(super) fn is_sentinel(c: char) -> bool {
     (BREAK..=LITERAL).contains(&c)
 }
 
-/// A user's text, in which nothing is a control token. A mark before each of a token's characters also breaks any that overlaps it.
+/// A user's text, in which nothing is a control token. A sentinel before each of a token's characters also breaks any that overlaps it.
 pub(super) fn as_text(text: &str, tokenizer: &Tokenizer) -> String {
     let mut result = String::with_capacity(text.len());
     let mut controls = tokenizer.find_controls(text).into_iter().peekable();
@@ -27,7 +29,7 @@ pub(super) fn as_text(text: &str, tokenizer: &Tokenizer) -> String {
         controls.next_if(|control| control.end <= at);
         result.extend(controls.peek().filter(|control| control.start <= at).map(|_| BREAK));
         result.push(c);
-        result.extend(is_mark(c).then_some(LITERAL));
+        result.extend(is_sentinel(c).then_some(LITERAL));
     }
     result
 }
@@ -44,7 +46,7 @@ pub(super) fn as_trusted(text: &str, tokenizer: &Tokenizer) -> String {
     result + &text[done..]
 }
 
-/// What a template has rendered, without the marks.
+/// What a template has rendered, without the sentinels.
 pub(super) struct Rendered {
     pub text: String,
     /// Each control token that no user's text spells, and whether the template's source does.
@@ -52,14 +54,14 @@ pub(super) struct Rendered {
 }
 
 impl Rendered {
-    pub fn read(marked: &str, tokenizer: &Tokenizer) -> Self {
-        let mut rendered = Self { text: String::with_capacity(marked.len()), controls: Vec::new() };
+    pub fn read(output: &str, tokenizer: &Tokenizer) -> Self {
+        let mut rendered = Self { text: String::with_capacity(output.len()), controls: Vec::new() };
         // The offsets in the text of the last `BREAK`, and of each `TRUSTED` since.
         let mut unbroken = 0;
         let mut trusted = Vec::new();
-        let mut chars = marked.chars().peekable();
+        let mut chars = output.chars().peekable();
         while let Some(c) = chars.next() {
-            if !is_mark(c) || chars.next_if_eq(&LITERAL).is_some() {
+            if !is_sentinel(c) || chars.next_if_eq(&LITERAL).is_some() {
                 rendered.text.push(c);
             } else if c == TRUSTED {
                 trusted.push(rendered.text.len());
@@ -82,8 +84,31 @@ impl Rendered {
     }
 
     /// The spellings of the control tokens that the template has put together.
-    pub fn built_controls(&self) -> HashSet<&str> {
+    pub fn built_controls(&self) -> impl Iterator<Item = &str> {
         let built = self.controls.iter().filter(|(_, is_trusted)| !is_trusted);
-        built.map(|(control, _)| &self.text[control.clone()]).collect()
+        built.map(|(control, _)| &self.text[control.clone()])
+    }
+
+    /// The prompt, with the control tokens that the template's source spells or that it also builds in the skeleton. It fails if
+    /// a built token may be the template's as well as a user's.
+    pub fn into_prompt(self, skeleton: Option<&Self>) -> Result<Prompt> {
+        let mut allowances = HashMap::<&str, usize>::new();
+        for spelling in skeleton.into_iter().flat_map(Self::built_controls) {
+            *allowances.entry(spelling).or_default() += 1;
+        }
+        let mut controls = Vec::new();
+        for (control, is_trusted) in self.controls {
+            let spelling = &self.text[control.clone()];
+            match allowances.get_mut(spelling) {
+                _ if is_trusted => controls.push(control),
+                Some(left @ 1..) => {
+                    *left -= 1;
+                    controls.push(control);
+                }
+                None if skeleton.is_some() => {}
+                _ => return Err(Error::BuiltControl(spelling.to_owned())),
+            }
+        }
+        Ok(Prompt { text: self.text, controls, ..Prompt::default() })
     }
 }

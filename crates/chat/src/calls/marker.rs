@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::json::{JsonCalls, MistralCall};
 use super::xml::{ParameterTypes, XmlCall};
-use super::{CallFormat, FUNCTION, Part, TOOL_CALL, add};
+use super::{CallFormat, FUNCTION, PYTHON_TAG, Part, TOOL_CALL, add};
 use crate::stops::release;
 
 /// Where in an answer some text is.
@@ -27,7 +27,7 @@ enum State {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct MarkedParser {
+pub(crate) struct MarkerParser {
     format: CallFormat,
     tools: Arc<[String]>,
     pub parameter_types: Arc<ParameterTypes>,
@@ -41,11 +41,11 @@ pub(crate) struct MarkedParser {
     held: String,
     has_text: bool,
     pub has_called: bool,
-    /// The call that has just begun, spelled as the grammar expects it, until the grammar takes over.
+    /// The call that has just begun, with its marker even if the model left that out, until the grammar takes over.
     pub opening: Option<String>,
 }
 
-impl MarkedParser {
+impl MarkerParser {
     pub fn new(tools: Vec<String>, format: CallFormat, must_come_first: bool) -> Self {
         let bare_tools = tools.iter().filter(|_| format == CallFormat::Llama3);
         Self {
@@ -107,14 +107,12 @@ impl MarkedParser {
         parts
     }
 
-    /// The strings that begin a call. Reasoning may well mention a marker, so there the start of a call must follow it.
+    /// The strings that begin a call. A call in the reasoning may be only a draft, so it stays reasoning.
     fn starts(&self, place: Place) -> &'static [&'static str] {
-        match (place, self.format) {
-            (Place::Text, _) if self.must_come_first && self.has_text => &[],
-            (Place::Reasoning, CallFormat::Hermes) => &["<tool_call>\n{\"name"],
-            (Place::Reasoning, CallFormat::Qwen3Coder) => &["<tool_call>\n<function="],
-            (Place::Reasoning, CallFormat::Granite) => &["<tool_call>[{", "<|tool_call|>[{"],
-            _ => self.format.openers(),
+        match place {
+            Place::Reasoning => &[],
+            Place::Text if self.must_come_first && self.has_text => &[],
+            Place::Text => self.format.openers(),
         }
     }
 
@@ -126,7 +124,7 @@ impl MarkedParser {
         if place == Place::Text && !self.has_text && self.held.starts_with('{') {
             let so_far = without_space(&self.held);
             match self.bare_starts.iter().find(|start| start.starts_with(&so_far)) {
-                Some(start) if *start == so_far => return self.begin(so_far, parts),
+                Some(start) if *start == so_far => return self.begin(format!("{PYTHON_TAG}{so_far}"), parts),
                 Some(_) => return,
                 None => {}
             }
