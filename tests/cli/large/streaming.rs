@@ -25,8 +25,7 @@ fn a_server_outlives_its_file() {
 
 #[test]
 fn bench_reports_the_expert_cache_as_json() {
-    let report =
-        minke("bench --backend cpu -p 4 -n 2 -r 1 --experts disk --json").model(&fixture("v4")).json();
+    let report = minke("bench --backend cpu -p 4 -n 2 -r 1 --experts disk").model(&fixture("v4")).json();
     for key in ["hit_rate", "foreseen", "bytes_per_token"] {
         assert!(report["decode_streaming"][key].is_number(), "{key}");
     }
