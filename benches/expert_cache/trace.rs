@@ -30,7 +30,7 @@ pub struct Trace {
 }
 
 /// One layer's routing in one forward pass.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Step {
     pub rows: usize,
     /// `[rows, k]`.
@@ -92,16 +92,10 @@ impl Trace {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 struct RecorderFactory {
     k: usize,
     layers: Arc<Mutex<Vec<Vec<Step>>>>,
-}
-
-impl std::fmt::Debug for RecorderFactory {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("RecorderFactory")
-    }
 }
 
 impl StreamerFactory for RecorderFactory {

@@ -269,14 +269,7 @@ fn every_cut_of_any_output_gives_the_same_parse() {
         for _ in 0..24 {
             let lead = ["", "Sé.\n", "<think>\nH m\n</think>\n\n"][rng.below(3)];
             let mut output = format!("{lead}{}", written(name, call, &arguments));
-            for _ in 0..rng.below(3) {
-                let at = output.floor_char_boundary(rng.below(output.len() + 1));
-                if rng.below(5) == 0 {
-                    output.truncate(at)
-                } else {
-                    output.insert_str(at, scraps[rng.below(scraps.len())])
-                }
-            }
+            crate::damage::damage(&mut output, 2, &scraps, &mut rng);
             let bytes = output.as_bytes();
             let expected = answering.parse_chunks([bytes]);
             assert_eq!(answering.parse_chunks(bytes.chunks(1)), expected, "{output}");

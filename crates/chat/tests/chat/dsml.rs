@@ -178,14 +178,7 @@ fn every_cut_of_any_output_gives_the_same_parse() {
         let values = [parameter(true, "a\n<b>"), parameter(false, r#"{"s": "\"é"}"#), String::new()];
         let calls: String = (0..1 + rng.below(2)).map(|_| call(&values[rng.below(3)])).collect();
         let mut output = format!("Sé.{}", block(&calls));
-        for _ in 0..rng.below(4) {
-            let at = output.floor_char_boundary(rng.below(output.len() + 1));
-            if rng.below(5) == 0 {
-                output.truncate(at)
-            } else {
-                output.insert_str(at, scraps[rng.below(scraps.len())])
-            }
-        }
+        crate::damage::damage(&mut output, 3, &scraps, &mut rng);
         let expected = Parse::whole(&output);
         let output = marked(&output);
         assert_eq!(Parse::in_chunks(output.as_bytes().chunks(1)), expected, "{output}");
