@@ -4,6 +4,7 @@ mod attention;
 mod experts;
 mod hyper_connections;
 mod indexer;
+mod kv_cache;
 mod linear;
 mod pieces;
 
