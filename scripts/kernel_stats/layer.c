@@ -6,9 +6,10 @@
 //   NAME.txt     each internal representation, under the driver's name for it
 //   statistics   a name, a tab and a value on each line; it exists only if the pipeline compiled
 //
-// A layer has no arguments, so its settings come through the environment:
-//   MINKE_CAPTURE_FOLDER      where the folders go
-//   MINKE_CAPTURE_NOT_ROBUST  if set, robust buffer access is off, whatever the application asks for
+// A layer has no arguments, so the environment variable MINKE_CAPTURE_FOLDER says where the folders go.
+//
+// It turns robust buffer access off, whatever the application asks for. Shipped kernels run without it, and an edited
+// kernel is counted as it would ship.
 
 #define _GNU_SOURCE
 #include <inttypes.h>
@@ -203,7 +204,7 @@ static VkResult layer_vkCreateDevice(VkPhysicalDevice physical_device, const VkD
     next_device_proc_addr = link->u.pLayerInfo->pfnNextGetDeviceProcAddr;
     link->u.pLayerInfo = link->u.pLayerInfo->pNext;
 
-    if (getenv("MINKE_CAPTURE_NOT_ROBUST")) turn_off_robust_access(info);
+    turn_off_robust_access(info);
 
     const char *extensions[info->enabledExtensionCount + 1];
     for (uint32_t i = 0; i < info->enabledExtensionCount; i++) extensions[i] = info->ppEnabledExtensionNames[i];

@@ -75,11 +75,11 @@ class Target:
 
 M1 = Target(
     name="m1",
-    description="Apple M1, by Asahi, without robust buffer access as on Metal",
+    description="Apple M1, by Asahi",
     driver="asahi",
     kernel_driver="asahi",
     # Asahi returns no machine code through Vulkan, and only prints it.
-    environment={"AGX_MESA_DEBUG": "shaders", "MINKE_CAPTURE_NOT_ROBUST": "1"},
+    environment={"AGX_MESA_DEBUG": "shaders"},
     assembly_file="log",
     nir_file="log",
     parse=parse_agx,
