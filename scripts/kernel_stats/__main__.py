@@ -7,17 +7,22 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import common
 
-from . import listings, mesa, report
+from . import listings, llama_cpp, mesa, report
 from .analysis import Analysis, analyse
 from .capture import Capture, CompileError, build_layer, capture
 from .errors import StatsError
 from .targets import TARGETS, Target
 
 MATVEC_FORMATS = "Q8_0,IQ2_XXS,Q2_K,Q4_K,MXFP4"
+
+Engine = Callable[[Target, mesa.Mesa, Path, Path], Capture]
+"""Compiles an engine's pipelines for a target, given the layer's folder and a folder for its output."""
 
 DESCRIPTION = """\
 Compiles the pipelines of V4-Flash's decode and prefill graphs with Mesa's compilers for Apple, AMD and
@@ -55,7 +60,13 @@ def parse_options() -> argparse.Namespace:
         "--formats",
         default=MATVEC_FORMATS,
         metavar="LIST",
-        help="weight formats in which to add a dense mat-vec to the graphs' own (default: %(default)s)",
+        help="weight formats in which to add mat-vecs to the graphs' own (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--llama-cpp",
+        type=Path,
+        metavar="FOLDER",
+        help="also count llama.cpp's Vulkan mat-vecs in those formats, from this source tree; needs glslc",
     )
     parser.add_argument(
         "--keep", type=Path, metavar="FOLDER", help="write each pipeline's machine code into FOLDER/TARGET/"
@@ -107,24 +118,30 @@ def failures_of(result: Capture) -> list[str]:
 
 
 def compile_all(
-    command: list[str], targets: list[Target], drivers: mesa.Mesa
+    command: list[str], options: argparse.Namespace, drivers: mesa.Mesa
 ) -> tuple[list[Analysis], dict[str, list[str]]]:
     """The pipelines that compiled, and each error message with the names of the targets that gave it."""
+    targets = [target for name, target in TARGETS.items() if name in (options.target or TARGETS)]
     analyses = []
     failures = defaultdict(list)
     with tempfile.TemporaryDirectory(prefix="kernel-stats-") as scratch:
         layer = Path(scratch, "layer")
         build_layer(drivers, layer)
+        engines: list[Engine] = [partial(capture, command)]
+        if options.llama_cpp:
+            formats = options.formats.upper().split(",")
+            engines.append(llama_cpp.build(options.llama_cpp, formats, drivers, Path(scratch, "spv")).capture)
         for target in targets:
             print(f"Compiling for {target.name}", file=sys.stderr)
-            try:
-                result = capture(command, target, drivers, layer, Path(scratch, target.name))
-            except CompileError as error:
-                failures[str(error)].append(target.name)
-                continue
-            analyses += [analyse(pipeline, target, folder) for pipeline, folder in result.compiled]
-            for message in failures_of(result):
-                failures[message].append(target.name)
+            for number, engine in enumerate(engines):
+                try:
+                    result = engine(target, drivers, layer, Path(scratch, f"{target.name}-{number}"))
+                except CompileError as error:
+                    failures[str(error)].append(target.name)
+                    continue
+                analyses += [analyse(pipeline, target, folder) for pipeline, folder in result.compiled]
+                for message in failures_of(result):
+                    failures[message].append(target.name)
     return analyses, failures
 
 
@@ -133,8 +150,7 @@ def run(options: argparse.Namespace) -> int:
         options.keep.mkdir(parents=True, exist_ok=True)
     command = compile_command(options)
     drivers = mesa.installed()
-    targets = [target for name, target in TARGETS.items() if name in (options.target or TARGETS)]
-    analyses, failures = compile_all(command, targets, drivers)
+    analyses, failures = compile_all(command, options, drivers)
 
     records = []
     kept = listings.keep(analyses, options.keep, drivers.version) if options.keep else []

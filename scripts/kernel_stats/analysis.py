@@ -5,14 +5,12 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import inner_loops
-from .capture import Pipeline
+from . import inner_loops, llama_cpp
+from .capture import WEIGHTS_PER_ITERATION, Pipeline
 from .disassembly import Program
 from .errors import StatsError
 from .inner_loops import InnerLoop, UnclearLoops
 from .targets import Target, Usage
-
-WEIGHTS_PER_ITERATION = "WEIGHTS_PER_ITERATION"
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Analysis:
     def instructions_per_weight(self, kind: int) -> float | None:
         if not self.loops:
             return None
-        return self.loops[kind].instructions / self.pipeline.defines[WEIGHTS_PER_ITERATION]
+        return self.loops[kind].instructions / self.pipeline.weights_per_iteration[kind]
 
 
 def analyse(pipeline: Pipeline, target: Target, folder: Path) -> Analysis:
@@ -67,10 +65,12 @@ def shared_size(nir: str) -> int:
 
 
 def find_loops(pipeline: Pipeline, target: Target, program: Program) -> list[InnerLoop]:
-    weights = pipeline.defines.get(WEIGHTS_PER_ITERATION)
+    weights = pipeline.weights_per_iteration
     try:
+        if pipeline.kernel == llama_cpp.KERNEL:
+            return [inner_loops.find_main(program, weights[0] * pipeline.rows)]
         if weights:
-            return inner_loops.find(program, len(pipeline.formats), weights)
+            return inner_loops.find(program, len(weights), min(weights))
         if pipeline.kernel.endswith("matvec"):
             raise UnclearLoops(f"it does not define {WEIGHTS_PER_ITERATION}")
     except UnclearLoops as reason:

@@ -15,6 +15,7 @@ from .targets import Target
 SOURCES = Path(__file__).parent
 # Of a failed compilation's log, which for Asahi starts with the whole shader.
 LOG_TAIL_LINES = 10
+WEIGHTS_PER_ITERATION = "WEIGHTS_PER_ITERATION"
 
 
 class CompileError(Exception):
@@ -34,6 +35,14 @@ class Pipeline:
     error: str | None
 
     @property
+    def weights_per_iteration(self) -> list[int]:
+        """What a thread multiplies in one iteration of each kind's loop. Empty if the kernel does not say."""
+        common = self.defines.get(WEIGHTS_PER_ITERATION, 0)
+        names = [f"KIND{kind}_{WEIGHTS_PER_ITERATION}" for kind in range(len(self.formats))]
+        weights = [self.defines.get(name, common) for name in names]
+        return weights if all(weights) else []
+
+    @property
     def title(self) -> str:
         rows = "1 row" if self.rows == 1 else f"{self.rows} rows"
         return f"{self.kernel}={self.variant} ({', '.join([*self.formats, rows])})"
@@ -48,6 +57,16 @@ class Capture:
     """What the driver printed for the pipelines that it refused."""
 
 
+@dataclass(frozen=True)
+class Run:
+    """A program's run under the layer."""
+
+    process: subprocess.CompletedProcess[str]
+    succeeded: list[Path]
+    """The layer's folder for each pipeline that compiled, in order."""
+    failure_log: str
+
+
 def build_layer(mesa: Mesa, folder: Path) -> None:
     """Puts the layer and its manifest into `folder`. That takes under a second, so it is not cached."""
     folder.mkdir()
@@ -60,8 +79,8 @@ def build_layer(mesa: Mesa, folder: Path) -> None:
     )
 
 
-def capture(command: list[str], target: Target, mesa: Mesa, layer: Path, folder: Path) -> Capture:
-    """Runs minke's `command` with `target` as its only GPU. The layer writes into `folder`."""
+def run_under_layer(command: list[str], target: Target, mesa: Mesa, layer: Path, folder: Path) -> Run:
+    """Runs `command` with `target` as its only GPU. The layer writes into `folder`."""
     folder.mkdir()
     environment = {
         **os.environ,
@@ -76,7 +95,7 @@ def capture(command: list[str], target: Target, mesa: Mesa, layer: Path, folder:
         "MINKE_CAPTURE_FOLDER": str(folder),
     }
     shim = mesa.drm_shim(target.kernel_driver)
-    run = subprocess.run(
+    process = subprocess.run(
         # --preload splits paths at spaces, so it gets a bare name, which is looked up in the library path.
         [mesa.dynamic_linker, "--library-path", mesa.libraries, "--preload", shim.name, *command],
         env=environment,
@@ -88,20 +107,26 @@ def capture(command: list[str], target: Target, mesa: Mesa, layer: Path, folder:
     saved = sorted(folder.iterdir(), key=lambda path: int(path.name))
     succeeded = [path for path in saved if (path / "statistics").exists()]
     failure_log = "\n".join(log_tail(path) for path in saved if path not in succeeded).strip()
-    pipelines = read_pipelines(run.stdout)
+    return Run(process, succeeded, failure_log)
+
+
+def capture(command: list[str], target: Target, mesa: Mesa, layer: Path, folder: Path) -> Capture:
+    """Runs minke's `command` under the layer."""
+    run = run_under_layer(command, target, mesa, layer, folder)
+    pipelines = read_pipelines(run.process.stdout)
     failed = [pipeline for pipeline in pipelines or [] if pipeline.error is not None]
-    if pipelines is None or (run.returncode != 0 and not failed):
-        raise CompileError(explain_exit(run, failure_log))
+    if pipelines is None or (run.process.returncode != 0 and not failed):
+        raise CompileError(explain_exit(run))
 
     # wgpu may create pipelines of its own before minke's.
     compiled = [pipeline for pipeline in pipelines if pipeline.error is None]
-    first = len(succeeded) - len(compiled)
+    first = len(run.succeeded) - len(compiled)
     if first < 0:
         raise StatsError(
             f"minke compiled {len(compiled)} pipelines for {target.name}, but the Vulkan layer saw "
-            f"{len(succeeded)}; unset any VK_* variables and run again"
+            f"{len(run.succeeded)}; unset any VK_* variables and run again"
         )
-    return Capture(list(zip(compiled, succeeded[first:], strict=True)), failed, failure_log)
+    return Capture(list(zip(compiled, run.succeeded[first:], strict=True)), failed, run.failure_log)
 
 
 def read_pipelines(stdout: str) -> list[Pipeline] | None:
@@ -130,9 +155,9 @@ def log_tail(folder: Path) -> str:
     return "\n".join(lines[-LOG_TAIL_LINES:])
 
 
-def explain_exit(run: subprocess.CompletedProcess[str], failure_log: str) -> str:
-    messages = f"{run.stderr.strip()}\n{failure_log}".strip().removeprefix("error: ")
-    if run.returncode < 0:
-        cause = signal.strsignal(-run.returncode)
+def explain_exit(run: Run) -> str:
+    messages = f"{run.process.stderr.strip()}\n{run.failure_log}".strip().removeprefix("error: ")
+    if run.process.returncode < 0:
+        cause = signal.strsignal(-run.process.returncode)
         return f"minke or the driver crashed ({cause}); name a kernel to narrow it down\n{messages}".strip()
     return messages or "minke printed no list of pipelines; check that --minke names a current build"

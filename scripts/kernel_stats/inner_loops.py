@@ -47,8 +47,27 @@ def find(program: Program, kinds: int, weights_per_iteration: int) -> list[Inner
     return [measure(program, loop) for loop in loops]
 
 
+def find_main(program: Program, products_per_iteration: int) -> InnerLoop:
+    """The main loop of a shader that also has loops for leftover columns and rows, as llama.cpp's do.
+
+    Those for leftover columns multiply half as much or less, and one for leftover rows takes more
+    instructions, since it tests each row.
+    """
+    all_loops = ControlFlow(program).loops()
+    loops = [loop for loop in all_loops if not encloses_any(loop, all_loops)]
+    most = max((multiplications(program, loop) for loop in loops), default=0)
+    if MOST_PRODUCTS_PER_INSTRUCTION * most < products_per_iteration:
+        raise UnclearLoops("no loop multiplies that many weights")
+    candidates = [measure(program, loop) for loop in loops if multiplications(program, loop) > 0.75 * most]
+    return min(candidates, key=lambda loop: loop.instructions)
+
+
+def multiplications(program: Program, loop: Loop) -> int:
+    return sum(program.instructions[index].multiplies for index in loop)
+
+
 def most_products(program: Program, loop: Loop) -> int:
-    return MOST_PRODUCTS_PER_INSTRUCTION * sum(program.instructions[index].multiplies for index in loop)
+    return MOST_PRODUCTS_PER_INSTRUCTION * multiplications(program, loop)
 
 
 def encloses_any(loop: Loop, others: list[Loop]) -> bool:

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from .analysis import Analysis
 from .targets import TARGETS
 
-# Defines that only number a pipeline's formats, which the table gives by name.
-FORMAT_NUMBERING = re.compile(r"FORMATS|KIND\d+_\d+")
+# Defines that only number or describe a pipeline's formats, which the table gives by name.
+FORMAT_NUMBERING = re.compile(r"FORMATS|KIND\d+_\w+|SLICE_RUNS_\w+|ANY_WINDOW")
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def print_json(records: list[Record]) -> None:
 
 
 def print_tables(records: list[Record], mesa_version: str) -> None:
-    print(f"Mesa {mesa_version}. These are static counts from its compilers, not timings.")
+    print(f"Mesa {mesa_version}. These are static counts, without robust buffer access, and not timings.")
     for target in TARGETS.values():
         table = [record for record in records if record.target == target.name]
         if table:
