@@ -19,5 +19,5 @@ fn decode_affine(row: WeightRow, run: u32, bits: u32, kind: u32) -> Run {
     let four = funnel(words[first / 32u], words[min(first / 32u + 1u, 3u)], first % 32u);
     values[i] = fma(vec4f((vec4u(four) >> (bits * vec4u(0u, 1u, 2u, 3u))) & vec4u((1u << bits) - 1u)), scale, bias);
 #end
-    return Run(1.0, values);
+    return scaled_run(1.0, values);
 }

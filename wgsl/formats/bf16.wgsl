@@ -8,5 +8,5 @@ fn decode_bf16(row: WeightRow, run: u32) -> Run {
     values[2u * i] = vec4f(even.x, odd.x, even.y, odd.y);
     values[2u * i + 1u] = vec4f(even.z, odd.z, even.w, odd.w);
 #end
-    return Run(1.0, values);
+    return scaled_run(1.0, values);
 }

@@ -6,5 +6,5 @@ fn decode_f16(row: WeightRow, run: u32) -> Run {
     values[2u * i] = vec4f(halves(pairs.x), halves(pairs.y));
     values[2u * i + 1u] = vec4f(halves(pairs.z), halves(pairs.w));
 #end
-    return Run(1.0, values);
+    return scaled_run(1.0, values);
 }

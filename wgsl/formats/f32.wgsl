@@ -4,5 +4,5 @@ fn decode_f32(row: WeightRow, run: u32) -> Run {
 #unroll i < 4
     values[i] = bitcast<vec4f>(load_16(row.data, 64u * run + 16u * i, 16u));
 #end
-    return Run(1.0, values);
+    return scaled_run(1.0, values);
 }

@@ -10,5 +10,5 @@ fn decode_iq1_m(row: WeightRow, run: u32) -> Run {
     let sub_scale = (select(words.x, words.y, within >= 8u) >> ((within & 4u) * 4u + within % 4u * 3u)) & 7u;
     let high = load_1(row.data, start + 32u + within);
     let values = ternary_points(row, load_2(row.data, start + 2u * within), vec2u(high, high >> 4u));
-    return Run(low_half(bytes.x | (bytes.y << 8u)) * f32(2u * sub_scale + 1u), values);
+    return scaled_run(low_half(bytes.x | (bytes.y << 8u)) * f32(2u * sub_scale + 1u), values);
 }

@@ -8,5 +8,5 @@ fn decode_iq1_s(row: WeightRow, run: u32) -> Run {
     let word = load_2(row.data, start + 34u + within / 2u * 2u);
     let high = ((vec2u(word, word >> 3u) >> vec2u(within % 2u * 6u)) & vec2u(7u)) | vec2u((word >> 15u) << 3u);
     let scale = low_half(load_2(row.data, start)) * f32(2u * ((word >> 12u) & 7u) + 1u);
-    return Run(scale, ternary_points(row, load_2(row.data, start + 2u + 2u * within), high));
+    return scaled_run(scale, ternary_points(row, load_2(row.data, start + 2u + 2u * within), high));
 }

@@ -8,6 +8,6 @@ fn decode_iq2_s(row: WeightRow, run: u32) -> Run {
     let high = load_1(row.data, start + 66u + within / 2u) >> (within % 2u * 4u);
     let indices = two_bytes(load_2(row.data, start + 2u + 2u * within)) + 256u * (vec2u(high, high >> 2u) & vec2u(3u));
     let sub_scale = (load_1(row.data, start + 74u + within / 2u) >> (within % 2u * 4u)) & 15u;
-    let values = signed_points(row, two_points(indices), load_2(row.data, start + 34u + 2u * within));
-    return Run(low_half(load_2(row.data, start)) * (0.5 + f32(sub_scale)) * 0.25, values);
+    let signs = two_bytes(load_2(row.data, start + 34u + 2u * within));
+    return signed_points(row, two_points(indices), signs, low_half(load_2(row.data, start)) * (0.5 + f32(sub_scale)) * 0.25);
 }

@@ -8,5 +8,5 @@ fn decode_iq3_xxs(row: WeightRow, run: u32) -> Run {
     let points = four_bytes(load_4(row.data, start + 2u + 4u * within, 2u));
     let word = load_4(row.data, start + 66u + within / 2u * 4u, 2u);
     let signs = even_signs(vec2u(word, word >> 7u) >> vec2u(within % 2u * 14u));
-    return Run(low_half(load_2(row.data, start)) * (0.5 + f32(word >> 28u)) * 0.5, signed_points(row, points, signs));
+    return signed_points(row, points, signs, low_half(load_2(row.data, start)) * (0.5 + f32(word >> 28u)) * 0.5);
 }

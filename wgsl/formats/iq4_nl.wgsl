@@ -5,5 +5,5 @@
 fn decode_iq4_nl(row: WeightRow, run: u32) -> Run {
     let start = run / 2u * 18u;
     let codes = fields(load_16(row.data, start + 2u, 2u), run % 2u * 4u, 4u);
-    return Run(low_half(load_2(row.data, start)), levels(row, codes));
+    return scaled_run(low_half(load_2(row.data, start)), levels(row, codes));
 }

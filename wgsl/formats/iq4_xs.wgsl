@@ -8,5 +8,5 @@ fn decode_iq4_xs(row: WeightRow, run: u32) -> Run {
     let head = load_4(row.data, start, 4u);
     let sub_scale = ((load_4(row.data, start + 4u, 4u) >> (4u * group)) & 15u) + 16u * ((head >> (16u + 2u * group)) & 3u);
     let codes = fields(load_16(row.data, start + 8u + 16u * group, 4u), run % 2u * 4u, 4u);
-    return Run(low_half(head) * (f32(sub_scale) - 32.0), levels(row, codes));
+    return scaled_run(low_half(head) * (f32(sub_scale) - 32.0), levels(row, codes));
 }

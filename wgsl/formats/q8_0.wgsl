@@ -2,6 +2,5 @@
 fn decode_q8_0(row: WeightRow, run: u32) -> Run {
     let start = run / 2u * 34u;
     let codes = load_16(row.data, start + 2u + run % 2u * 16u, 2u);
-    let values = mat4x4f(signed_bytes(codes.x), signed_bytes(codes.y), signed_bytes(codes.z), signed_bytes(codes.w));
-    return Run(low_half(load_2(row.data, start)), values);
+    return signed_run(codes, low_half(load_2(row.data, start)));
 }

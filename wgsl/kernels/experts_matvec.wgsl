@@ -1,10 +1,10 @@
 // MoE decode, as mat-vecs: one projection of every routed expert and of the shared expert. With GATED it is gate and up with
 // SwiGLU, otherwise down. Workgroup x is a tile of outputs. The first values of y are groups of ROWS rows for the shared
 // expert, and each later one is one routing choice of one row.
-#variant subgroup on=hardware needs=subgroups SUBGROUPS=1 WIDE=1 THREADS=_|64|128|256 STAGES_CODEBOOKS=1|0 UNORM=0|1
+#variant subgroup on=hardware needs=subgroups SUBGROUPS=1 WIDE=1|0 THREADS=128|32|64|256 LANES=16|8|32 STAGES_CODEBOOKS=1|0
 #variant software on=software SHARED=0 THREADS=32|8|16|64
 #variant fallback on=request SOFT_F16=1
-#variant baseline THREADS=_|64|128
+#variant baseline THREADS=128|32|64 LANES=16|8|32 STAGES_CODEBOOKS=1|0
 
 #include "lib/product_dots.wgsl"
 #include "lib/rows.wgsl"

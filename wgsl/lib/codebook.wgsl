@@ -1,14 +1,27 @@
 // What the IQ formats share. A codebook (llama.cpp's grid) is a list of points, stored as words of four signed bytes.
 
-// Sixteen magnitudes from four words of the codebook. A bit of `signs` makes its value negative.
-fn signed_points(row: WeightRow, words: vec4u, signs: u32) -> mat4x4f {
+// `scale` times sixteen magnitudes from four words of the codebook. Each of `signs` is below 1,024, and its low byte is for
+// eight of them: a bit that is set makes its value negative.
+fn signed_points(row: WeightRow, words: vec4u, signs: vec2u, scale: f32) -> Run {
     var values: mat4x4f;
+#if RAW_CODES
+    // With the signs of values j and j + 2 sixteen bits apart, one shift brings both to the sign bits of an F16 pair.
+    let pairs = signs | (signs << vec2u(14u));
+#unroll i < 4
+    let bytes = codebook_word(row, words[i]);
+    let even = (bytes & 0x00ff00ffu) | ((pairs[i / 2u] << (15u - i % 2u * 4u)) & 0x80008000u);
+    let odd = ((bytes >> 8u) & 0x00ff00ffu) | ((pairs[i / 2u] << (14u - i % 2u * 4u)) & 0x80008000u);
+    values[i] = interleave(even, odd);
+#end
+    return scaled_run(scale * RAW_FACTOR, values);
+#else
 #unroll i < 4
     let magnitudes = unsigned_bytes(codebook_word(row, words[i]));
-    let negative = (vec4u(signs >> (4u * i)) & vec4u(1u, 2u, 4u, 8u)) != vec4u();
+    let negative = (vec4u(signs[i / 2u] >> (i % 2u * 4u)) & vec4u(1u, 2u, 4u, 8u)) != vec4u();
     values[i] = select(magnitudes, -magnitudes, negative);
 #end
-    return values;
+    return scaled_run(scale, values);
+#end
 }
 
 // The indices of the codebook words that hold two points of eight values each.
@@ -24,11 +37,10 @@ fn four_bytes(word: u32) -> vec4u {
     return (vec4u(word) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(0xffu);
 }
 
-// Two sets of seven signs, each with an eighth that makes the number of minuses even.
-fn even_signs(sets: vec2u) -> u32 {
+// Two sets of seven signs, each with an eighth that makes the number of minuses even. The rest of that count lies above it.
+fn even_signs(sets: vec2u) -> vec2u {
     let seven = sets & vec2u(0x7fu);
-    let eight = seven | ((countOneBits(seven) & vec2u(1u)) << vec2u(7u));
-    return eight.x | (eight.y << 8u);
+    return seven | (countOneBits(seven) << vec2u(7u));
 }
 
 // Two points of IQ1. Bits 0 to 2 of `high` are the top bits of a point's index. Bit 3 shifts its values down by an eighth in

@@ -4,16 +4,8 @@ fn unsigned_bytes(word: u32) -> vec4f {
     return vec4f((vec4u(word) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(0xffu));
 }
 
-// With UNORM, `signed_bytes` takes one instruction where a GPU has it, in place of shifts and conversions. That is off by up
-// to 2e-5.
-#default UNORM 0
-
 fn signed_bytes(word: u32) -> vec4f {
-#if UNORM
-    return fma(unpack4x8unorm(word ^ 0x80808080u), vec4f(255.0), vec4f(-128.0));
-#else
     return vec4f(bitcast<vec4i>(vec4u(word) << vec4u(24u, 16u, 8u, 0u)) >> vec4u(24u));
-#end
 }
 
 // `count` bits of each of sixteen bytes, from bit `first` on.
@@ -26,22 +18,59 @@ fn spread(bits: u32) -> vec4u {
     return (((vec4u(bits) >> vec4u(0u, 4u, 8u, 12u)) & vec4u(15u)) * 0x00204081u) & vec4u(0x01010101u);
 }
 
+// With RAW_CODES, a run holds its codes as they are stored, and leaves any zero point or minimum to the kernel, as its offset.
+// The codes are not even converted: an integer below 1,024 has the bits of a subnormal F16, which is that integer divided
+// by RAW_FACTOR. So one mask yields two values, and Apple's and AMD's GPUs multiply them as they are.
+#default RAW_CODES 0
+const RAW_FACTOR = 0x1p24f;
+
+// The factor for codes that start at this bit of their byte.
+fn raw_factor_from_bit(bit: u32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(RAW_FACTOR) - (bit << 23u));
+}
+
+// The bits of each byte that the byte `mask` selects, divided by RAW_FACTOR.
+fn raw_bytes(word: u32, mask: u32) -> vec4f {
+    return interleave(word & (mask * 0x00010001u), (word >> 8u) & (mask * 0x00010001u));
+}
+
+fn raw_codes(bytes: vec4u, mask: u32) -> mat4x4f {
+    return mat4x4f(raw_bytes(bytes.x, mask), raw_bytes(bytes.y, mask), raw_bytes(bytes.z, mask), raw_bytes(bytes.w, mask));
+}
+
 // `scale * (code - zero)` for sixteen bytes.
 fn centred_run(codes: vec4u, scale: f32, zero: f32) -> Run {
+#if RAW_CODES
+    return offset_run(codes, scale, -zero * scale);
+#else
     var values: mat4x4f;
 #unroll i < 4
     values[i] = unsigned_bytes(codes[i]) - zero;
 #end
-    return Run(scale, values);
+    return scaled_run(scale, values);
+#end
+}
+
+// `scale * code` for sixteen signed bytes.
+fn signed_run(codes: vec4u, scale: f32) -> Run {
+#if RAW_CODES
+    return centred_run(codes ^ vec4u(0x80808080u), scale, 128.0);
+#else
+    return scaled_run(scale, mat4x4f(signed_bytes(codes.x), signed_bytes(codes.y), signed_bytes(codes.z), signed_bytes(codes.w)));
+#end
 }
 
 // `scale * code + offset` for sixteen bytes.
 fn offset_run(codes: vec4u, scale: f32, offset: f32) -> Run {
+#if RAW_CODES
+    return Run(scale * RAW_FACTOR, raw_codes(codes, 0xffu), offset);
+#else
     var values: mat4x4f;
 #unroll i < 4
     values[i] = fma(unsigned_bytes(codes[i]), vec4f(scale), vec4f(offset));
 #end
-    return Run(1.0, values);
+    return scaled_run(1.0, values);
+#end
 }
 
 // The two F16 values of a word. Weights need their subnormals: the scales of K-quants often are, and E2M1's 0.5 is decoded
@@ -67,6 +96,13 @@ fn low_half(word: u32) -> f32 {
     return halves(word).x;
 }
 
+// Four values from two words of F16 pairs: values 0 and 2, and values 1 and 3.
+fn interleave(even_pair: u32, odd_pair: u32) -> vec4f {
+    let even = halves(even_pair);
+    let odd = halves(odd_pair);
+    return vec4f(even.x, odd.x, even.y, odd.y);
+}
+
 // 2^(byte - 127).
 fn e8m0(word: u32) -> f32 {
     return bitcast<f32>(max((word & 0xffu) << 23u, 1u << 22u));
@@ -76,16 +112,22 @@ fn e8m0(word: u32) -> f32 {
 const E4M3_FACTOR = 256.0;
 
 fn e4m3(word: u32) -> vec4f {
-    let even = halves(((word & 0x00800080u) << 8u) | ((word & 0x007f007fu) << 7u));
-    let odd = halves((word & 0x80008000u) | ((word & 0x7f007f00u) >> 1u));
-    return vec4f(even.x, odd.x, even.y, odd.y);
+    return interleave(((word & 0x00800080u) << 8u) | ((word & 0x007f007fu) << 7u), (word & 0x80008000u) | ((word & 0x7f007f00u) >> 1u));
 }
 
-// The low nibbles of four bytes as E2M1, divided by E2M1_FACTOR.
+// The low and the high nibbles of four bytes as E2M1, divided by E2M1_FACTOR.
 const E2M1_FACTOR = 16384.0;
 
-fn e2m1(word: u32) -> vec4f {
-    let even = halves(((word & 0x00080008u) << 12u) | ((word & 0x00070007u) << 9u));
-    let odd = halves(((word & 0x08000800u) << 4u) | ((word & 0x07000700u) << 1u));
-    return vec4f(even.x, odd.x, even.y, odd.y);
+fn low_e2m1(word: u32) -> vec4f {
+    return e2m1(word << 4u, word << 1u);
+}
+
+fn high_e2m1(word: u32) -> vec4f {
+    return e2m1(word, word >> 3u);
+}
+
+// Each byte has the sign in bit 7 of `signs`, and the rest in bits 1 to 3 of `magnitudes`, as an F16's high byte has them.
+fn e2m1(signs: u32, magnitudes: u32) -> vec4f {
+    let bytes = (signs & 0x80808080u) | (magnitudes & 0x7f7f7f7fu);
+    return interleave((bytes << 8u) & 0x8e008e00u, bytes & 0x8e008e00u);
 }

@@ -50,10 +50,21 @@ struct WeightRow {
     cols: u32,
 }
 
-// Sixteen weights: `scale * values`. Kernels apply the scale once, after the products.
+// Sixteen weights: `scale * values + offset`. Kernels apply the scale once, after the products. The offset is 0 unless the
+// kernel sets RAW_CODES: see `lib/unpack.wgsl`.
 struct Run {
     scale: f32,
     values: mat4x4f,
+    offset: f32,
+}
+
+fn scaled_run(scale: f32, values: mat4x4f) -> Run {
+    return Run(scale, values, 0.0);
+}
+
+// The four vectors of x that a run multiplies.
+fn run_vectors(run: u32) -> vec4u {
+    return 4u * run + vec4u(0u, 1u, 2u, 3u);
 }
 
 fn weight_row(m: Matrix, output: u32) -> WeightRow {
@@ -63,6 +74,19 @@ fn weight_row(m: Matrix, output: u32) -> WeightRow {
     let scales = Place(m.scales.window, m.scales.offset + scale_offset);
     let biases = Place(m.biases.window, m.biases.offset + scale_offset);
     return WeightRow(data, scales, biases, m.column_shift, m.codebook, m.format, m.cols);
+}
+
+// Gives a row's window as a constant, which removes the switch over windows from its loads.
+#define ANY_WINDOW WINDOWS
+
+fn in_window(row: WeightRow, window: u32) -> WeightRow {
+    var known = row;
+    if window != ANY_WINDOW {
+        known.data.window = window;
+        known.scales.window = window;
+        known.biases.window = window;
+    }
+    return known;
 }
 
 // The last piece, from `first` on, that starts at or before a workgroup.

@@ -63,9 +63,24 @@ fn load_2(place: Place, offset: u32) -> u32 {
 
 fn load_4(place: Place, offset: u32, align: u32) -> u32 {
     let at = place.offset + offset;
-    let word = load_word(place.window, at / 4u);
-    if min(align, ALIGN) >= 4u { return word; }
-    return funnel(word, load_word(place.window, at / 4u + 1u), at % 4u * 8u);
+    return realign(load_word(place.window, at / 4u), load_word(place.window, at / 4u + 1u), at, align);
+}
+
+fn load_8(place: Place, offset: u32, align: u32) -> vec2u {
+    let at = place.offset + offset;
+#repeat i < 3
+    let word${i} = load_word(place.window, at / 4u + ${i}u);
+#end
+    return vec2u(realign(word0, word1, at, align), realign(word1, word2, at, align));
+}
+
+// The four bytes from byte `at` on, given the word that holds that byte and the next word.
+fn realign(word: u32, next: u32, at: u32, align: u32) -> u32 {
+    let known = min(align, ALIGN);
+    if known >= 4u { return word; }
+    // A GPU has one instruction for a funnel shift by a constant.
+    if known == 2u { return select(word, (word >> 16u) | (next << 16u), (at & 2u) != 0u); }
+    return funnel(word, next, at % 4u * 8u);
 }
 
 // The 32 bits from bit `shift` of `low` on. The second shift is in two steps, since one by 32 would be one by 0.
@@ -75,8 +90,7 @@ fn funnel(low: u32, high: u32, shift: u32) -> u32 {
 
 fn load_16(place: Place, offset: u32, align: u32) -> vec4u {
     let at = place.offset + offset;
-    let known = min(align, ALIGN);
-    if known == 16u { return load_words(place.window, at / 4u); }
+    if min(align, ALIGN) == 16u { return load_words(place.window, at / 16u * 4u); }
 #if WIDE
     // Two aligned loads hold the five words that the bytes touch.
     let a = load_words(place.window, at / 16u * 4u);
@@ -89,7 +103,6 @@ fn load_16(place: Place, offset: u32, align: u32) -> vec4u {
     let words = load_words(place.window, at / 4u);
     let next = load_word(place.window, at / 4u + 4u);
 #end
-    if known >= 4u { return words; }
-    let shift = at % 4u * 8u;
-    return (words >> vec4u(shift)) | ((vec4u(words.yzw, next) << vec4u(1u)) << vec4u(31u - shift));
+    let low = vec2u(realign(words.x, words.y, at, align), realign(words.y, words.z, at, align));
+    return vec4u(low, realign(words.z, words.w, at, align), realign(words.w, next, at, align));
 }

@@ -144,7 +144,7 @@ impl Expander<'_> {
                 Some(("include", path)) => self.include(&self.substitute(path.trim_matches('"'), at)?, at)?,
                 Some(("shared", member)) => self.share(member, at)?,
                 Some((kind @ ("define" | "default"), argument)) => {
-                    self.define(argument, kind == "default", at)?
+                    self.define(&self.substitute(argument, at)?, kind == "default", at)?
                 }
                 Some((kind @ ("if" | "repeat" | "unroll"), argument)) => {
                     let (found, after_block) = branches(lines)?;
@@ -184,7 +184,8 @@ impl Expander<'_> {
     fn choose(&mut self, branches: &[Branch]) -> Result<(), Error> {
         for (head, body) in branches {
             match head.directive() {
-                Some(("if" | "elif", condition)) if self.evaluate(condition, &head.at)? == 0 => {}
+                Some(("if" | "elif", condition))
+                    if self.evaluate(&self.substitute(condition, &head.at)?, &head.at)? == 0 => {}
                 _ => return self.run(body),
             }
         }
@@ -194,7 +195,7 @@ impl Expander<'_> {
     /// With `scoped`, each copy is a block of its own in which the counter is a `const`.
     fn repeat(&mut self, argument: &str, scoped: bool, body: &[Line], at: &Location) -> Result<(), Error> {
         let (name, count) = argument.split_once(" < ").ok_or_else(|| at.error("expected NAME < COUNT"))?;
-        let count = self.evaluate(count, at)?;
+        let count = self.evaluate(&self.substitute(count, at)?, at)?;
         if count > MAX_COPIES || self.defines.contains_key(name) {
             return Err(at.error(format!("the counter must be new, and the count at most {MAX_COPIES}")));
         }
@@ -262,6 +263,12 @@ mod tests {
         let expected = "enable f16;\n@binding(0)\n@binding(1)\n{ const i = 0u;\na\n}\n{ const i = 1u;\nb2\n}\nconst N = 2u;\n";
         assert_eq!(shader.text(), expected);
         assert_eq!([3, 8].map(|line| shader.origin(line).unwrap().to_string()), ["part:3", "main:5"]);
+    }
+
+    #[test]
+    fn directives_can_compute_a_name() {
+        let main = "#define A${N} 3\n#if A${N} == 3\n#repeat i < A${N}\n${i}\n#end\n#end";
+        assert!(expanded(main, "").unwrap().text().starts_with("0\n1\n2\nconst A2 = 3u;"));
     }
 
     #[test]

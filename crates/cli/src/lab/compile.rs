@@ -21,7 +21,7 @@ use crate::terminal;
 pub struct Compile {
     /// The kernel or op to compile [default: all]
     name: Option<String>,
-    /// Also compile the dense mat-vec, for 1 row and for 8, in these weight formats, such as Q4_K,MXFP4
+    /// Also compile the dense and the expert mat-vec, for 1 row and for 8, in these weight formats, such as Q4_K,MXFP4
     #[arg(long, value_name = "FORMATS", value_delimiter = ',', value_parser = parse_format)]
     formats: Vec<Format>,
     /// The precision that the kernels are specialised for
@@ -73,9 +73,11 @@ impl Compile {
         let mut pipelines = pipelines::of_model(&self.model, self.precision, &options, &abilities)?;
         for &format in &self.formats {
             for rows in [1, PASS_ROWS] {
-                let case = Workload::projection(format).with_rows("matvec", rows);
-                let kernels = case.kernels_on(&abilities, &options).map_err(source_error)?;
-                pipelines.extend(kernels.into_iter().map(|kernel| Pipeline { kernel, rows }));
+                for workload in [Workload::projection(format), Workload::experts(format)] {
+                    let case = workload.with_rows("matvec", rows);
+                    let kernels = case.kernels_on(&abilities, &options).map_err(source_error)?;
+                    pipelines.extend(kernels.into_iter().map(|kernel| Pipeline { kernel, rows }));
+                }
             }
         }
         pipelines::drop_repeats(&mut pipelines);

@@ -125,7 +125,7 @@ impl<'a> Lowering<'a> {
         let groups = Extent::RowGroups(RowSpan::Decode, rows);
         for batch in self.batches([&pass.routed[..], &pass.shared].concat(), OTHER_BINDINGS) {
             let (mut launch, shared_tiles) =
-                self.launch_over("experts_matvec", &[("ROWS", rows)], &batch, experts)?;
+                self.launch_matvec("experts_matvec", &[("ROWS", rows)], &batch, experts)?;
             let [shared, routed] = batch.bytes();
             let tiles = pass.outputs.div_ceil(launch.kernel.number("TILE"));
             launch.grid(Extent::Fixed(shared_tiles), groups).reads(shared, groups, None);

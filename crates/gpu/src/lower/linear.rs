@@ -126,7 +126,7 @@ impl<'a> Lowering<'a> {
         for batch in self.batches(pieces, OTHER_BINDINGS) {
             let (mut launch, tiles) = match span {
                 RowSpan::Prefill => self.launch_over("matmul", &self.tile_defines(), &batch, 0)?,
-                _ => self.launch_over("matvec", matvec_defines, &batch, 0)?,
+                _ => self.launch_matvec("matvec", matvec_defines, &batch, 0)?,
             };
             let groups = RowGroups(span, launch.kernel.number("ROWS"));
             launch.grid(Fixed(tiles), groups).reads(batch.bytes()[0], groups, None);

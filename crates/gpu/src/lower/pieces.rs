@@ -14,7 +14,7 @@ use super::{Lowering, Result, numbers};
 use crate::launch::{Launch, Resource};
 use crate::placement::{Place, Slab};
 
-/// The most weight windows that one dispatch binds. Each adds a branch to every load.
+/// The most weight windows that one dispatch binds. Each adds a branch to a load whose window is only known at run time.
 const MAX_WINDOWS: usize = 12;
 // With at least two outputs to a workgroup, these keep a dense dispatch within 65,535 workgroups.
 const MAX_OUTPUTS: usize = 130_000;
@@ -23,6 +23,10 @@ const MAX_PIECES: usize = 256;
 /// The most kinds of piece in one dispatch, where a kind is a quantization format, or a pair of them for gate and up. Each
 /// kind is another copy of the kernel's inner loop.
 const MAX_KINDS: usize = 3;
+
+/// The most inner loops in a mat-vec whose kinds are split by weight window. It suffices for a shared expert beside gate and
+/// up stacks that each span two windows.
+const MAX_SPLIT_KINDS: usize = 4;
 
 /// The size of `Piece` in `wgsl/lib/weights.wgsl`.
 const PIECE_WORDS: usize = 34;
@@ -57,13 +61,29 @@ impl Piece<'_> {
     }
 }
 
+/// Pieces that share an inner loop.
+#[derive(Clone, PartialEq)]
+struct Kind {
+    /// The format of each source.
+    formats: Vec<Format>,
+    /// The weight window of each plane, if pieces in other windows are of another kind.
+    windows: Option<Vec<usize>>,
+}
+
+impl Kind {
+    fn has(&self, piece: &Piece) -> bool {
+        self.formats == piece.formats()
+            && self.windows.as_ref().is_none_or(|windows| piece.windows().eq(windows.iter().copied()))
+    }
+}
+
 /// Pieces that one dispatch can take: of at most [`MAX_KINDS`] kinds, in no more weight windows than it can bind.
 #[derive(Default)]
 pub(super) struct DispatchGroup<'a> {
     pieces: Vec<Piece<'a>>,
-    /// Each kind of piece in the batch, as the formats of its sources.
-    kinds: Vec<Vec<Format>>,
-    windows: BTreeSet<usize>,
+    kinds: Vec<Kind>,
+    /// In the order of their first use, so that layers whose weights lie alike get the same pipeline.
+    windows: Vec<usize>,
 }
 
 impl<'a> Lowering<'a> {
@@ -130,7 +150,7 @@ impl<'a> Lowering<'a> {
         let max_windows = MAX_WINDOWS.min(bindings - other_bindings);
         let mut batches: Vec<DispatchGroup> = Vec::new();
         for piece in pieces {
-            let kind = piece.formats();
+            let kind = Kind { formats: piece.formats(), windows: None };
             let has_room = |batch: &DispatchGroup| {
                 let windows: BTreeSet<_> = batch.windows.iter().copied().chain(piece.windows()).collect();
                 let outputs = || batch.dense().map(|piece| piece.outputs).sum::<usize>() + piece.outputs;
@@ -146,7 +166,11 @@ impl<'a> Lowering<'a> {
             if !batch.kinds.contains(&kind) {
                 batch.kinds.push(kind);
             }
-            batch.windows.extend(piece.windows());
+            for window in piece.windows() {
+                if !batch.windows.contains(&window) {
+                    batch.windows.push(window);
+                }
+            }
             batch.pieces.push(piece);
         }
         batches
@@ -163,21 +187,46 @@ impl<'a> Lowering<'a> {
         batch: &DispatchGroup,
         experts: usize,
     ) -> Result<(Launch, usize)> {
-        let formats = Vec::from_iter(BTreeSet::from_iter(batch.kinds.concat()));
+        self.launch_with_table(kernel, numbers(defines), batch, &batch.kinds, experts)
+    }
+
+    /// [`Self::launch_over`] for a mat-vec, whose inner loops are also specialised for their weight windows and rows.
+    pub(super) fn launch_matvec(
+        &mut self,
+        kernel: &'static str,
+        defines: &[(&str, usize)],
+        batch: &DispatchGroup,
+        experts: usize,
+    ) -> Result<(Launch, usize)> {
+        let kinds = batch.kinds_by_window().unwrap_or_else(|| batch.kinds.clone());
+        let mut all_defines = numbers(defines);
+        all_defines.extend(batch.inner_loop_defines(&kinds));
+        self.launch_with_table(kernel, all_defines, batch, &kinds, experts)
+    }
+
+    fn launch_with_table(
+        &mut self,
+        kernel: &'static str,
+        defines: Defines,
+        batch: &DispatchGroup,
+        kinds: &[Kind],
+        experts: usize,
+    ) -> Result<(Launch, usize)> {
+        let formats = Vec::from_iter(BTreeSet::from_iter(kinds.iter().flat_map(|kind| kind.formats.clone())));
         let codebooks: Vec<u8> =
             formats.iter().flat_map(|&format| batch.codebook(format)).map(|&byte| byte as u8).collect();
         let mut table: Vec<u32> = bytemuck::pod_collect_to_vec(&codebooks);
         // An array cannot be empty.
         table.resize(table.len().max(1), 0);
-        let mut all_defines = batch.defines(&formats);
-        all_defines.extend(numbers(defines).into_iter().chain(numbers(&[("CODEBOOK_WORDS", table.len())])));
+        let mut all_defines = batch.defines(&formats, kinds);
+        all_defines.extend(defines.into_iter().chain(numbers(&[("CODEBOOK_WORDS", table.len())])));
         let mut launch = Launch::new(self.shaders.get(kernel, all_defines)?);
 
         let start = table.len();
         let mut tiles = 0;
         table.resize(start + experts * PIECE_WORDS, 0);
         for piece in &batch.pieces {
-            let kind = batch.kinds.iter().take_while(|kind| **kind != piece.formats()).count();
+            let kind = kinds.iter().take_while(|kind| !kind.has(piece)).count();
             let sources =
                 [0, piece.sources.len() - 1].map(|i| batch.matrix_words(piece.sources[i], &formats));
             let fields =
@@ -221,11 +270,11 @@ impl DispatchGroup<'_> {
         tensors.find(|tensor| tensor.format() == format).map_or(&[], |tensor| tensor.codebook())
     }
 
-    fn defines(&self, formats: &[Format]) -> Defines {
+    fn defines(&self, formats: &[Format], kinds: &[Kind]) -> Defines {
         let ragged = self.pieces.iter().any(|piece| !piece.sources[0].0.tensor.cols().is_multiple_of(16));
         let mut all = numbers(&[
-            ("GATED", self.kinds[0].len() - 1),
-            ("KINDS", self.kinds.len()),
+            ("GATED", kinds[0].formats.len() - 1),
+            ("KINDS", kinds.len()),
             ("FORMATS", formats.len()),
             ("WINDOWS", self.windows.len()),
             ("RAGGED", ragged.into()),
@@ -237,13 +286,49 @@ impl DispatchGroup<'_> {
                 (format!("ARGUMENTS{i}"), Define::Text(arguments)),
             ]);
         }
-        for (i, kind) in self.kinds.iter().enumerate() {
-            for (source, format) in kind.iter().enumerate() {
+        for (i, kind) in kinds.iter().enumerate() {
+            for (source, format) in kind.formats.iter().enumerate() {
                 let format_index = formats.partition_point(|other| other < format);
                 all.insert(format!("KIND{i}_{source}"), Define::Number(format_index as u32));
             }
         }
         all
+    }
+
+    /// Its kinds, split so that each lies in fixed weight windows, unless that makes too many.
+    fn kinds_by_window(&self) -> Option<Vec<Kind>> {
+        let mut kinds: Vec<Kind> = Vec::new();
+        for piece in &self.pieces {
+            if !kinds.iter().any(|kind| kind.has(piece)) {
+                kinds.push(Kind { formats: piece.formats(), windows: Some(piece.windows().collect()) });
+            }
+        }
+        (kinds.len() <= MAX_SPLIT_KINDS).then_some(kinds)
+    }
+
+    /// What each inner loop of a mat-vec can know at compile time: that its pieces are all routed experts, which get one row
+    /// each, and the window of each source whose planes all lie in one.
+    fn inner_loop_defines(&self, kinds: &[Kind]) -> Defines {
+        let mut all = Defines::new();
+        for (i, kind) in kinds.iter().enumerate() {
+            let pieces = Vec::from_iter(self.pieces.iter().filter(|piece| kind.has(piece)));
+            if pieces.iter().all(|piece| piece.expert.is_some()) {
+                all.insert(format!("KIND{i}_ROWS"), Define::Number(1));
+            }
+            for source in 0..kind.formats.len() {
+                let places = pieces.iter().flat_map(|piece| &piece.sources[source].0.places);
+                let bindings = BTreeSet::from_iter(places.map(|place| self.binding_of(place)));
+                if let [binding] = Vec::from_iter(bindings)[..] {
+                    all.insert(format!("KIND{i}_{source}_WINDOW"), Define::Number(binding as u32));
+                }
+            }
+        }
+        all
+    }
+
+    /// The number of a place's window among those that the dispatch binds.
+    fn binding_of(&self, place: &Place) -> usize {
+        self.windows.iter().take_while(|&&window| window != place.window).count()
     }
 
     /// The alignment in bytes that all planes have. It is 16, 4 or 1, so that there are few pipelines.
@@ -258,8 +343,7 @@ impl DispatchGroup<'_> {
         let cols = slab.tensor.cols();
         // A plane that the format lacks is never read.
         let places = slab.places.iter().cycle().take(3);
-        let places =
-            places.flat_map(|place| [self.windows.range(..place.window).count(), place.offset as usize]);
+        let places = places.flat_map(|place| [self.binding_of(place), place.offset as usize]);
         let scaling = format.scaling().map_or([0; 3], |scaling| {
             [scaling.bytes(1, cols), scaling.rows.ilog2() as usize, scaling.cols.ilog2() as usize]
         });

@@ -64,6 +64,11 @@ impl Workload {
         Self { shape: Shape::projection(format), rope: None, packed: Storage::F16, count: 1 }
     }
 
+    /// Routed experts and a shared one of V4-Flash's sizes, all in this format.
+    pub fn experts(format: Format) -> Self {
+        Self { shape: Shape::experts(format), ..Self::projection(format) }
+    }
+
     /// The workload with the smallest matrices that still compile to the same pipelines.
     pub(crate) fn shrunk(&self) -> Self {
         Self { shape: self.shape.shrunk(), count: 1, ..self.clone() }

@@ -244,6 +244,12 @@ impl Shape {
         Self::Project(vec![Weights(format.to_string(), 4096, 4096)])
     }
 
+    pub fn experts(format: Format) -> Self {
+        let matrices = [(2048, 4096), (2048, 4096), (4096, 2048)]
+            .map(|(rows, cols)| Weights(format.to_string(), rows, cols));
+        Self::Experts { shared: matrices.to_vec(), matrices, experts: 2, k: 2 }
+    }
+
     /// The format of each of its matrices.
     pub fn formats(&self) -> Vec<&str> {
         let matrices = match self {
