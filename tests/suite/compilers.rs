@@ -89,15 +89,24 @@ fn assert_dxc_compiles(kernels: &[Arc<Kernel>]) {
     assert_eq!(Vec::from_iter(rejected.keys()), ["control"], "{rejected:#?}");
 }
 
-/// Runs prefill and decode with the variants that a hardware GPU gets, so with cooperative matrices if the adapter has them.
-fn the_validation_layer_reports_nothing_of_a_model() {
-    let folder = scratch();
+/// Runs a command under Khronos's validation layer, which reports on standard output. Its manifest goes into `folder`.
+pub fn validated(command: Minke, folder: &Path) -> Minke {
     // The package's own manifest would need its whole folder on the library path.
     let layer = serde_json::json!({ "file_format_version": "1.2.0", "layer": {
         "name": "VK_LAYER_KHRONOS_validation", "type": "GLOBAL", "library_path": tools::validation_layer(),
         "api_version": "1.4.0", "implementation_version": "1", "description": "Khronos's validation layer",
     }});
-    std::fs::write(folder.path().join("layer.json"), layer.to_string()).unwrap();
+    std::fs::write(folder.join("layer.json"), layer.to_string()).unwrap();
+    command
+        // minke links the system's C++ library, which may be too old for the layer.
+        .env("LD_PRELOAD", tools::validation_layer().with_file_name("libstdc++.so.6"))
+        .env("VK_LAYER_PATH", folder)
+        .env("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
+}
+
+/// Runs prefill and decode with the variants that a hardware GPU gets, so with cooperative matrices if the adapter has them.
+fn the_validation_layer_reports_nothing_of_a_model() {
+    let folder = scratch();
     let tokens = folder.path().join("tokens.json");
     std::fs::write(&tokens, serde_json::json!(Vec::from_iter(1..=160)).to_string()).unwrap();
     let run = |options: &str| {
@@ -108,11 +117,7 @@ fn the_validation_layer_reports_nothing_of_a_model() {
         command.arg("--out").arg(folder.path().join("logits.npy")).model(&fixture("v4"))
     };
     for options in ["", "--experts disk --copy-weights"] {
-        let report = run(options)
-            // minke links the system's C++ library, which may be too old for the layer.
-            .env("LD_PRELOAD", tools::validation_layer().with_file_name("libstdc++.so.6"))
-            .env("VK_LAYER_PATH", folder.path())
-            .env("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
+        let report = validated(run(options), folder.path())
             .env("VK_LAYER_VALIDATE_SYNC", "1")
             .env("VK_LAYER_SYNCVAL_SHADER_ACCESSES_HEURISTIC", "1")
             .env("VK_LAYER_REPORT_FLAGS", "error,warn,info")

@@ -33,6 +33,7 @@ mod prefixes;
 mod references;
 mod reload;
 mod rewind;
+mod robust_access;
 mod server;
 mod steps;
 mod support;
@@ -146,6 +147,7 @@ fn main() -> std::process::ExitCode {
         references::register,
         reload::register,
         rewind::register,
+        robust_access::register,
         server::register,
         steps::register,
         text::register,
@@ -168,6 +170,7 @@ fn main() -> std::process::ExitCode {
         compilers::register_matrix(&mut suite);
         determinism::register_matrix(&mut suite);
         kernels::register_matrix(&mut suite);
+        robust_access::register_matrix(&mut suite);
     }
     if arguments.filter.as_ref().is_some_and(|filter| filter.starts_with("msl")) {
         msl::register_all(&mut suite);

@@ -19,8 +19,11 @@ pub struct Options {
     pub library: Library,
     /// Where edited sources arrive, for hot reloading.
     pub edits: Edits,
-    /// Compiles with bounds checks, for kernels that have not been checked yet.
+    /// Compiles with bounds checks, for kernels that have not been checked yet. The device must have been opened with
+    /// `robust_access`, since wgpu leaves the checks of buffers to a Vulkan driver that can do them.
     pub bounds_checks: bool,
+    /// Opens a Vulkan device with robust buffer access, under which a stray load or store is harmless, and every load slower.
+    pub robust_access: bool,
     /// Replaces a variant that does not compile by the kernel's next one, with a warning in the log.
     pub falls_back: bool,
     /// Gets the times of each step and of each of its dispatches, for profiling.

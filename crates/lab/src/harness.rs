@@ -29,6 +29,8 @@ pub struct Harness {
     pub(crate) adapter: Adapter,
     /// Keeps the device open. Each task runs on a sibling backend, which shares the device but has its own options.
     root: Gpu,
+    /// A second device, with robust buffer access, on which edited kernels are checked. It is opened on first use.
+    robust_root: Option<Gpu>,
     library: Library,
 }
 
@@ -36,7 +38,7 @@ impl Harness {
     /// Opens the device. Tasks take their variants from `library`.
     pub fn open(adapter: &Adapter, library: Library) -> minke_graph::Result<Self> {
         let root = block_on(Gpu::open(adapter, Options { every_feature: true, ..Options::default() }))?;
-        Ok(Self { adapter: adapter.clone(), root, library })
+        Ok(Self { adapter: adapter.clone(), root, robust_root: None, library })
     }
 
     /// Measures the device's peak memory bandwidth and FLOP/s: the two ceilings of the roofline model.
@@ -86,6 +88,12 @@ impl Harness {
     }
 
     pub(crate) fn backend(&mut self, options: Options) -> minke_graph::Result<Box<dyn Backend>> {
+        if options.bounds_checks {
+            let healthy = self.robust_root.take().filter(|root| root.sibling(Options::default()).is_ok());
+            let robust = Options { every_feature: true, robust_access: true, ..Options::default() };
+            let root = healthy.map_or_else(|| block_on(Gpu::open(&self.adapter, robust)), Ok)?;
+            return Ok(Box::new(self.robust_root.insert(root).sibling(options)?));
+        }
         // An earlier task may have lost the device.
         if self.root.sibling(Options::default()).is_err() {
             self.root = Self::open(&self.adapter, Library::embedded())?.root;

@@ -40,6 +40,8 @@ pub(crate) struct Device {
     /// The pipeline cache: one map without bounds checks, and one with them. The key is the source, so defines that a kernel
     /// ignores make no second pipeline.
     pipelines: Arc<Mutex<[HashMap<String, Pipeline>; 2]>>,
+    /// Whether it was opened with [`Options::robust_access`].
+    is_robust: bool,
     /// The fault injection of the options that opened the device.
     stress: Stress,
     /// The files under imported buffers. As the last field, they are unmapped once the device is gone.
@@ -86,8 +88,8 @@ impl Device {
             },
             ..Default::default()
         };
-        let (raw, queue) = match (!default_limits).then(|| native::open(&adapter.raw, &descriptor)).flatten()
-        {
+        let open_natively = || native::open(&adapter.raw, &descriptor, options.robust_access);
+        let (raw, queue) = match (!default_limits).then(open_natively).flatten() {
             Some(opened) => opened,
             None => adapter
                 .raw
@@ -127,6 +129,7 @@ impl Device {
             fault,
             transfer: None,
             pipelines: Arc::default(),
+            is_robust: options.robust_access,
             stress: options.stress,
             imported: Arc::default(),
         })

@@ -165,6 +165,7 @@ impl Device {
 
     #[allow(unsafe_code)]
     fn module(&self, kernel: &Kernel, checked: bool) -> Result<wgpu::ShaderModule, String> {
+        assert!(self.is_robust || !checked, "bounds checks need robust buffer access");
         let refuses_hazards = self.abilities.fenced_barriers && !self.stress.allows_barrier_hazards;
         if let Some(hazard) = kernel.barrier_hazard().filter(|_| refuses_hazards) {
             return Err(hazard.to_owned());

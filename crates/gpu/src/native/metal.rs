@@ -31,7 +31,7 @@ pub fn takes_spirv_1_6(_: &wgpu::Adapter) -> bool {
 }
 
 /// Always `None`: wgpu's usual way to open a Metal device suffices.
-pub fn open(_: &wgpu::Adapter, _: &wgpu::DeviceDescriptor) -> Option<(wgpu::Device, wgpu::Queue)> {
+pub fn open(_: &wgpu::Adapter, _: &wgpu::DeviceDescriptor, _: bool) -> Option<(wgpu::Device, wgpu::Queue)> {
     None
 }
 

@@ -1,4 +1,5 @@
-//! What wgpu does not offer: memory budgets, buffers over mapped files, and keeping weights resident.
+//! What wgpu does not offer: memory budgets, buffers over mapped files, keeping weights resident, and devices without robust
+//! buffer access.
 //!
 //! Each graphics API's module has the same few functions. This is the only place that reaches under wgpu.
 #![allow(unsafe_code)]

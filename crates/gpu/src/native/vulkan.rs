@@ -1,12 +1,12 @@
 use std::ffi::c_void;
 use std::ptr::NonNull;
 
-use ash::ext::{external_memory_host, memory_budget};
+use ash::ext::{external_memory_host, memory_budget, robustness2};
 use ash::vk;
 use minke_graph::DeviceMemory;
 use wgpu::DeviceType;
 use wgpu::hal::api::Vulkan;
-use wgpu::hal::vulkan::{Buffer, CreateDeviceCallbackArgs};
+use wgpu::hal::vulkan::Buffer;
 
 use crate::residents::ResidencySet;
 
@@ -15,6 +15,8 @@ const PAGE: usize = 4096;
 const HOST: vk::ExternalMemoryHandleTypeFlags = vk::ExternalMemoryHandleTypeFlags::HOST_ALLOCATION_EXT;
 /// AMD's PCI vendor id.
 const AMD: u32 = 0x1002;
+/// The queue family that wgpu would use. It lists no adapter on which that lacks compute.
+const QUEUE_FAMILY: u32 = 0;
 
 /// Vulkan needs nothing set before it is first used.
 pub fn prepare() {}
@@ -27,24 +29,43 @@ pub fn takes_spirv_1_6(adapter: &wgpu::Adapter) -> bool {
     driver.min(raw.shared_instance().instance_api_version()) >= vk::API_VERSION_1_3
 }
 
-/// Opens a device that can import host memory, if memory is unified. Otherwise `None`, and for AMD too, whose driver would
-/// fault all pages in again at each submission.
-pub fn open(adapter: &wgpu::Adapter, descriptor: &wgpu::DeviceDescriptor) -> Option<(wgpu::Device, wgpu::Queue)> {
+/// Opens a device as wgpu would, with two differences. `None` if the adapter is not Vulkan's, or the driver declines.
+///
+/// - Robust buffer access is off unless `is_robust`. wgpu always turns it on, and a driver then checks the bounds of every
+///   load, which NVK does with further instructions.
+/// - Where memory is unified, it can import host memory. Not on AMD, whose driver would fault all pages in again at each
+///   submission.
+pub fn open(adapter: &wgpu::Adapter, descriptor: &wgpu::DeviceDescriptor, is_robust: bool) -> Option<(wgpu::Device, wgpu::Queue)> {
+    let wgpu::DeviceDescriptor { required_features, required_limits, memory_hints, .. } = descriptor;
+    // SAFETY: nothing of the adapter is destroyed.
+    let raw = unsafe { adapter.as_hal::<Vulkan>() }?;
     let info = adapter.get_info();
-    if !matches!(info.device_type, DeviceType::IntegratedGpu | DeviceType::Cpu) || info.vendor == AMD {
-        return None;
+    let imports = matches!(info.device_type, DeviceType::IntegratedGpu | DeviceType::Cpu)
+        && info.vendor != AMD
+        && raw.physical_device_capabilities().supports_extension(external_memory_host::NAME);
+    let mut extensions = raw.required_device_extensions(*required_features);
+    extensions.extend(imports.then_some(external_memory_host::NAME));
+
+    // `robustBufferAccess2` needs `robustBufferAccess`, so its extension is enabled without any of its features.
+    let mut with_features = extensions.clone();
+    with_features.retain(|&name| is_robust || name != robustness2::NAME);
+    let mut features = raw.physical_device_features(&with_features, *required_features);
+    let mut core_features = features.get_core();
+    if !is_robust {
+        core_features.robust_buffer_access = vk::FALSE;
     }
-    // SAFETY: the extension is one that the adapter lists, the features and limits are its own, and the device goes
-    // straight back to the adapter that opened it.
+
+    let names = Vec::from_iter(extensions.iter().map(|name| name.as_ptr()));
+    let queues = [vk::DeviceQueueCreateInfo::default().queue_family_index(QUEUE_FAMILY).queue_priorities(&[1.0])];
+    let create_info = vk::DeviceCreateInfo::default().queue_create_infos(&queues).enabled_extension_names(&names);
+    let create_info = features.add_to_device_create(create_info).enabled_features(&core_features);
+    // SAFETY: the extensions, features and limits are the adapter's, and the device goes straight to wgpu, which destroys it.
+    // wgpu still believes the device robust, and so would leave the bounds checks of buffers and images out of a checked
+    // shader. It relies on robustness for nothing else. minke has no images, and compiles checked kernels only if `is_robust`.
     unsafe {
-        let raw = adapter.as_hal::<Vulkan>()?;
-        if !raw.physical_device_capabilities().supports_extension(external_memory_host::NAME) {
-            return None;
-        }
-        let extend = Box::new(|args: CreateDeviceCallbackArgs| args.extensions.push(external_memory_host::NAME));
-        let wgpu::DeviceDescriptor { required_features, required_limits, memory_hints, .. } = descriptor;
-        let opened = raw.open_with_callback(*required_features, required_limits, memory_hints, Some(extend)).ok()?;
-        adapter.create_device_from_hal(opened, descriptor).ok()
+        let device = raw.shared_instance().raw_instance().create_device(raw.raw_physical_device(), &create_info, None).ok()?;
+        let opened = raw.device_from_raw(device, None, &extensions, *required_features, required_limits, memory_hints, QUEUE_FAMILY, 0);
+        adapter.create_device_from_hal(opened.ok()?, descriptor).ok()
     }
 }
 

@@ -141,6 +141,7 @@ fn open_gpu(
         copy_weights: options.copy_weights,
         probe: options.lab.probe.clone(),
         every_feature: is_edited,
+        robust_access: is_edited,
         ..Default::default()
     };
     let mut warnings = Vec::new();
