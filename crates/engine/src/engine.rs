@@ -1,3 +1,4 @@
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use minke_graph::{Backend, Counters, DeviceInfo, Resources};
@@ -7,7 +8,7 @@ use minke_models::{Model, ModelInfo, Pooling};
 use crate::kv_cache::KvCacheManager;
 use crate::pooler::Pooler;
 use crate::request::{check_length, check_tokens};
-use crate::runner::ModelRunner;
+use crate::runner::{ModelRunner, PendingBatch};
 use crate::sampler::{Sampler, SamplingState};
 use crate::scheduler::Scheduler;
 use crate::sequence::Sequence;
@@ -26,6 +27,8 @@ pub struct Engine {
     runner: ModelRunner,
     sampler: Sampler,
     pooler: Pooler,
+    /// The batches in flight, oldest first. Any are left between steps only with pipeline parallelism.
+    in_flight: VecDeque<PendingBatch>,
     keep_awake: Option<fn() -> WakeLock>,
     /// Held while there are sequences.
     wake_lock: Option<WakeLock>,
@@ -70,6 +73,7 @@ impl Engine {
             speculator: Speculator::new(runner.model(), settings),
             sampler: Sampler::new(runner.model().info().stop_tokens.clone()),
             pooler: Pooler::default(),
+            in_flight: VecDeque::new(),
             runner,
             keep_awake: settings.keep_awake,
             wake_lock: None,
@@ -88,12 +92,26 @@ impl Engine {
         self.end_step()
     }
 
+    /// Schedules one batch, or with pipeline parallelism as many as keep the devices busy.
+    async fn fill_pipeline(&mut self) -> Result<()> {
+        let Self { scheduler, kv_cache, speculator, runner, sampler, in_flight, .. } = self;
+        in_flight.retain(|pending| scheduler.is_still_running(&pending.batch));
+        loop {
+            let next = match &Vec::from_iter(in_flight.iter().map(|pending| &pending.batch))[..] {
+                [] => Some(scheduler.schedule(kv_cache)),
+                ahead => scheduler.schedule_behind(ahead, kv_cache),
+            };
+            let Some(mut batch) = next else { return Ok(()) };
+            kv_cache.run_copies(runner).await?;
+            speculator.propose(&mut batch, sampler, runner).await?;
+            in_flight.push_back(runner.submit(batch).await?);
+        }
+    }
+
     async fn run_batch(&mut self) -> Result<()> {
-        let Self { scheduler, kv_cache, speculator, runner, sampler, pooler, .. } = self;
-        let mut batch = scheduler.schedule(kv_cache);
-        kv_cache.run_copies(runner).await?;
-        speculator.propose(&mut batch, sampler, runner).await?;
-        let output = runner.execute(&batch).await?;
+        self.fill_pipeline().await?;
+        let Self { scheduler, kv_cache, runner, sampler, pooler, in_flight, .. } = self;
+        let (batch, output) = runner.finish_oldest(in_flight).await?;
         let mut updates = sampler.sample(&batch, &output);
         pooler.pool(&batch, &output, &mut updates);
         kv_cache.set_origin(runner.origin());

@@ -22,8 +22,12 @@ pub(crate) struct Limits {
     pub sequences: usize,
     /// The most prefill rows in a graph.
     pub chunk: usize,
+    /// See [`Settings::large_chunk_depth`].
+    large_chunk_depth: usize,
     /// Chunks in a step. There are several only with pipeline parallelism.
     pipeline_depth: usize,
+    /// The batches that can be in flight at once, each on another device.
+    pub pipelined_devices: usize,
     /// The most decode rows in a step, draft tokens included.
     pub decode_rows: usize,
     /// The most rows in a step whose logits are computed.
@@ -92,7 +96,9 @@ impl Limits {
             drafts: settings.drafts,
             embeds: matches!(model.pooler(), Ok(Some(_))),
             chunk,
+            large_chunk_depth: settings.large_chunk_depth,
             pipeline_depth: settings.placement.pipeline_depth(),
+            pipelined_devices: settings.placement.pipelined_devices(),
             decode_rows,
             output_rows,
             receptive_field: model.info().receptive_field,
@@ -107,7 +113,9 @@ impl Limits {
             context,
             sequences,
             chunk,
+            large_chunk_depth: usize::MAX,
             pipeline_depth: 1,
+            pipelined_devices: 1,
             decode_rows: PASS_ROWS,
             output_rows: PASS_ROWS,
             drafts: false,

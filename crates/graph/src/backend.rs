@@ -197,6 +197,17 @@ pub trait Backend: SendOnNative {
         inputs: &'a [&'a [f32]],
     ) -> BoxFuture<'a, Vec<Vec<f32>>>;
 
+    /// Begins a [`run`](Self::run) in the background, if the backend can, and says whether it has. Any other method may be
+    /// called before the outputs are [collected](Self::collect). The next `start` drops them.
+    fn start(&mut self, _plan: PlanId, _step: &Step, _inputs: &[&[f32]]) -> bool {
+        false
+    }
+
+    /// Waits for the outputs of the stage that was last [started](Self::start).
+    fn collect(&mut self) -> BoxFuture<'_, Vec<Vec<f32>>> {
+        unreachable!("this backend starts no stage in the background")
+    }
+
     /// Reads these KV cache ranges, concatenated. The layout is the same on every backend.
     fn read_caches<'a>(&'a mut self, ranges: &'a [CacheRange]) -> BoxFuture<'a, Vec<u8>>;
 

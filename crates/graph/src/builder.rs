@@ -7,8 +7,8 @@ use crate::ops::{Gather, Op, Project};
 use crate::{Bucket, Graph, Matrix, Node, Precision, Resources, Rows, Stage, Submission, Value};
 
 /// The most multiply-adds in a submission: about one V4-Flash layer for 512 rows. A larger op gets a submission to
-/// itself.
-const MAX_WORK: u64 = 1 << 37;
+/// itself, or if it runs resident experts on a GPU, several.
+pub const MAX_WORK: u64 = 1 << 37;
 /// The most ops in a submission, so that the device starts while the host still records.
 const MAX_NODES: usize = 96;
 
@@ -122,6 +122,7 @@ impl Builder {
 
     /// Starts a stage wherever the device changes, and a submission wherever one is full.
     pub fn finish(mut self, resources: &Resources) -> Graph {
+        self.narrow_cuts(resources);
         self.offload(resources);
         let Self { bucket, nodes, inputs, results, .. } = self;
         let mut stages: Vec<Stage> = Vec::new();
@@ -146,8 +147,7 @@ impl Builder {
                 .mirrored
                 .extend(node.op.appends_to().filter(|&cache| resources.cache_holders(cache).count() > 1));
 
-            let rows = bucket.rows(node.results.first().map_or(Rows::All, |value| value.rows));
-            let cost = signature.work(&bucket) as u64 * rows as u64;
+            let cost = node.work(&bucket);
             work += cost;
             let has_room = |open: &Submission| work <= MAX_WORK && open.nodes.len() < MAX_NODES;
             match stage.submissions.last_mut() {

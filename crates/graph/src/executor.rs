@@ -6,16 +6,17 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
+use crate::pipeline::MicroBatch;
 use crate::{
-    Backend, CacheRange, Capacity, Counters, DeviceInfo, Graph, PlanId, Resources, Result, SlotEnvelope,
-    Stage, Step, Value,
+    Backend, CacheRange, Capacity, Counters, DeviceInfo, Graph, PendingStep, PlanId, Resources, Result,
+    SlotEnvelope, Stage, Step, Value,
 };
 
 /// A graph that is compiled and ready to replay.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Program {
-    graph: Graph,
-    plans: Vec<PlanId>,
+    graph: Arc<Graph>,
+    plans: Arc<[PlanId]>,
 }
 
 /// The activation blocks that the host holds, by number: a graph's inputs before a step, and its results after it.
@@ -33,7 +34,23 @@ impl Results {
         &self.0[&value.block][value.row(row)]
     }
 
-    fn part(&self, blocks: &[Value], rows: &Range<usize>) -> Self {
+    pub(crate) fn block(&self, value: Value) -> &[f32] {
+        &self.0[&value.block]
+    }
+
+    pub(crate) fn retain(&mut self, keeps: impl Fn(usize) -> bool) {
+        self.0.retain(|&block, _| keeps(block));
+    }
+
+    /// Appends the rows of the next micro-batch.
+    pub(crate) fn followed_by(mut self, next: Self) -> Self {
+        for (block, rows) in next.0 {
+            self.0.entry(block).or_default().extend(rows);
+        }
+        self
+    }
+
+    pub(crate) fn part(&self, blocks: &[Value], rows: &Range<usize>) -> Self {
         let slice =
             |value: &Value| self.0[&value.block][rows.start * value.stride..rows.end * value.stride].to_vec();
         Self(blocks.iter().map(|value| (value.block, slice(value))).collect())
@@ -46,8 +63,12 @@ impl Program {
         &self.graph
     }
 
+    pub(crate) fn plan(&self, stage: usize) -> PlanId {
+        self.plans[stage]
+    }
+
     /// Whether a block is still needed after the first `done` stages have run.
-    fn needs(&self, block: usize, done: usize) -> bool {
+    pub(crate) fn needs(&self, block: usize, done: usize) -> bool {
         let inputs = self.graph.stages[done..].iter().flat_map(|stage| &stage.inputs);
         inputs.chain(self.graph.results.iter().map(|(_, value)| value)).any(|value| value.block == block)
     }
@@ -144,7 +165,7 @@ impl Executor {
     /// Compiles each stage on its backend.
     pub fn compile(&mut self, graph: Graph) -> Result<Program> {
         let plans = graph.stages.iter().map(|stage| self.backends[stage.device].compile(stage));
-        Ok(Program { plans: plans.collect::<Result<_>>()?, graph })
+        Ok(Program { plans: plans.collect::<Result<_>>()?, graph: graph.into() })
     }
 
     /// Hot-reloads edited kernels on every backend, and says whether there were any.
@@ -152,57 +173,93 @@ impl Executor {
         self.backends.iter_mut().fold(false, |changed, backend| backend.refresh() | changed)
     }
 
-    /// Runs a step. `held` has the graph's inputs, if it takes any. With [pipeline
-    /// parallelism](crate::Placement::pipeline_depth), a step may have several times the bucket's prefill rows, and is
-    /// cut into micro-batches.
-    pub async fn run(&mut self, program: &Program, step: &Step, mut held: Results) -> Result<Results> {
-        let Graph { stages, inputs, .. } = &program.graph;
-        if self.resources.placement().pipeline_depth() == 1 {
-            return self.run_pipeline(program, &mut [(step, &mut held)]).await.map(|()| held);
-        }
-        let cuts = step.cuts(&stages[0].bucket).into_iter();
-        let mut parts = Vec::from_iter(cuts.map(|rows| (step.part(rows.clone()), held.part(inputs, &rows))));
-        self.run_pipeline(program, &mut Vec::from_iter(parts.iter_mut().map(|(step, held)| (&*step, held))))
-            .await?;
-        let mut whole = Results::default();
-        for (block, rows) in parts.into_iter().flat_map(|(_, results)| results.0) {
-            whole.0.entry(block).or_default().extend(rows);
-        }
-        Ok(whole)
+    /// Runs a step. `inputs` has the graph's inputs, if it takes any.
+    pub async fn run(&mut self, program: &Program, step: &Step, inputs: Results) -> Result<Results> {
+        self.finish(self.prepare(program, step, inputs), &mut []).await
     }
 
-    /// The pipeline's schedule. In each round every micro-batch advances by one stage, staying one stage behind the
-    /// micro-batch before it, and all devices work at once.
-    async fn run_pipeline(&mut self, program: &Program, parts: &mut [(&Step, &mut Results)]) -> Result<()> {
-        let stages = &program.graph.stages;
-        for (step, _) in parts.iter() {
-            step.assert_fits(&stages[0].bucket, &self.capacity);
+    /// Checks a step, and runs nothing yet. With [pipeline parallelism](crate::Placement::pipeline_depth), it may have several
+    /// times the bucket's prefill rows, and is cut into micro-batches.
+    pub fn prepare(&self, program: &Program, step: &Step, inputs: Results) -> PendingStep {
+        let pending = PendingStep::new(program, step, inputs);
+        assert!(pending.micro_batches.len() <= self.resources.placement().pipeline_depth());
+        for micro_batch in &pending.micro_batches {
+            micro_batch.step.assert_fits(&program.graph.stages[0].bucket, &self.capacity);
         }
-        for round in 0..stages.len() + parts.len() - 1 {
-            let moving = (round + 1).saturating_sub(stages.len())..parts.len().min(round + 1);
-            let mut queues = Vec::from_iter(self.backends.iter_mut().map(|backend| (backend, Vec::new())));
-            for (number, part) in moving.clone().zip(&mut parts[moving.clone()]) {
-                queues[stages[round - number].device].1.push((round - number, part));
+        pending
+    }
+
+    /// Runs a step to its end. The `later` steps, which must be of other sequences, follow it through the devices meanwhile.
+    ///
+    /// This is the pipeline's schedule. In each round, a micro-batch advances by one stage if the one before it is through that
+    /// stage, and all devices work at once. Remote ranks go on with the later steps while the caller samples.
+    pub async fn finish(
+        &mut self,
+        mut pending: PendingStep,
+        later: &mut [&mut PendingStep],
+    ) -> Result<Results> {
+        loop {
+            let devices = match pending.remaining() {
+                [] => 0,
+                // An LM head that is tied to the embedding takes a step back to the first device. That stage is short, so its
+                // round waits for no other device.
+                [Stage { device: 0, .. }] => 1,
+                _ => self.backends.len(),
+            };
+            let later = later.iter_mut().flat_map(|step| &mut step.micro_batches);
+            let mut queues = self.ready_by_device(pending.micro_batches.iter_mut().chain(later));
+            self.start_in_background(&mut queues);
+            if devices == 0 {
+                return Ok(pending.into_results());
             }
-            let work = queues.into_iter().rev().map(|(backend, queue)| async move {
-                for (index, (step, held)) in queue {
-                    let Stage { inputs, outputs, .. } = &stages[index];
-                    let inputs = Vec::from_iter(inputs.iter().map(|value| held.0[&value.block].as_slice()));
-                    let blocks = backend.run(program.plans[index], step, &inputs).await?;
-                    held.0.extend(outputs.iter().map(|value| value.block).zip(blocks));
-                    held.0.retain(|&block, _| program.needs(block, index + 1));
-                }
-                Ok(())
-            });
-            join_all(work).await.into_iter().collect::<Result<()>>()?;
-            for number in moving {
-                let stage = &stages[round - number];
-                let step = parts[number].0;
-                let crossed = stage.inputs.iter().filter(|value| !program.graph.inputs.contains(value));
-                self.crossed_bytes +=
-                    crossed.map(|value| 4 * (step.live(value.rows) * value.stride) as u64).sum::<u64>();
-                self.mirror(stage, step).await?;
+            queues.truncate(devices);
+            self.run_round(queues).await?;
+        }
+    }
+
+    /// For each device, the micro-batches that may go through a stage on it now.
+    fn ready_by_device<'a>(
+        &self,
+        in_order: impl Iterator<Item = &'a mut MicroBatch>,
+    ) -> Vec<Vec<&'a mut MicroBatch>> {
+        let mut queues = Vec::from_iter(self.backends.iter().map(|_| Vec::new()));
+        let mut done_by_previous = usize::MAX;
+        for micro_batch in in_order {
+            let done = micro_batch.done;
+            if let Some(stage) = micro_batch.next_stage().filter(|_| done < done_by_previous) {
+                queues[stage.device].push(micro_batch);
             }
+            done_by_previous = done;
+        }
+        queues
+    }
+
+    /// Has each backend that can work in the background begin on its queue, unless it has begun already.
+    fn start_in_background(&mut self, queues: &mut [Vec<&mut MicroBatch>]) {
+        for (backend, queue) in self.backends.iter_mut().zip(queues) {
+            let is_free = queue.iter().all(|micro_batch| !micro_batch.is_started);
+            if let Some(first) = queue.first_mut().filter(|_| is_free) {
+                first.start(backend.as_mut());
+            }
+        }
+    }
+
+    /// Takes each micro-batch of each device's queue through one stage.
+    async fn run_round(&mut self, mut queues: Vec<Vec<&mut MicroBatch>>) -> Result<()> {
+        // Remote ranks come last in the list, and must have their work before the CPU backend blocks on its own.
+        let work = self.backends.iter_mut().zip(&mut queues).rev().map(|(backend, queue)| async move {
+            for micro_batch in queue {
+                micro_batch.advance(backend.as_mut()).await?;
+            }
+            Ok(())
+        });
+        join_all(work).await.into_iter().collect::<Result<()>>()?;
+        for MicroBatch { program, step, done, .. } in queues.into_iter().flatten() {
+            let stage = &program.graph.stages[*done - 1];
+            let crossed = stage.inputs.iter().filter(|value| !program.graph.inputs.contains(value));
+            self.crossed_bytes +=
+                crossed.map(|value| 4 * (step.live(value.rows) * value.stride) as u64).sum::<u64>();
+            self.mirror(stage, step).await?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::ops::{Experts, Fetch, Op};
-use crate::{Bucket, Cache, Precision, Value};
+use crate::{Bucket, Cache, Precision, Rows, Value};
 
 /// An op with its results.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,6 +22,12 @@ pub struct Node {
 }
 
 impl Node {
+    /// Its multiply-adds in the largest step of a bucket.
+    pub fn work(&self, bucket: &Bucket) -> u64 {
+        let rows = bucket.rows(self.results.first().map_or(Rows::All, |value| value.rows));
+        self.op.signature().work(bucket) as u64 * rows as u64
+    }
+
     /// The op and what it fetches, if it runs streamed experts.
     pub fn fetch(&self) -> Option<(&Experts, Fetch)> {
         if let Op::Experts(op) = &self.op { op.fetch.map(|fetch| (op, fetch)) } else { None }

@@ -9,6 +9,7 @@ mod backend;
 mod builder;
 mod cache;
 mod counters;
+mod cuts;
 mod executor;
 mod graph;
 mod handles;
@@ -27,13 +28,13 @@ pub use backend::{
     Backend, BoxFuture, DeviceInfo, DeviceKind, DeviceMemory, Error, Excess, PlanId, Result, SendOnNative,
     let_others_start,
 };
-pub use builder::{Builder, Projections};
+pub use builder::{Builder, MAX_WORK, Projections};
 pub use cache::{Cache, CacheLayout, CacheRange, Capacity};
 pub use counters::Counters;
 pub use executor::{Executor, Program, Results};
 pub use graph::{Graph, Node, Stage, Submission};
 pub use handles::{Constant, Matrix, Pairing, Rope};
-pub use pipeline::PASS_ROWS;
+pub use pipeline::{PASS_ROWS, PendingStep};
 pub use placement::{Home, Placement, Pool, StreamerFactory};
 pub use resources::Resources;
 pub use slots::{SlotEnvelope, SlotPlan};

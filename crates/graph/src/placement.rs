@@ -86,10 +86,18 @@ impl Placement {
         self.homes.iter().any(|home| matches!(home, Home::Slots(_)))
     }
 
+    /// The devices that can work at once, each on another micro-batch. A host with offloaded experts serves all devices, so with
+    /// one there is nothing to gain.
+    pub fn pipelined_devices(&self) -> usize {
+        if self.devices() == self.host() { self.host() } else { 1 }
+    }
+
     /// For pipeline parallelism: the prefill chunks that a step should have, to keep every device busy for most of it.
-    /// A host with offloaded experts serves all devices at once, so with one there is nothing to gain.
     pub fn pipeline_depth(&self) -> usize {
-        if self.host() > 1 && self.devices() == self.host() { 2 * self.host() } else { 1 }
+        match self.pipelined_devices() {
+            1 => 1,
+            devices => 2 * devices,
+        }
     }
 
     pub(crate) fn devices_of(&self, layers: &RangeInclusive<usize>) -> RangeInclusive<usize> {

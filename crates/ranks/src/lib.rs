@@ -5,6 +5,7 @@
 //! scheduling, and no transport of our own. Every request has one reply, and only rank 0 sends requests.
 
 mod link;
+mod pacer;
 mod protocol;
 mod remote;
 #[cfg(feature = "mpi")]

@@ -1,7 +1,9 @@
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use crate::pacer::Pacer;
 
 /// One end of a two-way message channel. A message is a postcard-encoded value, followed by raw bytes.
 pub struct Link {
@@ -9,6 +11,8 @@ pub struct Link {
     pub(crate) inbox: mpsc::Receiver<Vec<u8>>,
     /// The bytes sent and received so far.
     pub(crate) bytes: u64,
+    /// Set if a thread has to poll for this link's messages.
+    pub(crate) pacer: Option<Arc<Pacer>>,
 }
 
 impl Link {
@@ -17,8 +21,8 @@ impl Link {
         let (to_second, from_first) = mpsc::channel();
         let (to_first, from_second) = mpsc::channel();
         [
-            Self { outbox: to_second, inbox: from_second, bytes: 0 },
-            Self { outbox: to_first, inbox: from_first, bytes: 0 },
+            Self { outbox: to_second, inbox: from_second, bytes: 0, pacer: None },
+            Self { outbox: to_first, inbox: from_first, bytes: 0, pacer: None },
         ]
     }
 
@@ -30,11 +34,15 @@ impl Link {
         }
         self.bytes += message.len() as u64;
         let _ = self.outbox.send(message);
+        if let Some(pacer) = &self.pacer {
+            pacer.wake();
+        }
     }
 
     /// Waits for a message. `None` if the other end is gone, or the message does not decode as a `T`.
     pub fn receive<T: DeserializeOwned>(&mut self) -> Option<(T, Vec<u8>)> {
-        let mut message = self.inbox.recv().ok()?;
+        let wait = || self.inbox.recv().ok();
+        let mut message = self.pacer.as_ref().map_or_else(wait, |pacer| pacer.hurry_during(wait))?;
         self.bytes += message.len() as u64;
         let (value, raw) = postcard::take_from_bytes(&message).ok()?;
         let value_bytes = message.len() - raw.len();

@@ -13,32 +13,65 @@ pub struct Remote {
     rank: usize,
     info: DeviceInfo,
     /// Shared with the `Remote` that replaces this one when the backend is reopened after a failure.
-    link: Arc<Mutex<Link>>,
+    connection: Arc<Mutex<Connection>>,
     page_tables: PageTableDeltas,
     counters: Counters,
+    /// The reply to the stage that was last [started](Backend::start), if it has had to make way for another request.
+    early_reply: Option<Result<Done>>,
+}
+
+/// The numbers and the raw bytes of a [`Reply::Done`].
+type Done = (Vec<usize>, Vec<u8>);
+
+struct Connection {
+    link: Link,
+    /// Whether a request has been sent, and its final reply has not been received.
+    is_reply_due: bool,
 }
 
 impl Remote {
     /// `info` is what that rank has said of its device.
     pub fn new(rank: usize, info: DeviceInfo, link: Link) -> Self {
+        Self::over(rank, info, Arc::new(Connection { link, is_reply_due: false }.into()))
+    }
+
+    fn over(rank: usize, info: DeviceInfo, connection: Arc<Mutex<Connection>>) -> Self {
         Self {
             rank,
             info,
-            link: Arc::new(link.into()),
+            connection,
             page_tables: PageTableDeltas::default(),
             counters: Counters::default(),
+            early_reply: None,
         }
     }
 
-    fn link(&self) -> MutexGuard<'_, Link> {
-        self.link.lock().unwrap_or_else(PoisonError::into_inner)
+    fn connection(&self) -> MutexGuard<'_, Connection> {
+        self.connection.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Requests and replies alternate, so this first waits for any stage that runs in the background.
+    fn send(&mut self, request: Request, raw: &[&[u8]]) {
+        if self.connection().is_reply_due {
+            self.early_reply = Some(self.reply(&|_| {}));
+        }
+        let mut connection = self.connection();
+        connection.link.send(&request, raw);
+        connection.is_reply_due = true;
+    }
+
+    fn send_stage(&mut self, plan: PlanId, step: &Step, inputs: &[&[f32]]) {
+        let words = inputs.iter().map(|input| input.len()).collect();
+        let request = Request::Run(plan, self.page_tables.pack(step), words);
+        self.send(request, &Vec::from_iter(inputs.iter().map(|input| bytemuck::cast_slice(input))));
     }
 
     /// Waits for a request's final reply. `progress` is called with each progress report that precedes it.
-    fn reply(&mut self, progress: &dyn Fn(Reply)) -> Result<(Vec<usize>, Vec<u8>)> {
+    fn reply(&mut self, progress: &dyn Fn(Reply)) -> Result<Done> {
         let rank = self.rank;
+        self.connection().is_reply_due = false;
         loop {
-            let Some((reply, raw)) = self.link().receive() else {
+            let Some((reply, raw)) = self.connection().link.receive() else {
                 return Err(Error::RankEnded { rank });
             };
             match reply {
@@ -53,8 +86,8 @@ impl Remote {
         }
     }
 
-    fn call(&mut self, request: Request, raw: &[&[u8]]) -> Result<(Vec<usize>, Vec<u8>)> {
-        self.link().send(&request, raw);
+    fn call(&mut self, request: Request, raw: &[&[u8]]) -> Result<Done> {
+        self.send(request, raw);
         self.reply(&|_| {})
     }
 }
@@ -65,7 +98,7 @@ impl Backend for Remote {
     }
 
     fn counters(&self) -> Counters {
-        Counters { wire_bytes: self.link().bytes, ..self.counters }
+        Counters { wire_bytes: self.connection().link.bytes, ..self.counters }
     }
 
     fn load<'a>(
@@ -78,7 +111,7 @@ impl Backend for Remote {
         Box::pin(async move {
             let tensors = resources.all_tensors().count();
             let placement = resources.placement().clone();
-            self.link().send(&Request::Load { tensors, placement, device, capacity }, &[]);
+            self.send(Request::Load { tensors, placement, device, capacity }, &[]);
             let_others_start().await;
             let report = |reply| {
                 if let Reply::Progress(bytes) = reply {
@@ -94,7 +127,7 @@ impl Backend for Remote {
     }
 
     fn precompile(&mut self, stages: &[Stage], progress: &dyn Fn(usize, usize)) -> Result<()> {
-        self.link().send(&Request::Precompile(stages.to_vec()), &[]);
+        self.send(Request::Precompile(stages.to_vec()), &[]);
         let report = |reply| {
             if let Reply::Compiled(done, total) = reply {
                 progress(done, total);
@@ -114,15 +147,23 @@ impl Backend for Remote {
         inputs: &'a [&'a [f32]],
     ) -> BoxFuture<'a, Vec<Vec<f32>>> {
         Box::pin(async move {
-            let request = Request::Run(
-                plan,
-                self.page_tables.pack(step),
-                inputs.iter().map(|input| input.len()).collect(),
-            );
-            self.link()
-                .send(&request, &Vec::from_iter(inputs.iter().map(|input| bytemuck::cast_slice(input))));
+            self.send_stage(plan, step, inputs);
             let_others_start().await;
             self.reply(&|_| {}).map(|(words, raw)| split_tensors(&words, &raw))
+        })
+    }
+
+    fn start(&mut self, plan: PlanId, step: &Step, inputs: &[&[f32]]) -> bool {
+        self.send_stage(plan, step, inputs);
+        self.early_reply = None;
+        true
+    }
+
+    fn collect(&mut self) -> BoxFuture<'_, Vec<Vec<f32>>> {
+        Box::pin(async move {
+            let_others_start().await;
+            let reply = self.early_reply.take().unwrap_or_else(|| self.reply(&|_| {}));
+            reply.map(|(words, raw)| split_tensors(&words, &raw))
         })
     }
 
@@ -135,15 +176,7 @@ impl Backend for Remote {
     }
 
     fn reopen(&self) -> BoxFuture<'_, Box<dyn Backend>> {
-        let info = self.info.clone();
-        let link = self.link.clone();
-        let mut new = Self {
-            rank: self.rank,
-            info,
-            link,
-            page_tables: PageTableDeltas::default(),
-            counters: Counters::default(),
-        };
+        let mut new = Self::over(self.rank, self.info.clone(), self.connection.clone());
         Box::pin(async { new.call(Request::Reopen, &[]).map(|_| Box::new(new) as _) })
     }
 }

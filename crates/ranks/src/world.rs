@@ -1,5 +1,6 @@
 //! Carries [`Link`]s between machines over MPI. One thread makes every MPI call.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, TryRecvError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -9,6 +10,7 @@ use mpi::traits::{Communicator, Destination, MatchedReceiveVec, Source};
 use mpi::{Tag, Threading};
 
 use crate::Link;
+use crate::pacer::Pacer;
 use crate::watchdog::Watchdog;
 
 /// A piece of a message that has more pieces.
@@ -24,11 +26,6 @@ const BYE: Tag = 3;
 /// watchdog fires.
 const PIECE_BYTES: usize = 8 << 20;
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
-/// MPI has no call that waits without spinning, so the thread polls. It sleeps this long between polls while there is traffic.
-const BUSY_SLEEP: Duration = Duration::from_micros(50);
-/// The sleep between polls once there has been no traffic for [`IDLE_AFTER`].
-const IDLE_SLEEP: Duration = Duration::from_millis(5);
-const IDLE_AFTER: Duration = Duration::from_secs(1);
 
 /// This process's place in a job that `mpirun` has started.
 pub struct World {
@@ -60,10 +57,11 @@ impl World {
                 mpi::initialize_with_threading(Threading::Funneled).expect("MPI is started once");
             let world = universe.world();
             let others = Vec::from_iter(if world.rank() == 0 { 1..world.size() as usize } else { 0..1 });
-            let (links, peers) = others.iter().map(|&rank| Peer::new(&world, rank)).unzip();
+            let pacer = Arc::new(Pacer::for_this_thread());
+            let (links, peers) = others.iter().map(|&rank| Peer::new(&world, rank, pacer.clone())).unzip();
             let watchdog = Watchdog::start(others, timeout, on_timeout);
             let _ = joined.send((world.rank() as usize, links));
-            pump(peers, &watchdog);
+            pump(peers, &watchdog, &pacer);
             drop(universe);
         });
         let (rank, links) = startup.recv().expect("MPI has started");
@@ -78,9 +76,8 @@ impl World {
 }
 
 /// Moves messages between the links and MPI, until every link is closed at both ends.
-fn pump(mut peers: Vec<Peer>, watchdog: &Watchdog) {
+fn pump(mut peers: Vec<Peer>, watchdog: &Watchdog, pacer: &Pacer) {
     let mut last_heartbeat = Instant::now();
-    let mut last_traffic = Instant::now();
     while peers.iter().any(|peer| peer.inbox.is_some() || !peer.has_said_bye) {
         let is_heartbeat_due = last_heartbeat.elapsed() > HEARTBEAT_INTERVAL;
         if is_heartbeat_due {
@@ -97,20 +94,18 @@ fn pump(mut peers: Vec<Peer>, watchdog: &Watchdog) {
                 watchdog.reset(index);
             }
         }
-        if has_traffic {
-            last_traffic = Instant::now();
-        } else {
-            std::thread::sleep(if last_traffic.elapsed() > IDLE_AFTER { IDLE_SLEEP } else { BUSY_SLEEP });
+        if !has_traffic {
+            pacer.pause();
         }
     }
 }
 
 impl<'a> Peer<'a> {
-    fn new(world: &'a SimpleCommunicator, rank: usize) -> (Link, Self) {
+    fn new(world: &'a SimpleCommunicator, rank: usize, pacer: Arc<Pacer>) -> (Link, Self) {
         let [link, Link { outbox, inbox, .. }] = Link::pair();
         let process = world.process_at_rank(rank as mpi::Rank);
         (
-            link,
+            Link { pacer: Some(pacer), ..link },
             Self {
                 process,
                 outbox: inbox,

@@ -5,12 +5,12 @@ mod output;
 pub(crate) mod programs;
 pub(crate) mod vision;
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use minke_graph::{
-    Backend, Bucket, CacheRange, Counters, DeviceInfo, DeviceKind, Executor, Graph, Home, Phase, Resources,
-    Row, Step,
+    Backend, Bucket, CacheRange, Counters, DeviceInfo, DeviceKind, Executor, Graph, Home, PendingStep, Phase,
+    Resources, Row, Step,
 };
 use minke_models::Model;
 
@@ -42,6 +42,16 @@ pub(crate) struct ModelRunner {
     restarts: u64,
     /// The rows and the time of the last step, if it only decoded.
     decode_time: Option<(usize, Duration)>,
+}
+
+/// A batch in flight.
+pub(crate) struct PendingBatch {
+    pub batch: Batch,
+    output: ModelOutput,
+    /// `None` if there is no forward pass to run.
+    step: Option<PendingStep>,
+    /// Its rows and when it was submitted, if it only decodes and has had the devices to itself.
+    timing: Option<(usize, Instant)>,
 }
 
 impl ModelRunner {
@@ -86,18 +96,19 @@ impl ModelRunner {
         Ok(runner)
     }
 
-    /// Runs one chunk of the batch's image, and one forward pass over its rows.
-    pub async fn execute(&mut self, batch: &Batch) -> Result<ModelOutput> {
-        let mut output = ModelOutput::default();
+    /// Runs one chunk of the batch's image, and prepares a forward pass over its rows.
+    pub async fn submit(&mut self, batch: Batch) -> Result<PendingBatch> {
+        let mut pending = PendingBatch { batch, output: ModelOutput::default(), step: None, timing: None };
+        let PendingBatch { batch, output, .. } = &mut pending;
         if batch.sequences.is_empty() && batch.image.is_none() {
-            return Ok(output);
+            return Ok(pending);
         }
         self.revalidate_files()?;
         if let Some(image) = &batch.image {
             output.image = self.encode_image_chunk(image).await;
         }
         if batch.sequences.is_empty() {
-            return Ok(output);
+            return Ok(pending);
         }
 
         let step = rows_of(batch);
@@ -109,21 +120,41 @@ impl ModelRunner {
             Ok(inputs) => inputs,
             Err(error) => {
                 output.input_error = Some(Error::from(error).into());
-                return Ok(output);
+                return Ok(pending);
             }
         };
         self.model.read_ahead(batch.sequences.iter().flat_map(ScheduledSequence::upcoming_ngrams));
-        let results = self.executor.run(program, &step, inputs).await;
+        pending.step = Some(self.executor.prepare(program, &step, inputs));
+        pending.timing = (bucket.prefill_rows == 0).then_some(step.rows.len()).zip(start);
+        Ok(pending)
+    }
+
+    /// Runs the oldest batch's forward pass to its end. The others follow it through the devices meanwhile.
+    pub async fn finish_oldest(
+        &mut self,
+        in_flight: &mut VecDeque<PendingBatch>,
+    ) -> Result<(Batch, ModelOutput)> {
+        if in_flight.len() > 1 {
+            for pending in in_flight.iter_mut() {
+                pending.timing = None;
+            }
+        }
+        let PendingBatch { batch, mut output, step, timing } =
+            in_flight.pop_front().expect("a batch is in flight");
+        let Some(step) = step else { return Ok((batch, output)) };
+        let program = step.program().clone();
+        let mut later = Vec::from_iter(in_flight.iter_mut().filter_map(|pending| pending.step.as_mut()));
+        let results = self.executor.finish(step, &mut later).await;
         // What came from a file that has changed meanwhile is neither reported nor cached.
         for file in self.model.files() {
             file.check()?;
             file.revalidate()?;
         }
         output.set_results(program.graph(), results?);
-        if bucket.prefill_rows == 0 {
-            self.decode_time = self.time_since(start).map(|time| (step.rows.len(), time));
+        if let Some((rows, start)) = timing {
+            self.decode_time = self.settings.clock.map(|now| (rows, now() - start));
         }
-        Ok(output)
+        Ok((batch, output))
     }
 
     fn bucket_of(&self, batch: &Batch, step: &Step) -> Bucket {
@@ -134,10 +165,6 @@ impl ModelRunner {
         let early_exit = batch.early_exit;
         let hidden_states = !early_exit && batch.sequences.iter().any(|scheduled| scheduled.is_embedded);
         Bucket { taps, hidden_states, greedy, early_exit, ..self.limits.bucket(step) }
-    }
-
-    fn time_since(&self, start: Option<Instant>) -> Option<Duration> {
-        Some(self.settings.clock?() - start?)
     }
 
     /// The rows and the time of the last step that only decoded, once.

@@ -4,6 +4,7 @@
 //! a cached prefix, and whatever of that is evicted before its next turn is recomputed, to the same bits.
 
 mod chunked_prefill;
+mod pipelining;
 #[cfg(test)]
 mod tests;
 
@@ -80,16 +81,23 @@ impl Scheduler {
         }
     }
 
-    /// Admits waiting sequences, and chooses the rows of the next forward pass. Their KV pages are then allocated.
+    /// Admits waiting sequences, and chooses the rows of the next forward pass. Their KV pages are then allocated. No batch
+    /// may be in flight: see [`schedule_behind`](Self::schedule_behind).
     pub fn schedule(&mut self, kv_cache: &mut KvCacheManager) -> Batch {
         self.admit(kv_cache);
-        let allotments = self.allot_rows(kv_cache);
+        let mut allotments = self.allot_rows(kv_cache);
+        if let Some(share) = self.pipeline_share(&allotments) {
+            allotments.truncate(share);
+        }
+        self.batch_of(&allotments, kv_cache)
+    }
 
+    fn batch_of(&mut self, allotments: &[Allotment], kv_cache: &mut KvCacheManager) -> Batch {
         let early_exit = !allotments.is_empty() && allotments.iter().all(Allotment::may_exit_early);
         let scheduled = |allotment: &Allotment| self.describe(allotment, early_exit, kv_cache);
         let mut sequences: Vec<_> = allotments.iter().map(scheduled).collect();
         let spare_rows = self.spare_rows(&sequences);
-        for (scheduled, allotment) in sequences.iter_mut().zip(&allotments) {
+        for (scheduled, allotment) in sequences.iter_mut().zip(allotments) {
             scheduled.max_draft_tokens = self.reserve_lookahead(allotment, spare_rows, kv_cache);
             scheduled.page_table = kv_cache.page_table(scheduled.id);
         }
@@ -104,16 +112,20 @@ impl Scheduler {
                 self.restore_prefix(index, kv_cache);
             }
         }
-        while let Some(next) = self.waiting.iter().position(|sequence| !self.awaits_prompt(sequence))
-            // The forks before it keep their claim to a slot.
-            && self.running.len() + next < self.limits.sequences
-            && kv_cache.can_admit(&self.waiting[next], &self.running)
-        {
+        while let Some(next) = self.next_to_admit(kv_cache) {
             let sequence = self.waiting.remove(next);
             kv_cache.admit(sequence.id);
             let index = insert_in_order(&mut self.running, sequence);
             self.restore_prefix(index, kv_cache);
         }
+    }
+
+    /// The index of the waiting sequence whose turn it is, if there is room for it.
+    fn next_to_admit(&self, kv_cache: &KvCacheManager) -> Option<usize> {
+        let next = self.waiting.iter().position(|sequence| !self.awaits_prompt(sequence))?;
+        // The forks before it keep their claim to a slot.
+        let has_slot = self.running.len() + next < self.limits.sequences;
+        (has_slot && kv_cache.can_admit(&self.waiting[next], &self.running)).then_some(next)
     }
 
     fn restore_prefix(&mut self, index: usize, kv_cache: &mut KvCacheManager) {
@@ -138,14 +150,18 @@ impl Scheduler {
     fn allot_rows(&mut self, kv_cache: &mut KvCacheManager) -> Vec<Allotment> {
         loop {
             let allotments = chunked_prefill::allot(&self.running, &self.limits, kv_cache);
-            let has_pages = |allotment: &Allotment| {
-                kv_cache.allocate(self.running[allotment.index].id, allotment.positions.end)
-            };
-            if allotments.iter().all(has_pages) {
+            if self.allocate_pages(&allotments, kv_cache) {
                 return allotments;
             }
             self.preempt_newest(kv_cache);
         }
+    }
+
+    /// Returns whether there were KV pages for all rows.
+    fn allocate_pages(&self, allotments: &[Allotment], kv_cache: &mut KvCacheManager) -> bool {
+        allotments
+            .iter()
+            .all(|allotment| kv_cache.allocate(self.running[allotment.index].id, allotment.positions.end))
     }
 
     fn preempt_newest(&mut self, kv_cache: &mut KvCacheManager) {

@@ -1,6 +1,6 @@
 //! The scheduler with a KV cache manager, and a stand-in for the model whose next token is a hash of all before it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use minke_graph::Phase;
 use proptest::prelude::*;
@@ -20,6 +20,7 @@ struct Simulation {
     kv_cache: KvCacheManager,
     memory: FakeMemory,
     pages: usize,
+    in_flight: VecDeque<Batch>,
     /// Each sequence's tokens so far, and the length at which it ends.
     sequences: BTreeMap<SequenceId, (Vec<u32>, usize)>,
     events: Vec<(SequenceId, Event)>,
@@ -37,6 +38,7 @@ impl Simulation {
             kv_cache: memory.manager(&settings),
             memory,
             pages,
+            in_flight: VecDeque::new(),
             sequences: BTreeMap::new(),
             events: Vec::new(),
             computed_rows: 0,
@@ -57,7 +59,16 @@ impl Simulation {
 
     fn step(&mut self) -> Batch {
         self.scheduler.end_cancelled(&mut self.kv_cache);
-        let batch = self.scheduler.schedule(&mut self.kv_cache);
+        self.in_flight.retain(|batch| self.scheduler.is_still_running(batch));
+        if self.in_flight.is_empty() {
+            self.in_flight.push_back(self.scheduler.schedule(&mut self.kv_cache));
+        }
+        while let Some(next) =
+            self.scheduler.schedule_behind(&Vec::from_iter(&self.in_flight), &mut self.kv_cache)
+        {
+            self.in_flight.push_back(next);
+        }
+        let batch = self.in_flight.pop_front().unwrap();
         pollster::block_on(self.kv_cache.run_copies(&mut self.memory)).unwrap();
         self.assert_writes_are_private(&batch);
         let mut updates = Vec::new();
@@ -179,6 +190,21 @@ fn a_cancelled_prompt_ends_in_one_step_and_stays_cached() {
     assert_eq!(simulation.step().sequences[0].positions, 100..200);
 }
 
+#[test]
+fn each_device_gets_a_batch_and_a_new_prompt_waits_one_pass() {
+    let mut simulation = Simulation::new(8, 8, 512, 0);
+    simulation.scheduler.limits.pipelined_devices = 3;
+    for first in 0..6 {
+        simulation.submit(&prompt(100 * first, 5), 20, 1);
+    }
+    simulation.step();
+    let ids = |batch: Batch| Vec::from_iter(batch.sequences.iter().map(|scheduled| scheduled.id.0));
+    assert_eq!([(); 4].map(|()| ids(simulation.step())), [[1, 2], [3, 4], [5, 6], [1, 2]]);
+    assert_eq!(simulation.in_flight.len(), 2);
+    simulation.submit(&prompt(1000, 5), 20, 1);
+    assert_eq!([(); 3].map(|()| ids(simulation.step())), [&[3, 4][..], &[5, 6], &[7, 1, 2, 3, 4, 5, 6]]);
+}
+
 #[derive(Clone, Debug)]
 enum Action {
     /// Prompts of one `theme` are prefixes of each other.
@@ -205,12 +231,14 @@ proptest! {
     #[test]
     fn any_traffic_ends_with_the_right_tokens_and_all_pages_free(
         sequences in 1..5usize,
+        devices in 1..4usize,
         pages in 3..6usize,
         chunk in prop::sample::select(vec![7usize, 64, 512]),
         snapshot_bytes in prop::sample::select(vec![0u64, 2000, 1 << 20]),
         actions in prop::collection::vec(action(), 1..16),
     ) {
         let mut simulation = Simulation::new(sequences, pages, chunk, snapshot_bytes);
+        simulation.scheduler.limits.pipelined_devices = devices;
         let mut submitted = Vec::new();
         let mut cancelled = HashSet::new();
         for action in actions {

@@ -157,7 +157,13 @@ impl Speculator {
             self.policy.note_step(rows, time.as_secs_f32());
         }
         self.stats.retain(|&id, _| sampler.state(id).is_some());
-        for Proposal { id, position, tokens, verified, decode_rows } in self.proposals.drain(..) {
+        // With pipeline parallelism, a proposal's batch may still be in flight.
+        let is_verified = |proposal: &mut Proposal| {
+            sampler.state(proposal.id).is_none_or(|sampling| sampling.ids().len() > proposal.position)
+        };
+        for Proposal { id, position, tokens, verified, decode_rows } in
+            self.proposals.extract_if(.., is_verified)
+        {
             if let Some((stats, sampling)) = self.stats.get_mut(&id).zip(sampler.state(id)) {
                 stats.learn(&tokens, &sampling.ids()[position..], self.policy.price(verified, decode_rows));
             }
