@@ -73,8 +73,14 @@ fn the_last_position_decodes_within_the_plan() {
         let backend = device.open();
         let block_bytes = backend.info().max_block_bytes;
         let pool_bytes = backend.info().max_pool_bytes;
-        let room =
-            DeviceBudget { budget: 1 << 40, free: 1 << 40, is_explicit: false, block_bytes, pool_bytes };
+        let room = DeviceBudget {
+            kind: backend.info().kind,
+            budget: 1 << 40,
+            free: 1 << 40,
+            is_explicit: false,
+            block_bytes,
+            pool_bytes,
+        };
         let planner = Planner { model: &model, resources: &resources, devices: &[room], host: None };
         let plan = planner.plan(&settings).unwrap();
         let mut engine = engine(&path, [backend], &settings);

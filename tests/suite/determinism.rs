@@ -12,7 +12,7 @@ use crate::{Suite, tests};
 pub fn register(suite: &mut Suite) {
     tests!(suite.on_all([]): neighbours_change_no_bit);
     tests!(suite.on_both([]): runs_and_chunks_change_no_bit, score_tiles_and_skipped_selection_change_no_bit);
-    tests!(suite.add([Need::Adapter]): placement_changes_no_bit, banks_change_no_bit);
+    tests!(suite.add([Need::Adapter]): placement_changes_no_bit, banks_change_no_bit, cutting_the_experts_changes_no_bit);
 }
 
 /// Adds the test of chunk sizes for a hardware GPU's variants too. There a prefill step of one row costs a whole GEMM tile, so it
@@ -64,6 +64,19 @@ fn placement_changes_no_bit() {
             device.name()
         );
     }
+}
+
+/// The fixture's experts are allowed so little work in a submission that their GEMMs are cut.
+fn cutting_the_experts_changes_no_bit() {
+    let [whole, cut] = [None, Some(1 << 21)].map(|submission_work| {
+        let backend = minke_testing::WGPU.open_under(Stress { submission_work, ..Stress::default() });
+        let mut engine = engine(&fixture("v4"), [backend], &settings(|_| {}));
+        (bits(&engine.logits(&random_tokens(1, 12), 12)), engine.counters())
+    });
+    assert!(whole.0 == cut.0);
+    let added = cut.1.since(whole.1);
+    // Each further submission has a `tick`, so the other dispatches are slices of a GEMM.
+    assert!(added.submissions >= 8 && added.dispatches > added.submissions, "{added:?}");
 }
 
 /// Splits the KV cache into two banks (buffers), which is the most that the baseline variants can bind. A page of compressed

@@ -14,7 +14,8 @@
 #end
 
 // A row's choices lie side by side in y. In x they are `x_step` apart, which is 0 for the gate and up pair.
-struct Params { x: View, y: View, groups: View, k: u32, x_step: u32 }
+// A dispatch that would be too long for one submission is cut into several, each with the tiles from `first_tile` on.
+struct Params { x: View, y: View, groups: View, k: u32, x_step: u32, first_tile: u32 }
 @group(0) @binding(auto) var<uniform> p: Params;
 @group(0) @binding(auto) var<storage> groups: array<u32>;  // see experts_group
 
@@ -34,6 +35,6 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
     let batch = p.groups.x + 1u + 3u * group.y;
     let piece = table.pieces[groups[batch]];
     if piece.outputs > 0u {
-        multiply(Job(piece, group.x * TILE, groups[batch + 1u], groups[batch + 2u]), thread);
+        multiply(Job(piece, (p.first_tile + group.x) * TILE, groups[batch + 1u], groups[batch + 2u]), thread);
     }
 }

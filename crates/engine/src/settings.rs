@@ -7,6 +7,8 @@ use crate::{Parameter, Result, check_prompt};
 
 /// The most prefill rows in a step.
 pub const MAX_CHUNK: usize = 4096;
+/// The prefill chunk that suits any device, model and depth.
+pub(crate) const SMALL_CHUNK: usize = 512;
 /// The most sequences that run at once.
 pub const MAX_SEQUENCES: usize = 256;
 
@@ -39,6 +41,8 @@ pub struct Settings {
     pub pool: usize,
     /// Prefill rows in a step; fewer if the device cannot bind that many.
     pub chunk: usize,
+    /// Steps that are deeper than this many positions have at most 512 prefill rows, since attention's work grows with both.
+    pub large_chunk_depth: usize,
     /// The most sequences that run at once.
     pub sequences: usize,
     /// How far the operands of matrix products may be rounded.
@@ -74,7 +78,8 @@ impl Default for Settings {
         Self {
             context: None,
             pool: 0,
-            chunk: 512,
+            chunk: SMALL_CHUNK,
+            large_chunk_depth: usize::MAX,
             sequences: 1,
             precision: Precision::Fast,
             cache_type: CacheType::F16,

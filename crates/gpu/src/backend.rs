@@ -118,7 +118,8 @@ impl Gpu {
     fn lower(&mut self, stage: &Stage) -> Result<Lowered, CompileError> {
         let Loaded { banks, placement, .. } = self.loaded.as_ref().expect(LOAD_FIRST);
         let margin = if self.options.stress.guards { guards::MARGIN } else { 0 };
-        lower(stage, Context { shaders: &mut self.shaders, placement, banks, margin })
+        let max_work = self.options.stress.submission_work.unwrap_or(minke_graph::MAX_WORK);
+        lower(stage, Context { shaders: &mut self.shaders, placement, banks, margin, max_work })
     }
 
     fn plan(&mut self, stage: &Stage) -> Result<Plan, Failure> {

@@ -79,6 +79,8 @@ pub struct Stress {
     pub window_bytes: Option<u64>,
     /// Limits each bank of the KV cache to this many bytes.
     pub bank_bytes: Option<u64>,
+    /// Cuts the experts' dispatches into submissions of this many multiply-adds.
+    pub submission_work: Option<u64>,
     /// Places weights in an order drawn from this seed.
     pub shuffle: Option<u64>,
     /// Lays weights out as a device does that imports the mapped file in pages of this size, but copies those pages.

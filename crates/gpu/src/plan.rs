@@ -41,6 +41,8 @@ pub(crate) struct Slot {
 /// The dispatches of one command buffer.
 pub(crate) struct Submission {
     pub name: String,
+    /// The index of the stage's submission that it is part of.
+    pub source: usize,
     pub dispatches: Vec<Dispatch>,
     /// If its op streams experts: the submission that follows once for each wave of them, and the table in which that finds
     /// the expert slot of each routing choice.
@@ -131,7 +133,7 @@ impl Compiler {
         device: &mut Device,
         residents: &Residents,
         stage: &Stage,
-        Lowered { submissions, waves, memory, slot_words, margin }: Lowered,
+        Lowered { submissions, sources, waves, memory, slot_words, margin }: Lowered,
         block_words: usize,
     ) -> Result<Plan, Failure> {
         let sizes: Vec<_> = slot_words.iter().map(|words| 4 * (words + 2 * margin) as u64).collect();
@@ -155,10 +157,11 @@ impl Compiler {
             block: self.blocks.lease_one(device, block_bytes)?,
             read_back: self.read_backs.lease_one(device, 4 * (1 + output_words) as u64)?,
         };
-        for (index, (launches, submission)) in submissions.iter().zip(&stage.submissions).enumerate() {
+        for (index, (launches, source)) in submissions.iter().zip(sources).enumerate() {
+            let submission = &stage.submissions[source];
             let mut compile = |launches: &[Launch], wave| {
                 let dispatches = self.dispatches(device, residents, &plan, launches);
-                dispatches.map(|dispatches| Submission { name: submission.name(), dispatches, wave })
+                dispatches.map(|dispatches| Submission { name: submission.name(), source, dispatches, wave })
             };
             let wave = match waves.get(&index) {
                 Some((wave_launches, slot_table)) => {

@@ -66,7 +66,8 @@ impl Replay<'_> {
                 Some(timer) => timer.record(index, plan, &mut encoder, &self.live, self.device),
                 None => submission.record(&mut encoder, &self.live, &mut self.device.counters),
             }
-            let fetch = |index: usize| plan.stage.submissions.get(index)?.nodes[0].fetch();
+            let fetch =
+                |index: usize| plan.stage.submissions[plan.submissions.get(index)?.source].nodes[0].fetch();
             if let Some((op, _)) = fetch(index + 1) {
                 self.copy_back(&mut encoder, &choices(op));
             } else if index + 1 == plan.submissions.len() && submission.wave.is_none() {

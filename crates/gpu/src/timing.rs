@@ -151,8 +151,8 @@ impl Timer {
 
         let period = f64::from(device.queue.get_timestamp_period()) / 1e9;
         let seconds = |timestamp: u64| timestamp.saturating_sub(timestamps[0]) as f64 * period;
-        let submissions = plan.submissions.iter().zip(&plan.stage.submissions);
-        let dispatches = submissions.flat_map(|(submission, graph)| {
+        let dispatches = plan.submissions.iter().flat_map(|submission| {
+            let graph = &plan.stage.submissions[submission.source];
             submission.live(live).map(move |(dispatch, _)| (dispatch, graph))
         });
         let spans = dispatches.zip(timestamps.as_chunks().0).map(|((dispatch, graph), &[start, end])| Span {

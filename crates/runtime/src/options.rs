@@ -31,7 +31,8 @@ pub struct Options {
     pub cache_type: Option<CacheType>,
     /// The most tokens in prompt and answer together. By default the most that fits, up to the model's limit.
     pub context: Option<usize>,
-    /// Prompt tokens in a step of chunked prefill. It changes speed and memory, never results.
+    /// Prompt tokens in a step of chunked prefill. It changes speed and memory, never results. With 0, the default, the memory
+    /// plan chooses: 2,048 on a GPU where that fits, else 1,024 or 512.
     pub chunk: usize,
     /// The answers of a [`Batch`](crate::session::Batch) that are computed at once: from 1, the default, to 256. It changes
     /// speed and memory, never results.
@@ -54,6 +55,9 @@ pub struct Options {
     pub cache_ttl: Option<Duration>,
     /// A folder for what is known of each GPU. With one, kernels are checked on their first run, and a tuning is used.
     pub state_dir: Option<PathBuf>,
+    /// An upper bound on the chunk, be it given or chosen.
+    #[doc(hidden)]
+    pub max_chunk: usize,
     #[doc(hidden)]
     pub lab: KernelLab,
     /// Gives the devices of the other MPI ranks, if there are any.
@@ -170,7 +174,7 @@ impl Kernels {
 
 impl Default for Options {
     fn default() -> Self {
-        let Settings { context, chunk, reuse, snapshot_bytes, .. } = Settings::default();
+        let Settings { context, reuse, snapshot_bytes, .. } = Settings::default();
         Self {
             backend: Backend::Auto,
             device: None,
@@ -181,7 +185,7 @@ impl Default for Options {
             precision: Precision::Fast,
             cache_type: None,
             context,
-            chunk,
+            chunk: 0,
             parallel: 1,
             draft: Draft::Auto,
             memory: None,
@@ -192,6 +196,7 @@ impl Default for Options {
             cache_disk: 20_000_000_000,
             cache_ttl: Some(Duration::from_secs(7 * 24 * 3600)),
             state_dir: None,
+            max_chunk: usize::MAX,
             lab: KernelLab::default(),
             remote_devices: || Ok(Vec::new()),
         }
@@ -227,7 +232,8 @@ impl Options {
     pub fn settings(&self) -> Settings {
         let mut settings = Settings::default();
         settings.context = self.context;
-        settings.chunk = self.chunk;
+        let chunk = if self.chunk == 0 { settings.chunk } else { self.chunk };
+        settings.chunk = chunk.min(self.max_chunk);
         settings.sequences = self.parallel;
         settings.prefill_logits = 0;
         settings.reuse = self.cache_reuse;

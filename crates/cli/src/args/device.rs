@@ -23,9 +23,9 @@ pub struct DeviceArgs {
     /// Context size: tokens of prompt and answer together; 0 for the model's maximum [default: the most that fits in memory]
     #[arg(short, long, alias = "ctx", value_name = "N", help_heading = None)]
     ctx_size: Option<usize>,
-    /// Prefill chunk size (llama.cpp's -ub): prompt tokens in one step, up to 4096; it changes speed and memory, never results
-    #[arg(long, aliases = ["ubatch-size", "prefill-step-size"], value_name = "N", default_value_t = Options::default().chunk as u32, value_parser = clap::value_parser!(u32).range(1..=MAX_CHUNK as i64))]
-    chunk: u32,
+    /// Prefill chunk size (llama.cpp's -ub): prompt tokens in one step, up to 4096; it changes speed and memory, never results [default: 2048 on a GPU where that fits, else 1024 or 512]
+    #[arg(long, aliases = ["ubatch-size", "prefill-step-size"], value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_CHUNK as i64))]
+    chunk: Option<u32>,
     /// An upper bound on --chunk, accepted for compatibility with llama.cpp
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     batch_size: Option<u32>,
@@ -89,7 +89,8 @@ impl DeviceArgs {
             KvCacheType::Packed => CacheType::Packed,
         });
         options.context = asked.or(needed.map(|needed| needed.clamp(1, model.max_context)));
-        options.chunk = self.chunk.min(self.batch_size.unwrap_or(u32::MAX)) as usize;
+        options.chunk = self.chunk.map_or(options.chunk, |chunk| chunk as usize);
+        options.max_chunk = self.batch_size.map_or(options.max_chunk, |rows| rows as usize);
         options.memory = self.memory;
         options.copy_weights = self.copy_weights;
         options.cache_ram = 0;

@@ -1,9 +1,10 @@
 //! The memory planner: what a model will take on each device, computed from tensor shapes before any weight is read.
 
+mod chunk;
 mod placement;
 mod plan;
 
-use minke_graph::{Resources, Rows, STAGED, SlotEnvelope};
+use minke_graph::{DeviceKind, Resources, Rows, STAGED, SlotEnvelope};
 use minke_models::Model;
 
 pub use self::placement::{ExpertLocation, PlacementPreferences};
@@ -28,6 +29,8 @@ const SMALL_CHUNKS: [usize; 2] = [128, 32];
 /// The memory that one device offers.
 #[derive(Clone, Copy, Debug)]
 pub struct DeviceBudget {
+    /// Whether it is a GPU, a software driver or the CPU backend.
+    pub kind: DeviceKind,
     /// Bytes that may be spent, headroom included.
     pub budget: u64,
     /// Bytes that other processes leave free.
@@ -84,14 +87,22 @@ impl Planner<'_> {
         self.resources.clone().placed(settings.placement.clone())
     }
 
+    /// The budgets of the devices that a placement uses.
+    fn budgets(&self, settings: &Settings) -> impl Iterator<Item = &DeviceBudget> {
+        self.devices.iter().chain(&self.host).take(settings.placement.devices())
+    }
+
+    fn limits(&self, settings: &Settings, resources: &Resources) -> Result<Limits> {
+        let block_bytes = self.budgets(settings).map(|device| device.block_bytes).fold(u64::MAX, u64::min);
+        Limits::new(settings, self.model, resources, block_bytes)
+    }
+
     /// The plan with the longest context that `suits`, by binary search from `least` up to the settings' limit. If none
     /// suits, the plan with the shortest.
     fn longest(&self, settings: &Settings, least: usize, suits: impl Fn(&Plan) -> bool) -> Result<Plan> {
         let resources = &self.placed(settings);
-        let devices =
-            Vec::from_iter(self.devices.iter().chain(&self.host).take(settings.placement.devices()));
-        let block_bytes = devices.iter().map(|device| device.block_bytes).fold(u64::MAX, u64::min);
-        let limits = Limits::new(settings, self.model, resources, block_bytes)?;
+        let devices = Vec::from_iter(self.budgets(settings));
+        let limits = self.limits(settings, resources)?;
         let scratch_by_depth = self.scratch_by_depth(&limits, resources);
         let fixed_part = Vec::from_iter(
             devices

@@ -13,6 +13,24 @@ fn asking(seed: u64, prompt: usize, answer: usize) -> Request {
 }
 
 #[test]
+fn a_large_chunk_ends_at_its_depth() {
+    let settings = settings(|s| {
+        s.context = Some(4096);
+        s.chunk = 1024;
+        s.large_chunk_depth = 2048;
+    });
+    let folder = minke_testing::scratch();
+    let model = minke_testing::synth(folder.path(), "--layers 0");
+    let mut engine = engine(&model, [Device::Cpu.open()], &settings);
+    engine.start(Request::answer(&random_tokens(0, 2100), greedy(1)));
+    let done = engine.drain().into_iter().filter_map(|(_, event)| match event {
+        Event::Prefilled { done } => Some(done),
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(done), [1024, 1536, 2048, 2100]);
+}
+
+#[test]
 fn a_long_prefill_stalls_no_other_sequence() {
     let mut engine = load(|s| {
         s.sequences = 3;

@@ -41,6 +41,20 @@ fn entries_follow_the_models_content_and_the_cache_type() {
     assert_eq!(cached(&synth(here.path(), "--seed 2"), CacheType::F16), 0);
 }
 
+/// The default chunk follows free memory, so it may differ from one run to the next.
+#[test]
+fn entries_are_found_whatever_the_chunk() {
+    let folder = scratch();
+    let ids = random_tokens(0, 600);
+    let run = |chunk, known| {
+        let engine = engine(&fixture("v4"), [Device::Cpu.open()], &settings(|s| s.chunk = chunk));
+        on_disk(engine, folder.path()).continuation(&ids[..known], 4)
+    };
+    let outcomes = [run(512, 300), run(2048, 600), run(512, 600)];
+    assert_eq!(outcomes.each_ref().map(|outcome| outcome.cached), [0, 299, 599]);
+    assert_eq!(outcomes[1].tokens, outcomes[2].tokens);
+}
+
 #[test]
 fn a_damaged_entry_is_computed_again() {
     let folder = scratch();

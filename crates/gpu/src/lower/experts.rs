@@ -28,6 +28,9 @@ struct Pass<'a> {
     views: [View; 2],
     /// Words from one choice's input to the next one's; 0 for gate and up, where all choices read the same input.
     x_step: usize,
+    /// Multiply-adds in the bucket's prefill rows: of the routed experts, and of the shared one. They are 0 for streamed experts,
+    /// whose waves are submissions already.
+    work: [u64; 2],
 }
 
 impl Pass<'_> {
@@ -96,8 +99,13 @@ impl<'a> Lowering<'a> {
                     mlp.limit,
                 )
             };
+            let rows = if op.fetch.is_none() { self.bucket.prefill_rows as u64 } else { 0 };
+            let weights =
+                |mlp| matrices(mlp).iter().map(|matrix| (matrix.rows * matrix.cols) as u64).sum::<u64>();
+            let work =
+                [k as u64 * weights(op.routed), shared.map_or(0, weights)].map(|weights| rows * weights);
             let routed = routed.map_or(Vec::new(), |mlp| self.expert_pieces(&matrices(mlp), mlp.limit));
-            Pass { routed, shared: shared.map_or(Vec::new(), dense), outputs, views, x_step }
+            Pass { routed, shared: shared.map_or(Vec::new(), dense), outputs, views, x_step, work }
         };
         let passes = [
             pass(|mlp| vec![mlp.gate, mlp.up], [self.view(op.x), hidden], 0),
@@ -138,18 +146,28 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
-    /// The grouped GEMM for prefill rows. They are first sorted by expert into `groups`, once for both passes.
+    /// The grouped GEMM for prefill rows. They are first sorted by expert into `groups`, once for both passes. If it is too much
+    /// work for one submission, each of several takes a slice of the outputs.
     fn experts_matmul(&mut self, choices: Choices, pass: &Pass<'a>, groups: &mut Option<View>) -> Result {
         let Choices { view, k, experts } = choices;
-        for batch in self.batches(pass.routed.clone(), OTHER_BINDINGS) {
-            let (mut launch, _) =
-                self.launch_over("experts_matmul", &self.tile_defines(), &batch, experts)?;
-            let batching = Batching { k, experts, rows: launch.kernel.number("ROWS") };
-            let groups = *groups.insert(groups.map_or_else(|| self.experts_group(view, batching), Ok)?);
-            launch.grid(launch.tiles(pass.outputs), Extent::Batches(batching));
-            launch.reads(batch.bytes()[1] / experts as u64, Extent::Batches(batching), Some(experts));
-            self.push(pass.bind(&mut launch, k).view("groups", groups));
+        let [routed_work, shared_work] = pass.work;
+        let slices = routed_work.div_ceil(self.max_work).max(1) as usize;
+        for slice in 0..slices {
+            self.make_room(routed_work / slices as u64)?;
+            for batch in self.batches(pass.routed.clone(), OTHER_BINDINGS) {
+                let (mut launch, _) =
+                    self.launch_over("experts_matmul", &self.tile_defines(), &batch, experts)?;
+                let batching = Batching { k, experts, rows: launch.kernel.number("ROWS") };
+                let groups = *groups.insert(groups.map_or_else(|| self.experts_group(view, batching), Ok)?);
+                let tiles = pass.outputs.div_ceil(launch.kernel.number("TILE"));
+                let [first_tile, end_tile] = [slice, slice + 1].map(|slice| tiles * slice / slices);
+                launch.grid(Extent::Fixed(end_tile - first_tile), Extent::Batches(batching));
+                let bytes = batch.bytes()[1] / (experts * slices) as u64;
+                launch.reads(bytes, Extent::Batches(batching), Some(experts));
+                self.push(pass.bind(&mut launch, k).view("groups", groups).number("first_tile", first_tile));
+            }
         }
+        self.make_room(shared_work)?;
         self.multiply(pass.shared.clone(), RowSpan::Prefill, &[], pass.views)
     }
 

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use minke_graph::ops::Op;
-use minke_graph::{Bucket, Capacity, Node, Precision, Resources, Rows, SlotPlan, Stage, Value};
+use minke_graph::{Bucket, Capacity, MAX_WORK, Node, Precision, Resources, Rows, SlotPlan, Stage, Value};
 use minke_wgsl::{Define, Defines};
 
 use crate::abilities::Abilities;
@@ -28,6 +28,8 @@ type Result<T = ()> = std::result::Result<T, CompileError>;
 /// A stage as launches, with the scratch memory that they need.
 pub(crate) struct Lowered {
     pub submissions: Vec<Vec<Launch>>,
+    /// For each of those, the index of the stage's submission that it is part of.
+    pub sources: Vec<usize>,
     /// For each submission that streams experts, by its index: the launches that run once for each wave of experts, and the
     /// table in which they find the expert slot of each routing choice.
     pub waves: HashMap<usize, (Vec<Launch>, View)>,
@@ -52,6 +54,8 @@ pub(crate) struct Context<'a> {
     pub banks: &'a Banks,
     /// Words of guard values before the first row of every scratch slot.
     pub margin: usize,
+    /// The most multiply-adds in a submission.
+    pub max_work: u64,
 }
 
 /// The role of the temporary that an op's `scratch` has planned for.
@@ -69,15 +73,21 @@ struct Lowering<'a> {
     temporaries: HashMap<&'static str, usize>,
     /// The launches of the current submission so far.
     launches: Vec<Launch>,
+    /// The multiply-adds that [`make_room`](Self::make_room) has counted in the current submission.
+    work: u64,
+    max_work: u64,
+    /// The index of the op that is being lowered, among the nodes of its submission.
+    node: Option<usize>,
 }
 
 pub(crate) fn lower(
     stage: &Stage,
-    Context { shaders, placement, banks, margin }: Context,
+    Context { shaders, placement, banks, margin, max_work }: Context,
 ) -> Result<Lowered> {
     let memory = SlotPlan::new(stage);
     let lowered = Lowered {
         submissions: Vec::new(),
+        sources: Vec::new(),
         waves: HashMap::new(),
         slot_words: memory.slot_words().to_vec(),
         memory,
@@ -92,17 +102,18 @@ pub(crate) fn lower(
         lowered,
         temporaries: HashMap::new(),
         launches: Vec::new(),
+        work: 0,
+        max_work,
+        node: None,
     };
-    for submission in &stage.submissions {
+    for (source, submission) in stage.submissions.iter().enumerate() {
         for (index, node) in submission.nodes.iter().enumerate() {
-            let first = lowering.launches.len();
+            lowering.node = Some(index);
             lowering.node(node)?;
-            for launch in &mut lowering.launches[first..] {
-                launch.node = Some(index);
-            }
         }
         let launches = lowering.end_submission()?;
         lowering.lowered.submissions.push(launches);
+        lowering.lowered.sources.resize(lowering.lowered.submissions.len(), source);
     }
     Ok(lowering.lowered)
 }
@@ -123,7 +134,8 @@ pub fn shaders_of(
     let banks = &Banks { capacity: *capacity, bytes: bank_bytes.unwrap_or(abilities.binding_bytes()) };
     let mut shaders = Shaders::new(options, abilities.clone());
     let sample = shaders.get(weight_windows::SAMPLE, Defines::new()).map_err(|error| error.message)?;
-    let context = Context { shaders: &mut shaders, placement: &placement, banks, margin: 0 };
+    let context =
+        Context { shaders: &mut shaders, placement: &placement, banks, margin: 0, max_work: MAX_WORK };
     let lowered = lower(stage, context).map_err(|error| error.message)?;
     Ok(lowered.kernels().cloned().chain([sample]).collect())
 }
@@ -178,12 +190,24 @@ impl Lowering<'_> {
     /// Appends the `tick` that shows that the submission has run, and returns all its launches.
     fn end_submission(&mut self) -> Result<Vec<Launch>> {
         let mut tick = self.launch("tick", &[])?;
-        self.push(tick.bind("ticks", Resource::Ticks));
+        tick.bind("ticks", Resource::Ticks);
+        self.launches.push(tick);
+        self.work = 0;
         Ok(std::mem::take(&mut self.launches))
     }
 
+    /// Begins another submission, unless the current one has room for so many more multiply-adds.
+    fn make_room(&mut self, work: u64) -> Result {
+        if self.work > 0 && self.work + work > self.max_work {
+            let launches = self.end_submission()?;
+            self.lowered.submissions.push(launches);
+        }
+        self.work += work;
+        Ok(())
+    }
+
     fn push(&mut self, launch: &Launch) {
-        self.launches.push(launch.clone());
+        self.launches.push_mut(launch.clone()).node = self.node;
     }
 
     fn view(&self, value: Value) -> View {

@@ -66,6 +66,7 @@ impl Device {
     pub(super) fn planner_budget(&self) -> DeviceBudget {
         let info = self.backend.info();
         DeviceBudget {
+            kind: info.kind,
             budget: self.budget.bytes,
             free: self.budget.free.unwrap_or(u64::MAX),
             is_explicit: self.budget.is_explicit(),

@@ -95,6 +95,11 @@ impl<'a> Machine<'a> {
         let preferences = self.options.placement();
         let mut settings =
             self.with_planner(model, resources, |planner| planner.place(&self.settings, &preferences))?;
+        if self.options.chunk == 0 {
+            let max_chunk = self.options.max_chunk;
+            settings = self
+                .with_planner(model, resources, |planner| planner.with_larger_chunk(settings, max_chunk))?;
+        }
         let plan = self.with_planner(model, resources, |planner| planner.plan(&settings))?;
         let refusal = self.refusal(model, resources, &settings, &plan)?;
         let experts_had_to_leave =
