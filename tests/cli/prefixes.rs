@@ -78,7 +78,7 @@ fn by_default_nothing_of_another_precision_or_build_counts() {
     let folder = scratch();
     let is_hit = |options: &str| run(options, folder.path()).both().1.contains("(266 cached)");
     let options =
-        ["--precision int8", "--precision int8", "", "--precision exact --cache-type f16 --cache-reuse all"];
+        ["--precision fast", "--precision fast", "", "--precision exact --cache-type f16 --cache-reuse all"];
     assert_eq!(options.map(is_hit), [false, true, false, true]);
 
     let cached = |build: &str| {

@@ -48,7 +48,7 @@ struct Loaded {
 impl Cpu {
     /// The backend for real use, with the widest SIMD instruction set that this CPU has.
     pub fn new() -> Self {
-        Self::on(Vectors::all()[0])
+        Self::on(Vectors::widest(true))
     }
 
     /// The backend with a given SIMD instruction set.

@@ -25,6 +25,8 @@ pub struct ModelOp {
 impl ModelOp {
     /// One op for each distinct workload, shrunk. Each pair of op kind and weight formats gets one more, with subnormal weights.
     pub fn all(workloads: &[Workload], precision: Precision, cache_type: CacheType) -> Vec<Self> {
+        // On a GPU the two are the same, so one check serves both.
+        let precision = if precision == Precision::Int8 { Precision::Fast } else { precision };
         let mut all = Vec::<Self>::new();
         for workload in workloads.iter().map(Workload::shrunk) {
             if all.iter().any(|known| known.workload == workload) {

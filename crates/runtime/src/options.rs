@@ -25,6 +25,9 @@ pub struct Options {
     pub expert_cache: Option<u64>,
     /// Which variants of the GPU kernels run.
     pub kernels: Kernels,
+    /// Whether the CPU backend uses AVX-512 where the processor has it, as it does by default. Without it, all x86 processors
+    /// with AVX2 sum in one order.
+    pub avx512: bool,
     /// How far the KV cache and the operands of matrix products are rounded.
     pub precision: Precision,
     /// How the KV cache is stored, in place of what the precision implies.
@@ -94,11 +97,11 @@ impl KernelLab {
 #[non_exhaustive]
 pub enum Precision {
     /// The KV cache is F16, and a GPU may prefill in F16
-    #[default]
     Fast,
     /// F32 throughout
     Exact,
     /// As fast, and on the CPU the inputs of quantised matrices are rounded to 8 bits, as in llama.cpp
+    #[default]
     Int8,
 }
 
@@ -182,7 +185,8 @@ impl Default for Options {
             experts: Experts::Auto,
             expert_cache: None,
             kernels: Kernels::Auto,
-            precision: Precision::Fast,
+            avx512: true,
+            precision: Precision::default(),
             cache_type: None,
             context,
             chunk: 0,

@@ -35,6 +35,9 @@ pub struct DeviceArgs {
     /// Copy the weights to the GPU even if it could read the memory-mapped file directly
     #[arg(long)]
     copy_weights: bool,
+    /// On the CPU, use AVX2 even where there is AVX-512, as most laptops do
+    #[arg(long)]
+    no_avx512: bool,
     /// Skip the first-run check of the GPU's kernels, and ignore stored check results and tuning; it saves time on a software adapter in CI
     #[arg(long)]
     no_kernel_check: bool,
@@ -82,6 +85,7 @@ impl DeviceArgs {
             probe: None,
             first_run: Some(lab::first_run),
         };
+        options.avx512 = !self.no_avx512;
         options.precision = self.precision;
         options.cache_type = self.cache_type.map(|cache_type| match cache_type {
             KvCacheType::F32 => CacheType::F32,

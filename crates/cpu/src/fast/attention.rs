@@ -10,7 +10,6 @@ use super::Fast;
 use super::floats::{Rows, accumulate, exp, float_products};
 use super::simd::{Lanes, Vectorised};
 use super::threads::{self, parallel};
-use super::tiles::halves;
 use crate::caches::Caches;
 use crate::frame::{Frame, Output};
 use crate::reference::attention::{attended, query, visible_entries};
@@ -76,7 +75,13 @@ fn fill<'a, S: Lanes>(
 ) {
     for (i, bytes) in rows.enumerate() {
         match storage {
-            Storage::F16 if d.is_multiple_of(S::F32_LANES) => halves(simd, &bytes[..2 * d], tile.row_mut(i)),
+            Storage::F16 if d.is_multiple_of(S::F32_LANES) => {
+                for (vector, bytes) in
+                    tile.row_mut(i).iter_mut().zip(bytes[..2 * d].chunks_exact(2 * S::F32_LANES))
+                {
+                    *vector = simd.halves(bytes);
+                }
+            }
             _ => storage.decode(bytes, &mut tile.row_mut(i)[..d]),
         }
     }

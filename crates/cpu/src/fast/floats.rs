@@ -34,6 +34,17 @@ impl Rows {
         cast_slice_mut(&mut self.lines[row * self.stride..][..self.stride])
     }
 
+    /// The first `count` items of a row, each of which is some SIMD vectors.
+    #[inline(always)]
+    pub fn items<T: Pod>(&self, row: usize, count: usize) -> &[T] {
+        cast_slice(&self.row::<u8>(row)[..count * size_of::<T>()])
+    }
+
+    #[inline(always)]
+    pub fn items_mut<T: Pod>(&mut self, row: usize, count: usize) -> &mut [T] {
+        cast_slice_mut(&mut self.row_mut::<u8>(row)[..count * size_of::<T>()])
+    }
+
     /// The first `rows` rows.
     #[inline(always)]
     pub fn first<T: Pod>(&self, rows: usize) -> Vec<&[T]> {
@@ -42,69 +53,65 @@ impl Rows {
 }
 
 /// Sets `out[j][first + i]` to `left[i] · right[j]`, over the length of `left`'s rows. Each product is summed in the same
-/// order, however many stand beside it. A pass keeps sums for `N` rows of `right`.
+/// order, however many stand beside it.
 #[inline(always)]
-pub(super) fn products<S: Lanes, L, R, const N: usize>(
+pub(super) fn float_products<S: Lanes>(simd: S, sides: [&[&[S::f32s]]; 2], out: (&mut [&mut [f32]], usize)) {
+    if S::REGISTER_COUNT >= 32 {
+        products::<S, 6>(simd, sides, out)
+    } else {
+        products::<S, 3>(simd, sides, out)
+    }
+}
+
+/// [`float_products`], with sums for `N` rows of `right` at a time, which with their operands fill the registers.
+#[inline(always)]
+fn products<S: Lanes, const N: usize>(
     simd: S,
-    (left, right): (&[&[L]], &[&[R]]),
+    [left, right]: [&[&[S::f32s]]; 2],
     (out, first): (&mut [&mut [f32]], usize),
-    mul_add: impl Fn(&L, &R, S::f32s) -> S::f32s + Copy,
 ) {
     let (whole, rest) = right.as_chunks::<N>();
     let (pairs, rest) = rest.as_chunks::<2>();
     let (out, out_rest) = out.split_at_mut(N * whole.len());
     for (right, out) in whole.iter().zip(out.chunks_mut(N)) {
-        sweep(simd, left, right, out, first, mul_add);
+        sweep(simd, left, right, out, first);
     }
     for (right, out) in pairs.iter().zip(out_rest.chunks_mut(2)) {
-        sweep(simd, left, right, out, first, mul_add);
+        sweep(simd, left, right, out, first);
     }
     if let &[right] = rest {
-        sweep(simd, left, &[right], &mut out_rest[2 * pairs.len()..], first, mul_add);
+        sweep(simd, left, &[right], &mut out_rest[2 * pairs.len()..], first);
     }
 }
 
-/// [`products`] for vectors of floats, with `N` chosen so that the sums and their operands fill the registers.
+/// Up to `N` rows, cut to `len` so that their bounds need no further checks. The last is repeated if there are fewer.
 #[inline(always)]
-pub(super) fn float_products<S: Lanes>(
-    simd: S,
-    [left, right]: [&[&[S::f32s]]; 2],
-    out: (&mut [&mut [f32]], usize),
-) {
-    let mul_add = |a: &S::f32s, b: &S::f32s, sum| simd.mul_add_e_f32s(*a, *b, sum);
-    if S::REGISTER_COUNT >= 32 {
-        products::<_, _, _, 6>(simd, (left, right), out, mul_add);
-    } else {
-        products::<_, _, _, 3>(simd, (left, right), out, mul_add);
+pub(super) fn padded<'a, T, const N: usize>(rows: &[&'a [T]], len: usize) -> [&'a [T]; N] {
+    let mut padded = [&rows[rows.len() - 1][..len]; N];
+    for (i, row) in padded.iter_mut().enumerate() {
+        *row = &rows.get(i).unwrap_or(row)[..len];
     }
+    padded
 }
 
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
-fn sweep<S: Lanes, L, R, const N: usize>(
+fn sweep<S: Lanes, const N: usize>(
     simd: S,
-    left: &[&[L]],
-    right: &[&[R]; N],
+    left: &[&[S::f32s]],
+    right: &[&[S::f32s]; N],
     out: &mut [&mut [f32]],
     first: usize,
-    mul_add: impl Fn(&L, &R, S::f32s) -> S::f32s,
 ) {
     let len = left[0].len();
-    let mut right = *right;
-    for row in &mut right {
-        *row = &row[..len];
-    }
+    let right: [_; N] = padded(right, len);
     for (rows, first) in left.chunks(PANEL).zip((first..).step_by(PANEL)) {
-        // A short last panel repeats its last row.
-        let mut panel = [&rows[rows.len() - 1][..len]; PANEL];
-        for i in 0..PANEL {
-            panel[i] = &rows.get(i).unwrap_or(&panel[i])[..len];
-        }
+        let panel: [_; PANEL] = padded(rows, len);
         let mut sums = [[simd.splat_f32s(0.0); PANEL]; N];
         for k in 0..len {
             for i in 0..PANEL {
                 for j in 0..N {
-                    sums[j][i] = mul_add(&panel[i][k], &right[j][k], sums[j][i]);
+                    sums[j][i] = simd.mul_add_e_f32s(panel[i][k], right[j][k], sums[j][i]);
                 }
             }
         }
@@ -113,11 +120,17 @@ fn sweep<S: Lanes, L, R, const N: usize>(
             totals[j] = simd.totals(sums[j]);
         }
         for (out, totals) in out.iter_mut().zip(totals) {
-            match out[first..].first_chunk_mut() {
-                Some(whole) if rows.len() == PANEL => *whole = totals,
-                _ => out[first..][..rows.len()].copy_from_slice(&totals[..rows.len()]),
-            }
+            store(totals, &mut out[first..][..rows.len()]);
         }
+    }
+}
+
+/// Fills `out` from the start of `totals`. A whole panel takes one instruction, and no call.
+#[inline(always)]
+pub(super) fn store(totals: [f32; PANEL], out: &mut [f32]) {
+    match out.first_chunk_mut() {
+        Some(whole) => *whole = totals,
+        None => out.copy_from_slice(&totals[..out.len()]),
     }
 }
 

@@ -7,9 +7,8 @@ use minke_graph::ops::{Experts, FoldStreams, Project, SwiGlu};
 use minke_graph::{Matrix, Phase, Rows};
 
 use super::floats::{clamp, exp};
-use super::product::{Input, multiply};
+use super::product::{Forms, Input, Tiles, multiply};
 use super::threads::{self, parallel};
-use super::tiles::Tiles;
 use super::{Fast, Vectors};
 use crate::experts::Expert;
 use crate::frame::Output;
@@ -84,21 +83,29 @@ impl Fast<'_> {
         parallel(tasks, |(job, rows, mut out)| job.compute(self.vectors, rows, &mut out));
     }
 
-    /// Prepares each row of `x`, which holds `count` inputs side by side, for these matrices. A value that has only the
-    /// output rows takes the decode arithmetic, as on a GPU.
-    fn inputs(&self, rows: Rows, x: Vec<&[f32]>, count: usize, matrices: &[Matrix]) -> Vec<Vec<Input>> {
-        let rounds =
-            self.rounds && matrices.iter().any(|&matrix| self.frame.tensor(matrix, 0).format().has_codes());
+    /// The forms in which these matrices take their input.
+    fn forms(&self, matrices: &[Matrix]) -> Forms {
+        Forms::of(matrices.iter().map(|&matrix| self.frame.tensor(matrix, 0).format()), self.rounds)
+    }
+
+    /// Prepares each row of `x`, which holds `count` inputs side by side, each with `cols` values at its start. A value that
+    /// has only the output rows takes the decode arithmetic, as on a GPU.
+    fn inputs(&self, rows: Rows, x: Vec<&[f32]>, count: usize, cols: usize, forms: Forms) -> Vec<Vec<Input>> {
         parallel(x.into_iter().zip(&self.frame.step.rows).collect(), |(x, row)| {
             let phase = if rows == Rows::All { row.phase } else { Phase::Decode };
             let share = x.len() / count;
-            let cols = matrices.first().map_or(share, |matrix| matrix.cols);
-            x.chunks(share).map(|x| Input::new(self.vectors, &x[..cols], phase, rounds)).collect()
+            x.chunks(share).map(|x| Input::new(self.vectors, &x[..cols], phase, forms)).collect()
         })
     }
 
     pub(super) fn project(&self, op: &Project, out: &mut Output) {
-        let x = self.inputs(op.x.rows, self.frame.rows(op.x), op.groups, &op.matrices);
+        let x = self.inputs(
+            op.x.rows,
+            self.frame.rows(op.x),
+            op.groups,
+            op.matrices[0].cols,
+            self.forms(&op.matrices),
+        );
         let mut jobs = Vec::new();
         let mut out = out.parts();
         for (result, &matrix) in op.matrices.iter().enumerate() {
@@ -115,7 +122,7 @@ impl Fast<'_> {
     }
 
     pub(super) fn swiglu(&self, op: &SwiGlu, out: &mut Output) {
-        let x = self.inputs(op.x.rows, self.frame.rows(op.x), 1, &[op.gate, op.up]);
+        let x = self.inputs(op.x.rows, self.frame.rows(op.x), 1, op.gate.cols, self.forms(&[op.gate, op.up]));
         let job = Job::new(self.frame.tensor(op.gate, 0), Some((self.frame.tensor(op.up, 0), op.limit)));
         self.run_jobs(vec![job.with(x.iter().flatten().zip(out.parts().into_iter().flatten()))]);
     }
@@ -123,7 +130,7 @@ impl Fast<'_> {
     /// Each expert is decoded once, for all the rows that chose it.
     pub(crate) fn experts(&self, op: &Experts, experts: &[Expert], out: &mut Output) {
         let gated = Vec::from_iter(experts.iter().flat_map(|expert| [expert.mlp.gate, expert.mlp.up]));
-        let x = self.inputs(Rows::All, self.frame.rows(op.x), 1, &gated);
+        let x = self.inputs(Rows::All, self.frame.rows(op.x), 1, op.routed.gate.cols, self.forms(&gated));
         let mut hidden = Vec::from_iter(
             experts.iter().map(|expert| vec![0.0; expert.places.len() * expert.mlp.gate.rows]),
         );
@@ -137,10 +144,10 @@ impl Fast<'_> {
 
         let hidden =
             parallel(experts.iter().zip(hidden).collect(), |(expert, hidden)| {
-                let rounds = self.rounds && expert.weights[2].format().has_codes();
+                let forms = Forms::of([expert.weights[2].format()], self.rounds);
                 let rows = expert.places.iter().zip(hidden.chunks(expert.mlp.gate.rows));
                 Vec::from_iter(rows.map(|(&(row, _), x)| {
-                    Input::new(self.vectors, x, self.frame.step.rows[row].phase, rounds)
+                    Input::new(self.vectors, x, self.frame.step.rows[row].phase, forms)
                 }))
             });
         let parts = out.results[0].width / op.x.width;
@@ -162,7 +169,8 @@ impl Fast<'_> {
                 || unfold(op.streams, op.previous, frame, r, results[1]),
             );
         });
-        let x = self.inputs(op.streams.rows, rows.iter().map(|results| &*results[1]).collect(), 1, &[]);
+        let streams = rows.iter().map(|results| &*results[1]).collect();
+        let x = self.inputs(op.streams.rows, streams, 1, op.projection.cols, Forms::FLOATS);
         let mut mix = vec![0.0; rows.len() * op.projection.rows];
         let job = Job::new(frame.tensor(op.projection, 0), None);
         self.run_jobs(vec![job.with(x.iter().flatten().zip(mix.chunks_mut(op.projection.rows)))]);

@@ -2,12 +2,10 @@
 
 mod attention;
 mod floats;
-mod integers;
 mod linear;
 mod product;
 mod simd;
 pub(crate) mod threads;
-mod tiles;
 
 use minke_graph::Precision;
 use minke_graph::ops::Op;

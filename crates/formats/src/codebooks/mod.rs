@@ -6,6 +6,7 @@
 pub mod unsloth;
 
 pub static IQ1: [[i8; 8]; 2048] = expand(include!("iq1.in"), &[-1, 0, 1]);
+/// The codebook of IQ2_XXS: the magnitudes of eight values for each index.
 pub static IQ2_XXS: [[i8; 8]; 256] = expand(include!("iq2_xxs.in"), &[8, 25, 43]);
 pub static IQ2_XS: [[i8; 8]; 512] = expand(include!("iq2_xs.in"), &[8, 25, 43]);
 pub static IQ2_S: [[i8; 8]; 1024] = expand(include!("iq2_s.in"), &[8, 25, 43]);

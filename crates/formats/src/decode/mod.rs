@@ -16,6 +16,7 @@ mod k_quants;
 mod scalars;
 mod separate_scales;
 
+pub use self::scalars::f16_to_f32;
 use self::separate_scales::SeparateScales;
 use crate::{Format, Tensor};
 

@@ -23,10 +23,10 @@ pub(super) fn sixteen(bytes: &[u8], at: usize) -> [u8; 16] {
     bytes[at..at + 16].as_chunks().0[0]
 }
 
-/// Converts by table lookup. A quant block's one scale is too little to vectorise, and a matrix's scales stay within a
+/// Converts F16 bits by table lookup. A quant block's one scale is too little to vectorise, and a matrix's scales stay within a
 /// few cache lines of the table.
 #[inline(always)]
-pub(super) fn f16_to_f32(bits: u16) -> f32 {
+pub fn f16_to_f32(bits: u16) -> f32 {
     static ALL: [f32; 1 << 16] = {
         let mut all = [0.0; 1 << 16];
         let mut bits = 0;

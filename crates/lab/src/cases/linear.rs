@@ -68,13 +68,14 @@ pub(super) fn cases(every_format: bool) -> Vec<Case> {
     cases
 }
 
-/// Each run of 16 inputs is whole numbers up to 127 over one power of two, so quantizing them to int8 changes nothing.
+/// Each run of 16 inputs is whole numbers over one power of two, with a peak of 127, so quantizing them to int8 changes
+/// nothing. Neighbours have opposite signs, so that no pair's sum is larger.
 pub(super) fn integer_cases() -> Vec<Case> {
     let case = |format: Format| {
         let build = move |s: &mut Setup| {
             let x = s.value_with(awkward_cols(format), |rng, row, column| {
-                let code =
-                    if column % 16 == row.position % 16 { 127.0 } else { rng.below(255) as f32 - 127.0 };
+                let magnitude = if column % 16 == row.position % 16 { 127.0 } else { rng.below(128) as f32 };
+                let code = if (column + column / 6).is_multiple_of(2) { magnitude } else { -magnitude };
                 code / (1 << (column / 16 % 3)) as f32
             });
             let matrices = vec![s.matrix(format, 133, x.width)];

@@ -47,7 +47,7 @@ impl<'a> Machine<'a> {
                 machine.devices.truncate(1);
             }
         }
-        machine.host = (are_discrete || options.experts == Experts::Cpu).then(Device::host);
+        machine.host = (are_discrete || options.experts == Experts::Cpu).then(|| Device::host(options));
         // With unified memory, what the GPU holds is not there for the CPU.
         if let Some(host) = machine.host.as_mut().filter(|host| host.memory == machine.devices[0].memory) {
             let experts: u64 = (0..resources.pools().len()).map(|pool| resources.pool_bytes(pool)).sum();

@@ -5,9 +5,9 @@ use std::arch::{asm, is_aarch64_feature_detected};
 
 use bytemuck::cast;
 use pulp::aarch64::Neon;
-use pulp::{f32x4, i32x4};
+use pulp::{f32x4, u32x4};
 
-use super::{Lanes, Vectorised, load};
+use super::{CodeRange, Lanes, Vectorised, load};
 
 pub(super) fn neon() -> Option<Neon> {
     Neon::try_new().filter(|_| is_aarch64_feature_detected!("dotprod"))
@@ -36,30 +36,45 @@ fn sdot(mut sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
 #[allow(clippy::undocumented_unsafe_blocks, reason = "all have the same reason")]
 impl Lanes for Neon {
     #[inline(always)]
-    fn columns(self, runs: &[[i8; 16]]) -> [i32x4; 4] {
-        let [a, b, c, d] = cast::<[_; 4], _>(runs.as_chunks().0[0]);
+    fn words(self, word: impl Fn(usize) -> u32) -> u32x4 {
+        u32x4(word(0), word(1), word(2), word(3))
+    }
+
+    #[inline(always)]
+    fn columns<'a>(self, bytes: impl Fn(usize) -> &'a [u8; 16]) -> [u32x4; 4] {
+        let [a, b, c, d] = [load(bytes(0)), load(bytes(1)), load(bytes(2)), load(bytes(3))];
         unsafe {
-            let ab02 = vuzp1q_s32(a, b);
-            let ab13 = vuzp2q_s32(a, b);
-            let cd02 = vuzp1q_s32(c, d);
-            let cd13 = vuzp2q_s32(c, d);
+            let ab02 = vuzp1q_u32(a, b);
+            let ab13 = vuzp2q_u32(a, b);
+            let cd02 = vuzp1q_u32(c, d);
+            let cd13 = vuzp2q_u32(c, d);
             cast([
-                vuzp1q_s32(ab02, cd02),
-                vuzp1q_s32(ab13, cd13),
-                vuzp2q_s32(ab02, cd02),
-                vuzp2q_s32(ab13, cd13),
+                vuzp1q_u32(ab02, cd02),
+                vuzp1q_u32(ab13, cd13),
+                vuzp2q_u32(ab02, cd02),
+                vuzp2q_u32(ab13, cd13),
             ])
         }
     }
 
     #[inline(always)]
-    fn dot(self, sums: i32x4, weights: i32x4, x: i32x4) -> i32x4 {
+    fn halves_twice(self, index: usize, halves: impl Fn(usize) -> u64) -> f32x4 {
+        self.halves(&halves(index / 2 * 4).to_ne_bytes())
+    }
+
+    #[inline(always)]
+    fn lookup(self, table: [u8; 16], indices: u32x4) -> u32x4 {
+        cast(unsafe { vqtbl1q_u8(cast(table), cast(indices)) })
+    }
+
+    #[inline(always)]
+    fn add_products(self, sums: u32x4, weights: u32x4, x: u32x4, _: CodeRange) -> u32x4 {
         cast(unsafe { sdot(cast(sums), cast(weights), cast(x)) })
     }
 
     #[inline(always)]
-    fn to_floats(self, x: i32x4) -> f32x4 {
-        cast(unsafe { vcvtq_f32_s32(cast(x)) })
+    fn to_floats(self, integers: u32x4) -> f32x4 {
+        cast(unsafe { vcvtq_f32_s32(cast(integers)) })
     }
 
     #[inline(always)]
@@ -77,6 +92,11 @@ impl Lanes for Neon {
             asm!("fcvtl {:v}.4s, {:v}.4h", lateout(vreg) floats, in(vreg) halves, options(pure, nomem, nostack, preserves_flags))
         };
         cast(floats)
+    }
+
+    #[inline(always)]
+    fn bfloats(self, bytes: &[u8]) -> f32x4 {
+        cast(unsafe { vshll_n_u16::<16>(load(bytes)) })
     }
 
     #[inline(always)]

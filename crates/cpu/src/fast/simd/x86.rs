@@ -1,13 +1,14 @@
 //! AVX2, and AVX-512 with VNNI. Intrinsics are safe to call here: see [`Lanes`].
 #![allow(clippy::undocumented_unsafe_blocks, reason = "all have the same reason")]
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use bytemuck::cast;
 use pulp::x86::{V3, V4};
-use pulp::{f32x8, f32x16, i32x8, i32x16};
+use pulp::{f32x8, f32x16, u32x8, u32x16};
 
-use super::{Lanes, Vectorised, load};
+use super::{CodeRange, Lanes, Vectorised, load};
 
 pub(super) fn avx2() -> Option<V3> {
     V3::try_new().filter(|_| is_x86_feature_detected!("f16c"))
@@ -27,11 +28,45 @@ pub(super) fn with_avx512<W: Vectorised>(simd: V4, work: W) -> W::Output {
     work.run(simd)
 }
 
+/// The largest code with which four pairs of products fit 16 bits: 4 × 63 × 128 is below 2¹⁵.
+const SMALL_CODE: u8 = 63;
+
+/// Returns `vector`, with no instruction, but hides from the compiler how it was made.
+#[inline]
+#[target_feature(enable = "avx")]
+fn opaque(mut vector: __m256i) -> __m256i {
+    unsafe { asm!("/* {} */", inout(ymm_reg) vector, options(nomem, nostack, preserves_flags)) };
+    vector
+}
+
+/// The 16 bytes of lanes `first` and `first + 4`.
+#[inline(always)]
+fn two_lanes<'a>(first: usize, bytes: &impl Fn(usize) -> &'a [u8; 16]) -> __m256i {
+    let both = unsafe { _mm256_set_m128i(load(bytes(first + 4)), load(bytes(first))) };
+    // A load can broadcast for free. The compiler would move the broadcast past the transpose, where it costs a shuffle.
+    if std::ptr::eq(bytes(first), bytes(first + 4)) { unsafe { opaque(both) } } else { both }
+}
+
+#[inline(always)]
+fn join(low: __m256i, high: __m256i) -> __m512i {
+    unsafe { _mm512_inserti64x4::<1>(_mm512_castsi256_si512(low), high) }
+}
+
 impl Lanes for V3 {
+    const SIGNED_BIAS: u8 = 128;
+    const SUMS_PAIRS: bool = true;
+
     #[inline(always)]
-    fn columns(self, runs: &[[i8; 16]]) -> [i32x8; 4] {
-        let [a, b, c, d]: [__m256i; 4] =
-            cast([[runs[0], runs[4]], [runs[1], runs[5]], [runs[2], runs[6]], [runs[3], runs[7]]]);
+    fn words(self, word: impl Fn(usize) -> u32) -> u32x8 {
+        let [a, b, c, d, e, f, g, h] =
+            cast([word(0), word(1), word(2), word(3), word(4), word(5), word(6), word(7)]);
+        cast(unsafe { _mm256_setr_epi32(a, b, c, d, e, f, g, h) })
+    }
+
+    #[inline(always)]
+    fn columns<'a>(self, bytes: impl Fn(usize) -> &'a [u8; 16]) -> [u32x8; 4] {
+        let [a, b, c, d] =
+            [two_lanes(0, &bytes), two_lanes(1, &bytes), two_lanes(2, &bytes), two_lanes(3, &bytes)];
         unsafe {
             let ab01 = _mm256_unpacklo_epi32(a, b);
             let ab23 = _mm256_unpackhi_epi32(a, b);
@@ -46,19 +81,42 @@ impl Lanes for V3 {
         }
     }
 
-    /// `maddubs` needs one unsigned operand, so the weights' signs move to `x`. A pair of products then fits 16 bits.
     #[inline(always)]
-    fn dot(self, sums: i32x8, weights: i32x8, x: i32x8) -> i32x8 {
-        let [sums, weights, x] = cast([sums, weights, x]);
+    fn halves_twice(self, index: usize, halves: impl Fn(usize) -> u64) -> f32x8 {
+        cast(unsafe { _mm256_cvtph_ps(_mm_set1_epi64x(halves(4 * index) as i64)) })
+    }
+
+    #[inline(always)]
+    fn lookup(self, table: [u8; 16], indices: u32x8) -> u32x8 {
+        cast(unsafe { _mm256_shuffle_epi8(cast([table; 2]), cast(indices)) })
+    }
+
+    /// `maddubs` sums pairs of products in 16 bits, where those of small codes stay until [`dots`](Self::dots).
+    #[inline(always)]
+    fn add_products(self, sums: u32x8, weights: u32x8, x: u32x8, range: CodeRange) -> u32x8 {
         unsafe {
-            let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(x, weights));
-            cast(_mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
+            let pairs = _mm256_maddubs_epi16(cast(weights), cast(x));
+            // The compiler would regroup a micro-kernel's additions, and then spill.
+            cast(opaque(match range {
+                CodeRange::UpTo(..=SMALL_CODE) => _mm256_add_epi16(cast(sums), pairs),
+                _ => _mm256_add_epi32(cast(sums), _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))),
+            }))
         }
     }
 
     #[inline(always)]
-    fn to_floats(self, x: i32x8) -> f32x8 {
-        cast(unsafe { _mm256_cvtepi32_ps(cast(x)) })
+    fn dots(self, sums: u32x8, range: CodeRange) -> u32x8 {
+        match range {
+            CodeRange::UpTo(..=SMALL_CODE) => {
+                cast(unsafe { _mm256_madd_epi16(cast(sums), _mm256_set1_epi16(1)) })
+            }
+            _ => sums,
+        }
+    }
+
+    #[inline(always)]
+    fn to_floats(self, integers: u32x8) -> f32x8 {
+        cast(unsafe { _mm256_cvtepi32_ps(cast(integers)) })
     }
 
     #[inline(always)]
@@ -69,6 +127,11 @@ impl Lanes for V3 {
     #[inline(always)]
     fn halves(self, bytes: &[u8]) -> f32x8 {
         cast(unsafe { _mm256_cvtph_ps(load(bytes)) })
+    }
+
+    #[inline(always)]
+    fn bfloats(self, bytes: &[u8]) -> f32x8 {
+        cast(unsafe { _mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(load(bytes))) })
     }
 
     #[inline(always)]
@@ -87,37 +150,58 @@ impl Lanes for V3 {
 }
 
 impl Lanes for V4 {
-    const BIAS: u8 = 128;
+    const SIGNED_BIAS: u8 = 128;
 
     #[inline(always)]
-    fn columns(self, runs: &[[i8; 16]]) -> [i32x16; 4] {
-        let [a, b, c, d]: [__m512i; 4] = cast::<[_; 16], _>(runs.as_chunks().0[0]);
+    fn words(self, word: impl Fn(usize) -> u32) -> u32x16 {
+        let high = V3::words(
+            *self,
+            #[inline(always)]
+            |lane| word(8 + lane),
+        );
+        cast(join(cast(V3::words(*self, word)), cast(high)))
+    }
+
+    #[inline(always)]
+    fn columns<'a>(self, bytes: impl Fn(usize) -> &'a [u8; 16]) -> [u32x16; 4] {
+        let a = join(two_lanes(0, &bytes), two_lanes(8, &bytes));
+        let b = join(two_lanes(1, &bytes), two_lanes(9, &bytes));
+        let c = join(two_lanes(2, &bytes), two_lanes(10, &bytes));
+        let d = join(two_lanes(3, &bytes), two_lanes(11, &bytes));
         unsafe {
-            // Words 0 and 1, or 2 and 3, of eight runs.
-            let first = cast([0, 4, 8, 12, 16, 20, 24, 28, 1, 5, 9, 13, 17, 21, 25, 29]);
-            let last = _mm512_add_epi32(first, _mm512_set1_epi32(2));
-            let ab01 = _mm512_permutex2var_epi32(a, first, b);
-            let ab23 = _mm512_permutex2var_epi32(a, last, b);
-            let cd01 = _mm512_permutex2var_epi32(c, first, d);
-            let cd23 = _mm512_permutex2var_epi32(c, last, d);
+            let ab01 = _mm512_unpacklo_epi32(a, b);
+            let ab23 = _mm512_unpackhi_epi32(a, b);
+            let cd01 = _mm512_unpacklo_epi32(c, d);
+            let cd23 = _mm512_unpackhi_epi32(c, d);
             cast([
-                _mm512_shuffle_i32x4::<0x44>(ab01, cd01),
-                _mm512_shuffle_i32x4::<0xee>(ab01, cd01),
-                _mm512_shuffle_i32x4::<0x44>(ab23, cd23),
-                _mm512_shuffle_i32x4::<0xee>(ab23, cd23),
+                _mm512_unpacklo_epi64(ab01, cd01),
+                _mm512_unpackhi_epi64(ab01, cd01),
+                _mm512_unpacklo_epi64(ab23, cd23),
+                _mm512_unpackhi_epi64(ab23, cd23),
             ])
         }
     }
 
     #[inline(always)]
-    fn dot(self, sums: i32x16, weights: i32x16, x: i32x16) -> i32x16 {
-        let [sums, weights, x] = cast([sums, weights, x]);
-        cast(unsafe { _mm512_dpbusd_epi32(sums, weights, x) })
+    fn halves_twice(self, _: usize, halves: impl Fn(usize) -> u64) -> f32x16 {
+        let low = halves(0) as i64;
+        let high = halves(4) as i64;
+        cast(unsafe { _mm512_cvtph_ps(_mm256_setr_epi64x(low, low, high, high)) })
     }
 
     #[inline(always)]
-    fn to_floats(self, x: i32x16) -> f32x16 {
-        cast(unsafe { _mm512_cvtepi32_ps(cast(x)) })
+    fn lookup(self, table: [u8; 16], indices: u32x16) -> u32x16 {
+        cast(unsafe { _mm512_shuffle_epi8(cast([table; 4]), cast(indices)) })
+    }
+
+    #[inline(always)]
+    fn add_products(self, sums: u32x16, weights: u32x16, x: u32x16, _: CodeRange) -> u32x16 {
+        cast(unsafe { _mm512_dpbusd_epi32(cast(sums), cast(weights), cast(x)) })
+    }
+
+    #[inline(always)]
+    fn to_floats(self, integers: u32x16) -> f32x16 {
+        cast(unsafe { _mm512_cvtepi32_ps(cast(integers)) })
     }
 
     #[inline(always)]
@@ -128,6 +212,11 @@ impl Lanes for V4 {
     #[inline(always)]
     fn halves(self, bytes: &[u8]) -> f32x16 {
         cast(unsafe { _mm512_cvtph_ps(load(bytes)) })
+    }
+
+    #[inline(always)]
+    fn bfloats(self, bytes: &[u8]) -> f32x16 {
+        cast(unsafe { _mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(load(bytes))) })
     }
 
     #[inline(always)]
