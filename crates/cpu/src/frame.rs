@@ -51,15 +51,23 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// The step's rows of the activation block that an op writes.
+/// Consecutive rows of the activation block that an op writes.
 pub(crate) struct Output<'a> {
     pub results: &'a [Value],
     pub words: &'a mut [f32],
+    /// The row with which `words` starts.
+    pub first: usize,
 }
 
 impl Output<'_> {
     pub fn rows(&self) -> std::ops::Range<usize> {
-        0..self.words.len() / self.results[0].stride
+        self.first..self.first + self.words.len() / self.results[0].stride
+    }
+
+    /// Cuts it into pieces of `rows` rows.
+    pub fn split(&mut self, rows: usize) -> Vec<Output<'_>> {
+        let pieces = self.words.chunks_mut(rows * self.results[0].stride).zip((self.first..).step_by(rows));
+        pieces.map(|(words, first)| Output { results: self.results, words, first }).collect()
     }
 
     /// For each row, each of the op's results.
@@ -76,6 +84,6 @@ impl Output<'_> {
 
     /// One row of one of the op's results.
     pub fn row(&mut self, result: usize, row: usize) -> &mut [f32] {
-        &mut self.words[self.results[result].row(row)]
+        &mut self.words[self.results[result].row(row - self.first)]
     }
 }

@@ -148,7 +148,7 @@ impl Cpu {
             words.resize(words.len().max(len), 0.0);
             let frame =
                 Frame { step, resources, constants, rope_cos_sin: &rope_cos_sin, memory, slots: &self.slots };
-            let mut out = Output { results: &node.results, words: &mut words[..len] };
+            let mut out = Output { results: &node.results, words: &mut words[..len], first: 0 };
             let fast = self.vectors.map(|vectors| Fast::new(&frame, vectors, node.precision));
             if fast.is_none() {
                 out.words.fill(f32::NAN);

@@ -36,7 +36,19 @@ impl<'a> Fast<'a> {
             Op::FoldStreams(op) => self.fold_streams(op, out),
             Op::IndexScores(op) => self.index_scores(op, caches, out),
             Op::SparseAttention(op) => self.sparse_attention(op, caches, out),
+            Op::Add(op) => self.by_rows(reference::linear::add, op, out),
+            Op::Norm(op) => self.by_rows(reference::linear::norm, op, out),
+            Op::ArgMax(op) => self.by_rows(reference::linear::arg_max, op, out),
+            Op::Route(op) => self.by_rows(reference::experts::route, op, out),
+            Op::TopK(op) => self.by_rows(reference::indexer::top_k, op, out),
+            Op::Engram(op) => self.by_rows(reference::streams::engram, op, out),
             op => reference::run(op, self.frame, caches, out),
         }
+    }
+
+    /// Runs a reference implementation on all threads, each with some of the rows.
+    fn by_rows<T: Sync>(&self, run: fn(&T, &Frame, &mut Output), op: &T, out: &mut Output) {
+        let rows = out.rows().len().div_ceil(2 * threads::count()).max(1);
+        threads::parallel(out.split(rows), |mut piece| run(op, self.frame, &mut piece));
     }
 }

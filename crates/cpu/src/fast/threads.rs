@@ -20,8 +20,9 @@ pub(crate) fn in_pool<T: Send>(step: impl FnOnce() -> T + Send) -> T {
 
 /// Runs `task` on each item, in parallel, and returns the results in order.
 pub(super) fn parallel<I: Send, T: Send>(items: Vec<I>, task: impl Fn(I) -> T + Send + Sync) -> Vec<T> {
-    cfg_select! {
-        feature = "threads" => items.into_par_iter().with_max_len(1).map(task).collect(),
-        _ => items.into_iter().map(task).collect(),
+    #[cfg(feature = "threads")]
+    if items.len() > 1 {
+        return items.into_par_iter().with_max_len(1).map(task).collect();
     }
+    items.into_iter().map(task).collect()
 }

@@ -7,7 +7,7 @@ use super::{best, softmax};
 use crate::experts::Expert;
 use crate::frame::{Frame, Output};
 
-pub(super) fn route(op: &Route, frame: &Frame, out: &mut Output) {
+pub(crate) fn route(op: &Route, frame: &Frame, out: &mut Output) {
     let softplus = |x: f32| x.max(0.0) + (-x.abs()).exp().ln_1p();
     for r in out.rows() {
         let row = &frame.step.rows[r];

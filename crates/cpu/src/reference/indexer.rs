@@ -50,7 +50,7 @@ pub(super) fn index_scores(op: &IndexScores, frame: &Frame, caches: &Caches, out
     }
 }
 
-pub(super) fn top_k(op: &TopK, frame: &Frame, out: &mut Output) {
+pub(crate) fn top_k(op: &TopK, frame: &Frame, out: &mut Output) {
     let candidates = op.among.candidates();
     let block = op.among.block();
     for r in out.rows() {

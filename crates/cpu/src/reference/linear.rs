@@ -23,7 +23,7 @@ pub(super) fn gather(op: &Gather, frame: &Frame, out: &mut Output) {
     }
 }
 
-pub(super) fn add(op: &Add, frame: &Frame, out: &mut Output) {
+pub(crate) fn add(op: &Add, frame: &Frame, out: &mut Output) {
     for r in out.rows() {
         let mut sum = sum_parts(op.b, op.weights, op.a.width, frame, r);
         for (value, residual) in sum.iter_mut().zip(frame.row(op.a, r)) {
@@ -53,7 +53,7 @@ pub(super) fn scale(op: &Scale, frame: &Frame, out: &mut Output) {
     }
 }
 
-pub(super) fn norm(op: &Norm, frame: &Frame, out: &mut Output) {
+pub(crate) fn norm(op: &Norm, frame: &Frame, out: &mut Output) {
     for r in out.rows() {
         out.row(0, r).copy_from_slice(frame.row(op.x, r));
         rms_norm(out.row(0, r), op.norm, frame);
@@ -81,7 +81,7 @@ pub(super) fn swiglu(op: &SwiGlu, frame: &Frame, out: &mut Output) {
     }
 }
 
-pub(super) fn arg_max(op: &ArgMax, frame: &Frame, out: &mut Output) {
+pub(crate) fn arg_max(op: &ArgMax, frame: &Frame, out: &mut Output) {
     for r in out.rows() {
         for (slice, x) in frame.row(op.x, r).chunks(ArgMax::SLICE).enumerate() {
             let peak = x.iter().copied().fold(f32::MIN, f32::max);

@@ -4,7 +4,7 @@
 pub(crate) mod attention;
 pub(crate) mod experts;
 pub(crate) mod indexer;
-mod linear;
+pub(crate) mod linear;
 pub(crate) mod streams;
 
 use minke_graph::ops::{Op, RmsNorm};
@@ -43,11 +43,16 @@ pub(crate) fn run(op: &Op, frame: &Frame, caches: &mut Caches, out: &mut Output)
 fn dot(a: &[f32], b: &[f32]) -> f32 {
     // Several sums, so that no addition waits for the one before.
     let mut sums = [0.0; 8];
-    for (a, b) in a.chunks(8).zip(b.chunks(8)) {
+    let mut add = |a: &[f32], b: &[f32]| {
         for (sum, (&a, &b)) in sums.iter_mut().zip(a.iter().zip(b)) {
             *sum += f64::from(a) * f64::from(b);
         }
+    };
+    let (whole, rest) = a.as_chunks::<8>();
+    for (a, b) in whole.iter().zip(b.as_chunks::<8>().0) {
+        add(a, b);
     }
+    add(rest, &b[8 * whole.len()..]);
     sums.iter().sum::<f64>() as f32
 }
 

@@ -132,7 +132,7 @@ pub(super) fn join(op: &Join, frame: &Frame, out: &mut Output) {
     }
 }
 
-pub(super) fn engram(op: &Engram, frame: &Frame, out: &mut Output) {
+pub(crate) fn engram(op: &Engram, frame: &Frame, out: &mut Output) {
     let d = op.width();
     for r in out.rows() {
         let (keys, value) = frame.row(op.memory, r).split_at(op.streams.width);
