@@ -8,7 +8,7 @@ use minke_graph::ops::{IndexScores, SparseAttention};
 
 use super::Fast;
 use super::floats::{Rows, accumulate, exp, float_products};
-use super::simd::{Lanes, Vectorised};
+use super::simd::{CACHE_LINE, Lanes, Vectorised};
 use super::threads::{self, parallel};
 use crate::caches::Caches;
 use crate::frame::{Frame, Output};
@@ -65,7 +65,7 @@ impl Fast<'_> {
     }
 }
 
-/// Decodes the first `d` values of cache rows into a tile.
+/// Decodes the first `d` values of up to [`TILE`] cache rows into a tile.
 #[inline(always)]
 fn fill<'a, S: Lanes>(
     simd: S,
@@ -73,11 +73,22 @@ fn fill<'a, S: Lanes>(
     storage: Storage,
     rows: impl Iterator<Item = &'a [u8]>,
 ) {
-    for (i, bytes) in rows.enumerate() {
+    // The weights evict the KV cache between steps, and its rows are too far apart for a CPU's prefetcher.
+    let mut stored: [&[u8]; TILE] = [&[]; TILE];
+    let mut count = 0;
+    for row in rows {
+        stored[count] = &row[..storage.bytes(d)];
+        for line in stored[count].chunks(CACHE_LINE) {
+            simd.prefetch(line.as_ptr());
+        }
+        simd.prefetch(stored[count].as_ptr_range().end.wrapping_sub(1));
+        count += 1;
+    }
+    for (i, bytes) in stored[..count].iter().enumerate() {
         match storage {
             Storage::F16 if d.is_multiple_of(S::F32_LANES) => {
                 for (vector, bytes) in
-                    tile.row_mut(i).iter_mut().zip(bytes[..2 * d].chunks_exact(2 * S::F32_LANES))
+                    tile.row_mut(i).iter_mut().zip(bytes.chunks_exact(2 * S::F32_LANES))
                 {
                     *vector = simd.halves(bytes);
                 }

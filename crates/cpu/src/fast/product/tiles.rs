@@ -5,11 +5,10 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 use minke_formats::{Codes, Decoder, TILE, Tensor};
 
-use crate::fast::simd::{Lanes, Vectors};
+use crate::fast::simd::{CACHE_LINE, Lanes, Vectors};
 
 /// The software prefetch distance in bytes. It is needed because a CPU's own prefetcher stops at each memory page.
-const AHEAD: usize = 4096;
-const CACHE_LINE: usize = 64;
+const AHEAD: usize = 2048;
 
 /// Some rows of a matrix.
 pub(in crate::fast) struct Tiles<'a> {

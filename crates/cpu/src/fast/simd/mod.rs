@@ -12,6 +12,9 @@ use bytemuck::{Pod, cast, cast_slice};
 use minke_formats::f16_to_f32;
 use pulp::{Scalar, Simd};
 
+/// Bytes in a cache line.
+pub(super) const CACHE_LINE: usize = 64;
+
 /// The values that weights' codes take, which decides how long their products fit 16 bits.
 #[derive(Clone, Copy)]
 pub(super) enum CodeRange {
