@@ -1,11 +1,12 @@
 """Times minke and llama.cpp in turn, on the same files, device and threads. Prints a table and draws a chart.
 
-It writes its models into target/compare first: 48 GB for all of them, on a disk that has sparse files.
+It writes its models into target/compare first: 50 GB for all of them, on a disk that has sparse files.
 """
 
 import argparse
 import json
 import os
+import statistics
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -14,7 +15,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import llamacpp
-from common import ROOT, SMOLLM2, minke
+from common import GRANITE, ROOT, SMOLLM2, minke
 from matplotlib import pyplot
 
 HOME = ROOT / "target/compare"
@@ -22,6 +23,8 @@ HOME = ROOT / "target/compare"
 NARROWED = "--experts 16 --vocab 16384"
 MODELS = {
     "smollm2": ("SmolLM2, Q8_0", f"convert -m {SMOLLM2} --type q8_0"),
+    "granite-q8_0": ("Granite, Q8_0", f"convert -m {GRANITE} --type q8_0"),
+    "granite-q4_0": ("Granite, Q4_0", f"convert -m {GRANITE} --type q4_0"),
     "v4-q2": ("V4, 2-bit", "synth --preset flash --recipe q2"),
     "v4-mxfp4": ("V4, MXFP4", "synth --preset flash --recipe mxfp4"),
     "v41-q2": ("V4.1, 2-bit", "synth --preset v41-flash --recipe q2"),
@@ -60,7 +63,8 @@ def prepare(model: str, on_gpu: bool, on_software: bool) -> Match:
     )
 
 
-def contestants(match: Match, runs: int, tune: int) -> Iterator[tuple[str, Speeds]]:
+def one_round(match: Match, args: argparse.Namespace) -> Iterator[tuple[str, Speeds]]:
+    runs = args.runs
     # A process chooses its devices once, and gives its memory back only by ending.
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         theirs = process.submit(llamacpp.speeds, match.file, match.prompt, match.decode, runs, match.on_gpu)
@@ -73,16 +77,24 @@ def contestants(match: Match, runs: int, tune: int) -> Iterator[tuple[str, Speed
         return report["prefill_tok_s"], report["decode_tok_s"]
 
     if not match.on_gpu:
-        for precision in ["int8", "fast"]:
-            yield f"minke, {precision}", bench("--backend", "cpu", "--precision", precision)
+        yield "minke", bench("--backend", "cpu", *["--no-avx512"] * args.no_avx512)
         return
     with tempfile.TemporaryDirectory() as state:
         # The user's own tuning is neither used nor changed.
         os.environ["XDG_STATE_HOME"] = state
         yield "minke", bench("--backend", "wgpu", "--device", adapter)
-        if tune:
-            minke("tune", "-m", match.file, "--device", adapter, "--seconds", tune)
+        if args.tune:
+            minke("tune", "-m", match.file, "--device", adapter, "--seconds", args.tune)
             yield "minke, tuned", bench("--backend", "wgpu", "--device", adapter)
+
+
+def contestants(match: Match, args: argparse.Namespace) -> Iterator[tuple[str, Speeds]]:
+    """Each engine's median speeds. They alternate, so that a machine's slow minute does not fall on one alone."""
+    rounds = [dict(one_round(match, args)) for _ in range(args.rounds)]
+    for engine in rounds[0]:
+        prefill = statistics.median(speeds[engine][0] for speeds in rounds)
+        decode = statistics.median(speeds[engine][1] for speeds in rounds)
+        yield engine, (prefill, decode)
 
 
 def draw(results: list[Result], path: Path) -> None:
@@ -111,8 +123,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/compare", description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS, help=f"GGUF files, or of {', '.join(MODELS)}")
     parser.add_argument("--backends", nargs="+", choices=["cpu", "vulkan"], default=["cpu", "vulkan"])
-    parser.add_argument("--runs", type=int, default=5, help="timed runs after a warm-up; the median counts")
-    parser.add_argument("--tune", type=int, default=120, metavar="SECONDS", help="for each model; 0 for none")
+    parser.add_argument("--runs", type=int, default=3, help="timed runs after a warm-up; the median counts")
+    parser.add_argument("--rounds", type=int, default=3, help="turns of each engine; the median counts")
+    parser.add_argument("--no-avx512", action="store_true", help="hold both engines to AVX2 on the CPU")
+    parser.add_argument("--tune", type=int, default=0, metavar="SECONDS", help="also time minke after tuning")
     parser.add_argument("--chart", type=Path, default=HOME / "chart.svg", help="an SVG or PNG file to write")
     args = parser.parse_args()
     for model in args.models:
@@ -128,7 +142,7 @@ def main() -> None:
     for on_gpu in [backend == "vulkan" for backend in args.backends]:
         for match in (prepare(model, on_gpu, on_gpu and is_software) for model in args.models):
             theirs = None
-            for engine, speeds in contestants(match, args.runs, args.tune):
+            for engine, speeds in contestants(match, args):
                 title = "" if theirs else match.title
                 theirs = theirs or speeds
                 ratios = [speed / baseline for speed, baseline in zip(speeds, theirs, strict=True)]

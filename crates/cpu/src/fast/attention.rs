@@ -87,9 +87,7 @@ fn fill<'a, S: Lanes>(
     for (i, bytes) in stored[..count].iter().enumerate() {
         match storage {
             Storage::F16 if d.is_multiple_of(S::F32_LANES) => {
-                for (vector, bytes) in
-                    tile.row_mut(i).iter_mut().zip(bytes.chunks_exact(2 * S::F32_LANES))
-                {
+                for (vector, bytes) in tile.row_mut(i).iter_mut().zip(bytes.chunks_exact(2 * S::F32_LANES)) {
                     *vector = simd.halves(bytes);
                 }
             }

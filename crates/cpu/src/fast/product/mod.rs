@@ -7,6 +7,8 @@
 mod dequantize;
 mod integers;
 mod quantize;
+#[cfg(test)]
+mod tests;
 mod tiles;
 mod unpack;
 

@@ -91,7 +91,7 @@ mod tests {
     use minke_formats::{Format, Tensor};
     use minke_graph::Phase;
 
-    use super::super::{Forms, Tiles, multiply};
+    use super::super::{Forms, Input, Tiles, multiply};
     use super::*;
 
     /// The product of 64 values with a row of Q8_0 weights that all equal `weight`.
