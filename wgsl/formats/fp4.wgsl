@@ -3,7 +3,7 @@ fn decode_fp4(row: WeightRow, run: u32) -> Run {
     var values: mat4x4f;
 #unroll i < 2
     let pairs = load_4(row.data, 8u * run + 4u * i, 4u);
-    let even = low_e2m1(pairs);
+    let even = high_e2m1(pairs << 4u);
     let odd = high_e2m1(pairs);
     values[2u * i] = vec4f(even.x, odd.x, even.y, odd.y);
     values[2u * i + 1u] = vec4f(even.z, odd.z, even.w, odd.w);

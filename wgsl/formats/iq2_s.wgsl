@@ -9,5 +9,5 @@ fn decode_iq2_s(row: WeightRow, run: u32) -> Run {
     let indices = two_bytes(load_2(row.data, start + 2u + 2u * within)) + 256u * (vec2u(high, high >> 2u) & vec2u(3u));
     let sub_scale = (load_1(row.data, start + 74u + within / 2u) >> (within % 2u * 4u)) & 15u;
     let signs = two_bytes(load_2(row.data, start + 34u + 2u * within));
-    return signed_points(row, two_points(indices), signs, low_half(load_2(row.data, start)) * (0.5 + f32(sub_scale)) * 0.25);
+    return signed_points(two_points(row, indices), signs, low_half(load_2(row.data, start)) * (0.5 + f32(sub_scale)) * 0.25);
 }

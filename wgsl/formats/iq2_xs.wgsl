@@ -9,5 +9,5 @@ fn decode_iq2_xs(row: WeightRow, run: u32) -> Run {
     let codes = vec2u(word, word >> 16u);
     let sub_scale = (load_1(row.data, start + 66u + within / 2u) >> (within % 2u * 4u)) & 15u;
     let scale = low_half(load_2(row.data, start)) * (0.5 + f32(sub_scale)) * 0.25;
-    return signed_points(row, two_points(codes & vec2u(511u)), even_signs(codes >> vec2u(9u)), scale);
+    return signed_points(two_points(row, codes & vec2u(511u)), even_signs(codes >> vec2u(9u)), scale);
 }

@@ -9,24 +9,19 @@ fn decode_q2_k(row: WeightRow, run: u32) -> Run {
     return offset_run(codes, factors.x * f32(nibbles & 15u), -factors.y * f32(nibbles >> 4u));
 }
 
-#if RAW_CODES
 // A slice is the four planes of 16 bytes. A plane is masked where it lies, and its scale makes up for that.
 #define SLICE_RUNS_q2_k 4
+#define SLICE_STRIDE_q2_k 2
 
 fn slice_q2_k(row: WeightRow, slice: u32, plane: u32) -> Run {
-    let start = slice / 4u * 84u;
-    let factors = halves(load_4(row.data, start + 80u, 4u)) * RAW_FACTOR;
-    let scale_words = load_8(row.data, start + slice % 4u / 2u * 8u, 4u);
-    let nibbles = select(scale_words.x, scale_words.y, plane >= 2u) >> (slice % 2u * 8u);
+    let block = skip_words(row.data, slice / 4u * 21u);
+    let factors = halves(load_4(block, 80u, 4u)) * vec2f(RAW_FACTOR, RAW_FACTOR / 16.0);
+    // The scales and minima of two neighbouring planes lie two bytes apart, so they too are read as F16 pairs.
+    let nibbles = load_4(skip_words(block, (slice & 2u) + plane / 2u), 0u, 4u) >> (slice % 2u * 8u);
     let scales = halves(nibbles & 0x000f000fu);
     let minima = halves(nibbles & 0x00f000f0u);
     let is_odd = plane % 2u == 1u;
     let scale = factors.x * select(scales.x, scales.y, is_odd) * raw_factor_from_bit(2u * plane);
-    let offset = factors.y * -0.0625 * select(minima.x, minima.y, is_odd);
-    return Run(scale, raw_codes(load_16(row.data, start + 16u + slice % 4u * 16u, 4u), 3u << (2u * plane)), offset);
+    let codes = raw_codes(load_16(skip_words(block, slice % 4u * 4u), 16u, 4u), 3u << (2u * plane));
+    return Run(scale, codes, -factors.y * select(minima.x, minima.y, is_odd));
 }
-
-fn slice_vectors_q2_k(slice: u32, plane: u32) -> vec4u {
-    return run_vectors(slice / 2u * 8u + slice % 2u + 2u * plane);
-}
-#end

@@ -9,9 +9,9 @@ fn decode_q4_k(row: WeightRow, run: u32) -> Run {
     return offset_run(fields(planes, within / 2u % 2u * 4u, 4u), factors.x, -factors.y);
 }
 
-#if RAW_CODES
 // A slice is the two planes of 16 bytes. A plane is masked where it lies, and its scale makes up for that.
 #define SLICE_RUNS_q4_k 2
+#define SLICE_STRIDE_q4_k 2
 
 fn slice_q4_k(row: WeightRow, slice: u32, plane: u32) -> Run {
     let start = slice / 8u * 144u;
@@ -19,8 +19,3 @@ fn slice_q4_k(row: WeightRow, slice: u32, plane: u32) -> Run {
     let planes = load_16(row.data, start + 16u + slice % 8u * 16u, 16u);
     return Run(factors.x * raw_factor_from_bit(4u * plane), raw_codes(planes, 15u << (4u * plane)), -factors.y);
 }
-
-fn slice_vectors_q4_k(slice: u32, plane: u32) -> vec4u {
-    return run_vectors(slice / 2u * 4u + slice % 2u + 2u * plane);
-}
-#end

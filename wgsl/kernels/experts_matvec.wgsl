@@ -1,6 +1,8 @@
 // MoE decode, as mat-vecs: one projection of every routed expert and of the shared expert. With GATED it is gate and up with
 // SwiGLU, otherwise down. Workgroup x is a tile of outputs. The first values of y are groups of ROWS rows for the shared
 // expert, and each later one is one routing choice of one row.
+//
+// LANES threads share four weight rows, and a workgroup has several such quads, which use one copy of the codebook.
 #variant subgroup on=hardware needs=subgroups SUBGROUPS=1 WIDE=1|0 THREADS=128|32|64|256 LANES=16|8|32 STAGES_CODEBOOKS=1|0
 #variant software on=software SHARED=0 THREADS=32|8|16|64
 #variant fallback on=request SOFT_F16=1

@@ -115,19 +115,11 @@ fn e4m3(word: u32) -> vec4f {
     return interleave(((word & 0x00800080u) << 8u) | ((word & 0x007f007fu) << 7u), (word & 0x80008000u) | ((word & 0x7f007f00u) >> 1u));
 }
 
-// The low and the high nibbles of four bytes as E2M1, divided by E2M1_FACTOR.
+// The high nibbles of four bytes as E2M1, divided by E2M1_FACTOR.
 const E2M1_FACTOR = 16384.0;
 
-fn low_e2m1(word: u32) -> vec4f {
-    return e2m1(word << 4u, word << 1u);
-}
-
 fn high_e2m1(word: u32) -> vec4f {
-    return e2m1(word, word >> 3u);
-}
-
-// Each byte has the sign in bit 7 of `signs`, and the rest in bits 1 to 3 of `magnitudes`, as an F16's high byte has them.
-fn e2m1(signs: u32, magnitudes: u32) -> vec4f {
-    let bytes = (signs & 0x80808080u) | (magnitudes & 0x7f7f7f7fu);
+    // Each byte gets the sign in bit 7 and the rest in bits 1 to 3, as an F16's high byte has them.
+    let bytes = (word & 0x80808080u) | ((word >> 3u) & 0x7f7f7f7fu);
     return interleave((bytes << 8u) & 0x8e008e00u, bytes & 0x8e008e00u);
 }

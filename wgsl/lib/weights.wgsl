@@ -6,7 +6,6 @@
 // formats, and each piece is of one of KINDS kinds: a format, or with GATED a pair of formats for gate and up.
 // `gpu/src/lower/pieces.rs` writes the table.
 #default GATED 0
-#default STAGES_CODEBOOKS 0
 #include "lib/windows.wgsl"
 
 struct Matrix {
@@ -35,15 +34,15 @@ struct Piece {
 }
 
 struct Table {
-    codebooks: array<u32, CODEBOOK_WORDS>,
+    codebooks: array<CodebookElement, CODEBOOK_ELEMENTS>,
     pieces: array<Piece>,
 }
 @group(0) @binding(auto) var<storage> table: Table;
 
 struct WeightRow {
-    data: Place,
-    scales: Place,
-    biases: Place,
+    data: Cursor,
+    scales: Cursor,
+    biases: Cursor,
     column_shift: u32,
     codebook: u32,
     format: u32,
@@ -62,17 +61,12 @@ fn scaled_run(scale: f32, values: mat4x4f) -> Run {
     return Run(scale, values, 0.0);
 }
 
-// The four vectors of x that a run multiplies.
-fn run_vectors(run: u32) -> vec4u {
-    return 4u * run + vec4u(0u, 1u, 2u, 3u);
-}
-
 fn weight_row(m: Matrix, output: u32) -> WeightRow {
     let row = m.first_row + output;
-    let data = Place(m.data.window, m.data.offset + row * m.row_bytes);
+    let data = Cursor(m.data.window, m.data.offset + row * m.row_bytes, 1u, 0u);
     let scale_offset = (row >> m.row_shift) * m.scale_row_bytes;
-    let scales = Place(m.scales.window, m.scales.offset + scale_offset);
-    let biases = Place(m.biases.window, m.biases.offset + scale_offset);
+    let scales = Cursor(m.scales.window, m.scales.offset + scale_offset, 1u, 0u);
+    let biases = Cursor(m.biases.window, m.biases.offset + scale_offset, 1u, 0u);
     return WeightRow(data, scales, biases, m.column_shift, m.codebook, m.format, m.cols);
 }
 
@@ -98,32 +92,6 @@ fn piece_of_tile(first: u32, tile: u32) -> Piece {
     return table.pieces[index];
 }
 
-// Codebook lookups are scattered, which workgroup memory serves best. A large codebook would cost more to copy there than it
-// saves.
-#define STAGED STAGES_CODEBOOKS && CODEBOOK_WORDS > 4 && CODEBOOK_WORDS <= 1024
-#if STAGED
-#include "lib/barrier.wgsl"
-#shared codebooks: array<u32, CODEBOOK_WORDS>
-#end
-
-// Copies the codebooks to workgroup memory, if STAGED. Call it before decoding, in uniform control flow.
-fn stage_codebooks(thread: u32, threads: u32) {
-#if STAGED
-    for (var i = thread; i < CODEBOOK_WORDS; i += threads) {
-        shmem.codebooks[i] = table.codebooks[i];
-    }
-    barrier();
-#end
-}
-
-fn codebook_word(row: WeightRow, index: u32) -> u32 {
-#if STAGED
-    return shmem.codebooks[row.codebook + index];
-#else
-    return table.codebooks[row.codebook + index];
-#end
-}
-
 #include "lib/unpack.wgsl"
 #repeat f < FORMATS
 #include "formats/${FORMAT${f}}.wgsl"
@@ -146,3 +114,6 @@ fn decode(row: WeightRow, run: u32) -> Run {
 #end
     return decode${FORMATS - 1}(row, run);
 }
+
+// After the formats, which may define SHORT_POINTS.
+#include "lib/codebook_table.wgsl"

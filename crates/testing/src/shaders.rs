@@ -7,7 +7,7 @@ use minke_wgsl::Library;
 use crate::{Minke, scratch};
 
 /// Every weight of a mat-vec passes through this line of this file.
-pub const DOT: (&str, &str) = ("lib/product_dots.wgsl", "return (sums.x + sums.y) + (sums.z + sums.w);");
+pub const DOT: (&str, &str) = ("lib/product_dots.wgsl", "return sums.x + sums.y + sums.z + sums.w;");
 /// [`DOT`]'s sum in another order. Brackets alone would not do: drivers move them.
 pub const REORDERED: &str = "return fma(a[0].x, b[0].x, dot(a[0].yzw, b[0].yzw) + dot(a[1], b[1]) + dot(a[2], b[2]) + dot(a[3], b[3]));";
 /// [`DOT`]'s sum without one of its terms.

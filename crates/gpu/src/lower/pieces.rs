@@ -59,6 +59,15 @@ impl Piece<'_> {
     fn windows(&self) -> impl Iterator<Item = usize> {
         self.places().map(|place| place.window)
     }
+
+    /// The alignment in bytes of the codes of every weight row. It counts no more than rows of 512 columns have, so that
+    /// the first-run check gets the same pipelines with its small matrices.
+    fn row_alignment(&self) -> usize {
+        alignment_of(self.sources.iter().flat_map(|(slab, _)| {
+            let format = slab.tensor.format();
+            [slab.places[0].offset as usize, format.row_bytes(slab.tensor.cols()), format.row_bytes(512)]
+        }))
+    }
 }
 
 /// Pieces that share an inner loop.
@@ -307,7 +316,7 @@ impl DispatchGroup<'_> {
     }
 
     /// What each inner loop of a mat-vec can know at compile time: that its pieces are all routed experts, which get one row
-    /// each, and the window of each source whose planes all lie in one.
+    /// each, the alignment of their weight rows, and the window of each source whose planes all lie in one.
     fn inner_loop_defines(&self, kinds: &[Kind]) -> Defines {
         let mut all = Defines::new();
         for (i, kind) in kinds.iter().enumerate() {
@@ -315,6 +324,8 @@ impl DispatchGroup<'_> {
             if pieces.iter().all(|piece| piece.expert.is_some()) {
                 all.insert(format!("KIND{i}_ROWS"), Define::Number(1));
             }
+            let row_alignment = pieces.iter().map(|piece| piece.row_alignment()).fold(16, usize::min);
+            all.insert(format!("KIND{i}_ALIGN"), Define::Number(row_alignment as u32));
             for source in 0..kind.formats.len() {
                 let places = pieces.iter().flat_map(|piece| &piece.sources[source].0.places);
                 let bindings = BTreeSet::from_iter(places.map(|place| self.binding_of(place)));
@@ -331,10 +342,9 @@ impl DispatchGroup<'_> {
         self.windows.iter().take_while(|&&window| window != place.window).count()
     }
 
-    /// The alignment in bytes that all planes have. It is 16, 4 or 1, so that there are few pipelines.
+    /// The alignment in bytes that all planes have.
     fn alignment(&self) -> usize {
-        let offsets = self.pieces.iter().flat_map(Piece::places).fold(0, |all, place| all | place.offset);
-        [16, 4].into_iter().find(|&align| offsets.is_multiple_of(align)).unwrap_or(1) as usize
+        alignment_of(self.pieces.iter().flat_map(Piece::places).map(|place| place.offset as usize))
     }
 
     /// A piece's source as `Matrix` of `wgsl/lib/weights.wgsl`.
@@ -355,6 +365,12 @@ impl DispatchGroup<'_> {
             .chain([codebook, earlier.len(), cols])
             .collect()
     }
+}
+
+/// A common divisor of byte offsets. It is 16, 4 or 1, so that there are few pipelines.
+fn alignment_of(offsets: impl Iterator<Item = usize>) -> usize {
+    let bits = offsets.fold(0, |all, offset| all | offset);
+    [16, 4].into_iter().find(|&align| bits.is_multiple_of(align)).unwrap_or(1)
 }
 
 /// The name of a format's file in `wgsl/formats`, and the constants that its decoder takes.

@@ -265,8 +265,8 @@ impl Shape {
 
     /// This shape with matrices as small as they can be while they still get the same pipelines.
     pub fn shrunk(&self) -> Self {
-        // A quant block has at most 256 values, so each size keeps its remainder modulo 256.
-        let shrink = |size: usize, to: usize| size.min(to + size % 256);
+        // The alignment of weight rows depends on the number of columns modulo 512, so each size keeps that remainder.
+        let shrink = |size: usize, to: usize| size.min(to + size % 512);
         // The mat-vec's workgroup depends on whether there are more than 512 rows, and at least 4,096 columns.
         let dense = |Weights(format, rows, cols): &Weights| {
             Weights(format.clone(), shrink(*rows, 768), shrink(*cols, if *cols < 4096 { 512 } else { 4096 }))
