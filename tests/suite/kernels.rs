@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use minke_cpu::Vectors;
+use minke_formats::Format;
 use minke_lab::{Case, Coverage, Harness, Task};
 use minke_testing::adapter;
 use minke_testing::kernels::named;
-use minke_wgsl::{Library, Pin, Variant};
+use minke_wgsl::{Define, Library, Pin, Variant};
 
-use crate::Suite;
 use crate::support::Need;
+use crate::{Suite, tests};
 
 /// Each variant's name, with what the adapter must have to run it.
 pub fn variants() -> BTreeMap<String, Need> {
@@ -27,6 +28,21 @@ pub fn variants() -> BTreeMap<String, Need> {
 pub fn register_matrix(suite: &mut Suite) {
     register_variants(suite, "matrix", variants(), minke_lab::cases(true));
     register_pins(suite, "matrix", |variant| variant.pins().skip(1).collect());
+    register_rows_and_alignment(suite, "matrix", Format::weights());
+}
+
+/// Adds a test for each weight format that a hardware GPU's mat-vecs keep a row's bits. They have other code for one row than for
+/// several, and for aligned weights than for others.
+fn register_rows_and_alignment(suite: &mut Suite, prefix: &str, formats: impl IntoIterator<Item = Format>) {
+    let cases = minke_lab::cases(true);
+    let need = variants()["subgroup"];
+    for format in formats {
+        let case = cases.iter().find(|case| case.name() == format!("experts/{format}")).unwrap().clone();
+        suite.add(format!("{prefix}::rows_and_alignment_change_no_bit/{format}"), &[need], move || {
+            case.check_rows_and_alignment(adapter(), "subgroup")
+                .unwrap_or_else(|mismatch| panic!("{mismatch}"));
+        });
+    }
 }
 
 /// Adds a test against the reference implementation for each case and each variant that the case can launch.
@@ -79,6 +95,18 @@ pub fn register(suite: &mut Suite) {
         }
     }
     register_pins(suite, "kernels", |variant| vec![variant.pin()]);
+    register_rows_and_alignment(suite, "kernels", [Format::Q8_0, Format::Q2_K]);
+    tests!(suite.add([]): each_inner_loop_of_a_matvec_has_one_window);
+}
+
+fn each_inner_loop_of_a_matvec_has_one_window() {
+    let cases = minke_lab::cases(false);
+    let case = cases.iter().find(|case| case.name() == "project/three_windows").unwrap();
+    let kernels = case.kernels(&named("subgroup")).unwrap();
+    let defines = kernels.iter().find(|kernel| kernel.name() == "matvec").unwrap().defines();
+    let windows = [0, 1, 2].map(|kind| defines[&format!("KIND{kind}_0_WINDOW")].clone());
+    assert_eq!(windows, [0, 1, 2].map(Define::Number));
+    assert_eq!(defines["WINDOWS"], Define::Number(3));
 }
 
 fn assert_correct_and_batch_invariant(kernel: &str, pin: &str) {

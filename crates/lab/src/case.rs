@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use minke_cpu::{Cpu, Vectors};
 use minke_gpu::{Abilities, Adapter, Gpu, Kernel, Kernels, Options, Stress};
-use minke_graph::{CacheType, Phase, Precision, Storage};
+use minke_graph::{CacheType, PASS_ROWS, Phase, Precision, Storage};
 use pollster::block_on;
 
 use crate::prepared::Prepared;
@@ -128,6 +128,35 @@ impl Case {
         }
         let mut executor = prepared.load(Box::new(block_on(Gpu::open(adapter, options))?))?;
         prepared.compare(&mut executor, true, identity).map(drop)
+    }
+
+    /// Checks that a variant gives the first decode row the same bits among 8, 4, 2 and 1 rows, and with weights that start at
+    /// other offsets in their files.
+    pub fn check_rows_and_alignment(&self, adapter: &Adapter, variant: &str) -> Result<(), Mismatch> {
+        let first_row = |rows: usize, file_offset: Option<usize>| -> Result<Vec<u32>, Mismatch> {
+            let case = self.clone().on(&[(Phase::Decode, 0..PASS_ROWS)]);
+            let prepared = case.with_setup(move |setup| setup.file_offset = file_offset).prepare();
+            let kernels = Kernels::Named(variant.to_owned());
+            let options = Options { kernels, stress: prepared.stress, ..Options::default() };
+            let mut executor = prepared.load(Box::new(block_on(Gpu::open(adapter, options))?))?;
+            let results = prepared.run_part(&mut executor, 0..rows)?;
+            let values = prepared.graph.results.iter().flat_map(|(_, value)| results.row(*value, 0));
+            Ok(values.map(|value| value.to_bits()).collect())
+        };
+        let alone = first_row(1, None)?;
+        let others = [
+            (2, None, "a second row"),
+            (4, None, "three other rows"),
+            (PASS_ROWS, None, "seven other rows"),
+            (1, Some(4), "weights that start within a vector"),
+            (1, Some(7), "weights that start within a word"),
+        ];
+        for (rows, file_offset, on) in others {
+            if first_row(rows, file_offset)? != alone {
+                return Err(Mismatch::NotRepeatable { what: self.name.clone(), row: 0, on });
+            }
+        }
+        Ok(())
     }
 
     /// Checks the CPU backend's fast paths against the reference implementations, with one SIMD instruction set.

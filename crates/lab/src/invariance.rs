@@ -1,5 +1,7 @@
 //! Determinism and batch invariance: a row's bits depend neither on the run nor on the other rows of its batch.
 
+use std::ops::Range;
+
 use minke_graph::{Bucket, Executor, Phase, Results, Rows, Step, Value};
 use pollster::block_on;
 
@@ -15,15 +17,9 @@ impl Prepared {
     /// Runs the step twice, and then the first row of each phase alone, in the smallest bucket. A fault that ends in
     /// [`OTHER_ROWS`] is the mildest, so it is reported only if there is no other.
     pub(crate) fn check_invariance(&self, executor: &mut Executor) -> Result<(), Mismatch> {
-        let mut run = |bucket: Bucket, step: &Step, inputs: Results| {
-            let mut graph = self.graph.clone();
-            graph.stages[0].bucket = bucket;
-            let program = block_on(self.reset_and_compile(executor, graph))?;
-            block_on(executor.run(&program, step, inputs))
-        };
-        let stage = &self.graph.stages[0];
+        let bucket = self.graph.stages[0].bucket;
         let rows = &self.step.rows;
-        let together = run(stage.bucket, &self.step, self.inputs.clone())?;
+        let together = self.run_in(executor, bucket, &self.step, self.inputs.clone())?;
         let results = self.graph.results.iter().zip(&self.tolerances);
         let results = Vec::from_iter(results.filter(|((_, value), _)| value.rows == Rows::All));
         let check_same_bits = |other: &Results, row: usize, other_row: usize, on| {
@@ -37,7 +33,7 @@ impl Prepared {
             }
             Ok(())
         };
-        let again = run(stage.bucket, &self.step, self.inputs.clone())?;
+        let again = self.run_in(executor, bucket, &self.step, self.inputs.clone())?;
         for row in 0..rows.len() {
             check_same_bits(&again, row, row, "the run")?;
         }
@@ -48,18 +44,7 @@ impl Prepared {
         let can_be_alone = |&row: &usize| rows.len() > 1 && rows[row].visible == rows[row].position + 1;
         let mut bitwise_outcome = Ok(());
         for row in first_rows.into_iter().flatten().filter(can_be_alone) {
-            let step = self.step.part(row..row + 1);
-            let bucket = Bucket {
-                prefill_rows: step.count(Phase::Prefill),
-                decode_rows: step.count(Phase::Decode),
-                output_rows: 1,
-                ..stage.bucket
-            };
-            let mut inputs = Results::default();
-            for &value in &stage.inputs {
-                inputs.insert(value, self.inputs.row(value, row).to_vec());
-            }
-            let alone = run(bucket, &step, inputs)?;
+            let alone = self.run_part(executor, row..row + 1)?;
             for ((what, value), tolerance) in &results {
                 let together = together.row(*value, row);
                 let alone = alone.row(*value, 0);
@@ -76,5 +61,39 @@ impl Prepared {
             bitwise_outcome = bitwise_outcome.and(check_same_bits(&alone, row, 0, OTHER_ROWS));
         }
         bitwise_outcome
+    }
+
+    /// Runs some of the step's rows without the others, in the smallest bucket.
+    pub(crate) fn run_part(
+        &self,
+        executor: &mut Executor,
+        rows: Range<usize>,
+    ) -> minke_graph::Result<Results> {
+        let stage = &self.graph.stages[0];
+        let step = self.step.part(rows.clone());
+        let bucket = Bucket {
+            prefill_rows: step.count(Phase::Prefill),
+            decode_rows: step.count(Phase::Decode),
+            output_rows: rows.len(),
+            ..stage.bucket
+        };
+        let mut inputs = Results::default();
+        for &value in &stage.inputs {
+            inputs.insert(value, rows.clone().flat_map(|row| self.inputs.row(value, row)).copied().collect());
+        }
+        self.run_in(executor, bucket, &step, inputs)
+    }
+
+    fn run_in(
+        &self,
+        executor: &mut Executor,
+        bucket: Bucket,
+        step: &Step,
+        inputs: Results,
+    ) -> minke_graph::Result<Results> {
+        let mut graph = self.graph.clone();
+        graph.stages[0].bucket = bucket;
+        let program = block_on(self.reset_and_compile(executor, graph))?;
+        block_on(executor.run(&program, step, inputs))
     }
 }

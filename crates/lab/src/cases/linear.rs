@@ -41,6 +41,11 @@ pub(super) fn cases(every_format: bool) -> Vec<Case> {
         if every_format || matches!(format, Format::Q8_0 | Format::OFFICIAL_FP8) {
             cases.push(Case::new(format!("project/{format}/many_rows"), matrix));
         }
+        // Aligned weight rows take other loads than awkward ones. These are also long enough for a second iteration.
+        if every_format || matches!(format, Format::Q8_0 | Format::MXFP4 | Format::IQ2_XXS | Format::Q2_K) {
+            let aligned = move |s: &mut Setup| project(s, format, 6, 2560);
+            cases.push(Case::new(format!("project/{format}/aligned_rows"), aligned).on(&[(Decode, 0..1)]));
+        }
         if every_format {
             cases.push(Case::new(format!("swiglu/{format}"), move |s| swiglu(s, [format; 2])));
         }
@@ -203,6 +208,11 @@ fn fixed() -> Vec<Case> {
             project(s, Format::FP4, 400, 96);
         })
         .on(&[(Prefill, 0..3), (Decode, 0..1)]),
+        Case::new("project/three_windows", |s| {
+            s.window_bytes = Some(4096);
+            project(s, Format::Q8_0, 100, 96);
+        })
+        .on(&[(Decode, 0..1)]),
         Case::new("swiglu/two_formats", |s| swiglu(s, [Format::MXFP4, Format::IQ2_XXS])),
     ]
 }
