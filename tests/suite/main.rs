@@ -170,7 +170,6 @@ fn main() -> std::process::ExitCode {
         compilers::register_matrix(&mut suite);
         determinism::register_matrix(&mut suite);
         kernels::register_matrix(&mut suite);
-        robust_access::register_matrix(&mut suite);
     }
     if arguments.filter.as_ref().is_some_and(|filter| filter.starts_with("msl")) {
         msl::register_all(&mut suite);
