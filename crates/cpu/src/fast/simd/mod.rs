@@ -19,7 +19,9 @@ pub(super) const CACHE_LINE: usize = 64;
 #[derive(Clone, Copy)]
 pub(super) enum CodeRange {
     /// From 0 to this, which is at most 127.
-    UpTo(u8),
+    UpTo(
+        #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only AVX2 sums in 16 bits"))] u8,
+    ),
     /// Any `i8`, plus [`Lanes::SIGNED_BIAS`].
     Signed,
 }
