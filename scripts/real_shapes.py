@@ -24,6 +24,8 @@ def generate(model: Path, backend: str, *more: str) -> tuple[bytes, int]:
     options = [
         "--backend",
         backend,
+        "--precision",
+        "fast",
         "--temp",
         "0",
         "-n",

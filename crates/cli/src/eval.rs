@@ -78,8 +78,9 @@ impl Eval {
             .as_deref()
             .map(|file| SavedLogits::open(file, &ids, window, vocabulary))
             .transpose()?;
-        let setup =
-            Setup::new(&model, &resources, &options, |settings| settings.prefill_logits = settings.chunk)?;
+        let setup = Setup::new(&model, &resources, &options, |settings| {
+            settings.prefill_logits = minke_engine::MAX_CHUNK
+        })?;
 
         let mut statistics = Statistics::default();
         let compute = |out: &mut dyn Write| {

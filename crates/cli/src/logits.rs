@@ -58,8 +58,9 @@ impl Logits {
                 .run(self.trace.as_deref(), self.compare)?;
         }
         let Some(out) = &self.out else { return Ok(()) };
-        let setup =
-            Setup::new(&model, &resources, &options, |settings| settings.prefill_logits = settings.chunk)?;
+        let setup = Setup::new(&model, &resources, &options, |settings| {
+            settings.prefill_logits = minke_engine::MAX_CHUNK
+        })?;
 
         files::write_whole(out, |out| {
             let mut engine = load::engine(model, resources, &options, setup)?;

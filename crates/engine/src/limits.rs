@@ -5,7 +5,7 @@ use minke_graph::{Bucket, CacheType, Capacity, PASS_ROWS, Phase, Precision, Reso
 use minke_models::{MAX_DRAFT_TOKENS, Model};
 
 use crate::runner::programs::GraphKind;
-use crate::settings::SMALL_CHUNK;
+use crate::settings::DEFAULT_CHUNK;
 use crate::{Error, MAX_CHUNK, MAX_SEQUENCES, Parameter, Result, Settings};
 
 /// Positions in a page of the KV cache. vLLM calls this the block size.
@@ -151,7 +151,7 @@ impl Limits {
     }
 
     fn chunk_at(&self, depth: usize) -> usize {
-        let chunk = if depth > self.large_chunk_depth { self.chunk.min(SMALL_CHUNK) } else { self.chunk };
+        let chunk = if depth > self.large_chunk_depth { self.chunk.min(DEFAULT_CHUNK) } else { self.chunk };
         chunk.min(MAX_ROW_POSITIONS / rounded_depth(depth)).max(1)
     }
 

@@ -8,7 +8,7 @@ use crate::{Parameter, Result, check_prompt};
 /// The most prefill rows in a step.
 pub const MAX_CHUNK: usize = 4096;
 /// The prefill chunk that suits any device, model and depth.
-pub(crate) const SMALL_CHUNK: usize = 512;
+pub(crate) const DEFAULT_CHUNK: usize = 512;
 /// The most sequences that run at once.
 pub const MAX_SEQUENCES: usize = 256;
 
@@ -78,7 +78,7 @@ impl Default for Settings {
         Self {
             context: None,
             pool: 0,
-            chunk: SMALL_CHUNK,
+            chunk: DEFAULT_CHUNK,
             large_chunk_depth: usize::MAX,
             sequences: 1,
             precision: Precision::Fast,

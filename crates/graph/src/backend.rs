@@ -198,7 +198,8 @@ pub trait Backend: SendOnNative {
     ) -> BoxFuture<'a, Vec<Vec<f32>>>;
 
     /// Begins a [`run`](Self::run) in the background, if the backend can, and says whether it has. Any other method may be
-    /// called before the outputs are [collected](Self::collect). The next `start` drops them.
+    /// called before the outputs are [collected](Self::collect). Another `start` abandons them, and they must
+    /// then not be collected.
     fn start(&mut self, _plan: PlanId, _step: &Step, _inputs: &[&[f32]]) -> bool {
         false
     }

@@ -25,7 +25,8 @@ impl Builder {
         }
     }
 
-    /// Leaves `fold` nothing to read of the fold at `previous_fold` or of its sublayer.
+    /// Moves `fold`'s reads of the fold at `previous_fold`, and of its sublayer, before the cut. Lagged weights that are no whole
+    /// vectors of four cannot be copied, and cross in their block.
     fn unfold_early(&mut self, fold: &mut FoldStreams, previous_fold: usize) {
         if let Some(previous) = fold.previous.take() {
             [fold.streams] = self.add(UnfoldStreams { streams: fold.streams, previous });

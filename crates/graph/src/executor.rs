@@ -198,21 +198,24 @@ impl Executor {
         mut pending: PendingStep,
         later: &mut [&mut PendingStep],
     ) -> Result<Results> {
+        // A step that runs alone, such as a drafter's, may come between the stages of others, and cannot see which have started.
+        let is_alone = later.is_empty();
         loop {
-            let devices = match pending.remaining() {
-                [] => 0,
-                // An LM head that is tied to the embedding takes a step back to the first device. That stage is short, so its
-                // round waits for no other device.
-                [Stage { device: 0, .. }] => 1,
-                _ => self.backends.len(),
-            };
+            let is_finished = pending.remaining().is_empty();
+            // An LM head that is tied to the embedding takes a step back to the first device. That stage is short, so its round
+            // waits for no other device.
+            let only_first_device = matches!(pending.remaining(), [Stage { device: 0, .. }]);
             let later = later.iter_mut().flat_map(|step| &mut step.micro_batches);
             let mut queues = self.ready_by_device(pending.micro_batches.iter_mut().chain(later));
-            self.start_in_background(&mut queues);
-            if devices == 0 {
+            if !is_alone {
+                self.start_in_background(&mut queues);
+            }
+            if is_finished {
                 return Ok(pending.into_results());
             }
-            queues.truncate(devices);
+            if only_first_device {
+                queues.truncate(1);
+            }
             self.run_round(queues).await?;
         }
     }

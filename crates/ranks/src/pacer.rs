@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 const MIN_PAUSE: Duration = Duration::from_micros(50);
 /// The pause between polls while nothing waits. Those polls are for heartbeats, and to let a peer's send return.
 const MAX_PAUSE: Duration = Duration::from_millis(5);
-/// A pause is one part in so many of the wait so far, which is the most that it can lengthen that wait by.
+/// Each pause is the time waited so far divided by this, which bounds the added latency.
 const PAUSES_PER_WAIT: u32 = 64;
 
 /// Paces the thread that polls for the messages of a process's links.

@@ -162,6 +162,10 @@ impl Backend for Remote {
     fn collect(&mut self) -> BoxFuture<'_, Vec<Vec<f32>>> {
         Box::pin(async move {
             let_others_start().await;
+            assert!(
+                self.early_reply.is_some() || self.connection().is_reply_due,
+                "no stage has been started"
+            );
             let reply = self.early_reply.take().unwrap_or_else(|| self.reply(&|_| {}));
             reply.map(|(words, raw)| split_tensors(&words, &raw))
         })

@@ -4,8 +4,8 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
 use super::simd::Lanes;
 
-/// Rows of the left side that one pass keeps in registers.
-pub(super) const PANEL: usize = 4;
+/// Rows of the left side whose sums a micro-kernel keeps in registers.
+pub(super) const KERNEL_ROWS: usize = 4;
 
 /// A CPU cache line. A load that straddles two costs as much as loading both.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -105,17 +105,17 @@ fn sweep<S: Lanes, const N: usize>(
 ) {
     let len = left[0].len();
     let right: [_; N] = padded(right, len);
-    for (rows, first) in left.chunks(PANEL).zip((first..).step_by(PANEL)) {
-        let panel: [_; PANEL] = padded(rows, len);
-        let mut sums = [[simd.splat_f32s(0.0); PANEL]; N];
+    for (rows, first) in left.chunks(KERNEL_ROWS).zip((first..).step_by(KERNEL_ROWS)) {
+        let panel: [_; KERNEL_ROWS] = padded(rows, len);
+        let mut sums = [[simd.splat_f32s(0.0); KERNEL_ROWS]; N];
         for k in 0..len {
-            for i in 0..PANEL {
+            for i in 0..KERNEL_ROWS {
                 for j in 0..N {
                     sums[j][i] = simd.mul_add_e_f32s(panel[i][k], right[j][k], sums[j][i]);
                 }
             }
         }
-        let mut totals = [[0.0; PANEL]; N];
+        let mut totals = [[0.0; KERNEL_ROWS]; N];
         for j in 0..N {
             totals[j] = simd.totals(sums[j]);
         }
@@ -125,9 +125,9 @@ fn sweep<S: Lanes, const N: usize>(
     }
 }
 
-/// Fills `out` from the start of `totals`. A whole panel takes one instruction, and no call.
+/// Fills `out` from the start of `totals`. All of them take one instruction, and no call.
 #[inline(always)]
-pub(super) fn store(totals: [f32; PANEL], out: &mut [f32]) {
+pub(super) fn store(totals: [f32; KERNEL_ROWS], out: &mut [f32]) {
     match out.first_chunk_mut() {
         Some(whole) => *whole = totals,
         None => out.copy_from_slice(&totals[..out.len()]),

@@ -7,7 +7,7 @@ use minke_graph::ops::{Experts, FoldStreams, Project, SwiGlu};
 use minke_graph::{Matrix, Phase, Rows};
 
 use super::floats::{clamp, exp};
-use super::product::{Forms, Input, Tiles, multiply};
+use super::product::{Forms, Input, WeightRows, multiply};
 use super::threads::{self, parallel};
 use super::{Fast, Vectors};
 use crate::experts::Expert;
@@ -42,11 +42,11 @@ impl<'a> Job<'a> {
     }
 
     fn compute(&self, vectors: Vectors, rows: Range<usize>, out: &mut [&mut [f32]]) {
-        let tiles = |matrix| Tiles::new(vectors, matrix, rows.clone());
-        multiply(&tiles(self.matrix), &self.x, out);
+        let weights = |matrix| WeightRows::new(vectors, matrix, rows.clone());
+        multiply(&weights(self.matrix), &self.x, out);
         let Some((up, limit)) = self.up else { return };
         let mut ups = vec![0.0; out.len() * rows.len()];
-        multiply(&tiles(up), &self.x, &mut Vec::from_iter(ups.chunks_mut(rows.len())));
+        multiply(&weights(up), &self.x, &mut Vec::from_iter(ups.chunks_mut(rows.len())));
         vectors.plain(
             #[inline(always)]
             || {

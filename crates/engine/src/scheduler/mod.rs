@@ -86,8 +86,8 @@ impl Scheduler {
     pub fn schedule(&mut self, kv_cache: &mut KvCacheManager) -> Batch {
         self.admit(kv_cache);
         let mut allotments = self.allot_rows(kv_cache);
-        if let Some(share) = self.pipeline_share(&allotments) {
-            allotments.truncate(share);
+        if let Some(max_sequences) = self.max_batch_sequences(&allotments) {
+            allotments.truncate(max_sequences);
         }
         self.batch_of(&allotments, kv_cache)
     }

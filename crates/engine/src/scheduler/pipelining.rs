@@ -20,18 +20,20 @@ impl Scheduler {
             return None;
         }
         let mut allotments = chunked_prefill::allot(&self.running, &self.limits, kv_cache);
-        let share = self.pipeline_share(&allotments)?;
+        let max_sequences = self.max_batch_sequences(&allotments)?;
         let is_in_flight =
             |id| in_flight.iter().flat_map(|batch| &batch.sequences).any(|scheduled| scheduled.id == id);
         allotments.retain(|allotment| !is_in_flight(self.running[allotment.index].id));
-        // None starves: a full batch for each device would hold them all.
-        allotments.truncate(share);
+        // The waiting sequences are spread over the devices that have no batch. No sequence waits for long, since the batches
+        // in flight and this one have room for all.
+        let free_devices = self.limits.pipelined_devices - in_flight.len();
+        allotments.truncate(max_sequences.min(allotments.len().div_ceil(free_devices)));
         let can_run = !allotments.is_empty() && self.allocate_pages(&allotments, kv_cache);
         can_run.then(|| self.batch_of(&allotments, kv_cache))
     }
 
     /// The most sequences in a batch, if every running sequence has been allotted decode rows.
-    pub(super) fn pipeline_share(&self, allotments: &[Allotment]) -> Option<usize> {
+    pub(super) fn max_batch_sequences(&self, allotments: &[Allotment]) -> Option<usize> {
         let decodes = |allotment: &Allotment| {
             self.running[allotment.index].tokens[allotment.positions.start].phase == Phase::Decode
         };
@@ -39,8 +41,7 @@ impl Scheduler {
         all_decode.then(|| self.running.len().div_ceil(self.limits.pipelined_devices))
     }
 
-    /// Whether none of a batch's sequences has been cancelled or has failed. Otherwise the batch is dropped, and its other
-    /// sequences are scheduled again.
+    /// Whether all of a batch's sequences are still running: none has been cancelled or has failed.
     pub fn is_still_running(&self, batch: &Batch) -> bool {
         let is_running =
             |id: SequenceId| self.running.binary_search_by_key(&id, |sequence| sequence.id).is_ok();

@@ -108,6 +108,11 @@ impl DraftLengthPolicy {
         self.unmeasured_steps = 0;
     }
 
+    /// Records a step that had prefill rows, or that overlapped with another. The next has nothing to be compared with.
+    pub fn note_untimed_step(&mut self) {
+        self.last = None;
+    }
+
     /// Records the time since `start` that the drafter took for this many sequences.
     pub fn note_drafting(&mut self, start: Option<Instant>, sequences: usize) {
         if let Some((seconds, (rows, step_seconds))) = self.since(start).zip(self.last) {

@@ -147,14 +147,17 @@ impl Speculator {
             assert!(tokens.iter().all(|drafted| (drafted.token as usize) < runner.model().info().vocabulary));
             scheduled.draft = tokens[..verified].iter().map(|drafted| drafted.token).collect();
             let position = scheduled.positions.end;
+            // A batch that was dropped in flight has left a proposal that will never be verified.
+            self.proposals.retain(|proposal| proposal.id != scheduled.id);
             self.proposals.push(Proposal { id: scheduled.id, position, tokens, verified, decode_rows });
         }
         Ok(())
     }
 
     fn learn_from_last_step(&mut self, sampler: &Sampler, runner: &mut ModelRunner) {
-        if let Some((rows, time)) = runner.take_decode_time() {
-            self.policy.note_step(rows, time.as_secs_f32());
+        match runner.take_decode_time() {
+            Some((rows, time)) => self.policy.note_step(rows, time.as_secs_f32()),
+            None => self.policy.note_untimed_step(),
         }
         self.stats.retain(|&id, _| sampler.state(id).is_some());
         // With pipeline parallelism, a proposal's batch may still be in flight.

@@ -42,7 +42,7 @@ impl<D: Dequantize> Kernel for Floats<D> {
         fragment
     }
 
-    /// Only the last addition waits for the fragment before.
+    /// The products are summed apart from `sum`, which shortens the dependency chain through it.
     #[inline(always)]
     fn mul_add<S: Lanes>(simd: S, weights: &[S::f32s; 4], x: &[S::f32s; 4], sum: S::f32s) -> S::f32s {
         let mut dot = simd.mul_f32s(weights[0], x[0]);

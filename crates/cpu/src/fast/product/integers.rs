@@ -9,7 +9,7 @@ use bytemuck::cast;
 
 use super::tiles::Tile;
 use super::{Input, Kernel, Out, Panel, fragments};
-use crate::fast::floats::{PANEL, Rows, padded, store};
+use crate::fast::floats::{KERNEL_ROWS, Rows, padded, store};
 use crate::fast::simd::{CodeRange, Lanes, Vectorised, Vectors};
 
 /// The inputs that the GEMM keeps in the L2 cache. With 4,096 columns they take 150 kB.
@@ -160,7 +160,7 @@ impl<U: Unpack> MultiplyPanel<'_, '_, U> {
         let rows = Vec::from_iter((0..panel.rows).map(|row| panel.fragments.items(row, count)));
         let x = Vec::from_iter(x.iter().map(|x| Integers::<U>::input(x).items(0, count)));
         for (x, out) in x.chunks(BLOCK_INPUTS).zip(out.chunks_mut(BLOCK_INPUTS)) {
-            for (rows, first) in rows.chunks(PANEL).zip((panel.first..).step_by(PANEL)) {
+            for (rows, first) in rows.chunks(KERNEL_ROWS).zip((panel.first..).step_by(KERNEL_ROWS)) {
                 let weights = padded(rows, count);
                 for (x, out) in x.chunks(N).zip(out.chunks_mut(N)) {
                     let totals = micro_kernel::<U, S, N>(simd, weights, padded(x, count));
@@ -178,28 +178,28 @@ impl<U: Unpack> MultiplyPanel<'_, '_, U> {
 #[allow(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
 fn micro_kernel<U: Unpack, S: Lanes, const N: usize>(
     simd: S,
-    weights: [&[Fragment<S>]; PANEL],
+    weights: [&[Fragment<S>]; KERNEL_ROWS],
     x: [&[Fragment<S>]; N],
-) -> [[f32; PANEL]; N] {
-    let mut sums = [[simd.splat_f32s(0.0); PANEL]; N];
+) -> [[f32; KERNEL_ROWS]; N] {
+    let mut sums = [[simd.splat_f32s(0.0); KERNEL_ROWS]; N];
     for k in 0..weights[0].len() {
-        let mut partial = [[simd.splat_u32s(0); PANEL]; N];
+        let mut partial = [[simd.splat_u32s(0); KERNEL_ROWS]; N];
         for column in 0..4 {
-            for i in 0..PANEL {
+            for i in 0..KERNEL_ROWS {
                 for j in 0..N {
                     partial[j][i] =
                         simd.add_products(partial[j][i], weights[i][k][column], x[j][k][column], U::CODES);
                 }
             }
         }
-        for i in 0..PANEL {
+        for i in 0..KERNEL_ROWS {
             for j in 0..N {
                 let dots = simd.dots(partial[j][i], U::CODES);
                 sums[j][i] = add_scaled::<U, S>(simd, sums[j][i], dots, &weights[i][k], &x[j][k]);
             }
         }
     }
-    let mut totals = [[0.0; PANEL]; N];
+    let mut totals = [[0.0; KERNEL_ROWS]; N];
     for j in 0..N {
         totals[j] = simd.totals(sums[j]);
     }

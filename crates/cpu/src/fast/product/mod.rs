@@ -21,13 +21,13 @@ use minke_graph::{PASS_ROWS, Phase};
 use self::dequantize::{Dequantize, Floats};
 use self::integers::{Integers, Unpack};
 use self::tiles::Tile;
-pub(super) use self::tiles::Tiles;
-use super::floats::{PANEL, Rows};
+pub(super) use self::tiles::WeightRows;
+use super::floats::{KERNEL_ROWS, Rows};
 use super::simd::{Lanes, Vectorised, Vectors};
 
 /// Weight rows that the GEMM reads at once, if it has many inputs. Each input is reused for all of them while it is in
 /// cache.
-const GEMM_ROWS: usize = 8 * PANEL;
+const GEMM_ROWS: usize = 8 * KERNEL_ROWS;
 /// The most inputs that the integer mat-vec takes. With more, the GEMM is faster.
 const INTEGER_MAT_VEC_INPUTS: usize = 4;
 
@@ -113,7 +113,7 @@ impl Input {
 }
 
 /// Sets `out[j][i]` to the `i`th weight row times `x[j]`. Prefill rows come first in `x`.
-pub(super) fn multiply(weights: &Tiles, x: &[&Input], out: Out) {
+pub(super) fn multiply(weights: &WeightRows, x: &[&Input], out: Out) {
     let format = weights.matrix.format();
     let product = match format {
         _ if x[0].integers.is_none() || !format.has_codes() => match format {
@@ -136,7 +136,7 @@ pub(super) fn multiply(weights: &Tiles, x: &[&Input], out: Out) {
 }
 
 /// The mat-vec and the GEMM sum floats in different orders, so a row's phase chooses between them.
-fn in_floats<D: Dequantize>(weights: &Tiles, x: &[&Input], out: Out) {
+fn in_floats<D: Dequantize>(weights: &WeightRows, x: &[&Input], out: Out) {
     let (prefill, decode) = x.split_at(x.partition_point(|x| x.phase == Phase::Prefill));
     let (prefill_out, decode_out) = out.split_at_mut(prefill.len());
     for (x, out) in decode.chunks(PASS_ROWS).zip(decode_out.chunks_mut(PASS_ROWS)) {
@@ -148,7 +148,7 @@ fn in_floats<D: Dequantize>(weights: &Tiles, x: &[&Input], out: Out) {
 }
 
 /// The integer mat-vec and GEMM give the same bits, so the number of rows may choose between them.
-fn in_integers<U: Unpack>(weights: &Tiles, x: &[&Input], out: Out) {
+fn in_integers<U: Unpack>(weights: &WeightRows, x: &[&Input], out: Out) {
     if x.len() <= INTEGER_MAT_VEC_INPUTS {
         mat_vec::<Integers<U>, INTEGER_MAT_VEC_INPUTS>(weights, x, out);
     } else {
@@ -166,7 +166,7 @@ fn fragments<K: Kernel, S: Lanes>(cols: usize) -> usize {
 #[inline(always)]
 fn read_row<K: Kernel, S: Lanes>(
     simd: S,
-    (weights, row): (&Tiles, usize),
+    (weights, row): (&WeightRows, usize),
     buffer: &mut Vec<K::Tile>,
     count: usize,
     mut each: impl FnMut(usize, K::Fragment<S>),
@@ -189,7 +189,7 @@ fn read_row<K: Kernel, S: Lanes>(
 }
 
 /// Multiplies up to `N` inputs in one pass over the weights.
-fn mat_vec<K: Kernel, const N: usize>(weights: &Tiles, x: &[&Input], out: Out) {
+fn mat_vec<K: Kernel, const N: usize>(weights: &WeightRows, x: &[&Input], out: Out) {
     match x.len() {
         1 => weights.vectors.run(MatVec::<K, 1> { weights, x, out, kernel: PhantomData }),
         _ => weights.vectors.run(MatVec::<K, N> { weights, x, out, kernel: PhantomData }),
@@ -197,7 +197,7 @@ fn mat_vec<K: Kernel, const N: usize>(weights: &Tiles, x: &[&Input], out: Out) {
 }
 
 struct MatVec<'a, 'b, K, const N: usize> {
-    weights: &'a Tiles<'a>,
+    weights: &'a WeightRows<'a>,
     x: &'a [&'a Input],
     out: Out<'a, 'b>,
     kernel: PhantomData<K>,
@@ -218,9 +218,9 @@ impl<K: Kernel, const N: usize> Vectorised for MatVec<'_, '_, K, N> {
         }
         let mut buffer = Vec::new();
         // The lanes of four rows' sums are added up together.
-        for first in (0..weights.rows.len()).step_by(PANEL) {
-            let rows = PANEL.min(weights.rows.len() - first);
-            let mut panel_sums = [[S::f32s::zeroed(); PANEL]; N];
+        for first in (0..weights.rows.len()).step_by(KERNEL_ROWS) {
+            let rows = KERNEL_ROWS.min(weights.rows.len() - first);
+            let mut panel_sums = [[S::f32s::zeroed(); KERNEL_ROWS]; N];
             for i in 0..rows {
                 let mut sums = [S::f32s::zeroed(); N];
                 read_row::<K, S>(
@@ -248,12 +248,12 @@ impl<K: Kernel, const N: usize> Vectorised for MatVec<'_, '_, K, N> {
     }
 }
 
-fn gemm<K: Kernel>(weights: &Tiles, x: &[&Input], out: Out) {
+fn gemm<K: Kernel>(weights: &WeightRows, x: &[&Input], out: Out) {
     weights.vectors.run(Gemm::<K> { weights, x, out, kernel: PhantomData });
 }
 
 struct Gemm<'a, 'b, K> {
-    weights: &'a Tiles<'a>,
+    weights: &'a WeightRows<'a>,
     x: &'a [&'a Input],
     out: Out<'a, 'b>,
     kernel: PhantomData<K>,
@@ -268,7 +268,7 @@ impl<K: Kernel> Vectorised for Gemm<'_, '_, K> {
         let cols = weights.matrix.cols();
         let count = fragments::<K, S>(cols);
         // With few inputs, it is the weights that should stay in the L1 cache.
-        let panel_rows = if x.len() > 6 { GEMM_ROWS } else { PANEL }.min(weights.rows.len());
+        let panel_rows = if x.len() > 6 { GEMM_ROWS } else { KERNEL_ROWS }.min(weights.rows.len());
         // One extra cache line in each row keeps the rows from mapping to the same cache sets.
         let mut panel = Rows::new(panel_rows, count * size_of::<K::Fragment<S>>() / 4 + 16);
         let mut buffer = Vec::new();

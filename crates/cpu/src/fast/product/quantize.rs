@@ -91,7 +91,7 @@ mod tests {
     use minke_formats::{Format, Tensor};
     use minke_graph::Phase;
 
-    use super::super::{Forms, Input, Tiles, multiply};
+    use super::super::{Forms, Input, WeightRows, multiply};
     use super::*;
 
     /// The product of 64 values with a row of Q8_0 weights that all equal `weight`.
@@ -100,7 +100,7 @@ mod tests {
         let row = Tensor::new("row", Format::Q8_0, &[1, 64], [block.repeat(2).into()]).unwrap();
         let x = Input::new(vectors, &values, Phase::Decode, Forms::of([Format::Q8_0], true));
         let mut sum = [0.0];
-        multiply(&Tiles::new(vectors, &row, 0..1), &[&x], &mut [&mut sum]);
+        multiply(&WeightRows::new(vectors, &row, 0..1), &[&x], &mut [&mut sum]);
         sum[0]
     }
 

@@ -3,7 +3,7 @@
 use minke_formats::{Format, Rng, Tensor};
 use minke_graph::Phase;
 
-use super::{Forms, Input, Tiles, Vectors, multiply};
+use super::{Forms, Input, Vectors, WeightRows, multiply};
 
 const ROWS: usize = 37;
 const INPUTS: usize = 29;
@@ -30,7 +30,7 @@ fn products(
     let mut out = vec![f32::NAN; x.len() * ROWS];
     for (x, out) in x.chunks(batch).zip(out.chunks_mut(batch * ROWS)) {
         multiply(
-            &Tiles::new(vectors, matrix, 0..ROWS),
+            &WeightRows::new(vectors, matrix, 0..ROWS),
             &Vec::from_iter(x),
             &mut Vec::from_iter(out.chunks_mut(ROWS)),
         );

@@ -11,12 +11,12 @@ use crate::fast::simd::{CACHE_LINE, Lanes, Vectors};
 const AHEAD: usize = 2048;
 
 /// Some rows of a matrix.
-pub(in crate::fast) struct Tiles<'a> {
+pub(in crate::fast) struct WeightRows<'a> {
     pub vectors: Vectors,
     pub matrix: &'a Tensor,
     pub rows: Range<usize>,
     decoder: Decoder<'a>,
-    /// Tiles in a row.
+    /// WeightRows in a row.
     count: usize,
     /// Stored bytes in a tile.
     tile_bytes: usize,
@@ -29,10 +29,10 @@ pub(super) trait Tile: Sized {
 
     /// The tiles of a row of the matrix, in `buffer` unless they can be used in place. If the last tile is partial, its
     /// remainder holds whatever follows the row.
-    fn row<'a>(tiles: &Tiles<'a>, row: usize, buffer: &'a mut Vec<Self>) -> &'a [Self];
+    fn row<'a>(weights: &WeightRows<'a>, row: usize, buffer: &'a mut Vec<Self>) -> &'a [Self];
 }
 
-impl<'a> Tiles<'a> {
+impl<'a> WeightRows<'a> {
     pub fn new(vectors: Vectors, matrix: &'a Tensor, rows: Range<usize>) -> Self {
         let count = matrix.cols().div_ceil(TILE);
         let tile_bytes = matrix.format().row_bytes(TILE);
@@ -65,11 +65,11 @@ impl<const BYTES: usize> Tile for [u8; BYTES] {
     const LINES: usize = BYTES.div_ceil(CACHE_LINE);
 
     #[inline(always)]
-    fn row<'a>(tiles: &Tiles<'a>, row: usize, buffer: &'a mut Vec<Self>) -> &'a [Self] {
-        let stored = tiles.decoder.stored_from(row);
-        match stored.get(..tiles.count * BYTES) {
+    fn row<'a>(weights: &WeightRows<'a>, row: usize, buffer: &'a mut Vec<Self>) -> &'a [Self] {
+        let stored = weights.decoder.stored_from(row);
+        match stored.get(..weights.count * BYTES) {
             Some(whole) => whole.as_chunks().0,
-            None => padded(stored, tiles.count, buffer),
+            None => padded(stored, weights.count, buffer),
         }
     }
 }
@@ -93,11 +93,11 @@ impl Tile for Codes {
     const LINES: usize = 4;
 
     #[inline(never)]
-    fn row<'a>(tiles: &Tiles<'a>, row: usize, buffer: &'a mut Vec<Self>) -> &'a [Self] {
-        buffer.resize(tiles.count, Codes::ZERO);
-        tiles.vectors.plain(
+    fn row<'a>(weights: &WeightRows<'a>, row: usize, buffer: &'a mut Vec<Self>) -> &'a [Self] {
+        buffer.resize(weights.count, Codes::ZERO);
+        weights.vectors.plain(
             #[inline(always)]
-            || tiles.decoder.unpack_tiles(row, 0, buffer),
+            || weights.decoder.unpack_tiles(row, 0, buffer),
         );
         buffer
     }
@@ -112,11 +112,11 @@ impl Tile for Values {
     const LINES: usize = 4;
 
     #[inline(never)]
-    fn row<'a>(tiles: &Tiles<'a>, row: usize, buffer: &'a mut Vec<Self>) -> &'a [Self] {
-        buffer.resize(tiles.count, Self::zeroed());
-        tiles.vectors.plain(
+    fn row<'a>(weights: &WeightRows<'a>, row: usize, buffer: &'a mut Vec<Self>) -> &'a [Self] {
+        buffer.resize(weights.count, Self::zeroed());
+        weights.vectors.plain(
             #[inline(always)]
-            || tiles.decoder.decode_tiles(row, 0, bytemuck::cast_slice_mut(buffer)),
+            || weights.decoder.decode_tiles(row, 0, bytemuck::cast_slice_mut(buffer)),
         );
         buffer
     }

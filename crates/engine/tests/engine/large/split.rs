@@ -127,6 +127,28 @@ fn both_devices_work_in_every_decode_step() {
     }
 }
 
+/// The drafter runs on the last rank, between the stages of the batch that is in flight there.
+#[test]
+fn a_drafter_changes_no_token_of_batches_in_flight() {
+    let model = SyntheticModel::new("--drafter dspark");
+    let [expected, found] = [false, true].map(|is_split| {
+        let second = is_split.then(|| model.remote(Device::Cpu.open()));
+        let backends = Vec::from_iter([Device::Cpu.open()].into_iter().chain(second));
+        let placement = Placement::cut_at(if is_split { &[1] } else { &[] });
+        let mut engine = model.engine(backends, placement, |s| {
+            s.sequences = 4;
+            s.context = Some(256);
+        });
+        let started =
+            [0, 1, 2, 3].map(|seed| engine.start(Request::answer(&random_tokens(seed, 5), greedy(40))));
+        let events = engine.drain();
+        let outcomes = started.map(|sequence| Outcome::of(sequence, &events));
+        assert!(outcomes.iter().all(|outcome| !outcome.drafts.is_empty()));
+        outcomes.map(|outcome| outcome.tokens)
+    });
+    assert_eq!(found, expected);
+}
+
 /// The sequences cross into their second page, for which the pool has too little room.
 #[test]
 fn batches_in_flight_change_no_token_under_cancelling_and_preemption() {
