@@ -6,7 +6,7 @@ mod ranks;
 mod split;
 mod streaming;
 
-use minke_engine::{Engine, Event, Request};
+use minke_engine::{Engine, Event, PAGE_TOKENS, Request};
 use minke_graph::{Home, Placement};
 use minke_models::Sampling;
 use minke_testing::placement::{SyntheticModel, load_model};
@@ -59,6 +59,7 @@ fn no_placement_changes_a_bit(options: &str, device: &Device) {
             s.sequences = 3;
             s.chunk = 16;
             s.context = Some(256);
+            s.pool = 6 * PAGE_TOKENS;
         });
         run_workload(&mut engine)
     };

@@ -138,9 +138,10 @@ fn a_drafter_changes_no_token_of_batches_in_flight() {
         let mut engine = model.engine(backends, placement, |s| {
             s.sequences = 4;
             s.context = Some(256);
+            s.pool = 8 * PAGE_TOKENS;
         });
         let started =
-            [0, 1, 2, 3].map(|seed| engine.start(Request::answer(&random_tokens(seed, 5), greedy(40))));
+            [0, 1, 2, 3].map(|seed| engine.start(Request::answer(&random_tokens(seed, 5), greedy(24))));
         let events = engine.drain();
         let outcomes = started.map(|sequence| Outcome::of(sequence, &events));
         assert!(outcomes.iter().all(|outcome| !outcome.drafts.is_empty()));
