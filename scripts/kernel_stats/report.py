@@ -8,7 +8,9 @@ from .analysis import Analysis
 from .targets import TARGETS
 
 # Defines that only number or describe a pipeline's formats, which the table gives by name.
-FORMAT_NUMBERING = re.compile(r"FORMATS|KIND\d+_\w+|SLICE_\w+|ANY_WINDOW|SHORT_POINTS|CODEBOOK_(PAIRS|ELEMENTS)")
+FORMAT_NUMBERING = re.compile(
+    r"FORMATS|(KIND\d+|SLICE|TWO_PASSES)_\w+|ANY_WINDOW|SHORT_POINTS|CODEBOOK_(PAIRS|ELEMENTS)"
+)
 
 
 @dataclass(frozen=True)

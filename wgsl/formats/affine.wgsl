@@ -2,6 +2,9 @@
 // each group.
 #include "lib/scales.wgsl"
 
+// Gate and up need registers for the layouts of two planes of scales.
+#define TWO_PASSES_affine GATED
+
 fn decode_affine(row: WeightRow, run: u32, bits: u32, kind: u32) -> Run {
     let at = 2u * bits * run;
     let align = 1u << firstTrailingBit(2u * bits);
@@ -28,14 +31,17 @@ fn decode_affine(row: WeightRow, run: u32, bits: u32, kind: u32) -> Run {
 #unroll i < 4
     let first = 4u * i * bits;
     let four = funnel(words[first / 32u], words[min(first / 32u + 1u, 3u)], first % 32u);
-    values[i] = vec4f((vec4u(four) >> (bits * vec4u(0u, 1u, 2u, 3u))) & vec4u(mask));
+#if RAW_CODES
+    // The third and fourth codes move to the word's upper half.
+    let pairs = (four & ((1u << (2u * bits)) - 1u)) | ((four >> (2u * bits)) << 16u);
+    values[i] = interleave(pairs & (mask * 0x00010001u), (pairs >> bits) & (mask * 0x00010001u));
+#else
+    values[i] = fma(vec4f((vec4u(four) >> (bits * vec4u(0u, 1u, 2u, 3u))) & vec4u(mask)), vec4f(scale), vec4f(bias));
+#end
 #end
 #if RAW_CODES
-    return Run(scale, values, bias);
+    return Run(scale * RAW_FACTOR, values, bias);
 #else
-#unroll i < 4
-    values[i] = fma(values[i], vec4f(scale), vec4f(bias));
-#end
     return scaled_run(1.0, values);
 #end
 }

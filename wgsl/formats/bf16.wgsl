@@ -1,4 +1,8 @@
 // BF16: the upper two bytes of an F32.
+
+// Its values are F32, so a run takes 16 registers.
+#define TWO_PASSES_bf16 1
+
 fn decode_bf16(row: WeightRow, run: u32) -> Run {
     var values: mat4x4f;
 #unroll i < 2

@@ -1,4 +1,8 @@
 // F32: four bytes a value.
+
+// Its values are F32, so a run takes 16 registers.
+#define TWO_PASSES_f32 1
+
 fn decode_f32(row: WeightRow, run: u32) -> Run {
     var values: mat4x4f;
 #unroll i < 4

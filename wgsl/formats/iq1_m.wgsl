@@ -2,6 +2,9 @@
 // shift; four times 16 bits, each with four 3-bit scales and, above them, a nibble of the F16 factor.
 #include "lib/codebook.wgsl"
 
+// Its values are F32, so a run takes 16 registers.
+#define TWO_PASSES_iq1_m 1
+
 fn decode_iq1_m(row: WeightRow, run: u32) -> Run {
     let start = run / 16u * 56u;
     let within = run % 16u;

@@ -2,6 +2,9 @@
 // index bits, a 3-bit scale and the shift.
 #include "lib/codebook.wgsl"
 
+// Its values are F32, so a run takes 16 registers.
+#define TWO_PASSES_iq1_s 1
+
 fn decode_iq1_s(row: WeightRow, run: u32) -> Run {
     let start = run / 16u * 50u;
     let within = run % 16u;

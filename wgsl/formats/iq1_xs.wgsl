@@ -2,6 +2,9 @@
 // scale and shift.
 #include "lib/iq1_forked.wgsl"
 
+// Its values are F32, so a run takes 16 registers.
+#define TWO_PASSES_iq1_xs 1
+
 fn decode_iq1_xs(row: WeightRow, run: u32) -> Run {
     let start = run / 16u * 46u;
     let part = run % 16u / 2u;

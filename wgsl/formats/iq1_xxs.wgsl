@@ -2,6 +2,9 @@
 // indices and, above them, a nibble of scale and shift.
 #include "lib/iq1_forked.wgsl"
 
+// Its values are F32, so a run takes 16 registers.
+#define TWO_PASSES_iq1_xxs 1
+
 fn decode_iq1_xxs(row: WeightRow, run: u32) -> Run {
     let start = run / 16u * 42u;
     let part = run % 16u / 2u;

@@ -2,6 +2,9 @@
 // all before the low nibbles; then 4-bit indices as in IQ4_NL.
 #include "lib/codebook.wgsl"
 
+// Its values are F32, so a run takes 16 registers.
+#define TWO_PASSES_iq4_xs 1
+
 fn decode_iq4_xs(row: WeightRow, run: u32) -> Run {
     let start = run / 16u * 136u;
     let group = run % 16u / 2u;

@@ -12,6 +12,9 @@
 //   slice_NAME(row, slice, i)   run `i` of a slice, decoded
 //
 // Slices and RAW_CODES are for real GPUs. The `fallback` variant uses neither.
+//
+// On Apple's GPUs the sums of 8 rows leave registers for four runs of F16 values, and little else. A format that needs more
+// defines TWO_PASSES_NAME, and a quad then takes two passes over x, each with two weight rows.
 #default SHARED 1
 #default THREADS 32
 #default SOFT_F16 0
@@ -49,8 +52,15 @@
 #else
 #define KIND${kind}_UNROLLED 1
 #end
+#default TWO_PASSES_${FORMAT${KIND${kind}_0}} 0
+#default TWO_PASSES_${FORMAT${KIND${kind}_${GATED}}} 0
+#if SHARED && KIND${kind}_ROWS > 4 && (TWO_PASSES_${FORMAT${KIND${kind}_0}} || TWO_PASSES_${FORMAT${KIND${kind}_${GATED}}})
+#define KIND${kind}_PASSES 2
+#else
+#define KIND${kind}_PASSES 1
+#end
 // What a thread multiplies in one iteration, for scripts/kernel-stats.
-#define KIND${kind}_WEIGHTS_PER_ITERATION 4 * 16 * KIND${kind}_UNROLLED
+#define KIND${kind}_WEIGHTS_PER_ITERATION 4 / KIND${kind}_PASSES * 16 * KIND${kind}_UNROLLED
 #end
 
 // Sixteen products, as one chain of operations wherever it is used. Added up in this order, Mesa's compilers need no addition
@@ -87,8 +97,10 @@ fn add_products(sums: vec4f, w0: Run, w1: Run, w2: Run, w3: Run, inputs: mat4x4f
 
 // One thread's part of a quad's sums, for each row of x. There is one for each kind of piece, so that no branch on the format or the
 // window stands between the four rows' loads.
+//
+// Each of two passes sums only members `turn` and `turn + 2`, into x and z. Nothing reads y and w, so they compile to nothing.
 #repeat kind < KINDS
-fn lane_sums${kind}(job: Job, quad: u32, lane: u32) -> array<vec4f, ROWS> {
+fn lane_sums${kind}(job: Job, quad: u32, lane: u32, turn: u32) -> array<vec4f, ROWS> {
     const RUNS = KIND${kind}_RUNS;
     const STRIDE = KIND${kind}_STRIDE;
     const SLICE_ITERATIONS = RUNS / KIND${kind}_UNROLLED;
@@ -96,7 +108,7 @@ fn lane_sums${kind}(job: Job, quad: u32, lane: u32) -> array<vec4f, ROWS> {
     const HAS_WHOLE_SLICES = STRIDE == 1u || KIND${kind}_ALIGN >= 4u;
     let cols = job.piece.first.cols;
 #repeat m < 4
-    var row${m} = in_window(quad_row(job, quad, ${m}u), KIND${kind}_${m / QUAD_OUTPUTS}_WINDOW);
+    var row${m} = in_window(quad_row(job, quad, ${m - m % KIND${kind}_PASSES}u + turn), KIND${kind}_${m / QUAD_OUTPUTS}_WINDOW);
     row${m}.data.row_align = KIND${kind}_ALIGN;
 #end
     var starts: array<u32, ROWS>;
@@ -135,10 +147,21 @@ fn lane_sums${kind}(job: Job, quad: u32, lane: u32) -> array<vec4f, ROWS> {
 
 fn multiply(job: Job, thread: Thread) {
     stage_codebooks(thread.index, THREADS);
+    let quad = thread.index / QUAD_THREADS;
+    let lane = thread.index % QUAD_THREADS;
     var sums = array<vec4f, ROWS>();
 #repeat kind < KINDS
     if KINDS == 1u || job.piece.kind == ${kind}u {
-        sums = lane_sums${kind}(job, thread.index / QUAD_THREADS, thread.index % QUAD_THREADS);
+#if KIND${kind}_PASSES == 1
+        sums = lane_sums${kind}(job, quad, lane, 0u);
+#else
+        for (var turn = 0u; turn < 2u; turn++) {
+            let pairs = lane_sums${kind}(job, quad, lane, turn);
+#unroll r < ROWS
+            sums[r] = vec4f(sums[r].y, pairs[r].x, sums[r].w, pairs[r].z);
+#end
+        }
+#end
     }
 #end
 
