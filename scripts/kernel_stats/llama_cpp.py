@@ -102,7 +102,7 @@ def build(source: Path, formats: list[str], mesa: Mesa, folder: Path) -> Build:
         build_module(shaders / f"{SHADERS[name].stem}.comp", name, module)
     program = folder / "compile_spirv"
     # Sid's loader needs sid's C library, which it gets only when the program runs.
-    linking = [mesa.libraries / "libvulkan.so.1", "-Wl,--allow-shlib-undefined"]
+    linking: list[str | Path] = [mesa.libraries / "libvulkan.so.1", "-Wl,--allow-shlib-undefined"]
     output_of(
         ["cc", "-iquote", mesa.headers, SOURCES / "compile_spirv.c", *linking, "-o", program],
         "cannot build the program that compiles SPIR-V",
