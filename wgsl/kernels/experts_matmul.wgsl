@@ -1,8 +1,8 @@
 // MoE prefill, as a grouped GEMM: one projection of every routed expert. With GATED it is gate and up with SwiGLU, otherwise
 // down. Workgroup x is a tile of outputs, and y a batch of up to ROWS choices of one expert, as `experts_group` lists them.
-#variant matrices16 on=hardware needs=matrices16 ROWS=32|16|64 TILED=1 SIDE=16 WIDE=1 STAGES_CODEBOOKS=1|0
-#variant matrices on=hardware needs=matrices ROWS=32|16 TILED=1 SIDE=8 WIDE=1 STAGES_CODEBOOKS=1|0
-#variant wide on=hardware ROWS=32|16|64 TILED=1 WIDE=1 STAGES_CODEBOOKS=1|0
+#variant matrices16 on=hardware needs=matrices16 ROWS=_|16|32|64|128 TILED=1 SIDE=16 WIDE=1 STAGES_CODEBOOKS=1|0
+#variant matrices on=hardware needs=matrices ROWS=64|16|32 TILED=1 SIDE=8 WIDE=1 STAGES_CODEBOOKS=1|0
+#variant wide on=hardware ROWS=64|16|32 TILED=1 WIDE=1 STAGES_CODEBOOKS=1|0
 #variant software on=software ROWS=8|4|16 TILED=0 SHARED=0
 #variant fallback on=request SOFT_F16=1 ROWS=32 TILED=1
 #variant baseline ROWS=32 TILED=1

@@ -1,48 +1,36 @@
-// `tile_sums` in cooperative matrices, with F32 sums.
+// `tile_sums` in cooperative matrices.
 //
-// Four subgroups share the wide rows, or two with BROAD_SUBGROUPS, where they may have 64 lanes. Narrower subgroups than
-// these repeat each other's rows, and store the same values.
-enable wgpu_cooperative_matrix;
-#if ROUNDS
-enable f16;
-alias Operand = f16;
-#else
-alias Operand = f32;
-#end
-#define PARTS 4 - 2 * BROAD_SUBGROUPS
-#define BLOCKS_WIDE 64 / PARTS / SIDE
-// Sixteen bytes more than a row needs, which avoids bank conflicts in workgroup memory.
-#define PITCH 36 + 4 * ROUNDS
+// The subgroups form a grid over the wide and the narrow rows, so that each has a nearly square part and loads few matrices
+// for its products. They take turns at the narrow rows, so all stay equally busy if only some are live.
+#include "lib/matrices.wgsl"
+#define NARROW_PARTS 1 + (PARTS >= 4 && ROWS >= 64)
+#define WIDE_PARTS PARTS / NARROW_PARTS
+// A subgroup's matrices in each direction.
+#define WIDE_BLOCKS WIDE_ROWS / WIDE_PARTS / SIDE
+#define NARROW_BLOCKS ROWS / NARROW_PARTS / SIDE
+#define WIDE_PITCH 32 + PADDING
+#define NARROW_PITCH NARROW_COLS + PADDING
 
-struct Thread {
-    @builtin(local_invocation_index) index: u32,
-    @builtin(subgroup_id) subgroup: u32,
-}
-
-#shared wide_tile: array<Operand, 64u * PITCH>
-#shared narrow_tile: array<Operand, ROWS * PITCH>
+#shared wide_tile: array<Operand, WIDE_ROWS * WIDE_PITCH>
+#shared narrow_tile: array<Operand, ROWS * NARROW_PITCH>
 // Matrices have no element access, so sums pass through here, 16 narrow rows at a time.
-#shared finished: array<f32, 16u * 64u>
+#shared finished: array<f32, 16u * WIDE_ROWS>
 
-fn operands(value: vec4f) -> vec4<Operand> {
-#if ROUNDS
-    return vec4h(clamp(value, vec4f(-65504.0), vec4f(65504.0)));
-#else
-    return value;
-#end
+// Weights and normalised keys are far within F16's range.
+fn put_wide(row: u32, column: u32, value: vec4f) {
+    put_wide_operands(row, column, vec4<Operand>(value));
 }
 
-fn put_wide(row: u32, column: u32, value: vec4f) {
-    let converted = operands(value);
+fn put_wide_operands(row: u32, column: u32, operands: vec4<Operand>) {
 #unroll i < 4
-    shmem.wide_tile[PITCH * row + 4u * column + i] = converted[i];
+    shmem.wide_tile[WIDE_PITCH * row + 4u * column + i] = operands[i];
 #end
 }
 
 fn put_narrow(row: u32, column: u32, value: vec4f) {
-    let converted = operands(value);
+    let operands = saturated(value);
 #unroll i < 4
-    shmem.narrow_tile[PITCH * row + 4u * column + i] = converted[i];
+    shmem.narrow_tile[NARROW_PITCH * row + 4u * column + i] = operands[i];
 #end
 }
 
@@ -50,43 +38,62 @@ fn put_narrow(row: u32, column: u32, value: vec4f) {
 // branch on it.
 @diagnostic(off, derivative_uniformity)
 fn tile_sums(source: Source, cols: u32, rows: u32, thread: Thread) -> Sums {
-    let first_wide = thread.subgroup % PARTS * (64u / PARTS);
-#repeat j < ROWS / SIDE
-#repeat b < BLOCKS_WIDE
-    var sums${j}_${b} = coop_mat${SIDE}x${SIDE}<f32, C>();
+    let first_wide = thread.subgroup % WIDE_PARTS * (WIDE_ROWS / WIDE_PARTS);
+    let first_narrow = thread.subgroup / WIDE_PARTS % NARROW_PARTS * SIDE;
+    var zero = coop_mat${SIDE}x${SIDE}<f32, C>();
+#repeat j < NARROW_BLOCKS
+#repeat b < WIDE_BLOCKS
+#if SIDE == 16 && NARROW_COLS == 32
+    // NVK's compiler gives plain zeros unaligned registers, and then moves every sum twice in each iteration of a long
+    // loop. A product's registers are aligned.
+    zero = coopMultiplyAdd(coop_mat16x16<Operand, A>(), coop_mat16x16<Operand, B>(), zero);
+#end
+    var sums${j}_${b} = zero;
 #end
 #end
 
     for (var first = 0u; first < cols; first += 32u) {
         fill_tiles(source, first, thread.index);
         barrier();
-#unroll k < 32 / SIDE
-#repeat b < BLOCKS_WIDE
-        let w${b} = coopLoad<coop_mat${SIDE}x${SIDE}<Operand, B>>(&shmem.wide_tile[PITCH * (first_wide + ${SIDE * b}u) + SIDE * k], PITCH);
+        let wide = WIDE_PITCH * first_wide;
+        let narrow = NARROW_PITCH * first_narrow + first % NARROW_COLS;
+#repeat k < 32 / SIDE
+#repeat b < WIDE_BLOCKS
+        let w${k}_${b} = coopLoad<coop_mat${SIDE}x${SIDE}<Operand, B>>(&shmem.wide_tile[wide + ${SIDE * (WIDE_PITCH * b + k)}u], WIDE_PITCH);
 #end
-#repeat j < ROWS / SIDE
-        if ${SIDE * j}u < rows {
-            let v = coopLoadT<coop_mat${SIDE}x${SIDE}<Operand, A>>(&shmem.narrow_tile[${PITCH * SIDE * j}u + SIDE * k], PITCH);
-#repeat b < BLOCKS_WIDE
-            sums${j}_${b} = coopMultiplyAdd(v, w${b}, sums${j}_${b});
+#end
+#unroll j < NARROW_BLOCKS
+        if j == 0u || NARROW_PARTS * SIDE * j < rows {
+#unroll k < 32 / SIDE
+            let at = narrow + SIDE * (NARROW_PITCH * NARROW_PARTS * j + k);
+            let v = coopLoadT<coop_mat${SIDE}x${SIDE}<Operand, A>>(&shmem.narrow_tile[at], NARROW_PITCH);
+#repeat b < WIDE_BLOCKS
+            sums${j}_${b} = coopMultiplyAdd(v, w${k}_${b}, sums${j}_${b});
+#end
 #end
         }
-#end
 #end
         barrier();
     }
 
     var sums: Sums;
 #unroll turn < ROWS / 16
-#repeat j < 16 / SIDE
-#repeat b < BLOCKS_WIDE
-    coopStoreT(sums${16 / SIDE * turn + j}_${b}, &shmem.finished[${64 * SIDE * j + SIDE * b}u + first_wide], 64u);
+    // This turn's narrow rows lie in one or two blocks, of one or two subgroups.
+#unroll half < 16 / SIDE
+    const block = 16u / SIDE * turn + half;
+    if first_narrow == block % NARROW_PARTS * SIDE {
+#repeat b < WIDE_BLOCKS
+        let at${b} = WIDE_ROWS * SIDE * half + first_wide + ${SIDE * b}u;
+        coopStoreT(sums${(16 / SIDE * turn + half) / NARROW_PARTS}_${b}, &shmem.finished[at${b}], WIDE_ROWS);
 #end
+    }
 #end
     barrier();
-#unroll half < 2
-    let at = 64u * (8u * half + thread.index / 16u) + thread.index % 16u;
-    sums[2u * turn + half] = vec4f(shmem.finished[at], shmem.finished[at + 16u], shmem.finished[at + 32u], shmem.finished[at + 48u]);
+#unroll i < 16 / ROW_STEP
+    let at = WIDE_ROWS * (ROW_STEP * i + thread.index / QUARTER) + thread.index % QUARTER;
+#unroll m < 4
+    sums[16u / ROW_STEP * turn + i][m] = shmem.finished[at + QUARTER * m];
+#end
 #end
     barrier();
 #end

@@ -5,11 +5,11 @@ struct Thread {
 }
 
 // A column of vectors is contiguous, and padded by one, so that neither reads nor writes have bank conflicts.
-#shared wide_tile: array<vec4f, 8u * 65u>
-#shared narrow_tile: array<vec4f, 8u * (ROWS + 1u)>
+#shared wide_tile: array<vec4f, 8u * (WIDE_ROWS + 1u)>
+#shared narrow_tile: array<vec4f, NARROW_COLS / 4u * (ROWS + 1u)>
 
 fn put_wide(row: u32, column: u32, value: vec4f) {
-    shmem.wide_tile[65u * column + row] = value;
+    shmem.wide_tile[(WIDE_ROWS + 1u) * column + row] = value;
 }
 
 fn put_narrow(row: u32, column: u32, value: vec4f) {
@@ -21,16 +21,23 @@ fn tile_sums(source: Source, cols: u32, rows: u32, thread: Thread) -> Sums {
     for (var first = 0u; first < cols; first += 32u) {
         fill_tiles(source, first, thread.index);
         barrier();
-        for (var k = 0u; k < 8u; k++) {
-            let at = 65u * k + thread.index % 16u;
-            let w = transpose(mat4x4f(shmem.wide_tile[at], shmem.wide_tile[at + 16u], shmem.wide_tile[at + 32u], shmem.wide_tile[at + 48u]));
-#unroll j < ROWS / 8
-            if 8u * j < rows {
-                let v = shmem.narrow_tile[(ROWS + 1u) * k + 8u * j + thread.index / 16u];
-                sums[j] = fma(w[3], v.wwww, fma(w[2], v.zzzz, fma(w[1], v.yyyy, fma(w[0], v.xxxx, sums[j]))));
-            }
+        let wide = thread.index % QUARTER;
+        let narrow = (ROWS + 1u) * (first % NARROW_COLS / 4u) + thread.index / QUARTER;
+#unroll k < 8
+#repeat m < 4
+        let w${m} = shmem.wide_tile[wide + ${(WIDE_ROWS + 1) * k}u + QUARTER * ${m}u];
+#end
+        let w = transpose(mat4x4f(w0, w1, w2, w3));
+#unroll block < ROWS / 16
+        if block == 0u || 16u * block < rows {
+#unroll i < 16 / ROW_STEP
+            const j = 16u / ROW_STEP * block + i;
+            let v = shmem.narrow_tile[narrow + (ROWS + 1u) * k + ROW_STEP * j];
+            sums[j] = fma(w[3], v.wwww, fma(w[2], v.zzzz, fma(w[1], v.yyyy, fma(w[0], v.xxxx, sums[j]))));
 #end
         }
+#end
+#end
         barrier();
     }
     return sums;

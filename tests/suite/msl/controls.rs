@@ -39,13 +39,13 @@ pub const HAZARDS: [Control; 3] = [
         variant: "matrices",
         symptom: "the reference has",
         edits: &[
-            ("lib/tiles_matrices.wgsl", "fn operands(", "var<workgroup> live_rows: u32;\nfn operands("),
+            ("lib/tiles_matrices.wgsl", "fn put_narrow(", "var<workgroup> live_rows: u32;\nfn put_narrow("),
             (
                 "lib/tiles_matrices.wgsl",
                 "thread: Thread) -> Sums {",
                 "thread: Thread) -> Sums { if thread.index == 0u { live_rows = rows; } let live = workgroupUniformLoad(&live_rows);",
             ),
-            ("lib/tiles_matrices.wgsl", "u < rows {", "u < live {"),
+            ("lib/tiles_matrices.wgsl", "j < rows {", "j < live {"),
         ],
     },
     Control {

@@ -155,8 +155,7 @@ impl<'a> Lowering<'a> {
         for slice in 0..slices {
             self.make_room(routed_work / slices as u64)?;
             for batch in self.batches(pass.routed.clone(), OTHER_BINDINGS) {
-                let (mut launch, _) =
-                    self.launch_over("experts_matmul", &self.tile_defines(), &batch, experts)?;
+                let (mut launch, _) = self.launch_matmul("experts_matmul", &batch, experts)?;
                 let batching = Batching { k, experts, rows: launch.kernel.number("ROWS") };
                 let groups = *groups.insert(groups.map_or_else(|| self.experts_group(view, batching), Ok)?);
                 let tiles = pass.outputs.div_ceil(launch.kernel.number("TILE"));

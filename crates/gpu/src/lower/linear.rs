@@ -125,7 +125,7 @@ impl<'a> Lowering<'a> {
     ) -> Result {
         for batch in self.batches(pieces, OTHER_BINDINGS) {
             let (mut launch, tiles) = match span {
-                RowSpan::Prefill => self.launch_over("matmul", &self.tile_defines(), &batch, 0)?,
+                RowSpan::Prefill => self.launch_matmul("matmul", &batch, 0)?,
                 _ => self.launch_matvec("matvec", matvec_defines, &batch, 0)?,
             };
             let groups = RowGroups(span, launch.kernel.number("ROWS"));

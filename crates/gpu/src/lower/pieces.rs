@@ -213,6 +213,22 @@ impl<'a> Lowering<'a> {
         self.launch_with_table(kernel, all_defines, batch, &kinds, experts)
     }
 
+    /// [`Self::launch_over`] for a GEMM, whose inner loops are also specialised for their weight windows and columns.
+    pub(super) fn launch_matmul(
+        &mut self,
+        kernel: &'static str,
+        batch: &DispatchGroup,
+        experts: usize,
+    ) -> Result<(Launch, usize)> {
+        let kinds = batch.kinds_by_window().unwrap_or_else(|| batch.kinds.clone());
+        let whole_tiles =
+            batch.pieces.iter().all(|piece| piece.sources[0].0.tensor.cols().is_multiple_of(32));
+        let mut defines = numbers(&self.tile_defines());
+        defines.extend(numbers(&[("WHOLE_TILES", whole_tiles.into())]));
+        defines.extend(batch.placement_defines(&kinds));
+        self.launch_with_table(kernel, defines, batch, &kinds, experts)
+    }
+
     fn launch_with_table(
         &mut self,
         kernel: &'static str,
@@ -316,14 +332,22 @@ impl DispatchGroup<'_> {
     }
 
     /// What each inner loop of a mat-vec can know at compile time: that its pieces are all routed experts, which get one row
-    /// each, the alignment of their weight rows, and the window of each source whose planes all lie in one.
+    /// each, and where they lie.
     fn inner_loop_defines(&self, kinds: &[Kind]) -> Defines {
+        let mut all = self.placement_defines(kinds);
+        for (i, kind) in kinds.iter().enumerate() {
+            if self.pieces.iter().filter(|piece| kind.has(piece)).all(|piece| piece.expert.is_some()) {
+                all.insert(format!("KIND{i}_ROWS"), Define::Number(1));
+            }
+        }
+        all
+    }
+
+    /// For each kind, the alignment of its weight rows, and the window of each source whose planes all lie in one.
+    fn placement_defines(&self, kinds: &[Kind]) -> Defines {
         let mut all = Defines::new();
         for (i, kind) in kinds.iter().enumerate() {
             let pieces = Vec::from_iter(self.pieces.iter().filter(|piece| kind.has(piece)));
-            if pieces.iter().all(|piece| piece.expert.is_some()) {
-                all.insert(format!("KIND{i}_ROWS"), Define::Number(1));
-            }
             let row_alignment = pieces.iter().map(|piece| piece.row_alignment()).fold(16, usize::min);
             all.insert(format!("KIND{i}_ALIGN"), Define::Number(row_alignment as u32));
             for source in 0..kind.formats.len() {
