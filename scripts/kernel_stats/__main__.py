@@ -13,7 +13,7 @@ from pathlib import Path
 
 import common
 
-from . import listings, llama_cpp, mesa, report
+from . import listings, llama_cpp, llama_cpp_matmul, mesa, report
 from .analysis import Analysis, analyse
 from .capture import Capture, CompileError, build_layer, capture
 from .errors import StatsError
@@ -27,7 +27,8 @@ Engine = Callable[[Target, mesa.Mesa, Path, Path], Capture]
 DESCRIPTION = """\
 Compiles the pipelines of V4-Flash's decode and prefill graphs with Mesa's compilers for Apple, AMD and
 NVIDIA GPUs, and prints their instructions, registers and spills. It needs no GPU, and runs no kernel. For
-mat-vecs it also gives the inner loop's instructions per weight. It exits with 1 if any pipeline fails."""
+mat-vecs it also gives the inner loop's instructions per weight, and for mat-muls its products per
+instruction. It exits with 1 if any pipeline fails."""
 
 EPILOG = """\
 It needs Debian and a C compiler. The first run downloads Mesa from Debian sid, through apt's own mirror, and
@@ -60,13 +61,13 @@ def parse_options() -> argparse.Namespace:
         "--formats",
         default=MATVEC_FORMATS,
         metavar="LIST",
-        help="weight formats in which to add mat-vecs to the graphs' own (default: %(default)s)",
+        help="weight formats in which to add mat-vecs and mat-muls to the graphs' (default: %(default)s)",
     )
     parser.add_argument(
         "--llama-cpp",
         type=Path,
         metavar="FOLDER",
-        help="also count llama.cpp's Vulkan mat-vecs in those formats, from this source tree; needs glslc",
+        help="also count llama.cpp's Vulkan shaders in those formats, from this source tree; needs glslc",
     )
     parser.add_argument(
         "--keep", type=Path, metavar="FOLDER", help="write each pipeline's machine code into FOLDER/TARGET/"
@@ -117,6 +118,19 @@ def failures_of(result: Capture) -> list[str]:
     return messages
 
 
+def llama_cpp_engines(options: argparse.Namespace, drivers: mesa.Mesa, folder: Path) -> list[Engine]:
+    """llama.cpp's counterpart of the mat-mul that NAME is, or else its mat-vecs; without NAME, all."""
+    formats = options.formats.upper().split(",")
+    matvecs = llama_cpp.build(options.llama_cpp, formats, drivers, folder)
+    matmuls: dict[str, Engine] = {
+        name: llama_cpp_matmul.Build(options.llama_cpp, matvecs.program, formats, for_experts).capture
+        for name, for_experts in [("matmul", False), ("experts_matmul", True)]
+    }
+    if options.name is None:
+        return [matvecs.capture, *matmuls.values()]
+    return [matmuls.get(options.name, matvecs.capture)]
+
+
 def compile_all(
     command: list[str], options: argparse.Namespace, drivers: mesa.Mesa
 ) -> tuple[list[Analysis], dict[str, list[str]]]:
@@ -129,8 +143,7 @@ def compile_all(
         build_layer(drivers, layer)
         engines: list[Engine] = [partial(capture, command)]
         if options.llama_cpp:
-            formats = options.formats.upper().split(",")
-            engines.append(llama_cpp.build(options.llama_cpp, formats, drivers, Path(scratch, "spv")).capture)
+            engines += llama_cpp_engines(options, drivers, Path(scratch, "spv"))
         for target in targets:
             print(f"Compiling for {target.name}", file=sys.stderr)
             for number, engine in enumerate(engines):

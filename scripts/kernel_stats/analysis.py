@@ -5,11 +5,12 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import inner_loops, llama_cpp
+from . import inner_loops, llama_cpp, matmul_loops
 from .capture import WEIGHTS_PER_ITERATION, Pipeline
 from .disassembly import Program
 from .errors import StatsError
 from .inner_loops import InnerLoop, UnclearLoops
+from .matmul_loops import PRODUCTS_PER_ITERATION
 from .targets import Target, Usage
 
 
@@ -21,12 +22,18 @@ class Analysis:
     usage: Usage
     workgroup_bytes: int
     loops: list[InnerLoop]
-    """The inner loop of each format. Empty unless the pipeline is a mat-vec whose loops were found."""
+    """The inner loop of each format. Empty unless the pipeline is a mat-vec or mat-mul with clear loops."""
 
     def instructions_per_weight(self, kind: int) -> float | None:
-        if not self.loops:
+        if not (self.loops and self.pipeline.weights_per_iteration):
             return None
         return self.loops[kind].instructions / self.pipeline.weights_per_iteration[kind]
+
+    def products_per_instruction(self, kind: int) -> float | None:
+        products = self.pipeline.defines.get(PRODUCTS_PER_ITERATION)
+        if not (self.loops and products):
+            return None
+        return products / self.loops[kind].instructions
 
 
 def analyse(pipeline: Pipeline, target: Target, folder: Path) -> Analysis:
@@ -67,6 +74,8 @@ def shared_size(nir: str) -> int:
 def find_loops(pipeline: Pipeline, target: Target, program: Program) -> list[InnerLoop]:
     weights = pipeline.weights_per_iteration
     try:
+        if PRODUCTS_PER_ITERATION in pipeline.defines:
+            return matmul_loops.find(program, len(pipeline.formats))
         if pipeline.kernel == llama_cpp.KERNEL:
             return [inner_loops.find_main(program, weights[0] * pipeline.rows)]
         if weights:
@@ -74,5 +83,5 @@ def find_loops(pipeline: Pipeline, target: Target, program: Program) -> list[Inn
         if pipeline.kernel.endswith("matvec"):
             raise UnclearLoops(f"it does not define {WEIGHTS_PER_ITERATION}")
     except UnclearLoops as reason:
-        print(f"warning: {target.name}: {pipeline.title} has no count per weight: {reason}", file=sys.stderr)
+        print(f"warning: {target.name}: {pipeline.title} has no loop count: {reason}", file=sys.stderr)
     return []

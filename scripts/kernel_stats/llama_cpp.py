@@ -99,7 +99,7 @@ def build(source: Path, formats: list[str], mesa: Mesa, folder: Path) -> Build:
     folder.mkdir()
     modules = {name: folder / f"{name}.spv" for name in formats}
     for name, module in modules.items():
-        build_module(shaders / f"{SHADERS[name].stem}.comp", name, module)
+        build_module(shaders / f"{SHADERS[name].stem}.comp", {**DEFINES, f"DATA_A_{name}": "1"}, module)
     program = folder / "compile_spirv"
     # Sid's loader needs sid's C library, which it gets only when the program runs.
     linking: list[str | Path] = [mesa.libraries / "libvulkan.so.1", "-Wl,--allow-shlib-undefined"]
@@ -111,12 +111,12 @@ def build(source: Path, formats: list[str], mesa: Mesa, folder: Path) -> Build:
     return Build(program, modules)
 
 
-def build_module(source: Path, weight_format: str, module: Path) -> None:
+def build_module(source: Path, defines: dict[str, str], module: Path) -> None:
     """Leaves optimisation to the drivers, since some releases of glslc fail on these shaders with -O."""
     glslc = shutil.which("glslc") or common.ROOT / "target/compare/vulkan/bin/glslc"
-    defines = [f"-D{name}={value}" for name, value in {**DEFINES, f"DATA_A_{weight_format}": "1"}.items()]
+    flags = [f"-D{name}={value}" for name, value in defines.items()]
     output_of(
-        [glslc, "-fshader-stage=compute", "--target-env=vulkan1.2", *defines, source, "-o", module],
+        [glslc, "-fshader-stage=compute", "--target-env=vulkan1.2", *flags, source, "-o", module],
         f"cannot compile llama.cpp's {source.name}",
         "put shaderc's glslc on the PATH, or run scripts/compare once, which installs it",
     )

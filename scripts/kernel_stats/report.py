@@ -23,6 +23,7 @@ class Record:
     target: str
     rows: int
     instructions_per_weight: float | None
+    products_per_instruction: float | None
     loop_instructions: int | None
     instructions: int
     registers: int
@@ -49,6 +50,7 @@ def records_of(analysis: Analysis, mesa_version: str, listing: str | None) -> li
             target=analysis.target.name,
             rows=pipeline.rows,
             instructions_per_weight=analysis.instructions_per_weight(kind),
+            products_per_instruction=analysis.products_per_instruction(kind),
             loop_instructions=analysis.loops[kind].instructions if analysis.loops else None,
             **asdict(analysis.usage),
             workgroup_bytes=analysis.workgroup_bytes,
@@ -77,12 +79,14 @@ def print_tables(records: list[Record], mesa_version: str) -> None:
 
 def cells(record: Record, table: list[Record]) -> dict[str, str]:
     per_weight = record.instructions_per_weight
+    products = record.products_per_instruction
     return {
         "kernel": record.kernel,
         "variant": record.variant,
         "format": record.format or "-",
         "rows": str(record.rows),
         "per weight": "-" if per_weight is None else f"{per_weight:.1f}",
+        "products per instruction": "-" if products is None else f"{products:.2f}",
         "instructions": str(record.instructions),
         "registers": str(record.registers),
         "spills": str(record.spills),

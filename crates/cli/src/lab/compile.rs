@@ -16,12 +16,15 @@ use super::{DEFAULT_SHAPES, kernels_or_all, source_error, tuned};
 use crate::args::{AdapterArgs, ModelArgs};
 use crate::terminal;
 
+/// The rows of the mat-muls that `--formats` adds. Their pipelines are the same for any number.
+const PREFILL_ROWS: usize = 128;
+
 #[derive(clap::Args)]
 #[command(mut_arg("model", |model| model.default_value(DEFAULT_SHAPES)))]
 pub struct Compile {
     /// The kernel or op to compile [default: all]
     name: Option<String>,
-    /// Also compile the dense and the expert mat-vec, for 1 row and for 8, in these weight formats, such as Q4_K,MXFP4
+    /// Also compile the dense and the expert mat-vec, for 1 row and for 8, and their mat-muls in these weight formats, such as Q4_K,MXFP4
     #[arg(long, value_name = "FORMATS", value_delimiter = ',', value_parser = parse_format)]
     formats: Vec<Format>,
     /// The precision that the kernels are specialised for
@@ -71,10 +74,11 @@ impl Compile {
         let options = tuned(&self.adapter, &adapter, &self.adapter.sources()?)?;
         let abilities = adapter.abilities();
         let mut pipelines = pipelines::of_model(&self.model, self.precision, &options, &abilities)?;
+        let precision = pipelines::settings_at(self.precision).precision;
         for &format in &self.formats {
-            for rows in [1, PASS_ROWS] {
+            for (kernel, rows) in [("matvec", 1), ("matvec", PASS_ROWS), ("matmul", PREFILL_ROWS)] {
                 for workload in [Workload::projection(format), Workload::experts(format)] {
-                    let case = workload.with_rows("matvec", rows);
+                    let case = workload.with_rows(kernel, rows).at(precision);
                     let kernels = case.kernels_on(&abilities, &options).map_err(source_error)?;
                     pipelines.extend(kernels.into_iter().map(|kernel| Pipeline { kernel, rows }));
                 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Result;
-use minke_engine::PAGE_TOKENS;
+use minke_engine::{PAGE_TOKENS, Settings};
 use minke_gpu::{Abilities, Kernel, Options};
 use minke_graph::{Bucket, Capacity, PASS_ROWS};
 use minke_models::Model;
@@ -30,9 +30,7 @@ pub fn of_model(
     abilities: &Abilities,
 ) -> Result<Vec<Pipeline>> {
     let (model, resources) = Model::load(&model.headers()?)?;
-    let mut loading = minke_runtime::Options::default();
-    loading.precision = precision;
-    let settings = loading.settings();
+    let settings = settings_at(precision);
     let depth = DEPTH.min(model.info().max_context);
     let capacity = Capacity {
         sequences: PASS_ROWS,
@@ -57,6 +55,13 @@ pub fn of_model(
     }
     drop_repeats(&mut pipelines);
     Ok(pipelines)
+}
+
+/// The engine's default settings at a precision.
+pub fn settings_at(precision: Precision) -> Settings {
+    let mut loading = minke_runtime::Options::default();
+    loading.precision = precision;
+    loading.settings()
 }
 
 /// Drops each pipeline whose source equals an earlier one's.
