@@ -8,9 +8,16 @@
 #define THREADS STRETCH
 #define STAGED THREADS + APPENDED * TURNED
 #define CREWS THREADS / COLUMNS
-// The fewest tiles that hold the queries, and the smallest size for so many: Qwen2's groups of 5 and 7 take 3 and 4.
-#define TILES (ALIKE + 3) / 4
-#define TILE (ALIKE + TILES - 1) / TILES
+#if ACROSS
+#define TILE_ROWS 4
+#define TILE_HEADS 1
+#else
+#define TILE_ROWS 1
+// The fewest tiles that hold the heads, and the smallest size for so many: Qwen2's groups of 5 and 7 take 3 and 4.
+#define TILES (SHARING + 3) / 4
+#define TILE_HEADS (SHARING + TILES - 1) / TILES
+#end
+#define TILE TILE_ROWS * TILE_HEADS
 #include "lib/barrier.wgsl"
 #include "lib/reduce.wgsl"
 
@@ -35,17 +42,21 @@ fn stage_queries(job: Job, thread: Thread) -> vec4f {
 }
 
 // The products of the thread's key with each query.
-fn score(thread: u32, count: u32) -> vec4f {
+fn score(thread: u32, stretch: Stretch) -> vec4f {
     let first = thread / TEAM * TEAM;
     var dots = array<vec4f, TEAM>();
-    for (var c = thread % TEAM; c < KEY_COLUMNS && first < count; c += TEAM) {
+#unroll list < LISTS
+    if is_from_list(stretch, list) && first < stretch.count {
+        for (var c = thread % TEAM; c < KEY_COLUMNS; c += TEAM) {
 #unroll i < TEAM
-        let key = load_vector(shmem.places[first + i], c);
+            let key = load_vector(in_list(list, shmem.places[first + i]), c);
 #unroll h < TILE
-        dots[i][h] += dot(shmem.staged[h * KEY_COLUMNS + c], key);
+            dots[i][h] += dot(shmem.staged[h * KEY_COLUMNS + c], key);
 #end
 #end
+        }
     }
+#end
 #if TEAM > 1
 #unroll i < TEAM
     shmem.weights[thread % TEAM * THREADS + first + i] = dots[i];
@@ -76,7 +87,7 @@ fn attend(job: Job, thread: Thread) {
         let stretch = stretch_of(job, index);
         shmem.places[thread.index] = locate(job, stretch, thread.index);
         barrier();
-        let logits = select(vec4f(MASKED), score(thread.index, stretch.count) * factor, thread.index < stretch.count);
+        let logits = select(vec4f(MASKED), score(thread.index, stretch) * factor, thread.index < stretch.count);
         let new_peak = max(peak, workgroup_max(thread, logits));
         let rescale = exp(peak - new_peak);
         let weight = exp(logits - new_peak);
@@ -88,17 +99,21 @@ fn attend(job: Job, thread: Thread) {
 #unroll h < TILE
         sums[h] *= rescale[h];
 #end
-        // Unrolled, so that TEAM loads are in flight at once.
-        for (var first = crew; first < stretch.count && crew < CREWS; first += TEAM * CREWS) {
+#unroll list < LISTS
+        if is_from_list(stretch, list) && crew < CREWS {
+            // Unrolled, so that TEAM loads are in flight at once.
+            for (var first = crew; first < stretch.count; first += TEAM * CREWS) {
 #unroll turn < TEAM
-            let i = min(first + turn * CREWS, THREADS - 1u);
-            let value = load_vector(shmem.places[i], p.value_column / 4u + column);
-            let shares = select(vec4f(), shmem.weights[i], first + turn * CREWS < THREADS);
+                let i = min(first + turn * CREWS, THREADS - 1u);
+                let value = load_vector(in_list(list, shmem.places[i]), p.value_column / 4u + column);
+                let shares = select(vec4f(), shmem.weights[i], first + turn * CREWS < THREADS);
 #unroll h < TILE
-            sums[h] = fma(vec4f(shares[h]), value, sums[h]);
+                sums[h] = fma(vec4f(shares[h]), value, sums[h]);
 #end
 #end
+            }
         }
+#end
         barrier();
     }
 

@@ -1,5 +1,5 @@
-// What the attention kernels share. `attend_keys.wgsl` and `attend_tiles.wgsl` each define TILE and `attend(job, thread)`,
-// which ends by calling `finish`.
+// What the attention kernels share. `attend_keys.wgsl` and `attend_tiles.wgsl` each define TILE_HEADS, TILE_ROWS
+// and `attend(job, thread)`, which ends by calling `finish`.
 //
 // A row attends to two lists of keys: its sliding WINDOW, in a ring buffer, and its paged ENTRIES, or only the CHOSEN top k
 // or the latest PAGED_WINDOW. Both are cut into *stretches* of STRETCH keys, by index in the list and never by where they are
@@ -7,16 +7,24 @@
 // TURN_BACK, the output gets the inverse RoPE, since the values were cached with RoPE applied. With NORMED, queries get an
 // RMSNorm, which has a weight if WEIGHTED.
 //
-// A workgroup's TILE queries have the same keys: they are among the SHARING heads of one row that have one KV head (GQA,
-// MQA), or with ACROSS, one head of consecutive rows. Tiled GEMMs pay only where such queries are many.
+// A workgroup's TILE queries share each key that is loaded. They are TILE_HEADS of the SHARING heads that have one KV head
+// (GQA, MQA), in each of TILE_ROWS consecutive rows of a sequence. ACROSS says that all rows see the same keys.
+#define LISTS WINDOW + ENTRIES
+// Prefill rows that each attend to one range of positions have most of their keys in common.
+#define SHARES_ACROSS_ROWS SPLITS == 1 && !WINDOW && !CHOSEN
+// The queries in a tiled GEMM. Their sums fill the registers, so there are fewer if heads are wide.
+#default ROWS 16 + 16 * (COLUMNS <= 32)
+#define USES_TILES TILED && (SHARING >= 16 || SHARES_ACROSS_ROWS)
+#default SIDE 0
+#define MATRICES USES_TILES && SIDE && ROUNDS
+#define NATIVE_F16 MATRICES
+
 #include "lib/math.wgsl"
 #include "lib/rope.wgsl"
 #include "lib/span.wgsl"
 #include "lib/stored.wgsl"
 #include "lib/view.wgsl"
-#default ROWS 1
-#define ALIKE SHARING + 63 * ACROSS
-#if TILED && ALIKE % ROWS == 0
+#if USES_TILES
 #include "lib/attend_tiles.wgsl"
 #else
 #include "lib/attend_keys.wgsl"
@@ -56,35 +64,59 @@ struct Params {
 @group(0) @binding(auto) var<storage> sinks: array<f32>;            // [heads]
 #end
 
-// A workgroup's row, its first head, and its first stretch, from which it goes on in steps of SPLITS.
-struct Job { index: u32, row: Row, head: u32, split: u32 }
+// A workgroup's queries, and the keys that any of them attends to.
+struct Job {
+    index: u32,  // of its first row in the step
+    row: Row,    // its first row
+    rows: u32,
+    head: u32,   // its first head
+    split: u32,  // its first stretch, from which it goes on in steps of SPLITS
+    window_length: u32,
+    first_entry: u32,
+    entries_length: u32,
+}
 
 struct Stretch { in_window: bool, first: u32, count: u32 }
 
-// The lengths of the row's two lists of keys: sliding-window positions, and paged entries.
-fn list_lengths(row: Row) -> vec2u {
-    var lengths = vec2u();
-#if WINDOW
-    lengths.x = min(row.visible - p.window_start, p.window.w);
-#end
+// The first paged entry that a row attends to, and the end. With CHOSEN, they index the row's list of chosen entries.
+fn entry_range(row: Row) -> vec2u {
+    var range = vec2u();
 #if ENTRIES
-    lengths.y = visible_entries(p.entries, row);
+    range.y = visible_entries(p.entries, row);
 #end
 #if CHOSEN
-    lengths.y = min(lengths.y, p.k);
+    range.y = min(range.y, p.k);
 #elif PAGED_WINDOW
-    lengths.y = min(lengths.y, p.paged_window);
+    range.x = range.y - min(range.y, p.paged_window);
 #end
-    return lengths;
+    return range;
+}
+
+fn job_of(index: u32, rows: u32, head: u32, split: u32) -> Job {
+    let row = step_row(index);
+    var window_length = 0u;
+#if WINDOW
+    window_length = min(row.visible - p.window_start, p.window.w);
+#end
+    var range = entry_range(row);
+#if TILE_ROWS > 1
+    for (var other = index + 1u; other < index + rows; other++) {
+        let other_range = entry_range(step_row(other));
+        range = vec2u(min(range.x, other_range.x), max(range.y, other_range.y));
+    }
+    // An entry's place in a block of 64 must not depend on which rows share the job.
+    range.x -= range.x % 64u;
+#end
+    return Job(index, row, rows, head, split, window_length, range.x, range.y - range.x);
 }
 
 // The job's stretch with this index, those of the sliding window first. Past the last one, it is empty.
 fn stretch_of(job: Job, index: u32) -> Stretch {
-    let lengths = list_lengths(job.row);
-    let window_stretches = (lengths.x + STRETCH - 1u) / STRETCH;
+    let window_stretches = (job.window_length + STRETCH - 1u) / STRETCH;
     let in_window = index < window_stretches;
     let first = select(index - window_stretches, index, in_window) * STRETCH;
-    return Stretch(in_window, first, min(STRETCH, max(select(lengths.y, lengths.x, in_window), first) - first));
+    let length = select(job.entries_length, job.window_length, in_window);
+    return Stretch(in_window, first, min(STRETCH, max(length, first) - first));
 }
 
 // Where key i of a stretch lies; an index past its end repeats the last key. The sliding window's ring buffer is the first
@@ -94,58 +126,74 @@ fn locate(job: Job, stretch: Stretch, i: u32) -> Spot {
     let column = job.head / SHARING * COLUMNS;
 #if WINDOW
     if stretch.in_window {
-        return ring_at(p.window, job.row, job.row.visible - list_lengths(job.row).x + item) + Spot(0u, column);
+        return ring_at(p.window, job.row, job.row.visible - job.window_length + item) + Spot(0u, column);
     }
 #end
 #if CHOSEN
     return paged_at(p.entries, job.row, chosen[scalar_at(p.chosen, job.index) + item]) + Spot(WINDOW, column);
-#elif PAGED_WINDOW
-    return paged_at(p.entries, job.row, job.row.visible - list_lengths(job.row).y + item) + Spot(0u, column);
 #elif ENTRIES
-    return paged_at(p.entries, job.row, item) + Spot(WINDOW, column);
+    return paged_at(p.entries, job.row, job.first_entry + item) + Spot(WINDOW, column);
 #else
     return Spot(0u, 0u);
 #end
 }
 
-// The row and the head of the job's query h. Queries past the step's last row, or past the last head that shares these
-// keys, repeat that row or head.
+// A loop over a stretch's keys has a copy for each of the LISTS, in which `in_list` makes the bank a constant. That removes
+// the switch over banks from its loads, unless the entries lie in several.
+fn is_from_list(stretch: Stretch, list: u32) -> bool {
+    return LISTS == 1u || stretch.in_window == (list == 0u);
+}
+
+fn in_list(list: u32, spot: Spot) -> Spot {
+    return Spot(select(spot.x, list, list < WINDOW || BANKS == LISTS), spot.y);
+}
+
+// The row and the head of the job's query h. Queries past the job's last row, or past the last head that shares these keys,
+// repeat that row or head.
 fn place(job: Job, h: u32) -> vec2u {
-#if ACROSS
-    return vec2u(min(job.index + h, counts[PROMPT_ROWS] - 1u), job.head);
-#elif SHARING % TILE
-    return vec2u(job.index, min(job.head + h, job.head / SHARING * SHARING + SHARING - 1u));
-#else
-    return vec2u(job.index, job.head + h);
+    var head = job.head + h % TILE_HEADS;
+#if SHARING % TILE_HEADS
+    head = min(head, job.head / SHARING * SHARING + SHARING - 1u);
 #end
+    return vec2u(job.index + min(h / TILE_HEADS, job.rows - 1u), head);
 }
 
 // Whether the job's query h only repeats another one, so that its result must not be written.
 fn is_padding(job: Job, h: u32) -> bool {
-    return any(place(job, h) != vec2u(job.index + ACROSS * h, job.head + (1u - ACROSS) * h));
+    return any(place(job, h) != vec2u(job.index + h / TILE_HEADS, job.head + h % TILE_HEADS));
 }
 
-// One vector of the query that starts at `at`, times its norm's weight.
-fn weighted_query(at: u32, column: u32) -> vec4f {
-#if WEIGHTED
-    return q[at + column] * query_weight[column];
+fn row_of(job: Job, h: u32) -> Row {
+#if TILE_ROWS > 1
+    return step_row(place(job, h).x);
 #else
-    return q[at + column];
+    return job.row;
 #end
 }
 
-// One vector of the job's query h, with RoPE applied. The norm's factor goes onto the logits instead.
-fn query(job: Job, h: u32, column: u32) -> vec4f {
+// One vector of the job's query h, times its norm's weight, before RoPE. The norm's factor goes onto the logits instead.
+fn unrotated_query(job: Job, h: u32, column: u32) -> vec4f {
     let row_and_head = place(job, h);
-    let at = vector_at(p.q, row_and_head.x) + row_and_head.y * COLUMNS;
+    let plain = q[vector_at(p.q, row_and_head.x) + row_and_head.y * COLUMNS + column];
 #if APPENDED
-    if column < COLUMNS { return p.scale * q[at + column]; }
-    let rope_part = rest[vector_at(p.rest, row_and_head.x) + (row_and_head.y + 1u) * p.rest_width / 4u + column - KEY_COLUMNS];
-    return p.rest_scale * rotate(job.row, p.rope, column, rope_part, rope_part, 1.0);
-#elif ACROSS
-    return rotate(step_row(row_and_head.x), p.rope, column, weighted_query(at, column), weighted_query(at, partner(column)), 1.0);
+    return p.scale * plain;
+#elif WEIGHTED
+    return plain * query_weight[column];
 #else
-    return rotate(job.row, p.rope, column, weighted_query(at, column), weighted_query(at, partner(column)), 1.0);
+    return plain;
+#end
+}
+
+// The same with RoPE applied.
+fn query(job: Job, h: u32, column: u32) -> vec4f {
+#if APPENDED
+    if column < COLUMNS { return unrotated_query(job, h, column); }
+    let row_and_head = place(job, h);
+    let rope_part = rest[vector_at(p.rest, row_and_head.x) + (row_and_head.y + 1u) * p.rest_width / 4u + column - KEY_COLUMNS];
+    return p.rest_scale * rotate(row_of(job, h), p.rope, column, rope_part, rope_part, 1.0);
+#else
+    let other = unrotated_query(job, h, partner(column));
+    return rotate(row_of(job, h), p.rope, column, unrotated_query(job, h, column), other, 1.0);
 #end
 }
 
@@ -187,7 +235,7 @@ fn finish(job: Job, h: u32, column: u32, sum: vec4f, softmax: vec2f) {
 #else
     var result = sum / softmax.y;
 #if TURN_BACK
-    result = rotate(job.row, p.rope, column, result, result, -1.0);
+    result = rotate(row_of(job, h), p.rope, column, result, result, -1.0);
 #end
     let row_and_head = place(job, h);
     y[vector_at(p.y, row_and_head.x) + row_and_head.y * COLUMNS + column] = result;
@@ -196,14 +244,21 @@ fn finish(job: Job, h: u32, column: u32, sum: vec4f, softmax: vec2f) {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
-#if ACROSS
-    attend(Job(group.y * TILE, step_row(group.y * TILE), group.x, 0u), thread);
-#else
-    let index = first_row(u32(SPLITS > 1u)) + group.y;
     // Each KV head's queries take whole tiles.
-    const PADDED = (SHARING + TILE - 1u) / TILE * TILE;
+    const PADDED = (SHARING + TILE_HEADS - 1u) / TILE_HEADS * TILE_HEADS;
     let padded_heads = p.heads / SHARING * PADDED;
-    let first = group.x * TILE % padded_heads;
-    attend(Job(index, step_row(index), first / PADDED * SHARING + first % PADDED, group.x * TILE / padded_heads), thread);
+    let first = group.x * TILE_HEADS % padded_heads;
+    let head = first / PADDED * SHARING + first % PADDED;
+#if TILE_ROWS > 1
+    // One job for each sequence among the workgroup's rows, from the last to the first.
+    let start = group.y * TILE_ROWS;
+    var end = min(start + TILE_ROWS, counts[PROMPT_ROWS]);
+    while end > start {
+        let rows = min(step_row(end - 1u).preceding + 1u, end - start);
+        end -= rows;
+        attend(job_of(end, rows, head, 0u), thread);
+    }
+#else
+    attend(job_of(first_row(u32(SPLITS > 1u)) + group.y, 1u, head, group.x * TILE_HEADS / padded_heads), thread);
 #end
 }

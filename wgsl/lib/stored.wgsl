@@ -2,11 +2,15 @@
 //
 // STORAGE is 0 for F32, 1 for F16, 2 for FP8 and 3 for FP4. `Storage` in minke-graph has the layouts. A head is COLUMNS
 // vectors of four values. In FP8 only the first PLAIN of them are quantized, and the RoPE dimensions after them are BF16.
+// A kernel that reads F16 values into F16 operands sets NATIVE_F16, so that they are copied without a conversion.
 #default WRITES 0
+#default NATIVE_F16 0
 #include "lib/cache.wgsl"
 
 #if STORAGE == 0
 alias Element = vec4f;
+#elif STORAGE == 1 && NATIVE_F16
+alias Element = vec4h;
 #elif STORAGE == 1
 // Packed, so that no F16 feature is needed.
 alias Element = vec2u;
@@ -72,8 +76,8 @@ fn element(spot: Spot, index: u32) -> Element {
 }
 
 fn load_vector(spot: Spot, column: u32) -> vec4f {
-#if STORAGE == 0
-    return element(spot, column);
+#if STORAGE == 0 || (STORAGE == 1 && NATIVE_F16)
+    return vec4f(element(spot, column));
 #elif STORAGE == 1
     let pairs = element(spot, column);
     return vec4f(unpack2x16float(pairs.x), unpack2x16float(pairs.y));

@@ -190,7 +190,9 @@ impl Kernel {
             expected.iter().find(|part| !actual.contains(part)).map(|part| format!("it lacks {part}"));
         let extra = actual.iter().find(|part| !expected.contains(part)).map(|part| format!("it has {part}"));
         let is_set = |kernel: &Self, name| kernel.shader.number(name).is_some_and(|number| number > 0);
-        let unset = ["TILE", "ROWS"].into_iter().find(|name| is_set(built_in, name) && !is_set(self, name));
+        let unset = ["TILE", "TILE_HEADS", "TILE_ROWS", "ROWS"]
+            .into_iter()
+            .find(|name| is_set(built_in, name) && !is_set(self, name));
         let difference = missing.or(extra).or(unset.map(|name| format!("it defines no {name} above 0")));
         difference.map_or(Ok(()), |what| {
             Err(format!("{file}: {what}, and the host's side of {} cannot change", self.name))

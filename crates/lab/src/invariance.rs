@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use minke_graph::{Bucket, Executor, Phase, Results, Rows, Step, Value};
+use minke_graph::ops::Op;
+use minke_graph::{Bucket, Executor, Phase, Results, Row, Rows, Step, Value};
 use pollster::block_on;
 
 use crate::Mismatch;
@@ -14,8 +15,8 @@ use crate::prepared::Prepared;
 pub(crate) const OTHER_ROWS: &str = "the other rows of its step";
 
 impl Prepared {
-    /// Runs the step twice, and then the first row of each phase alone, in the smallest bucket. A fault that ends in
-    /// [`OTHER_ROWS`] is the mildest, so it is reported only if there is no other.
+    /// Runs the step twice, and then the first row of each phase alone, in the smallest bucket; for attention also the last
+    /// row of the first prompt. A fault that ends in [`OTHER_ROWS`] is the mildest, so it is reported only if there is no other.
     pub(crate) fn check_invariance(&self, executor: &mut Executor) -> Result<(), Mismatch> {
         let bucket = self.graph.stages[0].bucket;
         let rows = &self.step.rows;
@@ -40,10 +41,14 @@ impl Prepared {
 
         let first_rows =
             [Phase::Prefill, Phase::Decode].map(|phase| rows.iter().position(|row| row.phase == phase));
+        // A tile of attention may take several rows of a sequence, so a row's place among them must not matter either.
+        let only_attends = self.graph.stages[0].nodes().all(|node| matches!(node.op, Op::SparseAttention(_)));
+        let is_in_first_prompt = |row: &Row| row.phase == Phase::Prefill && row.sequence == rows[0].sequence;
+        let last_row = rows.iter().rposition(is_in_first_prompt).filter(|_| only_attends);
         // A row with non-causal attention needs the rows after it.
         let can_be_alone = |&row: &usize| rows.len() > 1 && rows[row].visible == rows[row].position + 1;
         let mut bitwise_outcome = Ok(());
-        for row in first_rows.into_iter().flatten().filter(can_be_alone) {
+        for row in first_rows.into_iter().chain([last_row]).flatten().filter(can_be_alone) {
             let alone = self.run_part(executor, row..row + 1)?;
             for ((what, value), tolerance) in &results {
                 let together = together.row(*value, row);

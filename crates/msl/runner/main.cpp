@@ -1,5 +1,5 @@
 // The process that holds a device's buffers and runs its kernels, under AddressSanitizer. It reads requests from standard
-// input as 64-bit words, answers only `Read`, and ends at the first fault. `src/runner.rs` is the other side.
+// input as 64-bit words, answers only `Read` and `CountBarriers`, and ends at the first fault. `src/runner.rs` is the other side.
 #include <dlfcn.h>
 #include <pmmintrin.h>
 #include <sanitizer/common_interface_defs.h>
@@ -22,7 +22,7 @@ extern "C" const char* __asan_default_options() {
 
 namespace {
 
-enum class Request : uint64_t { Allocate, Free, Write, Read, Copy, Dispatch };
+enum class Request : uint64_t { Allocate, Free, Write, Read, Copy, Dispatch, CountBarriers };
 
 using Buffer = std::vector<std::byte>;
 
@@ -134,6 +134,12 @@ int main() {
             case Request::Dispatch:
                 read_and_dispatch();
                 break;
+            case Request::CountBarriers: {
+                const uint64_t barriers = most_barriers_so_far();
+                std::fwrite(&barriers, sizeof barriers, 1, stdout);
+                std::fflush(stdout);
+                break;
+            }
         }
     }
 }

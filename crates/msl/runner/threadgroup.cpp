@@ -49,6 +49,7 @@ void (*run_thread)(const Invocation&);
 Thread* current;
 void* scheduler_stack;
 std::minstd_rand random_order;
+uint64_t most_barriers;
 
 void suspend(State state) {
     current->state = state;
@@ -109,6 +110,7 @@ void run_simdgroup(std::span<Thread> lanes) {
 
 void run_threadgroup(std::span<Thread> threads, std::vector<uint>& simdgroups) {
     size_t waiting;
+    uint64_t barriers = 0;
     do {
         for (Thread& thread : threads) thread.state = State::Runnable;
         std::ranges::shuffle(simdgroups, random_order);
@@ -117,7 +119,9 @@ void run_threadgroup(std::span<Thread> threads, std::vector<uint>& simdgroups) {
             run_simdgroup(rest.first(std::min<size_t>(rest.size(), SIMDGROUP_SIZE)));
         }
         waiting = std::ranges::count(threads, State::AtBarrier, &Thread::state);
+        if (waiting > 0) barriers++;
     } while (waiting == threads.size());
+    most_barriers = std::max(most_barriers, barriers);
     if (waiting > 0) fail("some threads have returned while others wait at a barrier");
 }
 
@@ -158,6 +162,10 @@ void dispatch(const KernelEntry& kernel, Invocation arguments, uint3 grid) {
         }
         run_threadgroup(threads, simdgroups);
     }
+}
+
+uint64_t most_barriers_so_far() {
+    return most_barriers;
 }
 
 void runner_barrier() noexcept {

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use minke_gpu::Adapter;
 
+pub use backend::BarrierCounter;
 pub use clang::{Atomics, Clang};
 
 /// What the adapter's simdgroup matrices are.
@@ -22,9 +23,18 @@ pub enum Matrices {
     Apple,
     /// 16 by 16, of F16, as on NVIDIA's and AMD's. Metal has none of these.
     Sixteen,
+    /// The same, on a device that says that its subgroups may have 64 lanes, as AMD's do. They still have 32.
+    SixteenInBroadSubgroups,
 }
 
 /// An adapter whose kernels this compiler builds.
 pub fn adapter(clang: Arc<Clang>, matrices: Matrices) -> Adapter {
-    wgpu::Adapter::from_custom(backend::Adapter { clang, matrices }).into()
+    wgpu::Adapter::from_custom(backend::Adapter { clang, matrices, barriers: None }).into()
+}
+
+/// An [`adapter`], and a counter of the barriers that its kernels execute.
+pub fn counting_adapter(clang: Arc<Clang>, matrices: Matrices) -> (Adapter, BarrierCounter) {
+    let counter = BarrierCounter::default();
+    let adapter = backend::Adapter { clang, matrices, barriers: Some(counter.clone()) };
+    (wgpu::Adapter::from_custom(adapter).into(), counter)
 }

@@ -44,6 +44,7 @@ enum Code {
     Read,
     Copy,
     Dispatch,
+    CountBarriers,
 }
 
 #[derive(Debug)]
@@ -114,10 +115,22 @@ impl Runner {
     /// Reads a range of a buffer, after all earlier requests have run.
     pub fn read(&mut self, range: Range) -> io::Result<Vec<u8>> {
         self.begin(Code::Read, &range.words())?;
-        self.requests.flush()?;
         let mut bytes = vec![0; range.size as usize];
-        self.process.stdout.as_mut().expect("it is piped").read_exact(&mut bytes)?;
+        self.receive(&mut bytes)?;
         Ok(bytes)
+    }
+
+    /// The most barriers that any one threadgroup has passed, after all earlier requests have run.
+    pub fn most_barriers(&mut self) -> io::Result<u64> {
+        self.begin(Code::CountBarriers, &[])?;
+        let mut word = [0; 8];
+        self.receive(&mut word)?;
+        Ok(u64::from_ne_bytes(word))
+    }
+
+    fn receive(&mut self, answer: &mut [u8]) -> io::Result<()> {
+        self.requests.flush()?;
+        self.process.stdout.as_mut().expect("it is piped").read_exact(answer)
     }
 
     /// Why the process has ended. Call it once a request has failed.

@@ -15,7 +15,14 @@ use crate::support::Need;
 /// Adds `matrices16` to every test run, since lavapipe cannot run that variant.
 pub fn register(suite: &mut Suite) {
     for case in minke_lab::cases(false).into_iter().filter(is_at_default_precision) {
-        register_case(suite, "msl::quick", case, "matrices16");
+        register_case(suite, "msl::quick", case.clone(), "matrices16");
+        register_case_on(
+            suite,
+            "msl::broad_subgroups",
+            case,
+            "matrices16",
+            Matrices::SixteenInBroadSubgroups,
+        );
     }
 }
 
@@ -48,7 +55,7 @@ pub fn register_all(suite: &mut Suite) {
     }
 }
 
-fn matrices_for(variant: &str) -> Matrices {
+pub fn matrices_for(variant: &str) -> Matrices {
     if variant == "matrices16" { Matrices::Sixteen } else { Matrices::Apple }
 }
 
@@ -65,8 +72,11 @@ fn variants_of(case: &Case) -> BTreeSet<String> {
 }
 
 fn register_case(suite: &mut Suite, prefix: &str, case: Case, variant: &str) {
+    register_case_on(suite, prefix, case, variant, matrices_for(variant));
+}
+
+fn register_case_on(suite: &mut Suite, prefix: &str, case: Case, variant: &str, matrices: Matrices) {
     let options = Options { kernels: Kernels::Named(variant.to_owned()), ..options() };
-    let matrices = matrices_for(variant);
     suite.add(format!("{prefix}/{}/{variant}", case.name()), &[Need::Clang], move || {
         case.check_with(&adapter(matrices), options).unwrap_or_else(|mismatch| panic!("{mismatch}"));
     });

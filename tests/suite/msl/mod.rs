@@ -1,6 +1,7 @@
 //! The MSL that Metal would get, compiled by clang and run on the CPU by `minke-msl`.
 
 mod aliasing;
+mod barriers;
 mod controls;
 mod kernels;
 mod models;
@@ -13,6 +14,7 @@ use crate::support::tools;
 
 pub fn register(suite: &mut Suite) {
     aliasing::register(suite);
+    barriers::register(suite);
     controls::register(suite);
     kernels::register(suite);
     models::register(suite);

@@ -73,7 +73,6 @@ impl Lowering<'_> {
         splits: usize,
         y: View,
     ) -> Result {
-        let across_rows = op.unmasked && span == RowSpan::Prefill;
         let flags = [
             ("WINDOW", op.window.is_some()),
             ("ENTRIES", op.entries.is_some()),
@@ -84,7 +83,7 @@ impl Lowering<'_> {
             ("NORMED", op.query_norm.is_some()),
             ("TURN_BACK", op.needs_inverse_rope()),
             ("APPENDED", op.appended.is_some()),
-            ("ACROSS", across_rows),
+            ("ACROSS", op.unmasked && span == RowSpan::Prefill),
         ];
         let sharing = op.heads() / op.kv_heads;
         let sizes = [("SHARING", sharing), ("STRETCH", SparseAttention::STRETCH)];
@@ -92,12 +91,8 @@ impl Lowering<'_> {
             [defines, &flags.map(|(name, on)| (name, on.into())), &sizes, &self.tile_defines()].concat();
         let caches: Vec<_> = op.window.into_iter().chain(op.entries).collect();
         let mut launch = self.head_launch(kernel, op.head_dim, Some(op.rope), &caches, &defines)?;
-        if across_rows {
-            launch.grid(Fixed(op.heads()), RowGroups(span, launch.kernel.number("TILE")));
-        } else {
-            let tiles = op.kv_heads * sharing.div_ceil(launch.kernel.number("TILE"));
-            launch.grid(Fixed(splits * tiles), Rows(span));
-        }
+        let tiles = op.kv_heads * sharing.div_ceil(launch.kernel.number("TILE_HEADS"));
+        launch.grid(Fixed(splits * tiles), RowGroups(span, launch.kernel.number("TILE_ROWS")));
         if let Some(Appended { q, scales: [scale, rest_scale] }) = op.appended {
             launch.view("rest", self.view(q)).number("rest_width", q.width / op.heads());
             launch.float("scale", scale).float("rest_scale", rest_scale);

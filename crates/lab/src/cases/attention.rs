@@ -62,22 +62,26 @@ pub(crate) fn appended(s: &mut Setup, heads: usize, head_dim: usize, rope_dims: 
 }
 
 /// Grouped-query attention as the Llama-style decoders have it, with an optional QK norm and sliding window.
-pub(crate) fn grouped(
+pub(crate) fn grouped(s: &mut Setup, shape: [usize; 3], normed: bool, paged_window: Option<usize>) {
+    let op = grouped_op(s, shape, normed, paged_window);
+    s.check(op, [CLOSE]);
+}
+
+fn grouped_op(
     s: &mut Setup,
     [heads, kv_heads, head_dim]: [usize; 3],
     normed: bool,
     paged_window: Option<usize>,
-) {
+) -> SparseAttention {
     let q = s.value(heads * head_dim, 4.0);
     let rope = s.rope(head_dim, 0, Halves);
-    let op = SparseAttention {
+    SparseAttention {
         query_norm: normed.then_some(1e-2),
         query_weight: normed.then(|| s.constant(head_dim, 0.2..3.0)),
         logit_scale: 1.7,
         paged_window,
         ..SparseAttention::causal(q, head_dim, rope, s.paged(2 * kv_heads * head_dim, 1))
-    };
-    s.check(op, [CLOSE]);
+    }
 }
 
 pub(crate) fn store(s: &mut Setup, head_dim: usize) {
@@ -210,6 +214,23 @@ pub(super) fn cases() -> Vec<Case> {
             s.check(op, [HALVES]);
         })
         .on(&[(Prefill, 600..602)])
+        .with_half_cache()
+        .at(Precision::Fast),
+        Case::new("sparse_attention/flash/halves", |s| {
+            let entries = Some(s.paged(512, 4));
+            let chosen = Some(s.ids(512, |row| row.visible / 4));
+            let op = SparseAttention { entries, chosen, ..attention(s, 32, 512, 128) };
+            s.check(op, [HALVES]);
+        })
+        .on(&[(Prefill, 2100..2101)])
+        .with_half_cache()
+        .at(Precision::Fast),
+        // A tile has rows of both sequences, and rows whose sliding windows start in different blocks of keys.
+        Case::new("sparse_attention/grouped/halves", |s| {
+            let op = grouped_op(s, [6, 2, 72], true, Some(70));
+            s.check(op, [HALVES]);
+        })
+        .on(&[(Prefill, 185..202), (Prefill, 0..5)])
         .with_half_cache()
         .at(Precision::Fast),
         Case::new("sparse_attention/a_million_tokens", |s| {

@@ -75,7 +75,7 @@ const KERNEL_CASES: [(&str, &str, &str); 30] = [
         "sparse_attention",
         "sparse_attention/",
         "sparse_attention/window sparse_attention/many_heads sparse_attention/halves sparse_attention/appended \
-         sparse_attention/unmasked",
+         sparse_attention/unmasked sparse_attention/grouped/halves",
     ),
     (
         "split_attention",
