@@ -6,11 +6,19 @@
 #variant wide on=hardware TILED=1
 #variant baseline TILED=0
 
+// The tiled variants need room in workgroup memory for at least 16 queries, each padded to whole tiles.
+#default SIDE 0
+#define NARROW_COLS (COLUMNS + 7) / 8 * 32
+#define QUERY_BYTES NARROW_COLS * (4 - 2 * (SIDE && ROUNDS))
+#define STAGING_BYTES 16 * 1024
+#define USES_TILES TILED && 16 * QUERY_BYTES <= STAGING_BYTES
+#define NATIVE_F16 USES_TILES && SIDE && ROUNDS
+
 #include "lib/candidates.wgsl"
 #include "lib/rope.wgsl"
 #include "lib/stored.wgsl"
 #include "lib/view.wgsl"
-#if TILED
+#if USES_TILES
 #include "lib/score_tiles.wgsl"
 #else
 #include "lib/score_entries.wgsl"
@@ -45,13 +53,17 @@ fn weight_of(job: Job, head: u32) -> f32 {
     return select(0.0, weights[scalar_at(p.weights, job.index) + min(head, HEADS - 1u)], head < HEADS);
 }
 
+// Adds the sum over some heads to the score of the job's entry i. The same thread must add all sums of an entry.
+fn add_score(job: Job, i: u32, sum: f32, is_first: bool) {
+    let at = scalar_at(p.scores, job.index) + job.first - p.first + i;
+    var before = 0.0;
+    if !is_first { before = scores[at]; }
+    scores[at] = fma(sum, inverseSqrt(f32(HEADS * 4u * COLUMNS)), before);
+}
+
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
     let row = step_row(group.y);
     let job = Job(group.y, row, p.first + group.x * TILE, min(places(visible_entries(p.keys, row)), p.first + p.count));
-    if job.first >= job.end { return; }
-    let entry_score = score(job, thread) * inverseSqrt(f32(HEADS * 4u * COLUMNS));
-    if thread.index < min(TILE, job.end - job.first) {
-        scores[scalar_at(p.scores, group.y) + group.x * TILE + thread.index] = entry_score;
-    }
+    if job.first < job.end { score(job, thread); }
 }

@@ -15,7 +15,7 @@ struct Thread {
 
 #shared queries: array<vec4f, BATCH * COLUMNS>
 
-fn score(job: Job, thread: Thread) -> f32 {
+fn score(job: Job, thread: Thread) {
     let key = key_of(job, thread.index);
     var sum = 0.0;
     for (var done = 0u; done < HEADS; done += BATCH) {
@@ -37,5 +37,5 @@ fn score(job: Job, thread: Thread) -> f32 {
         }
         barrier();
     }
-    return sum;
+    if job.first + thread.index < job.end { add_score(job, thread.index, sum, true); }
 }

@@ -8,6 +8,9 @@ use crate::block::RowSpan;
 use crate::launch::Extent::{Entries, Fixed, Rows};
 use crate::launch::{Launch, View};
 
+/// The tiles of 64 keys that a workgroup scores in prefill, for which it stages a row's queries once.
+const PREFILL_KEY_TILES: usize = 8;
+
 /// The define that `wgsl/lib/candidates.wgsl` takes.
 fn candidates_define(candidates: Option<Candidates>) -> (&'static str, usize) {
     ("CANDIDATES", candidates.map_or(0, |candidates| candidates.size))
@@ -25,9 +28,10 @@ impl Lowering<'_> {
             Storage::Fp4 => (self.index_queries(op)?, Rope { dims: 0, ..op.rope }),
             _ => (self.view(op.q), op.rope),
         };
-        let defines =
-            [&self.tile_defines()[..], &[("HEADS", op.weights.width), candidates_define(op.candidates)]]
-                .concat();
+        // Decode rows are few, so they need all the workgroups that they can get. An entry's score has the same bits either way.
+        let key_tiles = if self.bucket.prefill_rows > 0 { PREFILL_KEY_TILES } else { 1 };
+        let sizes = [("HEADS", op.weights.width), ("KEY_TILES", key_tiles), candidates_define(op.candidates)];
+        let defines = [self.tile_defines(), sizes].concat();
         let mut launch = self.head_launch("index_scores", op.keys.width, Some(rope), &[op.keys], &defines)?;
         let tile = launch.kernel.number("TILE");
         launch.grid(
