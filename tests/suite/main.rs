@@ -34,6 +34,7 @@ mod references;
 mod reload;
 mod rewind;
 mod robust_access;
+mod sampling;
 mod server;
 mod steps;
 mod support;
@@ -149,6 +150,7 @@ fn main() -> std::process::ExitCode {
         rewind::register,
         robust_access::register,
         server::register,
+        sampling::register,
         steps::register,
         text::register,
         tint::register,

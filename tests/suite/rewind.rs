@@ -1,6 +1,7 @@
 //! Rolling back rejected draft tokens takes nothing but resetting a sequence's length.
 
 use minke_formats::Checkpoint;
+use minke_graph::ops::Ranking;
 use minke_graph::{Bucket, CacheType, Capacity, Executor, PageTable, Phase, Results, Row, Step};
 use minke_models::Model;
 use minke_testing::{Device, bits, fixture, random_tokens};
@@ -46,6 +47,7 @@ fn rejected_rows_leave_no_trace_in_any_sequence(device: &Device) {
                         phase,
                         visible: position + 1,
                         has_output,
+                        ranking: Ranking::BY_LOGIT,
                     }
                 }));
             }

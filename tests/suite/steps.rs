@@ -2,17 +2,14 @@
 
 use std::sync::mpsc;
 
-use minke_chat::{AnswerParser, Constrainer};
 use minke_engine::{Engine, Request};
 use minke_formats::Checkpoint;
 use minke_gpu::{Gpu, Options};
-use minke_graph::ops::ArgMax;
 use minke_graph::{Counters, Placement};
 use minke_models::Model;
 use minke_testing::{
     Device, Driver, Recorded, WGPU, adapter, engine, fixture, greedy, random_tokens, scratch, settings, synth,
 };
-use minke_tokenizer::Tokenizer;
 use pollster::block_on;
 
 use crate::support::Need;
@@ -24,7 +21,7 @@ pub fn register(suite: &mut Suite) {
         a_token_takes_18_dispatches_a_layer_and_reads_its_weights_once,
         a_graph_cut_across_backends_is_right,
     );
-    tests!(suite.on_both([]): four_sequences_read_each_dense_matrix_once, argmax_on_the_device_equals_argmax_on_the_host);
+    tests!(suite.on_both([]): four_sequences_read_each_dense_matrix_once);
 }
 
 /// The counters of each of `steps` decode steps. Prefill and the first decode step, which compiles, are left out.
@@ -62,29 +59,6 @@ fn a_token_takes_18_dispatches_a_layer_and_reads_its_weights_once() {
     let read: u64 = times.try_iter().last().unwrap().spans.iter().map(|span| span.bytes).sum();
     let floor = Model::load(&Checkpoint::open(&path).unwrap()).unwrap().0.inventory().bytes_per_token();
     assert!(read.abs_diff(floor) <= floor / 20, "{read} bytes, of {floor} at the least");
-}
-
-/// Asking for log-probabilities brings the logits to the host.
-fn argmax_on_the_device_equals_argmax_on_the_host(device: &Device) {
-    let folder = scratch();
-    let path = synth(folder.path(), &format!("--layers 0,4 --vocab {}", 2 * ArgMax::SLICE + 300));
-    let [on_device, on_host] = [None, Some(1)].map(|logprobs| {
-        let mut generation = greedy(24);
-        generation.logprobs = logprobs;
-        let mut request = Request::answer(&random_tokens(0, 9), generation);
-        // As in `run` and `serve`.
-        let tokenizer = Tokenizer::of(&Checkpoint::open(&path).unwrap()).unwrap();
-        request.choices[0].logits_processor =
-            Some(Box::new(Constrainer::new(&AnswerParser::raw(), tokenizer.into(), None)));
-        let mut engine = engine(&path, [device.open()], &settings(|_| {}));
-        (engine.serve(request).tokens, engine.counters().dispatches)
-    });
-    assert_eq!(
-        (&on_device.0, on_device.1 - on_host.1),
-        (&on_host.0, 23),
-        "one dispatch more in each decode step"
-    );
-    assert!(on_device.0.iter().any(|&token| token as usize > ArgMax::SLICE));
 }
 
 fn a_graph_cut_across_backends_is_right() {

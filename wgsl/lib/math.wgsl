@@ -26,6 +26,13 @@ fn inverse_rms(sum_of_squares: f32, count: u32, eps: f32) -> f32 {
 // An integer that sorts as the score does, with -0 equal to 0. The order is total, so that even a NaN cannot make
 // a selection write out of bounds.
 fn sort_key(score: f32) -> u32 {
-    let bits = bitcast<u32>(score);
+    return sort_key_of_bits(bitcast<u32>(score));
+}
+
+fn sort_key_of_bits(bits: u32) -> u32 {
     return select(bits | 0x80000000u, ~bits, bits > 0x80000000u);
+}
+
+fn bits_of_sort_key(key: u32) -> u32 {
+    return select(~key, key & 0x7fffffffu, key >= 0x80000000u);
 }

@@ -1,5 +1,6 @@
 // The parameter block, which is all that the host uploads for a step: four row counts, a serial number, a `Row` for each
-// row, the indices of the rows whose logits are computed, then what the rows point to. `gpu/src/block.rs` writes it.
+// row, the indices of the rows whose logits are computed, a `Ranking` for each row, then what the rows point to.
+// `gpu/src/block.rs` writes it.
 @group(0) @binding(auto) var<storage> block: array<u32>;
 const HEADER_WORDS = 5u;
 
@@ -29,6 +30,15 @@ fn step_row(index: u32) -> Row {
 // The index in the step of the `index`-th row whose logits are computed.
 fn wanted_row(index: u32) -> u32 {
     return block[HEADER_WORDS + 8u * block[3] + index];
+}
+
+// How a row's tokens are scored for sampling: see `Ranking` in minke-graph.
+struct Ranking { seed: vec2u, scale: f32, has_noise: bool, needs_masses: bool }
+
+fn step_ranking(index: u32) -> Ranking {
+    let at = HEADER_WORDS + 8u * block[3] + block[2] + 4u * index;
+    let flags = block[at + 3u];
+    return Ranking(vec2u(block[at], block[at + 1u]), bitcast<f32>(block[at + 2u]), (flags & 1u) != 0u, (flags & 2u) != 0u);
 }
 
 fn block_floats(at: u32) -> vec4f {

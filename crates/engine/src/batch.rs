@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use minke_graph::{PageTable, Phase};
+use minke_graph::ops::Ranking;
+use minke_graph::{PageTable, Phase, Readout};
 use minke_models::Ngram;
 
 use crate::{Error, Event, Finish, ImageToken, Result, SequenceId, Token};
@@ -38,8 +39,10 @@ pub(crate) struct ScheduledSequence {
     pub valid_from: usize,
     /// Whether `positions` reach the sequence's last token, so that the next one is sampled.
     pub reaches_end: bool,
-    /// Whether the sampler needs only the argmax of the logits.
-    pub is_greedy: bool,
+    /// The least of its logits that will do, which the sampler fills in.
+    pub readout: Readout,
+    /// With [`Readout::Shortlist`], a ranking for the last position and for each draft token.
+    pub rankings: Vec<Ranking>,
     /// Whether the pooler needs its hidden states.
     pub is_embedded: bool,
     pub ngrams: NgramWindow,

@@ -104,6 +104,7 @@ impl Engine {
             let Some(mut batch) = next else { return Ok(()) };
             kv_cache.run_copies(runner).await?;
             speculator.propose(&mut batch, sampler, runner).await?;
+            sampler.choose_readouts(&mut batch);
             in_flight.push_back(runner.submit(batch).await?);
         }
     }
@@ -185,7 +186,6 @@ impl Engine {
                     continue;
                 }
                 sequence.max_len = Some(state.max_len());
-                sequence.is_greedy = state.needs_only_argmax();
                 self.sampler.add(id, state);
             }
             self.scheduler.add(sequence);

@@ -1,7 +1,9 @@
 //! From settings to the sizes of caches, steps and buckets.
 
 use minke_graph::ops::Op;
-use minke_graph::{Bucket, CacheType, Capacity, PASS_ROWS, Phase, Precision, Resources, Rows, Step, Storage};
+use minke_graph::{
+    Bucket, CacheType, Capacity, PASS_ROWS, Phase, Precision, Readout, Resources, Rows, Step, Storage,
+};
 use minke_models::{MAX_DRAFT_TOKENS, Model};
 
 use crate::runner::programs::GraphKind;
@@ -192,15 +194,16 @@ impl Limits {
     /// Every graph that reads back no per-layer hidden states, some more than once.
     pub fn all_kinds(&self, model: &Model) -> impl Iterator<Item = GraphKind> {
         let drafting = (0..=self.draft_rows().ilog2()).flat_map(|power| self.draft_kinds(model, 1 << power));
-        self.all_buckets().into_iter().map(|bucket| (None, bucket)).chain(drafting)
+        self.all_buckets(model).into_iter().map(|bucket| (None, bucket)).chain(drafting)
     }
 
-    fn all_buckets(&self) -> Vec<Bucket> {
+    fn all_buckets(&self, model: &Model) -> Vec<Bucket> {
         let mut buckets = Vec::new();
         for depth in self.depths() {
             for power in 0..=self.decode_rows.ilog2() {
                 let decoding = self.bucket_of(depth, RowCounts { prefill: 0, decode: 1 << power, output: 1 });
-                buckets.extend([decoding, Bucket { greedy: true, ..decoding }]);
+                let readouts = [Readout::Logits, model.sampling_readout(), Readout::ArgMax];
+                buckets.extend(readouts.map(|readout| Bucket { readout, ..decoding }));
             }
             for decode in [0, 1] {
                 for output in [1, self.decode_rows, self.output_rows] {
@@ -253,7 +256,7 @@ impl Limits {
             score_tile: (self.score_budget / (padded.prefill + padded.decode)).max(1),
             taps: false,
             hidden_states: false,
-            greedy: false,
+            readout: Readout::Logits,
             early_exit: false,
             precision: self.precision,
         }

@@ -17,8 +17,6 @@ pub(crate) struct Sequence {
     pub tokens: Vec<Token>,
     /// The length at which sampling stops, or `None` if nothing is sampled.
     pub max_len: Option<usize>,
-    /// Whether the sampler needs only the argmax of its logits.
-    pub is_greedy: bool,
     /// The positions whose hidden states make its embedding. Empty unless it is embedded.
     pub pooled: Range<usize>,
     pub one_row_per_step: bool,
@@ -47,7 +45,6 @@ impl Sequence {
             has_forks: siblings.len() > 1,
             tokens: request.tokens.clone(),
             max_len: None,
-            is_greedy: false,
             pooled: 0..0,
             one_row_per_step: request.one_row_per_step,
             salt: request.salt,

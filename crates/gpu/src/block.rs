@@ -1,9 +1,9 @@
 //! The parameter block: the one array of 32-bit words that the host uploads for each step. `wgsl/lib/step.wgsl` reads it.
 //!
-//! In order, it holds a header, a record for each row, the indices of the output rows, and what the records point to: page
-//! tables, RoPE cosines and sines, and the embeddings that rows bring along.
+//! In order, it holds a header, a record for each row, the indices of the output rows, each row's ranking for sampling, and
+//! what the records point to: page tables, RoPE cosines and sines, and the embeddings that rows bring along.
 
-use minke_graph::ops::Op;
+use minke_graph::ops::{Op, Ranking};
 use minke_graph::{Capacity, Phase, Resources, Rows, Stage, Step};
 
 /// The header has one row count for each [`RowSpan`].
@@ -12,6 +12,8 @@ const COUNTS: usize = 4;
 const HEADER_WORDS: usize = COUNTS + 1;
 /// The size of `Row` in `wgsl/lib/step.wgsl`.
 const ROW_WORDS: usize = 8;
+/// The words that `step_ranking` in `wgsl/lib/step.wgsl` reads.
+const RANKING_WORDS: usize = 4;
 
 /// A subset of a step's rows. The discriminant is the index of their count in the parameter block's header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,8 +63,19 @@ pub(crate) fn max_words(stage: &Stage, resources: &Resources, capacity: &Capacit
     let rows = stage.bucket.rows(Rows::All);
     let page_table_words = rows.min(capacity.sequences) * stage.bucket.depth.div_ceil(capacity.page_tokens);
     HEADER_WORDS
-        + rows * (ROW_WORDS + 1 + resources.rope_cos_sin(0, None).count() + embedding_width(stage))
+        + rows
+            * (ROW_WORDS
+                + 1
+                + RANKING_WORDS
+                + resources.rope_cos_sin(0, None).count()
+                + embedding_width(stage))
         + page_table_words
+}
+
+fn ranking_words(Ranking { scale, seed, needs_masses }: Ranking) -> [u32; RANKING_WORDS] {
+    let flags = u32::from(seed.is_some()) | (u32::from(needs_masses) << 1);
+    let seed = seed.unwrap_or(0);
+    [seed as u32, (seed >> 32) as u32, scale.to_bits(), flags]
 }
 
 /// Builds a step's parameter block.
@@ -77,6 +90,7 @@ pub(crate) fn pack(
     words.push(serial);
     words.resize(HEADER_WORDS + ROW_WORDS * step.rows.len(), 0);
     words.extend(step.output_indices().map(|row| row as u32));
+    words.extend(step.rows.iter().flat_map(|row| ranking_words(row.ranking)));
 
     let mut at = HEADER_WORDS;
     for run in step.runs() {

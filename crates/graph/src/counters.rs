@@ -21,6 +21,8 @@ counters! {
     submissions,
     /// Times that the host waited for results.
     read_backs,
+    /// Bytes that the host read back from a GPU.
+    read_back_bytes,
     /// Buffers, bind groups and pipelines created.
     objects,
     /// Bytes of dense matrices that ops have read, counting every pass.

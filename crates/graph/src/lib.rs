@@ -38,7 +38,7 @@ pub use pipeline::{PASS_ROWS, PendingStep};
 pub use placement::{Home, Placement, Pool, StreamerFactory};
 pub use resources::Resources;
 pub use slots::{SlotEnvelope, SlotPlan};
-pub use step::{Bucket, PageTable, Phase, Precision, Row, Step};
+pub use step::{Bucket, PageTable, Phase, Precision, Readout, Row, Step};
 pub use storage::{CacheType, Storage};
 pub use streaming::{ExpertSlot, ExpertStreamer, STAGED, WAVE};
 pub use value::{Rows, Value};

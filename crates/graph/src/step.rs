@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::ops::Ranking;
 use crate::{Capacity, Rows};
 
 /// Prefill or decode. The phase fixes a row's arithmetic; the number of rows in a step never does (batch invariance).
@@ -33,6 +34,8 @@ pub struct Row {
     pub visible: usize,
     /// Whether this is an output row, for which logits and the graph's other results are computed.
     pub has_output: bool,
+    /// How a [`Shortlist`](crate::ops::Shortlist) ranks the tokens that may follow.
+    pub ranking: Ranking,
 }
 
 /// Where a sequence's KV cache lies: vLLM's block table, and a sequence slot.
@@ -126,13 +129,24 @@ pub struct Bucket {
     pub taps: bool,
     /// Whether every row's final hidden state is a result too, from which embeddings are pooled.
     pub hidden_states: bool,
-    /// Whether the result is the argmax, in place of all logits.
-    pub greedy: bool,
+    /// What the host gets of the output rows' logits.
+    pub readout: Readout,
     /// Whether the graph ends with the last op that writes to KV pages. It then has no result, and leaves later layers'
     /// ring buffers stale.
     pub early_exit: bool,
     /// How far products may round.
     pub precision: Precision,
+}
+
+/// What a graph gives of each row of logits. The less it is, the less is read back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Readout {
+    /// All of them.
+    Logits,
+    /// The results of a [`Shortlist`](crate::ops::Shortlist), to sample from.
+    Shortlist,
+    /// The results of an [`ArgMax`](crate::ops::ArgMax), for greedy decoding.
+    ArgMax,
 }
 
 /// How far the operands of a product may be rounded. Sums are always F32 or exact.
@@ -157,7 +171,7 @@ impl Bucket {
             score_tile: depth,
             taps: false,
             hidden_states: false,
-            greedy: false,
+            readout: Readout::Logits,
             early_exit: false,
             precision: Precision::Exact,
         }

@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use minke_formats::{Bytes, Format, Rng, Tensor};
 use minke_gpu::Stress;
-use minke_graph::ops::{Op, RmsNorm};
+use minke_graph::ops::{Op, Ranking, RmsNorm};
 use minke_graph::{
     Bucket, Builder, Cache, CacheLayout, CacheRange, CacheType, Capacity, Constant, Matrix, PageTable,
-    Pairing, Phase, Precision, Resources, Results, Rope, Row, Rows, Step, Storage, Value,
+    Pairing, Phase, Precision, Readout, Resources, Results, Rope, Row, Rows, Step, Storage, Value,
 };
 
 use crate::compare::Tolerance;
@@ -88,6 +88,7 @@ impl Setup {
                 phase: *phase,
                 visible: position + 1,
                 has_output: position % 7 == 0,
+                ranking: Ranking::BY_LOGIT,
             }));
         }
         let room = |rows: usize| if rows == 0 { 0 } else { rows.next_power_of_two() };
@@ -99,7 +100,7 @@ impl Setup {
             score_tile: usize::MAX,
             taps: false,
             hidden_states: false,
-            greedy: false,
+            readout: Readout::Logits,
             early_exit: false,
             precision,
         };

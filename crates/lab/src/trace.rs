@@ -1,6 +1,6 @@
 //! Activation tracing: records every op's results in a forward pass, and finds the first op at which two backends diverge.
 
-use minke_graph::ops::{Candidates, Op};
+use minke_graph::ops::{Candidates, Op, Ranking};
 use minke_graph::{
     Backend, Bucket, CacheRange, CacheType, Capacity, Executor, Graph, PageTable, Phase, Program, Resources,
     Results, Row, Step,
@@ -87,6 +87,7 @@ impl Tracer {
             phase,
             visible: position + 1,
             has_output: true,
+            ranking: Ranking::BY_LOGIT,
         };
         let sequences = vec![PageTable { slot: 0, pages: (0..capacity.pages as u32).collect() }];
         let step = Step { rows: (self.position..).zip(ids).map(row).collect(), sequences, image_width: None };

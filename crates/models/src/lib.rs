@@ -34,8 +34,8 @@ mod yarn;
 use std::sync::Arc;
 
 use minke_formats::{Checkpoint, Error, ModelFile, Result};
-use minke_graph::ops::{ArgMax, Gather};
-use minke_graph::{Bucket, Builder, Graph, Resources, Results, Value};
+use minke_graph::ops::{ArgMax, Gather, Shortlist};
+use minke_graph::{Bucket, Builder, Graph, Readout, Resources, Results, Value};
 
 pub use convert::Conversion;
 pub use deepseek4::drafter::{DSpark, Drafter, FEATURES, MAX_DRAFT_TOKENS, Mtp, Pass};
@@ -55,6 +55,9 @@ pub const LOGITS: &str = "logits";
 pub const HIDDEN_STATES: &str = "hidden_states";
 /// The names of a greedy graph's only two results: the token ids and the logits that [`ArgMax`] finds.
 pub const ARGMAX: [&str; 2] = ["argmax.ids", "argmax.logits"];
+/// The names of the results of a [`Shortlist`], which take the place of the logits.
+pub const SHORTLIST: [&str; 5] =
+    ["shortlist.keys", "shortlist.logits", "shortlist.peaks", "shortlist.pivots", "shortlist.masses"];
 
 /// What callers need to know of a model.
 #[derive(Clone, Debug)]
@@ -254,6 +257,15 @@ impl Model {
         }
     }
 
+    /// The least of the logits that a graph can give to sample from: a shortlist, if the vocabulary's size suits one.
+    pub fn sampling_readout(&self) -> Readout {
+        if Shortlist::VOCABULARIES.contains(&self.info.vocabulary) {
+            Readout::Shortlist
+        } else {
+            Readout::Logits
+        }
+    }
+
     /// Builds the forward pass for one bucket of step shapes.
     pub fn graph(&self, bucket: Bucket, resources: &Resources) -> Graph {
         let mut g = Builder::new(bucket);
@@ -268,13 +280,13 @@ impl Model {
             let [x] = g.add(Gather { x });
             let x = self.blocks.final_norm(&mut g, x);
             let x = self.blocks.head(&mut g, x);
-            if bucket.greedy {
-                let found: [_; 2] = g.add(ArgMax { x });
-                for (name, value) in ARGMAX.into_iter().zip(found) {
-                    g.result(name, value);
-                }
-            } else {
-                g.result(LOGITS, x);
+            let (names, values): (&[_], _) = match bucket.readout {
+                Readout::Logits => (&[LOGITS], vec![x]),
+                Readout::Shortlist => (&SHORTLIST, g.add_any(Shortlist { logits: x })),
+                Readout::ArgMax => (&ARGMAX, g.add_any(ArgMax { x })),
+            };
+            for (&name, value) in names.iter().zip(values) {
+                g.result(name, value);
             }
         }
         g.finish(resources)

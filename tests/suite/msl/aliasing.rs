@@ -7,7 +7,7 @@ use std::sync::Arc;
 use minke_engine::PAGE_TOKENS;
 use minke_formats::{Bytes, Checkpoint};
 use minke_gpu::{Abilities, Kernel, Kernels, Options};
-use minke_graph::{Bucket, CacheType, Capacity, Precision};
+use minke_graph::{Bucket, CacheType, Capacity, Precision, Readout};
 use minke_lab::Language;
 use minke_models::Model;
 use minke_models::synth::{self, Preset};
@@ -84,7 +84,7 @@ fn real_kernels(
             decode_rows,
             output_rows: decode_rows.max(1),
             score_tile: (1 << 23) / (prefill_rows + decode_rows),
-            greedy: prefill_rows == 0,
+            readout: if prefill_rows == 0 { Readout::ArgMax } else { Readout::Shortlist },
             precision: Precision::Fast,
             ..Bucket::one_row(DEPTH)
         };

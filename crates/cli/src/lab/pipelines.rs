@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use minke_engine::{PAGE_TOKENS, Settings};
 use minke_gpu::{Abilities, Kernel, Options};
-use minke_graph::{Bucket, Capacity, PASS_ROWS};
+use minke_graph::{Bucket, Capacity, PASS_ROWS, Readout};
 use minke_models::Model;
 use minke_runtime::Precision;
 
@@ -22,7 +22,7 @@ pub struct Pipeline {
     pub rows: usize,
 }
 
-/// Each distinct kernel of the graphs that decode 1 row greedily, decode 8, and prefill a chunk. Only the model's headers are read.
+/// Each distinct kernel of the graphs that decode 1 row greedily, sample 8, and prefill a chunk. Only the model's headers are read.
 pub fn of_model(
     model: &ModelArgs,
     precision: Precision,
@@ -41,8 +41,13 @@ pub fn of_model(
     };
     let decode = Bucket { precision: settings.precision, ..Bucket::one_row(depth) };
     let buckets = [
-        Bucket { greedy: true, ..decode },
-        Bucket { decode_rows: PASS_ROWS, output_rows: PASS_ROWS, ..decode },
+        Bucket { readout: Readout::ArgMax, ..decode },
+        Bucket {
+            decode_rows: PASS_ROWS,
+            output_rows: PASS_ROWS,
+            readout: model.sampling_readout(),
+            ..decode
+        },
         Bucket { prefill_rows: settings.chunk, decode_rows: 0, ..decode },
     ];
     let mut pipelines = Vec::new();

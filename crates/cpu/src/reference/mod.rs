@@ -5,6 +5,7 @@ pub(crate) mod attention;
 pub(crate) mod experts;
 pub(crate) mod indexer;
 pub(crate) mod linear;
+mod shortlist;
 pub(crate) mod streams;
 
 use minke_graph::ops::{Op, RmsNorm};
@@ -24,6 +25,7 @@ pub(crate) fn run(op: &Op, frame: &Frame, caches: &mut Caches, out: &mut Output)
         Op::Project(op) => linear::project(op, frame, out),
         Op::SwiGlu(op) => linear::swiglu(op, frame, out),
         Op::ArgMax(op) => linear::arg_max(op, frame, out),
+        Op::Shortlist(op) => shortlist::shortlist(op, frame, out),
         Op::FoldStreams(op) => streams::fold_streams(op, frame, out),
         Op::UnfoldStreams(op) => streams::unfold_streams(op, frame, out),
         Op::SumStreams(op) => streams::sum_streams(op, frame, out),

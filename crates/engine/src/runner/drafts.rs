@@ -1,5 +1,6 @@
 //! Runs the graphs of a model's DSpark or MTP drafter.
 
+use minke_graph::ops::Ranking;
 use minke_graph::{Executor, PageTable, Phase, Result, Results, Row, Step};
 use minke_models::{FEATURES, LOGITS, Model, Pass};
 
@@ -64,6 +65,7 @@ impl<'a> DraftRunner<'a> {
                     phase,
                     visible,
                     has_output: false,
+                    ranking: Ranking::BY_LOGIT,
                 });
             }
             step.sequences.push(page_table);

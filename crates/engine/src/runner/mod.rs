@@ -8,9 +8,10 @@ pub(crate) mod vision;
 use std::collections::{HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
+use minke_graph::ops::Ranking;
 use minke_graph::{
     Backend, Bucket, CacheRange, Counters, DeviceInfo, DeviceKind, Executor, Graph, Home, PendingStep, Phase,
-    Resources, Row, Step,
+    Readout, Resources, Row, Step,
 };
 use minke_models::Model;
 
@@ -160,11 +161,27 @@ impl ModelRunner {
     fn bucket_of(&self, batch: &Batch, step: &Step) -> Bucket {
         let mut tokens = batch.sequences.iter().flat_map(|scheduled| &scheduled.tokens);
         let taps = tokens.clone().any(|token| token.report == Report::Taps);
-        let greedy = batch.sequences.iter().all(|scheduled| scheduled.is_greedy)
-            && tokens.all(|token| token.phase == Phase::Decode && token.report == Report::Nothing);
+        let only_samples =
+            tokens.all(|token| token.phase == Phase::Decode && token.report == Report::Nothing);
+        let readout = if only_samples { self.readout_of(batch) } else { Readout::Logits };
         let early_exit = batch.early_exit;
         let hidden_states = !early_exit && batch.sequences.iter().any(|scheduled| scheduled.is_embedded);
-        Bucket { taps, hidden_states, greedy, early_exit, ..self.limits.bucket(step) }
+        Bucket { taps, hidden_states, readout, early_exit, ..self.limits.bucket(step) }
+    }
+
+    /// The least of the logits that will do for all of a batch's sequences. On the CPU nothing is read back, so a shortlist
+    /// would only add work.
+    fn readout_of(&self, batch: &Batch) -> Readout {
+        let is_needed = |readout| batch.sequences.iter().any(|scheduled| scheduled.readout == readout);
+        if is_needed(Readout::Logits) {
+            Readout::Logits
+        } else if !is_needed(Readout::Shortlist) {
+            Readout::ArgMax
+        } else if self.devices().all(|device| device.kind == DeviceKind::Cpu) {
+            Readout::Logits
+        } else {
+            self.model.sampling_readout()
+        }
     }
 
     /// The rows and the time of the last step that only decoded, once.
@@ -315,6 +332,9 @@ fn rows_of(batch: &Batch) -> Step {
             scheduled.tokens.iter().cloned().chain(scheduled.draft.iter().copied().map(Token::generated));
         for (position, token) in (scheduled.positions.start..).zip(tokens) {
             let is_draft = position >= scheduled.positions.end;
+            let ranking = (position + 1)
+                .checked_sub(scheduled.positions.end)
+                .and_then(|index| scheduled.rankings.get(index));
             step.rows.push(Row {
                 sequence,
                 position,
@@ -323,6 +343,7 @@ fn rows_of(batch: &Batch) -> Step {
                 phase: token.phase,
                 visible: position + 1,
                 has_output: is_draft || scheduled.output_positions.binary_search(&position).is_ok(),
+                ranking: ranking.copied().unwrap_or(Ranking::BY_LOGIT),
             });
         }
         step.sequences.push(scheduled.page_table.clone());

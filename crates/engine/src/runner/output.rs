@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use minke_graph::ops::ArgMax;
+use minke_graph::ops::{ArgMax, Listed};
 use minke_graph::{Graph, Results, Value};
-use minke_models::{ARGMAX, HIDDEN_STATES, LOGITS};
+use minke_models::{ARGMAX, HIDDEN_STATES, LOGITS, SHORTLIST};
 
 use crate::batch::ImageUpdate;
 use crate::{Error, sampler};
 
 pub(crate) struct ModelOutput {
-    /// The graph's results by name: logits or their argmax, and any hidden states.
+    /// The graph's results by name: logits, their shortlist or their argmax, and any hidden states.
     names: Vec<(String, Value)>,
     results: Results,
     pub image: ImageUpdate,
@@ -25,7 +25,7 @@ impl Default for ModelOutput {
 }
 
 impl ModelOutput {
-    pub(super) fn set_results(&mut self, graph: &Graph, results: Results) {
+    pub fn set_results(&mut self, graph: &Graph, results: Results) {
         self.names = graph.results.clone();
         self.results = results;
     }
@@ -58,9 +58,20 @@ impl<'a> RowOutput<'a> {
         self.output.get(name, self.index)
     }
 
-    /// `[vocabulary]`, or `None` in a greedy step, which reads back only the argmax.
+    /// `[vocabulary]`, or `None` in a step that reads back only a shortlist or the argmax.
     pub fn logits(self) -> Option<&'a [f32]> {
         self.get(LOGITS)
+    }
+
+    pub fn shortlist(self) -> Option<Listed<'a>> {
+        let [keys, logits, peaks, pivots, masses] = SHORTLIST.map(|name| self.get(name));
+        Some(Listed {
+            keys: bytemuck::cast_slice(keys?),
+            logits: logits?,
+            peaks: peaks?,
+            pivots: pivots?,
+            masses: masses?.as_chunks().0,
+        })
     }
 
     pub fn is_finite(self) -> bool {
@@ -68,7 +79,9 @@ impl<'a> RowOutput<'a> {
         let logits_are_finite =
             self.logits().unwrap_or_default().iter().fold(true, |all, logit| all & logit.is_finite());
         let argmax_ids = self.get(ARGMAX[0]).unwrap_or_default();
-        logits_are_finite && argmax_ids.iter().all(|id| id.to_bits() != ArgMax::NOT_FINITE)
+        logits_are_finite
+            && self.shortlist().is_none_or(|listed| listed.peak().is_finite())
+            && argmax_ids.iter().all(|id| id.to_bits() != ArgMax::NOT_FINITE)
     }
 
     /// In a greedy step, the first token with the largest logit. The device gives one candidate for each part of the vocabulary.

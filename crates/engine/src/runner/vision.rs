@@ -2,6 +2,7 @@
 //!
 //! No patch can attend until all have their keys, so the encoder makes one pass over the patches for each of its blocks.
 
+use minke_graph::ops::Ranking;
 use minke_graph::{
     Bucket, Capacity, Executor, Graph, PageTable, Phase, Program, Results, Row, SlotEnvelope, Step,
 };
@@ -97,6 +98,7 @@ impl VisionRunner {
             phase: Phase::Prefill,
             visible: count,
             has_output: true,
+            ranking: Ranking::BY_LOGIT,
         };
         let step = Step {
             rows: rows.clone().map(row).collect(),

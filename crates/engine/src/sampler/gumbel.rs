@@ -39,38 +39,59 @@ fn gumbel_max(logits: &[f32], generation: &Generation, position: usize, max_gap:
     if generation.sampling.temperature == 0.0 || !logits[argmax].is_finite() {
         return argmax as u32;
     }
-    let noise = Rng::new(Rng::new(generation.seed).at(position as u64));
-    let uniform = |index: u64| ((noise.at(index) >> 11) as f64 + 0.5) / (1u64 << 53) as f64;
+    let noise = Noise::new(generation, position);
     let mut filters = generation.sampling;
     if generation.temperature_last {
         filters.temperature = 1.0;
     }
-    let mut kept = candidates(logits, logits[argmax], max_gap, &filters);
+    let mut kept = filter(candidates(logits, logits[argmax], max_gap, filters.temperature), &filters);
     // XTC's random draw uses an index that is no token id, so it is independent of the tokens' draws.
-    if uniform(1 << 32) < generation.xtc.probability.into() {
+    if noise.uniform(1 << 32) < generation.xtc.probability.into() {
         exclude_top(&mut kept, &generation.xtc);
     }
     if generation.temperature_last {
         let peak =
             kept.iter().map(|candidate| logits[candidate.id as usize]).fold(f32::NEG_INFINITY, f32::max);
-        for Candidate { id, weight } in &mut kept {
-            *weight = ((logits[*id as usize] - peak) / generation.sampling.temperature).exp();
+        for candidate in &mut kept {
+            candidate.weight = weight(logits[candidate.id as usize], peak, generation.sampling.temperature);
         }
     }
-    let mut winner = argmax as u32;
-    let mut earliest = f64::INFINITY;
-    for Candidate { id, weight } in kept {
-        let uniform = uniform(id.into());
-        // The time is at least 1 - uniform, which spares nearly every logarithm.
-        if 1.0 - uniform < earliest * f64::from(weight) {
-            let time = -uniform.ln() / f64::from(weight);
-            if time < earliest {
-                winner = id;
-                earliest = time;
+    noise.race(kept).map_or(argmax as u32, |(winner, _)| winner)
+}
+
+/// The random draws for one position.
+pub(super) struct Noise(Rng);
+
+impl Noise {
+    pub fn seed(generation: &Generation, position: usize) -> u64 {
+        Rng::new(generation.seed).at(position as u64)
+    }
+
+    pub fn new(generation: &Generation, position: usize) -> Self {
+        Self(Rng::new(Self::seed(generation, position)))
+    }
+
+    fn uniform(&self, index: u64) -> f64 {
+        ((self.0.at(index) >> 11) as f64 + 0.5) / (1u64 << 53) as f64
+    }
+
+    /// The id and the time of the candidate with the earliest time, in whatever order they come. `None` if none has a weight.
+    pub fn race(&self, candidates: impl IntoIterator<Item = Candidate>) -> Option<(u32, f64)> {
+        let mut winner = 0;
+        let mut earliest = f64::INFINITY;
+        for Candidate { id, weight } in candidates {
+            let uniform = self.uniform(id.into());
+            // The time is at least 1 - uniform. Half of that is safe from rounding, and spares nearly every logarithm.
+            if 1.0 - uniform < 2.0 * earliest * f64::from(weight) {
+                let time = -uniform.ln() / f64::from(weight);
+                if (time, id) < (earliest, winner) {
+                    winner = id;
+                    earliest = time;
+                }
             }
         }
+        earliest.is_finite().then_some((winner, earliest))
     }
-    winner
 }
 
 /// The index of the first of the largest logits.
@@ -80,23 +101,33 @@ pub(crate) fn argmax(logits: &[f32]) -> usize {
 }
 
 #[derive(Clone, Copy)]
-struct Candidate {
-    id: u32,
+pub(super) struct Candidate {
+    pub id: u32,
     /// The token's probability divided by the highest probability.
-    weight: f32,
+    pub weight: f32,
 }
 
-/// The tokens that pass top-k, top-p and min-p, in that order. `peak` is the largest logit.
-fn candidates(logits: &[f32], peak: f32, max_gap: f32, sampling: &Sampling) -> Vec<Candidate> {
+/// A token's [`Candidate::weight`]. `peak` is the largest logit.
+pub(super) fn weight(logit: f32, peak: f32, temperature: f32) -> f32 {
+    ((logit - peak) / temperature).exp()
+}
+
+/// The tokens whose logit is within `max_gap` of the largest, `peak`.
+fn candidates(logits: &[f32], peak: f32, max_gap: f32, temperature: f32) -> Vec<Candidate> {
     let near = (0..).zip(logits).filter(|(_, logit)| peak - *logit <= max_gap);
-    let mut kept = Vec::with_capacity(logits.len());
-    kept.extend(
-        near.map(|(id, logit)| Candidate { id, weight: ((logit - peak) / sampling.temperature).exp() }),
-    );
+    let mut all = Vec::with_capacity(logits.len());
+    all.extend(near.map(|(id, &logit)| Candidate { id, weight: weight(logit, peak, temperature) }));
+    all
+}
+
+/// The candidates that pass top-k, top-p and min-p, in that order.
+pub(super) fn filter(mut kept: Vec<Candidate>, sampling: &Sampling) -> Vec<Candidate> {
     let best_first = |a: &Candidate, b: &Candidate| b.weight.total_cmp(&a.weight).then(a.id.cmp(&b.id));
     if (1..kept.len()).contains(&sampling.top_k) {
         kept.select_nth_unstable_by(sampling.top_k, best_first);
         kept.truncate(sampling.top_k);
+        // Top-p's sum then has the same bits, whatever else was among the candidates.
+        kept.sort_unstable_by(best_first);
     }
     if sampling.top_p < 1.0 {
         let total: f64 = kept.iter().map(|candidate| f64::from(candidate.weight)).sum();

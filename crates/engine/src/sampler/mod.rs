@@ -6,6 +6,7 @@ mod gumbel;
 mod logprobs;
 mod loop_guard;
 mod penalties;
+mod shortlist;
 mod state;
 
 use std::collections::HashMap;
@@ -39,6 +40,15 @@ impl Sampler {
 
     pub fn state(&self, id: SequenceId) -> Option<&SamplingState> {
         self.states.get(&id)
+    }
+
+    /// Says for each of the batch's sequences how much of its logits must be read back. Its draft tokens must be known.
+    pub fn choose_readouts(&self, batch: &mut Batch) {
+        for scheduled in &mut batch.sequences {
+            if let Some(state) = self.states.get(&scheduled.id) {
+                (scheduled.readout, scheduled.rankings) = state.readout(1 + scheduled.draft.len());
+            }
+        }
     }
 
     /// Gives an update for each of the batch's sequences.
@@ -113,8 +123,8 @@ fn verify_draft(
     stop_tokens: &[u32],
     update: &mut SequenceUpdate,
 ) -> Result<Option<Finish>> {
-    for (drafted, &row) in draft.iter().zip(rows) {
-        if update.tokens.last() != Some(drafted) || state.is_stopped_by_caller() {
+    for (index, (drafted, &row)) in draft.iter().zip(rows).enumerate() {
+        if update.tokens.get(index) != Some(drafted) || state.is_stopped_by_caller() {
             break;
         }
         if !row.is_finite() {
@@ -147,6 +157,11 @@ fn append_token(
         Sampled::Stop(logprobs) => {
             update.events.extend(logprobs.map(|logprobs| Event::StopToken { logprobs }));
             Ok(Some(Finish::Stop))
+        }
+        Sampled::Undecided => {
+            // Like a rejected draft token's, the row does not count. The next step computes it again, to the same bits.
+            update.computed -= 1;
+            Ok(None)
         }
     }
 }

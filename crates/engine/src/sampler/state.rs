@@ -1,9 +1,16 @@
 use std::collections::HashMap;
 
+use minke_graph::Readout;
+use minke_graph::ops::Ranking;
+
 use super::loop_guard::LoopGuard;
-use super::{gumbel, penalties};
+use super::{gumbel, penalties, shortlist};
 use crate::runner::RowOutput;
 use crate::{Choice, Dry, Error, Finish, Generation, Logprobs, Penalties, Result, Token};
+
+/// After an undecided row, all logits are read back for so many tokens. Each such row is computed twice, so this bounds the cost of
+/// logits that no shortlist decides.
+const TOKENS_FROM_LOGITS: usize = 8;
 
 /// What the sampler keeps for one sequence.
 pub(crate) struct SamplingState {
@@ -16,6 +23,8 @@ pub(crate) struct SamplingState {
     counts: HashMap<u32, u32>,
     loop_guard: Option<LoopGuard>,
     is_looping: bool,
+    /// The tokens before this position are sampled from all logits.
+    shortlists_from: usize,
 }
 
 /// A sampled token, with its logprobs if they are wanted.
@@ -23,6 +32,8 @@ pub(super) enum Sampled {
     Token(u32, Option<Logprobs>),
     /// A stop token, which ends the answer and is no part of it.
     Stop(Option<Logprobs>),
+    /// No token: the row's shortlist does not decide it.
+    Undecided,
 }
 
 impl SamplingState {
@@ -36,6 +47,7 @@ impl SamplingState {
             counts: HashMap::new(),
             loop_guard: (loop_guard && !ignore_eos).then(LoopGuard::new),
             is_looping: false,
+            shortlists_from: 0,
         }
     }
 
@@ -67,11 +79,26 @@ impl SamplingState {
         self.choice.logits_processor.as_ref().is_some_and(|processor| processor.is_over())
     }
 
-    /// Whether sampling is greedy and changes no logit, so that the device can take the argmax.
-    pub fn needs_only_argmax(&self) -> bool {
-        let Generation { sampling, penalties, dry, logit_bias, logprobs, .. } = &self.choice.generation;
-        sampling.temperature == 0.0
-            && matches!(penalties, Penalties { repeat: 1.0, presence: 0.0, frequency: 0.0, .. })
+    /// The least that must be read back to sample the next `count` tokens, with a ranking for each if that is a shortlist.
+    pub fn readout(&self, count: usize) -> (Readout, Vec<Ranking>) {
+        let next = self.ids.len();
+        let generation = &self.choice.generation;
+        if !self.takes_plain_logits() || next < self.shortlists_from {
+            return (Readout::Logits, Vec::new());
+        }
+        if generation.sampling.temperature == 0.0 {
+            return (Readout::ArgMax, Vec::new());
+        }
+        match (next..next + count).map(|position| shortlist::ranking(generation, position)).collect() {
+            Some(rankings) => (Readout::Shortlist, rankings),
+            None => (Readout::Logits, Vec::new()),
+        }
+    }
+
+    /// Whether no logit is changed or reported.
+    fn takes_plain_logits(&self) -> bool {
+        let Generation { penalties, dry, logit_bias, logprobs, .. } = &self.choice.generation;
+        matches!(penalties, Penalties { repeat: 1.0, presence: 0.0, frequency: 0.0, .. })
             && matches!(dry, Dry { multiplier: 0.0, .. })
             && logit_bias.is_empty()
             && logprobs.is_none()
@@ -86,9 +113,14 @@ impl SamplingState {
 
     /// Samples the next token from the last token's row, which is finite.
     pub(super) fn sample(&mut self, row: RowOutput, stop_tokens: &[u32]) -> Result<Sampled> {
-        let token = match row.logits() {
-            Some(logits) => self.sample_from(logits.to_vec())?,
-            None => row.argmax(),
+        let token = match (row.logits(), row.shortlist()) {
+            (Some(logits), _) => Some(self.sample_from(logits.to_vec())?),
+            (None, Some(listed)) => shortlist::sample(listed, &self.choice.generation, self.ids.len()),
+            (None, None) => Some(row.argmax()),
+        };
+        let Some(token) = token else {
+            self.shortlists_from = self.ids.len() + TOKENS_FROM_LOGITS;
+            return Ok(Sampled::Undecided);
         };
         let Choice { generation, logits_processor, .. } = &mut self.choice;
         let logprobs =

@@ -10,7 +10,7 @@ mod tests;
 
 use std::sync::Arc;
 
-use minke_graph::Phase;
+use minke_graph::{Phase, Readout};
 use minke_models::MAX_DRAFT_TOKENS;
 
 use self::chunked_prefill::Allotment;
@@ -197,7 +197,8 @@ impl Scheduler {
             first_unreported: sequence.max_computed,
             valid_from: sequence.valid_from,
             reaches_end: positions.end == sequence.tokens.len(),
-            is_greedy: sequence.is_greedy,
+            readout: Readout::Logits,
+            rankings: Vec::new(),
             is_embedded: sequence.is_embedded(),
             ngrams: NgramWindow::around(&positions, &sequence.tokens),
             max_draft_tokens: 0,

@@ -54,6 +54,7 @@ impl Device {
         read: impl FnOnce(&[u8]) -> T,
     ) -> Result<T> {
         self.counters.read_backs += 1;
+        self.counters.read_back_bytes += bytes;
         self.map(buffer, wgpu::MapMode::Read, bytes, after).await?;
         let result = buffer.get_mapped_range(..bytes).map(|view| read(&view));
         buffer.unmap();

@@ -7,6 +7,7 @@ mod indexer;
 mod kv_cache;
 mod linear;
 mod pieces;
+mod shortlist;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -157,6 +158,7 @@ impl Lowering<'_> {
             Op::Project(op) => self.project(op, results),
             Op::SwiGlu(op) => self.swiglu(op, results[0]),
             Op::ArgMax(op) => self.arg_max(op, results[0]),
+            Op::Shortlist(op) => self.shortlist(op, results[0]),
             Op::FoldStreams(op) => self.fold_streams(op, results),
             Op::UnfoldStreams(op) => self.unfold_streams(op, results[0]),
             Op::SumStreams(op) => self.sum_streams(op, results[0]),

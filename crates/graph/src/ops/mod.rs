@@ -7,12 +7,14 @@ mod attention;
 mod experts;
 mod indexer;
 mod linear;
+mod shortlist;
 mod streams;
 
 pub use attention::{Appended, Compress, Recall, SparseAttention, Store};
 pub use experts::{Experts, Fetch, Mlp, Route, Scoring, Selection};
 pub use indexer::{Among, Candidates, IndexScores, TopK};
 pub use linear::{Add, ArgMax, Bias, Embed, Gather, Norm, Project, RmsNorm, Scale, SwiGlu};
+pub use shortlist::{Listed, Ranking, Shortlist};
 pub use streams::{Engram, FoldStreams, Join, Sinkhorn, Sublayer, SumStreams, UnfoldStreams, Weighing};
 
 use serde::{Deserialize, Serialize};
@@ -109,6 +111,7 @@ ops!(
     Project,
     SwiGlu,
     ArgMax,
+    Shortlist,
     FoldStreams,
     UnfoldStreams,
     SumStreams,

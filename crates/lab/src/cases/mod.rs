@@ -4,6 +4,7 @@ pub(crate) mod attention;
 pub(crate) mod experts;
 pub(crate) mod indexer;
 mod linear;
+mod shortlist;
 pub(crate) mod streams;
 
 use minke_formats::Format;
@@ -22,6 +23,7 @@ pub(crate) const HALVES: Tolerance = Tolerance::OfRow(2e-3);
 pub fn cases(every_format: bool) -> Vec<Case> {
     [
         linear::cases(every_format),
+        shortlist::cases(),
         streams::cases(),
         attention::cases(),
         indexer::cases(),
@@ -47,7 +49,7 @@ pub enum Coverage {
 }
 
 /// Each row is a kernel, the prefixes of its cases' names, and the names of its quick cases. The lists are separated by spaces.
-const KERNEL_CASES: [(&str, &str, &str); 30] = [
+const KERNEL_CASES: [(&str, &str, &str); 32] = [
     ("add", "add", "add add/experts"),
     ("arg_max", "arg_max", "arg_max"),
     ("bias", "bias", "bias"),
@@ -71,6 +73,7 @@ const KERNEL_CASES: [(&str, &str, &str); 30] = [
     ("route", "route/", "route/learned route/softmax"),
     ("sample", "embed/given", "embed/given_rows_and_small_windows"),
     ("scale", "scale", "scale"),
+    ("shortlist", "shortlist/ gather/then_shortlist", "shortlist/ragged"),
     (
         "sparse_attention",
         "sparse_attention/",
@@ -86,6 +89,7 @@ const KERNEL_CASES: [(&str, &str, &str); 30] = [
     ("sum_streams", "sum_streams", "sum_streams"),
     ("tick", "add", "add"),
     ("top_k", "top_k/", "top_k/ties_and_zeros_across_tiles top_k/slices"),
+    ("top_p_masses", "shortlist/ gather/then_shortlist", "shortlist/ragged"),
     ("unfold_streams", "unfold_streams/", "unfold_streams/6_experts"),
 ];
 

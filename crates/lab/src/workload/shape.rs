@@ -231,6 +231,7 @@ impl Shape {
             | Op::Bias(_)
             | Op::Scale(_)
             | Op::ArgMax(_)
+            | Op::Shortlist(_)
             | Op::SumStreams(_)
             | Op::Join(_)
             | Op::Recall(_)
