@@ -19,6 +19,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite.add([Need::Adapter]):
         decoding_creates_nothing_and_reads_back_once,
         a_token_takes_18_dispatches_a_layer_and_reads_its_weights_once,
+        a_decode_step_is_recorded_while_the_one_before_runs,
         a_graph_cut_across_backends_is_right,
     );
     tests!(suite.on_both([]): four_sequences_read_each_dense_matrix_once);
@@ -59,6 +60,15 @@ fn a_token_takes_18_dispatches_a_layer_and_reads_its_weights_once() {
     let read: u64 = times.try_iter().last().unwrap().spans.iter().map(|span| span.bytes).sum();
     let floor = Model::load(&Checkpoint::open(&path).unwrap()).unwrap().0.inventory().bytes_per_token();
     assert!(read.abs_diff(floor) <= floor / 20, "{read} bytes, of {floor} at the least");
+}
+
+/// The steps cross the end of a page. The first two decode steps are recorded as they come, and so is one whose parameter block
+/// outgrows its power of two.
+fn a_decode_step_is_recorded_while_the_one_before_runs() {
+    let mut engine = engine(&fixture("v4"), [WGPU.open()], &settings(|_| {}));
+    let steps = decode(&mut engine, 240, 30);
+    let recorded = steps.iter().filter(|step| step.recorded_ahead == step.submissions).count();
+    assert!(steps[0].recorded_ahead == 0 && recorded >= 28, "{steps:?}");
 }
 
 fn a_graph_cut_across_backends_is_right() {

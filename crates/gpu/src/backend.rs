@@ -12,6 +12,7 @@ use crate::banks::Banks;
 use crate::block::{self, Live};
 use crate::device::{Device, Failure};
 use crate::fallback::Fallbacks;
+use crate::lookahead::Lookahead;
 use crate::lower::{Context, Lowered, lower};
 use crate::placement::{Placement, Rules};
 use crate::plan::{Compiler, Plan};
@@ -37,6 +38,7 @@ pub struct Gpu {
     staged_bytes: usize,
     loaded: Option<Loaded>,
     plans: Vec<Plan>,
+    lookahead: Lookahead,
     residency: Option<Residency>,
     /// Dropped last, since it keeps the files under imported buffers mapped.
     device: Device,
@@ -83,6 +85,7 @@ impl Gpu {
             staged_bytes: 0,
             loaded: None,
             plans: Vec::new(),
+            lookahead: Lookahead::default(),
             residency: None,
             device,
         };
@@ -140,6 +143,7 @@ impl Gpu {
     fn replan(&mut self) -> Result<(), Failure> {
         let stages = Vec::from_iter(self.plans.iter().map(|plan| plan.stage.clone()));
         self.plans = stages.iter().map(|stage| self.plan(stage)).collect::<Result<_, _>>()?;
+        self.lookahead = Lookahead::default();
         Ok(())
     }
 
@@ -317,7 +321,7 @@ impl Backend for Gpu {
 
     fn run<'a>(
         &'a mut self,
-        plan: PlanId,
+        id: PlanId,
         step: &'a Step,
         inputs: &'a [&'a [f32]],
     ) -> BoxFuture<'a, Vec<Vec<f32>>> {
@@ -326,15 +330,22 @@ impl Backend for Gpu {
                 residency.note_use();
             }
             let device = &mut self.device;
-            let plan = &self.plans[plan.0];
-            let live = Live::of(step);
+            let plan = &self.plans[id.0];
             if let Some(timer) = &mut self.timer {
                 timer.prepare(device, plan)?;
             }
             let loaded = self.loaded.as_mut().expect(LOAD_FIRST);
-            let timer = self.timer.as_ref();
-            let stress = self.options.stress;
-            Replay { device, loaded, plan, timer, stress, live, block_bytes: 0 }.run(step, inputs).await
+            let (block, live) = loaded.begin_step(&plan.stage, step);
+            let replay = Replay {
+                device,
+                loaded,
+                plan,
+                live,
+                timer: self.timer.as_ref(),
+                gap_probe: self.options.gap_probe.as_mut(),
+                stress: self.options.stress,
+            };
+            replay.run(id, step, &block, inputs, &mut self.lookahead).await
         })
     }
 
@@ -385,6 +396,18 @@ impl Backend for Gpu {
 }
 
 impl Loaded {
+    /// Tells the expert streamer and the tick sum of a new step. Returns its parameter block and its sizes.
+    fn begin_step(&mut self, stage: &Stage, step: &Step) -> (Vec<u32>, Live) {
+        if let Some(streamer) = &mut self.streamer {
+            streamer.start(stage, step);
+        }
+        let serial = self.residents.ticks.begin_step();
+        let with_embeddings = block::embedding_width(stage) > 0;
+        let block = block::pack(step, serial, &self.resources, &self.banks.capacity, with_embeddings);
+        let live = Live::of(step, &block);
+        (block, live)
+    }
+
     /// Waits for the next wave: streamed experts that have become available together. Queues their copies into their expert
     /// slots, and returns the id and slot of each. `None` after the last wave.
     pub fn next_wave(&mut self, device: &Device, pool: usize) -> Result<Option<Vec<(u32, usize)>>> {

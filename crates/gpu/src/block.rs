@@ -31,23 +31,43 @@ impl From<Rows> for RowSpan {
     }
 }
 
-/// The actual sizes of one step, which may be below its bucket's. Only these decide the grid of a dispatch.
+/// The actual sizes of one step, which may be below its bucket's. Only these and the plan decide the step's commands.
+#[derive(Clone, Copy)]
 pub(crate) struct Live {
     counts: [usize; COUNTS],
     /// The longest context that any row sees, in tokens.
     pub depth: usize,
+    /// The bytes of the parameter block that a submission copies: a power of two, so that they seldom change as page tables grow.
+    pub block_bytes: u64,
 }
 
 impl Live {
-    pub fn of(step: &Step) -> Self {
-        let counts =
-            [step.count(Phase::Prefill), step.count(Phase::Decode), step.live(Rows::Output), step.rows.len()];
-        Self { counts, depth: step.depth() }
+    /// `block` is the step's parameter block.
+    pub fn of(step: &Step, block: &[u32]) -> Self {
+        Self {
+            counts: counts(step),
+            depth: step.depth(),
+            block_bytes: size_of_val(block).next_power_of_two() as u64,
+        }
+    }
+
+    /// The sizes of the next step if the same sequences go on decoding. At most, each row has become a token.
+    pub fn next(self) -> Self {
+        Self { depth: self.depth + self.rows(RowSpan::Decode), ..self }
+    }
+
+    /// Whether commands for these sizes serve `other` too. Workgroups for entries beyond a row's depth do nothing.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.counts == other.counts && self.depth >= other.depth && self.block_bytes >= other.block_bytes
     }
 
     pub fn rows(&self, span: RowSpan) -> usize {
         self.counts[span as usize]
     }
+}
+
+fn counts(step: &Step) -> [usize; COUNTS] {
+    [step.count(Phase::Prefill), step.count(Phase::Decode), step.live(Rows::Output), step.rows.len()]
 }
 
 /// The width of the embeddings that a stage reads from the parameter block; 0 if it reads none.
@@ -86,7 +106,7 @@ pub(crate) fn pack(
     capacity: &Capacity,
     with_embeddings: bool,
 ) -> Vec<u32> {
-    let mut words = Live::of(step).counts.map(|count| count as u32).to_vec();
+    let mut words = counts(step).map(|count| count as u32).to_vec();
     words.push(serial);
     words.resize(HEADER_WORDS + ROW_WORDS * step.rows.len(), 0);
     words.extend(step.output_indices().map(|row| row as u32));

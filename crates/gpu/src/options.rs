@@ -3,7 +3,7 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 
 use minke_wgsl::{Library, Pin};
 
-use crate::StepTimes;
+use crate::{GapProbe, StepTimes};
 
 /// Variants that are forced, by the name of their kernel.
 pub type Pins = BTreeMap<String, Pin>;
@@ -28,6 +28,8 @@ pub struct Options {
     pub falls_back: bool,
     /// Gets the times of each step and of each of its dispatches, for profiling.
     pub probe: Option<mpsc::Sender<StepTimes>>,
+    /// Gets the host's time between steps. Unlike `probe`, it changes nothing of how a step runs.
+    pub gap_probe: Option<GapProbe>,
     /// Asks for the features of every variant, and not only of those that are chosen.
     pub every_feature: bool,
     /// Asks the adapter for WebGPU's default limits and no optional feature.

@@ -1,4 +1,5 @@
-//! Runs one step of a plan: uploads the parameter block, submits the command buffers, and reads back once.
+//! Runs one step of a plan: uploads the parameter block, submits the command buffers, and reads back once. While it
+//! waits, it may record the next step: see `lookahead`.
 //!
 //! Only expert streaming makes the host wait in between, for the routing choices and for storage. No submission ever waits
 //! for the host.
@@ -7,24 +8,25 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use minke_graph::ops::{Experts, Fetch};
-use minke_graph::{Result, Step, Value, let_others_start};
+use minke_graph::{Counters, PlanId, Result, Step, Value, let_others_start};
 
 use crate::backend::Loaded;
-use crate::block::{self, Live};
+use crate::block::{Live, RowSpan};
 use crate::device::{After, Device};
 use crate::launch::View;
+use crate::lookahead::{Commands, Lookahead};
 use crate::plan::{Plan, Submission};
 use crate::timing::Timer;
-use crate::{Stress, guards};
+use crate::{GapProbe, Stress, guards};
 
 pub(crate) struct Replay<'a> {
     pub device: &'a mut Device,
     pub loaded: &'a mut Loaded,
     pub plan: &'a Plan,
     pub timer: Option<&'a Timer>,
+    pub gap_probe: Option<&'a mut GapProbe>,
     pub stress: Stress,
     pub live: Live,
-    pub block_bytes: u64,
 }
 
 /// A submission that has been made, and the tick sum to expect once it has run.
@@ -33,50 +35,45 @@ struct Submitted {
     ticks: u32,
 }
 
-impl Replay<'_> {
-    pub async fn run(mut self, step: &Step, inputs: &[&[f32]]) -> Result<Vec<Vec<f32>>> {
+impl<'a> Replay<'a> {
+    /// `id` is the plan's, and `block` the step's parameter block.
+    pub async fn run(
+        mut self,
+        id: PlanId,
+        step: &Step,
+        block: &[u32],
+        inputs: &[&[f32]],
+        lookahead: &mut Lookahead,
+    ) -> Result<Vec<Vec<f32>>> {
         let Self { plan, timer, stress, .. } = self;
         // A browser has no clock.
         let now = || timer.map(|_| Instant::now());
         let start = now();
         let mut submitted = None;
 
-        let Loaded { resources, banks, streamer, residents, .. } = self.loaded;
-        if let Some(streamer) = streamer {
-            streamer.start(&plan.stage, step);
-        }
-        let serial = residents.ticks.begin_step();
-        let with_embeddings = block::embedding_width(&plan.stage) > 0;
-        let words = block::pack(step, serial, resources, &banks.capacity, with_embeddings);
-        self.block_bytes = 4 * words.len() as u64;
-        self.device.write(&plan.upload, bytemuck::cast_slice(&words)).await?;
+        self.device.write(&plan.upload, bytemuck::cast_slice(block)).await?;
         if stress.guards {
             guards::set(self.device, plan);
         }
         for (value, rows) in plan.stage.inputs.iter().zip(inputs) {
             let (buffer, offset) = plan.locate(*value);
             self.device.queue.write_buffer(buffer, offset, bytemuck::cast_slice(rows));
-            residents.ticks.note_writes();
+            self.loaded.residents.ticks.note_writes();
         }
 
+        let mut recorded_ahead = lookahead.take(id, &self.live).into_iter();
+        self.device.counters.recorded_ahead += recorded_ahead.len() as u64;
         let mut last = self.latest();
+        let mut second_last = None;
         for (index, submission) in plan.submissions.iter().enumerate() {
-            let mut encoder = self.encoder(submission);
-            match timer {
-                Some(timer) => timer.record(index, plan, &mut encoder, &self.live, self.device),
-                None => submission.record(&mut encoder, &self.live, &mut self.device.counters),
-            }
-            let fetch =
-                |index: usize| plan.stage.submissions[plan.submissions.get(index)?.source].nodes[0].fetch();
-            if let Some((op, _)) = fetch(index + 1) {
-                self.copy_back(&mut encoder, &choices(op));
-            } else if index + 1 == plan.submissions.len() && submission.wave.is_none() {
-                self.copy_back(&mut encoder, &plan.stage.outputs);
-            }
-            let commands = encoder.finish();
+            let commands = recorded_ahead.next().unwrap_or_else(|| self.record(index, &self.live, 0));
             submitted = submitted.or_else(now);
             let previous = std::mem::replace(&mut last, self.submit(commands));
-            if let Some((op, wave)) = fetch(index).zip(submission.wave.as_ref()) {
+            if let Some(probe) = &mut self.gap_probe {
+                probe.end();
+            }
+            second_last.clone_from(&previous.after);
+            if let Some((op, wave)) = self.fetch(index).zip(submission.wave.as_ref()) {
                 self.stream_experts(op, wave, previous).await?;
             }
         }
@@ -90,6 +87,14 @@ impl Replay<'_> {
         }
 
         let_others_start().await;
+        self.record_ahead(id, lookahead);
+        // wgpu frees finished command buffers as it polls. This way, only the last is left for when the device is idle.
+        if second_last.is_some() {
+            self.device.poll(second_last)?;
+        }
+        if let Some(probe) = &mut self.gap_probe {
+            probe.begin();
+        }
         let outputs = self.read_back(&plan.stage.outputs, self.latest()).await?;
         if let (Some(timer), [Some(start), Some(submitted), Some(finished)]) =
             (timer, [start, submitted, now()])
@@ -100,6 +105,44 @@ impl Replay<'_> {
             guards::check(self.device, plan, step).await?;
         }
         Ok(outputs)
+    }
+
+    /// Records the submission with this index, for a step of these sizes. `earlier` submissions will be made before it.
+    fn record(&self, index: usize, live: &Live, earlier: usize) -> Commands {
+        let Self { plan, .. } = *self;
+        let submission = &plan.submissions[index];
+        let mut encoder = self.encoder(submission, live, earlier);
+        let mut counters = Counters::default();
+        match self.timer {
+            Some(timer) => timer.record(index, plan, &mut encoder, live, &mut counters),
+            None => submission.record(&mut encoder, live, &mut counters),
+        }
+        if let Some((op, _)) = self.fetch(index + 1) {
+            self.copy_back(&mut encoder, &choices(op));
+        } else if index + 1 == plan.submissions.len() && submission.wave.is_none() {
+            self.copy_back(&mut encoder, &plan.stage.outputs);
+        }
+        Commands { buffer: encoder.finish(), counters }
+    }
+
+    /// Records the next step, if this one decodes. Not so with expert streaming, where the device has little left to do by now,
+    /// nor with a timer, whose queries are still in use.
+    fn record_ahead(&self, id: PlanId, lookahead: &mut Lookahead) {
+        let Self { plan, live, .. } = *self;
+        // A drafter's passes have no output rows. They run between the model's steps, and must not displace their recording.
+        let is_drafter = plan.stage.bucket.output_rows == 0;
+        let streams = plan.submissions.iter().any(|submission| submission.wave.is_some());
+        if live.rows(RowSpan::Prefill) > 0 || is_drafter || streams || self.timer.is_some() {
+            return;
+        }
+        let next = live.next();
+        let count = if lookahead.expects(id) { plan.submissions.len() } else { 0 };
+        lookahead.expect(id, next, (0..count).map(|index| self.record(index, &next, index)).collect());
+    }
+
+    /// The op that the submission with this index streams experts for, if any.
+    fn fetch(&self, index: usize) -> Option<(&'a Experts, Fetch)> {
+        self.plan.stage.submissions[self.plan.submissions.get(index)?.source].nodes[0].fetch()
     }
 
     /// Expert streaming: reads the routing choices back from the submission `routed`, and runs the routed experts wave by
@@ -136,9 +179,10 @@ impl Replay<'_> {
             let buffer = &self.plan.slots[slot_table.slot].buffer;
             self.device.queue.write_buffer(buffer, 4 * slot_table.start as u64, bytemuck::cast_slice(&table));
             self.loaded.residents.ticks.note_writes();
-            let mut encoder = self.encoder(wave);
-            wave.record(&mut encoder, &self.live, &mut self.device.counters);
-            let submitted = self.submit(encoder.finish());
+            let mut encoder = self.encoder(wave, &self.live, 0);
+            let mut counters = Counters::default();
+            wave.record(&mut encoder, &self.live, &mut counters);
+            let submitted = self.submit(Commands { buffer: encoder.finish(), counters });
             // Staging memory is freed only as waves finish, so wait for the wave before this one.
             if earlier.is_some() {
                 self.device.poll(earlier)?;
@@ -148,24 +192,26 @@ impl Replay<'_> {
         Ok(())
     }
 
-    fn encoder(&self, submission: &Submission) -> wgpu::CommandEncoder {
+    /// `earlier` submissions will be made before this one.
+    fn encoder(&self, submission: &Submission, live: &Live, earlier: usize) -> wgpu::CommandEncoder {
         let mut encoder = self.device.encoder(&submission.name);
         // Every submission copies the parameter block. Otherwise, after a lost submission, the rest would write the KV cache
         // at the positions of the step before.
-        if self.stress.lose_block != Some(self.device.counters.submissions) {
-            encoder.copy_buffer_to_buffer(&self.plan.upload, 0, &self.plan.block, 0, self.block_bytes);
+        if self.stress.lose_block != Some(self.device.counters.submissions + earlier as u64) {
+            encoder.copy_buffer_to_buffer(&self.plan.upload, 0, &self.plan.block, 0, live.block_bytes);
         }
         encoder
     }
 
-    fn submit(&mut self, commands: wgpu::CommandBuffer) -> Submitted {
+    fn submit(&mut self, Commands { buffer, counters }: Commands) -> Submitted {
         let number = Some(self.device.counters.submissions);
-        self.device.counters.submissions += 1;
+        self.device.counters =
+            [self.device.counters, Counters { submissions: 1, ..counters }].into_iter().sum();
         self.loaded.residents.ticks.expect(self.device, self.stress.lose_writes == number);
         if self.stress.lose_device == number {
             self.device.destroy();
         }
-        let after = (self.stress.lose_submission != number).then(|| self.device.queue.submit([commands]));
+        let after = (self.stress.lose_submission != number).then(|| self.device.queue.submit([buffer]));
         Submitted { after: after.flatten(), ..self.latest() }
     }
 

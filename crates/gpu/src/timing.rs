@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use minke_graph::Result;
+use minke_graph::{Counters, Result};
 use wgpu::BufferUsages as Usage;
 
 use crate::Kernel;
@@ -98,10 +98,9 @@ impl Timer {
         plan: &Plan,
         encoder: &mut wgpu::CommandEncoder,
         live: &Live,
-        device: &mut Device,
+        counters: &mut Counters,
     ) {
         let submission = &plan.submissions[index];
-        let counters = &mut device.counters;
         let Some(&(set, first)) = self.places.get(index) else {
             return submission.record(encoder, live, counters);
         };

@@ -132,7 +132,7 @@ pub enum DeviceMemory {
 }
 
 /// Identifies a compiled stage within the backend that compiled it.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PlanId(pub usize);
 
 cfg_select! {

@@ -19,6 +19,8 @@ counters! {
     dispatches,
     /// Command buffers submitted.
     submissions,
+    /// Command buffers submitted that had been recorded while the step before ran.
+    recorded_ahead,
     /// Times that the host waited for results.
     read_backs,
     /// Bytes that the host read back from a GPU.

@@ -77,6 +77,8 @@ pub struct KernelLab {
     pub shaders: Option<(PathBuf, Duration)>,
     /// Gets the GPU's times for each step.
     pub probe: Option<mpsc::Sender<minke_gpu::StepTimes>>,
+    /// Gets the host's time between a GPU's steps.
+    pub gap_probe: Option<minke_gpu::GapProbe>,
     /// Runs the first-run check in another process. Without it, the check runs in this one.
     pub first_run: Option<FirstRunCheck>,
 }

@@ -83,6 +83,7 @@ impl DeviceArgs {
             pins: self.adapter.pins(&self.adapter.sources()?)?,
             shaders: self.adapter.shaders.clone().map(|folder| (folder, self.adapter.patience())),
             probe: None,
+            gap_probe: None,
             first_run: Some(lab::first_run),
         };
         options.avx512 = !self.no_avx512;

@@ -4,13 +4,15 @@ mod drafts;
 mod report;
 
 use std::path::PathBuf;
-use std::time::Instant;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use cpu_time::ThreadTime;
 use minke_chat::{Conversation, Reasoning};
 use minke_engine::{Engine, Event, MAX_SEQUENCES, Request};
 use minke_formats::{Checkpoint, Rng, read_text};
+use minke_gpu::GapProbe;
 use minke_graph::Counters;
 use minke_models::{Model, Sampling};
 use minke_runtime::setup::Setup;
@@ -56,6 +58,9 @@ pub struct Bench {
     draft: DraftArgs,
     #[command(flatten)]
     device: DeviceArgs,
+    /// The host's times between steps, from a [`GapProbe`].
+    #[arg(skip)]
+    gaps: Option<mpsc::Receiver<Duration>>,
 }
 
 /// The measurements of one run. A step counts as prefill if it has any prefill rows.
@@ -72,6 +77,8 @@ struct PhaseTotals {
     counters: Counters,
     /// The CPU time of this thread, which excludes waiting for the device.
     host_seconds: f64,
+    /// The host's time in seconds before each step that follows one of the same phase, on a GPU.
+    gaps: Vec<f64>,
     /// The sampled tokens, one sequence after another.
     ids: Vec<u32>,
     /// Draft tokens that the model verified.
@@ -102,7 +109,10 @@ impl Bench {
         }
         let needed = self.depth.iter().max().map_or(0, |&depth| depth as usize) + per_sequence;
         let options = self.device.options_to_measure(model.info(), needed)?;
-        let options = if drafts { self.draft.apply(options, &self.model)? } else { options };
+        let mut options = if drafts { self.draft.apply(options, &self.model)? } else { options };
+        let (sender, gaps) = mpsc::channel();
+        options.lab.gap_probe = Some(GapProbe::new(|| ThreadTime::now().as_duration(), sender));
+        self.gaps = Some(gaps);
         let setup = Setup::drafting(&mut model, &mut resources, &checkpoint, &options, |settings| {
             // The sequences share the KV pages of the depth, except a partly filled last one.
             settings.sequences = self.parallel as usize;
@@ -179,6 +189,11 @@ impl Bench {
             prefill_streaming: streaming(single.iter().map(|run| &run.prefill)),
             decode_streaming: streaming(single.iter().map(|run| &run.decode)),
             host_ms_per_token: per_token(1e3 * decode.host_seconds),
+            host_ms_between_steps: median(
+                single.iter().flat_map(|run| &run.decode.gaps).map(|seconds| 1e3 * seconds).collect(),
+            )
+            .filter(|_| engine.devices().count() == 1),
+            read_back_bytes_per_token: per_token(decode.counters.read_back_bytes as f64),
             parallel_tok_s,
             parallel_ratio: parallel_tok_s.zip(decode_tok_s).map(|(all, one)| all / one),
             drafts: drafts.then(|| self.measure_drafts(engine, &history, &prompts)).transpose()?,
@@ -209,12 +224,14 @@ impl Bench {
             let start = Instant::now();
             let busy = ThreadTime::now();
             let events = drive::step(engine)?;
+            let gap = self.gaps.as_ref().and_then(|gaps| gaps.try_iter().last());
             if events.iter().any(|(_, event)| matches!(event, Event::Prefilled { .. })) {
                 prefill.seconds += start.elapsed().as_secs_f64();
                 prefill.counters = [prefill.counters, engine.counters().since(before)].into_iter().sum();
             } else {
                 decode.seconds += start.elapsed().as_secs_f64();
                 decode.host_seconds += busy.elapsed().as_secs_f64();
+                decode.gaps.extend(gap.filter(|_| decode.tokens > 0).as_ref().map(Duration::as_secs_f64));
                 decode.tokens +=
                     events.iter().filter(|(_, event)| matches!(event, Event::Token { .. })).count();
                 decode.counters = [decode.counters, engine.counters().since(before)].into_iter().sum();

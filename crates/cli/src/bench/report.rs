@@ -42,6 +42,11 @@ pub struct Point {
     pub decode_streaming: Option<Streaming>,
     /// CPU time of the thread that drives the device.
     pub host_ms_per_token: Option<f64>,
+    /// The median of that thread's CPU time from the end of one decode step on a GPU to the first submission of the next. Null unless
+    /// the model is on one GPU.
+    pub host_ms_between_steps: Option<f64>,
+    /// Bytes read back from GPUs.
+    pub read_back_bytes_per_token: Option<f64>,
     /// The decode speed of all `--parallel` sequences together.
     pub parallel_tok_s: Option<f64>,
     /// `parallel_tok_s` over `decode_tok_s`.
@@ -140,6 +145,14 @@ impl Display for Report {
                 f,
                 "{count:.0} dispatches per token for {} layers, and {host:.2} ms of host CPU time",
                 self.layers
+            )?;
+        }
+        if let Some((gap, bytes)) = self.first.host_ms_between_steps.zip(self.first.read_back_bytes_per_token)
+        {
+            writeln!(
+                f,
+                "the GPU waits {gap:.2} ms for the host between decode steps; {} per token read back",
+                size(bytes as u64)
             )?;
         }
         for (phase, streaming) in

@@ -145,6 +145,7 @@ fn open_gpu(
         falls_back: true,
         copy_weights: options.copy_weights,
         probe: options.lab.probe.clone(),
+        gap_probe: options.lab.gap_probe.clone(),
         every_feature: is_edited,
         robust_access: is_edited,
         ..Default::default()
