@@ -53,7 +53,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
 #repeat b < BURST
             let w${b} = decode(row, min(group.x * (TILE / 16u) + done + ${b}u, (row.cols - 1u) / 16u));
 #end
-            for (var r = 0u; r < min(rows, ROWS); r++) {
+            // Unrolled, since an array with a variable index does not stay in registers.
+#unroll r < ROWS
+            if r == 0u || r < rows {
 #repeat b < BURST
 #unroll i < 4
                 let v = shmem.staged[r * THREADS + 4u * (done + ${b}u) + i];
@@ -61,9 +63,12 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
 #end
 #end
             }
+#end
         }
-        for (var r = 0u; r < rows; r++) {
+#unroll r < ROWS
+        if r < rows {
             partials[scalar_at(p.partials, first + r) + group.x * PARTIAL_WORDS + output] = dot(sums[r], vec4f(1.0));
         }
+#end
     }
 }
