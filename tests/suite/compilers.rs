@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use minke_gpu::Kernel;
 use minke_graph::Precision;
 use minke_lab::Language;
-use minke_testing::kernels::{KERNELS, kernels_of, quick_cases};
+use minke_testing::kernels::{KERNELS, fused_kernels, kernels_of, quick_cases};
 use minke_testing::{Minke, fixture, program, root, scratch};
 
 use crate::common::minke;
@@ -15,12 +15,17 @@ use crate::kernels::variants;
 use crate::support::{Need, tools};
 use crate::{Suite, tests};
 
-/// Each variant as the quick cases launch it, and each weight format in the embedding kernel, which is the quickest to compile.
+/// Each variant as the quick cases launch it, each weight format in the embedding kernel, which is the quickest to compile, and
+/// the fused kernels.
 static SAMPLE: LazyLock<Vec<Arc<Kernel>>> = LazyLock::new(|| {
     let mut embeddings = minke_lab::cases(false);
     embeddings.retain(|case| case.name().starts_with("embed/"));
-    [kernels_of(&quick_cases(), variants().into_keys()), kernels_of(&embeddings, ["baseline".to_owned()])]
-        .concat()
+    [
+        kernels_of(&quick_cases(), variants().into_keys()),
+        kernels_of(&embeddings, ["baseline".to_owned()]),
+        fused_kernels(),
+    ]
+    .concat()
 });
 
 pub fn register(suite: &mut Suite) {

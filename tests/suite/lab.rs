@@ -51,26 +51,23 @@ fn outcome(command: Minke) -> (Value, bool) {
 fn kernel_check_flags_a_barrier_that_is_unsafe_on_metal() {
     let shaders = Shaders::new();
     let check = || shaders.with(minke("kernel check route -m synth:tiny:1 --kernel route=baseline"));
-    let bare_variable = edited(
-        "kernels/route.wgsl",
-        "#shared chosen: array<u32, K>",
-        "var<workgroup> chosen: array<u32, K>;",
-    );
+    let bare_variable =
+        edited("lib/route.wgsl", "#shared chosen: array<u32, K>", "var<workgroup> chosen: array<u32, K>;");
     let edits = [
         (bare_variable.replace("shmem.chosen", "chosen"), "var<workgroup>", "declare it with #shared"),
         (
-            edited("kernels/route.wgsl", "    barrier();", "    workgroupBarrier();"),
+            edited("lib/route.wgsl", "    barrier();", "    workgroupBarrier();"),
             "workgroupBarrier",
             "call barrier()",
         ),
     ];
     for (text, culprit, advice) in edits {
-        shaders.save("kernels/route.wgsl", &text);
+        shaders.save("lib/route.wgsl", &text);
         let line = 1 + text.lines().position(|line| line.contains(culprit)).unwrap();
         let (report, succeeded) = outcome(check());
         let fault = report["checks"][0]["fault"].as_str().unwrap();
         assert!(
-            !succeeded && fault.starts_with(&format!("kernels/route.wgsl:{line}:")) && fault.contains(advice),
+            !succeeded && fault.starts_with(&format!("lib/route.wgsl:{line}:")) && fault.contains(advice),
             "{fault}"
         );
     }
@@ -279,7 +276,7 @@ fn a_trace_names_the_op_at_which_backends_diverge() {
     assert!(head.unwrap().to_f32() == read_npy(&out).concat());
 
     let shaders = Shaders::new();
-    shaders.edit(("kernels/route.wgsl", "p.scale"), "(1.1 * p.scale)");
+    shaders.edit(("lib/route.wgsl", "p.route_scale"), "(1.1 * p.route_scale)");
     let error = shaders.with(logits()).error();
     assert!(error.contains("first differ at layers.0.") && error.contains("Route.1, position 0"), "{error}");
 }

@@ -18,7 +18,7 @@ use crate::{Suite, tests};
 pub fn register(suite: &mut Suite) {
     tests!(suite.add([Need::Adapter]):
         decoding_creates_nothing_and_reads_back_once,
-        a_token_takes_18_dispatches_a_layer_and_reads_its_weights_once,
+        a_token_takes_14_dispatches_a_layer_and_reads_its_weights_once,
         a_decode_step_is_recorded_while_the_one_before_runs,
         a_graph_cut_across_backends_is_right,
     );
@@ -47,7 +47,7 @@ fn decoding_creates_nothing_and_reads_back_once() {
 
 /// The model has V4-Flash's 43 layers, narrow but with the formats of its 2-bit file. The prompt is long enough for the
 /// indexer's top-k selection.
-fn a_token_takes_18_dispatches_a_layer_and_reads_its_weights_once() {
+fn a_token_takes_14_dispatches_a_layer_and_reads_its_weights_once() {
     let ratios = Vec::from_iter(["0", "0"].into_iter().chain(["4", "128"].into_iter().cycle()).take(43));
     let folder = scratch();
     let (probe, times) = mpsc::channel();
@@ -55,7 +55,7 @@ fn a_token_takes_18_dispatches_a_layer_and_reads_its_weights_once() {
     let gpu = block_on(Gpu::open(adapter(), Options { probe: Some(probe), ..Options::default() })).unwrap();
     let dispatches =
         decode(&mut engine(&path, [Box::new(gpu) as _], &settings(|_| {})), 150, 1)[0].dispatches;
-    assert!(dispatches <= 43 * 18, "{dispatches} dispatches, with the embedding and the head");
+    assert!(dispatches <= 43 * 14, "{dispatches} dispatches, with the embedding and the head");
 
     let read: u64 = times.try_iter().last().unwrap().spans.iter().map(|span| span.bytes).sum();
     let floor = Model::load(&Checkpoint::open(&path).unwrap()).unwrap().0.inventory().bytes_per_token();

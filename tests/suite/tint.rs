@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use minke_testing::kernels::KERNELS;
+use minke_testing::kernels::{KERNELS, fused_kernels};
 use minke_testing::scratch;
 
 use crate::kernels::variants;
@@ -41,7 +41,7 @@ console.log(`<verdict>${JSON.stringify(rejected)}</verdict>`);
 fn chromium_accepts_every_variant_without_matrices() {
     let needs = variants();
     let mut sources = vec![("control".to_owned(), DIVERGENT_BARRIER.to_owned())];
-    for kernel in KERNELS.iter() {
+    for kernel in KERNELS.iter().chain(&fused_kernels()) {
         let prelude = match needs[kernel.variant()] {
             // Cooperative matrices are an extension that only wgpu has.
             Need::Feature(need) if need.is_matrices() => continue,

@@ -8,6 +8,9 @@
 //
 // With LAGS, the mixing weights that are computed here are written out for the next fold. This fold then uses the GIVEN
 // weights, or else the first stream alone.
+//
+// With EXPERTS, x goes to a router of so many. A decode row's workgroup then also makes the router's logits from the sums of
+// `lib/router_sums.wgsl`, and routes.
 #variant subgroup on=hardware needs=subgroups SUBGROUPS=1 THREADS=256
 #variant software on=software THREADS=32
 #variant baseline THREADS=256
@@ -18,11 +21,18 @@
 #include "lib/math.wgsl"
 #include "lib/reduce.wgsl"
 #include "lib/view.wgsl"
+#if EXPERTS
+#include "lib/route.wgsl"
+#include "lib/span.wgsl"
+#end
 
 struct Params {
     slices: View, out: View, width: u32, eps: f32, norm_eps: f32, rounds: u32,
 #if GIVEN
     given: View,
+#end
+#if EXPERTS
+    router_sums: View, logits: View, choices: View, route_scale: f32,
 #end
 }
 @group(0) @binding(auto) var<uniform> p: Params;
@@ -35,6 +45,9 @@ struct Params {
 @group(0) @binding(auto) var<storage, read_write> out: array<vec4f>;  // [rows, x, streams, shares, weights]
 #if GIVEN
 @group(0) @binding(auto) var<storage> given: array<f32>;              // [rows, N]
+#end
+#if EXPERTS
+@group(0) @binding(auto) var<storage, read_write> logits: array<f32>; // [rows, EXPERTS]
 #end
 
 #shared mixed: array<vec4f, THREADS>
@@ -125,6 +138,24 @@ fn write_shares(row: u32, inv_rms: f32) {
 }
 #end
 
+#if EXPERTS
+// Routes a decode row, whose x is `factor` times the norm's weight times its streams, weighed by the lanes of `pre`.
+fn route_folded(row: u32, pre: vec4f, factor: f32, thread: u32) {
+    let at = vector_at(p.router_sums, row - first_row(OUTPUT_ROWS));
+    for (var expert = thread; expert < EXPERTS; expert += THREADS) {
+        var by_stream = vec4f();
+#unroll segment < SEGMENTS
+        by_stream += slices[at + segment * EXPERTS + expert];
+#end
+        let terms = pre * by_stream;
+        let router_logit = factor * ((terms.x + terms.y) + (terms.z + terms.w));
+        shmem.router_logits[expert] = router_logit;
+        logits[scalar_at(p.logits, row) + expert] = router_logit;
+    }
+    route(row, thread);
+}
+#end
+
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
     let row = group.y;
@@ -161,5 +192,12 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
     for (var c = thread.index; c < columns; c += THREADS) {
         out[folded + c] = out[folded + c] * factor * weight[c];
     }
+#end
+#if EXPERTS
+    var pre = vec4f();
+#repeat i < N
+    pre[${i}] = weight${i}.x;
+#end
+    if row >= first_row(OUTPUT_ROWS) { route_folded(row, pre, factor, thread.index); }
 #end
 }

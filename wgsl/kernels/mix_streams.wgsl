@@ -5,6 +5,8 @@
 // A workgroup takes one slice of ROWS rows. A thread first computes one vector of each row, and then sums one row of the
 // projection. It loads BURST runs of weights before it needs the first, since too few threads are at work to hide a load's
 // latency.
+//
+// With EXPERTS, the fold's result goes to a router of so many, and the workgroups after the slices' are the router's.
 #variant wide on=hardware WIDE=1 BURST=4|8|2
 #variant fallback on=request SOFT_F16=1 BURST=1
 #variant baseline BURST=1
@@ -14,6 +16,9 @@
 #include "lib/span.wgsl"
 #include "lib/unfold.wgsl"
 #include "lib/weights.wgsl"
+#if EXPERTS
+#include "lib/router_sums.wgsl"
+#end
 
 struct Params {
     streams: View, out: View, width: u32, partials: View, span: u32,
@@ -22,6 +27,9 @@ struct Params {
 #end
 #if CHOICES
     weights: View,
+#end
+#if EXPERTS
+    router_sums: View,
 #end
 }
 @group(0) @binding(auto) var<uniform> p: Params;
@@ -33,6 +41,13 @@ struct Params {
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let first = group.y * ROWS;
     let rows = min(ROWS, counts[p.span] - first);
+#if EXPERTS
+    let slices = p.partials.y / PARTIAL_WORDS;
+    if group.x >= slices {
+        sum_router(group.x - slices, first, first + rows, thread);
+        return;
+    }
+#end
     for (var r = 0u; r < rows; r++) {
         shmem.staged[r * THREADS + thread] = unfold(first + r, group.x * THREADS + thread);
     }

@@ -1,97 +1,17 @@
-// MoE routing: scores the experts, selects K of them, and gives their ids and weights. One workgroup per row.
-//   Scoring:   sqrt(softplus(logit)), or with SOFTMAX a softmax over all experts.
-//   Selection: with HASHED a table by token; with BIASED the top K by score + bias, where APART adds a second bias for
-//              image rows; otherwise the top K by logit. SOFTMAX goes only with the last.
-//   Weights:   `scale` times the scores, which NORMALISE first divides by their sum over the K selected experts.
-// For the top K, each thread counts the experts that beat the one it holds, which gives every rank without a sort.
+// MoE routing: from a router's logits to K experts and their weights, as `lib/route.wgsl` describes. One workgroup per row.
 #variant fallback on=request THREADS=32
 #variant baseline THREADS=256
 
-#include "lib/barrier.wgsl"
-#include "lib/math.wgsl"
-#include "lib/view.wgsl"
+#include "lib/route.wgsl"
 
-struct Params { logits: View, out: View, scale: f32 }
+struct Params { logits: View, choices: View, route_scale: f32 }
 @group(0) @binding(auto) var<uniform> p: Params;
-@group(0) @binding(auto) var<storage> logits: array<f32>;           // [rows, EXPERTS]
-@group(0) @binding(auto) var<storage, read_write> out: array<u32>;  // [rows, K ids, padding, K weights]
-#if HASHED || APART
-#include "lib/step.wgsl"
-#end
-#if HASHED
-@group(0) @binding(auto) var<storage> selection: array<u32>;        // [vocabulary, K]
-#elif BIASED
-@group(0) @binding(auto) var<storage> selection: array<f32>;        // [EXPERTS], the bias
-#end
-#if APART
-@group(0) @binding(auto) var<storage> image_bias: array<f32>;       // [EXPERTS], the bias for image rows
-#end
-#if HASHED == 0
-#shared keys: array<u32, EXPERTS>
-#end
-#shared chosen: array<u32, K>
-
-fn logit(row: u32, expert: u32) -> f32 {
-    return logits[scalar_at(p.logits, row) + expert];
-}
-
-// With SOFTMAX this is only the numerator, relative to the largest logit. It reads that from the first selected expert, so
-// it may be called only after the selection.
-fn score(row: u32, expert: u32) -> f32 {
-#if SOFTMAX
-    return exp(logit(row, expert) - logit(row, shmem.chosen[0]));
-#else
-    return sqrt(softplus(logit(row, expert)));
-#end
-}
+@group(0) @binding(auto) var<storage> logits: array<f32>;  // [rows, EXPERTS]
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
-    let row = group.y;
-#if HASHED
-    for (var c = thread; c < K; c += THREADS) {
-        shmem.chosen[c] = selection[step_row(row).token * K + c];
-    }
-#else
     for (var expert = thread; expert < EXPERTS; expert += THREADS) {
-#if BIASED
-        var bias = selection[expert];
-#if APART
-        if step_row(row).embedding != 0u { bias = image_bias[expert]; }
-#end
-        shmem.keys[expert] = sort_key(score(row, expert) + bias);
-#else
-        shmem.keys[expert] = sort_key(logit(row, expert));
-#end
+        shmem.router_logits[expert] = logits[scalar_at(p.logits, group.y) + expert];
     }
-    barrier();
-    for (var expert = thread; expert < EXPERTS; expert += THREADS) {
-        let key = shmem.keys[expert];
-        var rank = 0u;
-        for (var other = 0u; other < EXPERTS; other++) {
-            rank += u32(shmem.keys[other] > key || (shmem.keys[other] == key && other < expert));
-        }
-        if rank < K { shmem.chosen[rank] = expert; }
-    }
-#end
-    barrier();
-
-    for (var c = thread; c < K; c += THREADS) {
-        var sum = 0.0;
-#if NORMALISE
-        // A softmax's denominator cancels out here.
-        for (var i = 0u; i < K; i++) {
-            sum += score(row, shmem.chosen[i]);
-        }
-#elif SOFTMAX
-        for (var expert = 0u; expert < EXPERTS; expert++) {
-            sum += score(row, expert);
-        }
-#else
-        sum = 1.0;
-#end
-        let at = scalar_at(p.out, row) + c;
-        out[at] = shmem.chosen[c];
-        out[at + p.out.y / 2u] = bitcast<u32>(p.scale * score(row, shmem.chosen[c]) / (sum + 1e-20));
-    }
+    route(group.y, thread);
 }

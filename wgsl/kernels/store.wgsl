@@ -1,6 +1,7 @@
 // Writes the KV cache: cache[position] = rope(norm(x)), head by head. One workgroup per head and row, one thread per vector.
 // The norm covers a head's first NORMED vectors. Heads from `key_heads` on are values, and are stored as they are. With
-// LATENT, one more workgroup applies RMSNorm to the queries' low-rank latent.
+// LATENT, one more workgroup applies RMSNorm to the queries' low-rank latent. Then come COMPRESSORS more, which run
+// the layer's KV compressors to save their dispatches.
 #variant subgroup needs=subgroups SUBGROUPS=1
 #variant fallback on=request THREADS=256
 #variant baseline
@@ -13,12 +14,15 @@
 #include "lib/view.wgsl"
 
 struct Params {
-    x: View, cache: Cache, key_heads: u32, eps: f32,
+    x: View, cache: Cache, heads: u32, key_heads: u32, eps: f32,
 #if TURNED
     rope: u32,
 #end
 #if LATENT
-    plain: View, normed: View, width: u32, norm_eps: f32, heads: u32,
+    plain: View, normed: View, width: u32, norm_eps: f32,
+#end
+#repeat n < COMPRESSORS
+    values${n}: View, gates${n}: View, pending${n}: Cache, entries${n}: Cache, rope${n}: u32, eps${n}: f32,
 #end
 }
 @group(0) @binding(auto) var<uniform> p: Params;
@@ -31,6 +35,9 @@ struct Params {
 #end
 #if LATENT
 #include "lib/norm.wgsl"
+#end
+#if COMPRESSORS
+#include "lib/compress.wgsl"
 #end
 
 fn weighted(head: u32, column: u32) -> vec4f {
@@ -45,6 +52,12 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
 #if LATENT
     if group.x == p.heads {
         norm_row(group.y, thread);
+        return;
+    }
+#end
+#repeat n < COMPRESSORS
+    if group.x == p.heads + LATENT + ${n}u {
+        compress${n}(group.y, thread);
         return;
     }
 #end

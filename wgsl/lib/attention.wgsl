@@ -29,6 +29,10 @@
 #else
 #include "lib/attend_keys.wgsl"
 #end
+#default SELECTS 0
+#if SELECTS
+#include "lib/choose_entries.wgsl"
+#end
 
 struct Params {
     q: View, y: View, rope: u32, eps: f32, logit_scale: f32, heads: u32, value_column: u32,
@@ -44,6 +48,9 @@ struct Params {
 #if CHOSEN
     chosen: View, k: u32,
 #end
+#if SELECTS
+    scores: View, scored: u32,
+#end
 #if APPENDED
     rest: View, rest_width: u32, scale: f32, rest_scale: f32,
 #end
@@ -51,7 +58,7 @@ struct Params {
 @group(0) @binding(auto) var<uniform> p: Params;
 @group(0) @binding(auto) var<storage> q: array<vec4f>;              // [rows, heads, 4 * COLUMNS]
 @group(0) @binding(auto) var<storage, read_write> y: array<vec4f>;  // as q, or the partials of `merge_attention`
-#if CHOSEN
+#if CHOSEN && !SELECTS
 @group(0) @binding(auto) var<storage> chosen: array<u32>;           // [rows, k]
 #end
 #if APPENDED
@@ -129,7 +136,9 @@ fn locate(job: Job, stretch: Stretch, i: u32) -> Spot {
         return ring_at(p.window, job.row, job.row.visible - job.window_length + item) + Spot(0u, column);
     }
 #end
-#if CHOSEN
+#if SELECTS
+    return paged_at(p.entries, job.row, shmem.chosen_ids[item]) + Spot(WINDOW, column);
+#elif CHOSEN
     return paged_at(p.entries, job.row, chosen[scalar_at(p.chosen, job.index) + item]) + Spot(WINDOW, column);
 #elif ENTRIES
     return paged_at(p.entries, job.row, job.first_entry + item) + Spot(WINDOW, column);
@@ -244,6 +253,9 @@ fn finish(job: Job, h: u32, column: u32, sum: vec4f, softmax: vec2f) {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
+#if SELECTS
+    choose_entries(first_row(OUTPUT_ROWS) + group.y, group.x == 0u, thread.index);
+#end
     // Each KV head's queries take whole tiles.
     const PADDED = (SHARING + TILE_HEADS - 1u) / TILE_HEADS * TILE_HEADS;
     let padded_heads = p.heads / SHARING * PADDED;

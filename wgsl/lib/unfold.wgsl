@@ -14,12 +14,11 @@
 #end
 @group(0) @binding(auto) var<storage, read_write> out: array<vec4f>;  // [rows, N, width]
 
-// Writes the vector with this index, of a row's N * width / 4, and returns it. Past the last, it returns 0.
-fn unfold(row: u32, index: u32) -> vec4f {
+// One vector of one of a row's new streams.
+fn unfolded(row: u32, stream: u32, column: u32) -> vec4f {
     let columns = p.width / 4u;
-    if index >= N * columns { return vec4f(); }
 #if PREVIOUS
-    let part = vector_at(p.parts, row) + index % columns;
+    let part = vector_at(p.parts, row) + column;
 #if UNWEIGHTED
     // The last part has no weight: it is a shared expert's output, or a dense sublayer's.
     var y = parts[part + CHOICES * columns];
@@ -29,14 +28,22 @@ fn unfold(row: u32, index: u32) -> vec4f {
 #unroll c < CHOICES
     y = fma(vec4f(weights[scalar_at(p.weights, row) + c]), parts[part + c * columns], y);
 #end
-    let share = scalar_at(p.shares, row) + index / columns;
+    let share = scalar_at(p.shares, row) + stream;
     var sum = shares[share] * y;
 #unroll i < N
-    sum = fma(vec4f(shares[share + (1u + i) * N]), streams[vector_at(p.streams, row) + i * columns + index % columns], sum);
+    sum = fma(vec4f(shares[share + (1u + i) * N]), streams[vector_at(p.streams, row) + i * columns + column], sum);
 #end
-#else
-    let sum = streams[vector_at(p.streams, row) + index];
-#end
-    out[vector_at(p.out, row) + index] = sum;
     return sum;
+#else
+    return streams[vector_at(p.streams, row) + stream * columns + column];
+#end
+}
+
+// Writes the vector with this index, of a row's N * width / 4, and returns it. Past the last, it returns 0.
+fn unfold(row: u32, index: u32) -> vec4f {
+    let columns = p.width / 4u;
+    if index >= N * columns { return vec4f(); }
+    let vector = unfolded(row, index / columns, index % columns);
+    out[vector_at(p.out, row) + index] = vector;
+    return vector;
 }

@@ -134,7 +134,7 @@ pub(crate) struct Launch {
     /// The number of KV cache banks bound so far.
     bound_banks: usize,
     bindings: Vec<(String, Resource)>,
-    params: Vec<(&'static str, Vec<u32>)>,
+    params: Vec<(String, Vec<u32>)>,
 }
 
 impl Launch {
@@ -171,27 +171,32 @@ impl Launch {
         self
     }
 
-    fn words(&mut self, name: &'static str, words: &[usize]) -> &mut Self {
+    fn words(&mut self, name: &str, words: &[usize]) -> &mut Self {
         let words = words.iter().map(|&word| word.try_into().expect("a parameter fits 32 bits"));
-        self.params.push((name, words.collect()));
+        self.params.push((name.to_owned(), words.collect()));
         self
     }
 
-    pub fn number(&mut self, name: &'static str, value: usize) -> &mut Self {
+    pub fn number(&mut self, name: &str, value: usize) -> &mut Self {
         self.words(name, &[value])
     }
 
-    pub fn float(&mut self, name: &'static str, value: f32) -> &mut Self {
+    pub fn float(&mut self, name: &str, value: f32) -> &mut Self {
         self.number(name, value.to_bits() as usize)
     }
 
     /// Sets the binding and the `View` parameter of this name.
-    pub fn view(&mut self, name: &'static str, view: View) -> &mut Self {
-        self.bind(name, Resource::Slot(view.slot)).words(name, &[view.start, view.stride])
+    pub fn view(&mut self, name: &str, view: View) -> &mut Self {
+        self.bind(name, Resource::Slot(view.slot)).view_param(name, view)
+    }
+
+    /// Sets only the `View` parameter of this name, for rows in a scratch slot that is bound already.
+    pub fn view_param(&mut self, name: &str, view: View) -> &mut Self {
+        self.words(name, &[view.start, view.stride])
     }
 
     /// Sets the `Cache` parameter of this name, which describes a KV cache's layout: see `wgsl/lib/cache.wgsl`.
-    pub fn layout(&mut self, name: &'static str, cache: Cache, banks: &Banks) -> &mut Self {
+    pub fn layout(&mut self, name: &str, cache: Cache, banks: &Banks) -> &mut Self {
         let elements = match cache.storage(&banks.capacity) {
             Storage::F32 | Storage::F16 => cache.width / 4,
             packed => packed.bytes(cache.width) / 4,
@@ -208,7 +213,7 @@ impl Launch {
     }
 
     /// Sets the `Cache` parameter of this name, and binds the cache's banks to the next free `bankN` bindings.
-    pub fn cache(&mut self, name: &'static str, cache: Cache, banks: &Banks) -> &mut Self {
+    pub fn cache(&mut self, name: &str, cache: Cache, banks: &Banks) -> &mut Self {
         for bank in 0..banks.sizes(cache).len() {
             self.bind(format!("bank{}", self.bound_banks), Resource::Cache(cache.id, bank));
             self.bound_banks += 1;
@@ -216,7 +221,7 @@ impl Launch {
         self.layout(name, cache, banks)
     }
 
-    pub fn constant(&mut self, name: &'static str, constant: Constant) -> &mut Self {
+    pub fn constant(&mut self, name: &str, constant: Constant) -> &mut Self {
         self.bind(name, Resource::Constant(constant.id))
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
-use minke_gpu::{Kernel, Kernels, Options};
+use minke_gpu::{Abilities, Kernel, Kernels, Options};
 use minke_lab::{Case, Coverage};
 use minke_wgsl::Library;
 use rayon::prelude::*;
@@ -33,8 +33,29 @@ pub fn quick_cases() -> Vec<Case> {
 
 /// Each distinct kernel of one of these variants that the cases launch.
 pub fn kernels_of(cases: &[Case], variants: impl IntoIterator<Item = String>) -> Vec<Arc<Kernel>> {
+    kernels_on(&Abilities::every_feature(), cases, variants)
+}
+
+/// The kernels into which several ops are fused. They bind more buffers than WebGPU's default limits allow, so these are an Apple
+/// GPU's.
+pub fn fused_kernels() -> Vec<Arc<Kernel>> {
+    let mut cases = minke_lab::cases(false);
+    cases.retain(|case| {
+        ["with_router", "with_compressors", "with_attention"]
+            .iter()
+            .any(|fusion| case.name().contains(fusion))
+    });
+    kernels_on(&Abilities::apple(), &cases, ["subgroup", "wide", "baseline"].map(str::to_owned))
+}
+
+fn kernels_on(
+    abilities: &Abilities,
+    cases: &[Case],
+    variants: impl IntoIterator<Item = String>,
+) -> Vec<Arc<Kernel>> {
     let of_variant = |variant: String| {
-        let launched = cases.par_iter().flat_map_iter(|case| case.kernels(&named(&variant)).unwrap());
+        let launched =
+            cases.par_iter().flat_map_iter(|case| case.kernels_on(abilities, &named(&variant)).unwrap());
         let keyed = launched
             .filter(|kernel| kernel.variant() == variant)
             .map(|kernel| (kernel.source().to_owned(), kernel));

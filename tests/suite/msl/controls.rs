@@ -29,8 +29,8 @@ pub const HAZARDS: [Control; 3] = [
         variant: "baseline",
         symptom: "a kernel wrote",
         edits: &[
-            ("kernels/top_k.wgsl", "#shared found: vec2u", "var<workgroup> found: vec2u;"),
-            ("kernels/top_k.wgsl", "shmem.found", "found"),
+            ("lib/select.wgsl", "#shared found: vec2u", "var<workgroup> found: vec2u;"),
+            ("lib/select.wgsl", "shmem.found", "found"),
         ],
     },
     Control {
@@ -92,7 +92,7 @@ const READ_PAST_AN_ARRAY: Control = Control {
     case: "route/learned",
     variant: "baseline",
     symptom: "out of bounds",
-    edits: &[("kernels/route.wgsl", "other < EXPERTS; other++", "other <= EXPERTS; other++")],
+    edits: &[("lib/route.wgsl", "other < EXPERTS; other++", "other <= EXPERTS; other++")],
 };
 
 pub fn register(suite: &mut Suite) {
@@ -108,10 +108,7 @@ pub fn register(suite: &mut Suite) {
     suite.add("msl::controls/a_hazard_is_refused_before_it_runs", &[Need::Clang], || {
         let options = Options { stress: Stress::default(), ..HAZARDS[0].options() };
         let fault = HAZARDS[0].case().check_with(&adapter(Matrices::Apple), options).unwrap_err().to_string();
-        assert!(
-            fault.contains("kernels/top_k.wgsl:") && fault.contains("declare it with #shared"),
-            "{fault}"
-        );
+        assert!(fault.contains("lib/select.wgsl:") && fault.contains("declare it with #shared"), "{fault}");
     });
 }
 

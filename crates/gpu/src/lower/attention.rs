@@ -1,6 +1,6 @@
 //! Lowers attention.
 
-use minke_graph::ops::{Appended, SparseAttention};
+use minke_graph::ops::{Appended, SparseAttention, TopK};
 use minke_graph::{Cache, Pairing, Rope, Storage, Value};
 
 use super::{Lowering, Result, SCRATCH};
@@ -8,10 +8,12 @@ use crate::block::RowSpan;
 use crate::launch::Extent::{Fixed, RowGroups, Rows};
 use crate::launch::{Launch, View};
 
+const MAX_SPLITS: (&str, usize) = ("SPLITS", SparseAttention::MAX_SPLITS);
+
 impl Lowering<'_> {
     /// A launch of a kernel that works on heads of `dim` values, applies RoPE to them, and reads or writes `caches`. The
     /// defines count vectors of four values; `wgsl/lib/rope.wgsl` and `wgsl/lib/stored.wgsl` describe them.
-    pub(super) fn head_launch(
+    pub(super) fn launch_on_heads(
         &mut self,
         kernel: &'static str,
         dim: usize,
@@ -33,7 +35,19 @@ impl Lowering<'_> {
             ("PLAIN", plain / 4),
             ("BANKS", caches.iter().map(|&cache| self.banks.sizes(cache).len()).sum()),
         ];
-        let mut launch = self.launch(kernel, &[&head, defines].concat())?;
+        self.launch(kernel, &[&head, defines].concat())
+    }
+
+    /// A [`launch_on_heads`](Self::launch_on_heads) of a kernel that has one RoPE, with that as its parameter `rope`.
+    pub(super) fn head_launch(
+        &mut self,
+        kernel: &'static str,
+        dim: usize,
+        rope: Option<Rope>,
+        caches: &[Cache],
+        defines: &[(&str, usize)],
+    ) -> Result<Launch> {
+        let mut launch = self.launch_on_heads(kernel, dim, rope, caches, defines)?;
         if let Some(rope) = rope {
             launch.number("rope", rope.offset);
         }
@@ -45,15 +59,16 @@ impl Lowering<'_> {
     pub(super) fn sparse_attention(&mut self, op: &SparseAttention, y: Value) -> Result {
         for (span, rows) in self.spans(y.rows) {
             if span == RowSpan::Prefill {
-                self.attend(op, "sparse_attention", &[], span, 1, self.view(y))?;
+                let launch = self.attend(op, "sparse_attention", &[], span, 1, self.view(y))?;
+                self.push(&launch);
                 continue;
             }
             let [splits, words] = op.partial_sums(&self.bucket);
             let partials = self.temporary(SCRATCH, rows, splits * words);
-            let max_splits = ("SPLITS", SparseAttention::MAX_SPLITS);
-            self.attend(op, "split_attention", &[max_splits], span, splits, partials)?;
+            let top_k = self.deferred_top_k.take();
+            self.split_attention(op, top_k, splits, partials)?;
 
-            let defines = [max_splits, ("TURN_BACK", op.needs_inverse_rope().into())];
+            let defines = [MAX_SPLITS, ("TURN_BACK", op.needs_inverse_rope().into())];
             let caches = Vec::from_iter(op.window.or(op.entries));
             let mut launch =
                 self.head_launch("merge_attention", op.head_dim, Some(op.rope), &caches, &defines)?;
@@ -63,7 +78,38 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    /// Launches `sparse_attention` or `split_attention`, which share `wgsl/lib/attention.wgsl`.
+    /// The first dispatch for decode rows. It also does any `top_k` that gives the op's chosen entries, if that fits the device.
+    fn split_attention(
+        &mut self,
+        op: &SparseAttention,
+        top_k: Option<TopK>,
+        splits: usize,
+        partials: View,
+    ) -> Result {
+        let launch_with = |lowering: &mut Self, selects| {
+            lowering.attend(
+                op,
+                "split_attention",
+                &[MAX_SPLITS, ("SELECTS", selects)],
+                RowSpan::Decode,
+                splits,
+                partials,
+            )
+        };
+        if let Some((top_k, chosen)) = top_k.zip(op.chosen) {
+            let mut launch = launch_with(self, top_k.k)?;
+            if self.can_run(&launch.kernel) {
+                self.push(launch.view("scores", self.view(top_k.scores)).number("scored", top_k.count()));
+                return Ok(());
+            }
+            self.top_k(&top_k, chosen)?;
+        }
+        let launch = launch_with(self, 0)?;
+        self.push(&launch);
+        Ok(())
+    }
+
+    /// A launch of `sparse_attention` or `split_attention`, which share `wgsl/lib/attention.wgsl`.
     fn attend(
         &mut self,
         op: &SparseAttention,
@@ -72,7 +118,7 @@ impl Lowering<'_> {
         span: RowSpan,
         splits: usize,
         y: View,
-    ) -> Result {
+    ) -> Result<Launch> {
         let flags = [
             ("WINDOW", op.window.is_some()),
             ("ENTRIES", op.entries.is_some()),
@@ -117,7 +163,7 @@ impl Lowering<'_> {
         if let Some(sinks) = op.sinks {
             launch.constant("sinks", sinks);
         }
-        self.push(launch.number("heads", op.heads()).number("value_column", op.value_column()));
-        Ok(())
+        launch.number("heads", op.heads()).number("value_column", op.value_column());
+        Ok(launch)
     }
 }

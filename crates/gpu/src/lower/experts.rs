@@ -39,27 +39,40 @@ impl Pass<'_> {
     }
 }
 
+/// The defines that `wgsl/lib/route.wgsl` takes.
+pub(super) fn route_defines(op: &Route) -> [(&'static str, usize); 7] {
+    [
+        ("EXPERTS", op.logits.width),
+        ("K", op.k),
+        ("HASHED", matches!(op.selection, Selection::Hashed(_)).into()),
+        ("BIASED", matches!(op.selection, Selection::Biased(_) | Selection::BiasedApart(_)).into()),
+        ("APART", matches!(op.selection, Selection::BiasedApart(_)).into()),
+        ("SOFTMAX", (op.scoring == Scoring::Softmax).into()),
+        ("NORMALISE", op.normalise.into()),
+    ]
+}
+
 impl<'a> Lowering<'a> {
-    pub(super) fn route(&mut self, op: &Route, ids: Value) -> Result {
-        let defines = [
-            ("EXPERTS", op.logits.width),
-            ("K", op.k),
-            ("HASHED", matches!(op.selection, Selection::Hashed(_)).into()),
-            ("BIASED", matches!(op.selection, Selection::Biased(_) | Selection::BiasedApart(_)).into()),
-            ("APART", matches!(op.selection, Selection::BiasedApart(_)).into()),
-            ("SOFTMAX", (op.scoring == Scoring::Softmax).into()),
-            ("NORMALISE", op.normalise.into()),
-        ];
-        let mut launch = self.launch("route", &defines)?;
-        launch.grid(Extent::Fixed(1), Extent::Rows(RowSpan::All)).view("logits", self.view(op.logits));
+    /// Routes the rows of `span`, which starts with the step's first.
+    pub(super) fn route(&mut self, op: &Route, ids: Value, span: RowSpan) -> Result {
+        let mut launch = self.launch("route", &route_defines(op))?;
+        self.bind_route(&mut launch, op, ids);
+        self.push(launch.grid(Extent::Fixed(1), Extent::Rows(span)));
+        Ok(())
+    }
+
+    /// Sets the view `logits`, and the bindings and parameters of `wgsl/lib/route.wgsl`.
+    pub(super) fn bind_route(&self, launch: &mut Launch, op: &Route, ids: Value) {
         if let Selection::BiasedApart([_, bias]) = op.selection {
             launch.constant("image_bias", bias);
         }
         if let Some([selection, _]) = op.selection.constants() {
             launch.constant("selection", selection);
         }
-        self.push(launch.view("out", self.view(ids)).float("scale", op.scale));
-        Ok(())
+        launch
+            .view("logits", self.view(op.logits))
+            .view("choices", self.view(ids))
+            .float("route_scale", op.scale);
     }
 
     /// With expert streaming, any shared expert runs first and alone. Each wave of routed experts then runs the usual

@@ -6,24 +6,34 @@ use minke_graph::ops::{Compress, Recall, Store};
 use super::{Lowering, Result};
 use crate::block::RowSpan;
 use crate::launch::Extent::{Fixed, Rows};
-use crate::launch::Resource;
+use crate::launch::{Launch, Resource};
+
+fn borrowed(defines: &[(String, usize)]) -> impl Iterator<Item = (&str, usize)> {
+    defines.iter().map(|(name, value)| (name.as_str(), *value))
+}
 
 impl Lowering<'_> {
-    pub(super) fn store(&mut self, op: &Store, latent: Option<Value>) -> Result {
+    /// The `compressors` run in the same dispatch.
+    pub(super) fn store(&mut self, op: &Store, latent: Option<Value>, compressors: &[&Compress]) -> Result {
         let defines = [
             ("NORMED", op.norm.map_or(0, |norm| norm.weight.len / 4)),
             ("RING", op.cache.span().is_some().into()),
             ("LATENT", latent.is_some().into()),
         ];
-        let mut launch = self.head_launch("store", op.head_dim, op.rope, &[op.cache], &defines)?;
+        let more = self.compressor_defines(compressors, self.banks.sizes(op.cache).len());
+        let defines = Vec::from_iter(borrowed(&more).chain(defines));
+        let caches = Vec::from_iter([op.cache].into_iter().chain(compressors.iter().map(|op| op.entries)));
+        let mut launch = self.head_launch("store", op.head_dim, op.rope, &caches, &defines)?;
         let heads = op.heads();
-        launch
-            .grid(Fixed(heads + usize::from(latent.is_some())), Rows(RowSpan::All))
-            .view("x", self.view(op.x));
+        let workgroups = heads + usize::from(latent.is_some()) + compressors.len();
+        launch.grid(Fixed(workgroups), Rows(RowSpan::All)).view("x", self.view(op.x)).number("heads", heads);
         if let Some((norm, y)) = op.latent.as_ref().zip(latent) {
-            self.bind_norm(launch.number("heads", heads), norm, y);
+            self.bind_norm(&mut launch, norm, y);
         }
         launch.cache("cache", op.cache, self.banks).number("key_heads", heads - op.value_heads);
+        for (number, compressor) in compressors.iter().enumerate() {
+            self.bind_compressor(&mut launch, number, compressor);
+        }
         if let Some(norm) = op.norm {
             launch.constant("weight", norm.weight);
         }
@@ -39,23 +49,52 @@ impl Lowering<'_> {
     }
 
     pub(super) fn compress(&mut self, op: &Compress, entry: Option<Value>) -> Result {
-        let defines =
-            [("BLOCKS", op.blocks()), ("APE", op.ape.is_some().into()), ("SHOWN", entry.is_some().into())];
+        let defines = self.compressor_defines(&[op], 0);
+        let defines = Vec::from_iter(borrowed(&defines));
         let mut launch =
-            self.head_launch("compress", op.entries.width, Some(op.rope), &[op.entries], &defines)?;
-        launch
-            .grid(Fixed(1), Rows(RowSpan::All))
-            .view("values", self.view(op.values))
-            .view("gates", self.view(op.gates));
-        launch.bind("pending", Resource::Cache(op.pending.id, 0)).layout("pending", op.pending, self.banks);
-        launch.cache("entries", op.entries, self.banks);
-        if let Some(ape) = op.ape {
-            launch.constant("ape", ape);
-        }
+            self.launch_on_heads("compress", op.entries.width, Some(op.rope), &[op.entries], &defines)?;
+        self.bind_compressor(&mut launch, 0, op);
         if let Some(entry) = entry {
             launch.view("shown", self.view(entry));
         }
-        self.push(launch.constant("weight", op.norm.weight).float("eps", op.norm.eps));
+        self.push(launch.grid(Fixed(1), Rows(RowSpan::All)));
         Ok(())
+    }
+
+    /// The defines of `wgsl/lib/compress.wgsl`, for compressors whose banks follow so many others.
+    fn compressor_defines(
+        &self,
+        compressors: &[&Compress],
+        mut earlier_banks: usize,
+    ) -> Vec<(String, usize)> {
+        let mut defines = vec![
+            ("COMPRESSORS".to_owned(), compressors.len()),
+            ("APE".to_owned(), compressors.iter().any(|op| op.ape.is_some()).into()),
+            ("SHOWN".to_owned(), compressors.iter().any(|op| op.outputs_entry).into()),
+        ];
+        for (number, op) in compressors.iter().enumerate() {
+            defines.push((format!("BLOCKS{number}"), op.blocks()));
+            defines.push((format!("ENTRY_COLUMNS{number}"), op.entries.width / 4));
+            defines.push((format!("FIRST_BANK{number}"), earlier_banks));
+            earlier_banks += self.banks.sizes(op.entries).len();
+        }
+        defines
+    }
+
+    /// Sets the bindings and parameters of the compressor with this number in `wgsl/lib/compress.wgsl`.
+    fn bind_compressor(&self, launch: &mut Launch, number: usize, op: &Compress) {
+        let name = |name: &str| format!("{name}{number}");
+        launch.view(&name("values"), self.view(op.values)).view(&name("gates"), self.view(op.gates));
+        launch.bind(name("pending"), Resource::Cache(op.pending.id, 0));
+        launch.layout(&name("pending"), op.pending, self.banks).cache(
+            &name("entries"),
+            op.entries,
+            self.banks,
+        );
+        if let Some(ape) = op.ape {
+            launch.constant(&name("ape"), ape);
+        }
+        launch.constant(&name("weight"), op.norm.weight).float(&name("eps"), op.norm.eps);
+        launch.number(&name("rope"), op.rope.offset);
     }
 }

@@ -2,6 +2,7 @@
 
 mod attention;
 mod experts;
+mod fusion;
 mod hyper_connections;
 mod indexer;
 mod kv_cache;
@@ -12,7 +13,7 @@ mod shortlist;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use minke_graph::ops::Op;
+use minke_graph::ops::{Op, TopK};
 use minke_graph::{Bucket, Capacity, MAX_WORK, Node, Precision, Resources, Rows, SlotPlan, Stage, Value};
 use minke_wgsl::{Define, Defines};
 
@@ -79,6 +80,10 @@ struct Lowering<'a> {
     max_work: u64,
     /// The index of the op that is being lowered, among the nodes of its submission.
     node: Option<usize>,
+    /// The number of ops to come that have been fused into an earlier one.
+    fused: usize,
+    /// A top-k that has been left to the attention after it.
+    deferred_top_k: Option<TopK>,
 }
 
 pub(crate) fn lower(
@@ -106,11 +111,16 @@ pub(crate) fn lower(
         work: 0,
         max_work,
         node: None,
+        fused: 0,
+        deferred_top_k: None,
     };
+    let nodes = Vec::from_iter(stage.nodes());
+    let mut later = &nodes[..];
     for (source, submission) in stage.submissions.iter().enumerate() {
         for (index, node) in submission.nodes.iter().enumerate() {
             lowering.node = Some(index);
-            lowering.node(node)?;
+            later = &later[1..];
+            lowering.node(node, later)?;
         }
         let launches = lowering.end_submission()?;
         lowering.lowered.submissions.push(launches);
@@ -146,8 +156,13 @@ fn numbers(defines: &[(&str, usize)]) -> Defines {
 }
 
 impl Lowering<'_> {
-    fn node(&mut self, Node { op, results, precision, .. }: &Node) -> Result {
+    /// `later` are the stage's nodes after this one.
+    fn node(&mut self, node @ Node { op, results, precision, .. }: &Node, later: &[&Node]) -> Result {
         self.precision = *precision;
+        if self.fused > 0 {
+            self.fused -= 1;
+            return self.rest_of_fused(node);
+        }
         match op {
             Op::Embed(op) => self.embed(op, results[0]),
             Op::Gather(op) => self.gather(op, results[0]),
@@ -159,18 +174,30 @@ impl Lowering<'_> {
             Op::SwiGlu(op) => self.swiglu(op, results[0]),
             Op::ArgMax(op) => self.arg_max(op, results[0]),
             Op::Shortlist(op) => self.shortlist(op, results[0]),
-            Op::FoldStreams(op) => self.fold_streams(op, results),
+            Op::FoldStreams(op) => {
+                let router = self.router_after(op, results[0], later);
+                self.fused = if router.is_some() { 2 } else { 0 };
+                self.fold_streams(op, results, router)
+            }
             Op::UnfoldStreams(op) => self.unfold_streams(op, results[0]),
             Op::SumStreams(op) => self.sum_streams(op, results[0]),
             Op::Join(op) => self.join(op, results[0]),
             Op::Engram(op) => self.engram(op, results[0]),
-            Op::Store(op) => self.store(op, results.first().copied()),
+            Op::Store(op) => {
+                let compressors = self.compressors_after(op, later);
+                self.fused = compressors.len();
+                self.store(op, results.first().copied(), &compressors)
+            }
             Op::Recall(op) => self.recall(op, results[0]),
             Op::Compress(op) => self.compress(op, results.first().copied()),
             Op::IndexScores(op) => self.index_scores(op, results[0]),
+            Op::TopK(op) if self.leaves_to_attention(op, results[0], later) => {
+                self.deferred_top_k = Some(op.clone());
+                Ok(())
+            }
             Op::TopK(op) => self.top_k(op, results[0]),
             Op::SparseAttention(op) => self.sparse_attention(op, results[0]),
-            Op::Route(op) => self.route(op, results[0]),
+            Op::Route(op) => self.route(op, results[0], RowSpan::All),
             Op::Experts(op) => self.experts(op, results[0]),
         }
     }

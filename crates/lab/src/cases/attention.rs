@@ -100,6 +100,23 @@ pub(crate) fn store(s: &mut Setup, head_dim: usize) {
     s.check(op, [CLOSE]);
 }
 
+/// The writes of a V4 layer with an indexer, which can share a dispatch: the sliding window, the compressed entries, and index keys
+/// of `key_dim` values. Their inputs are the results of one projection.
+fn store_and_compress(s: &mut Setup, head_dim: usize, key_dim: usize) {
+    let [latent, rest] = s.value(68 + 5 * head_dim + 4 * key_dim, 2.0).split_at(68);
+    let [x, rest] = rest.split_at(head_dim);
+    let latent = Some(Norm { x: latent, norm: s.norm(68) });
+    let norm = Some(s.norm(head_dim));
+    let rope = Some(s.rope(16, 0, Adjacent));
+    let cache = s.ring(head_dim, 21);
+    s.check(Store { x, head_dim, norm, rope, cache, value_heads: 0, latent }, [CLOSE]);
+    for (inputs, d) in rest.split_at(4 * head_dim).into_iter().zip([head_dim, key_dim]) {
+        let [values, gates] = inputs.split_at(2 * d);
+        let op = Compress { values, gates, ..compressor(s, 4, 2, d) };
+        s.check(op, []);
+    }
+}
+
 /// Stores one head in a paged cache, with neither RMSNorm nor RoPE.
 fn store_plainly(s: &mut Setup, x: Value) {
     let head_dim = x.width;
@@ -140,6 +157,7 @@ fn large_contexts() -> Vec<Case> {
             store_plainly(s, x);
         })
         .packed(Storage::Fp8(128)),
+        banked("store/fp8_with_compressors", |s| store_and_compress(s, 96, 96)).packed(Storage::Fp8(72)),
         banked("compress/fp8", |s| compress(s, 4, 2, 512)).packed(Storage::Fp8(448)),
         banked("compress/fp4", |s| compress(s, 4, 2, 128)).packed(Storage::Fp4),
         banked("sparse_attention/fp8", chosen_entries).packed(Storage::Fp8(448)),
@@ -150,6 +168,7 @@ fn large_contexts() -> Vec<Case> {
 pub(super) fn cases() -> Vec<Case> {
     let cases = vec![
         Case::new("store/ring", |s| store(s, 512)).with_half_cache(),
+        Case::new("store/with_compressors", |s| store_and_compress(s, 512, 128)).with_half_cache(),
         Case::new("store/pages", |s| {
             let x = s.value(6 * 24, 1.0);
             let rope = Some(s.rope(24, 0, Halves));

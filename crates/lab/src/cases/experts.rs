@@ -2,7 +2,9 @@
 
 use minke_formats::{Format, Scale, Tensor};
 use minke_graph::Phase::{Decode, Prefill};
-use minke_graph::ops::{Add, Experts, FoldStreams, Mlp, Route, Scoring, Selection, Sublayer, UnfoldStreams};
+use minke_graph::ops::{
+    Add, Experts, FoldStreams, Mlp, Project, Route, Scoring, Selection, Sublayer, UnfoldStreams,
+};
 use minke_graph::{Constant, Precision, Value};
 
 use super::{CLOSE, HALVES, streams};
@@ -38,6 +40,22 @@ fn make_image_rows(s: &mut Setup) {
 /// The weighted outputs of 3 routed experts and no shared one, on their way into `n` residual streams of width `d`.
 fn routed_only(s: &mut Setup, [n, d]: [usize; 2]) -> Sublayer {
     Sublayer { parts: s.value(3 * d, 1.0), ..streams::sublayer(s, [n, d], 3) }
+}
+
+/// The fold before an MoE block, the router and the routing, which can share dispatches. `selection` is given the experts' number.
+fn fold_and_route(
+    s: &mut Setup,
+    shape: [usize; 2],
+    format: Format,
+    experts: usize,
+    selection: fn(&mut Setup, usize) -> Selection,
+) {
+    let fold = streams::fold(s, shape, Format::F16, Some(0), Some(2));
+    let [x, ..] = s.check(fold, [CLOSE; 3]);
+    let router = Project { x, matrices: vec![s.matrix(format, experts, shape[1])], groups: 1 };
+    let [logits] = s.check(router, [CLOSE]);
+    let op = route(logits, selection(s, experts), 6);
+    check_route(s, op);
 }
 
 fn mlp(s: &mut Setup, count: usize, [gated, down]: [Format; 2], [d, hidden]: [usize; 2], limit: f32) -> Mlp {
@@ -162,6 +180,19 @@ pub(super) fn cases(every_format: bool) -> Vec<Case> {
             let op = FoldStreams { previous, ..streams::fold(s, [4, 64], Format::F32, None, None) };
             s.check_each(op, CLOSE);
         }),
+        Case::new("fold_streams/with_router", |s| {
+            fold_and_route(s, [4, 1056], Format::F16, 50, |s, experts| {
+                Selection::Biased(s.constant(experts, -0.5..0.5))
+            });
+        })
+        .on(&[(Prefill, 0..3), (Decode, 126..129), (Decode, 700..707)]),
+        Case::new("fold_streams/with_router_in_small_windows", |s| {
+            s.window_bytes = Some(4096);
+            fold_and_route(s, [3, 36], Format::F32, 61, |s, experts| {
+                Selection::Hashed(hash_table(s, experts, 6))
+            });
+        })
+        .on(&[(Decode, 0..2)]),
         Case::new("experts/halves", |s| {
             let op = op(s, 3, [Format::MXFP4; 2], [Format::MXFP4; 2], [96, 64]);
             s.check(op, [HALVES]);

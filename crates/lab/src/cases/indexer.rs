@@ -3,10 +3,10 @@
 use minke_formats::Rng;
 use minke_graph::Pairing::Adjacent;
 use minke_graph::Phase::{Decode, Prefill};
-use minke_graph::ops::{Among, Candidates, IndexScores, TopK};
+use minke_graph::ops::{Among, Candidates, IndexScores, SparseAttention, TopK};
 use minke_graph::{Precision, Storage};
 
-use super::{CLOSE, HALVES};
+use super::{CLOSE, HALVES, attention};
 use crate::Case;
 use crate::compare::Tolerance::Exact;
 use crate::setup::Setup;
@@ -36,6 +36,16 @@ pub(crate) fn top_k(s: &mut Setup, among: Among, k: usize, tiles: &[usize], draw
         carried = Some(s.check(TopK { scores, among, first, ratio: RATIO, k, carried }, [Exact; 2]));
         first += count;
     }
+}
+
+/// A top-k with ties, and the attention to its choice. For one row they share a dispatch.
+fn top_k_and_attention(s: &mut Setup) {
+    let scores = s.value_with(512, |rng, _, _| rng.below(40) as f32);
+    let op = TopK { scores, among: Among::Entries, first: 0, ratio: RATIO, k: 140, carried: None };
+    let [chosen, _] = s.check(op, [Exact; 2]);
+    let entries = Some(s.paged(88, RATIO));
+    let op = SparseAttention { entries, chosen: Some(chosen), ..attention::attention(s, 16, 88, 70) };
+    s.check(op, [CLOSE]);
 }
 
 /// Lists `listed` candidate blocks of `size` entries for each row, evenly spread up to the last block that the row sees.
@@ -82,6 +92,8 @@ pub(super) fn cases() -> Vec<Case> {
         .packed(Storage::Fp4),
         Case::new("top_k/slices", move |s| top_k(s, all, 9, &[300, 724], |rng| rng.below(40) as f32))
             .on(FAR_APART),
+        Case::new("top_k/with_attention", top_k_and_attention).on(&[(Decode, 1722..1723)]),
+        Case::new("top_k/with_attention_to_few", top_k_and_attention).on(&[(Decode, 20..21)]),
         Case::new("top_k/distinct", move |s| top_k(s, all, 35, &[256], |rng| rng.uniform(-3.0..3.0))),
         Case::new("top_k/all_equal", move |s| top_k(s, all, 35, &[256], |_| 0.25)),
         Case::new("top_k/ties_and_zeros_across_tiles", move |s| {
