@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use minke_engine::{Engine, Request};
-use minke_gpu::{Gpu, Options, Stress};
+use minke_gpu::{Gpu, Kernels, Options, Stress};
 use minke_testing::http::Server;
 use minke_testing::shaders::{Shaders, library_with};
-use minke_testing::{Driver, Outcome, adapter, bits, engine, fixture, greedy, random_tokens, settings};
+use minke_testing::{Driver, Outcome, adapter, bits, distance, engine, fixture, greedy, random_tokens, scratch, settings, synth};
 
 use crate::common::minke;
 use crate::support::Need;
@@ -22,6 +22,7 @@ pub fn register(suite: &mut Suite) {
         a_compile_error_in_every_variant_ends_with_the_message,
         a_compiler_that_takes_the_device_down_does_so_once,
         a_compile_error_in_an_edit_leaves_the_built_in_kernels,
+        a_device_that_flushes_subnormals_gives_the_same_logits,
         precompiling_leaves_no_pipeline_for_a_request,
         a_server_compiles_before_it_is_ready,
     );
@@ -145,4 +146,20 @@ fn a_server_compiles_before_it_is_ready() {
     let server = Server::start(minke("serve --port 0 --backend wgpu -c 256").model(&fixture("llama")));
     assert!(server.banner.lines().rev().nth(1).unwrap().starts_with("compiling "), "{}", server.banner);
     assert_eq!(server.get("/health").status, 200);
+}
+
+/// The edits make every conversion from F16 flush, as WGSL allows. The hardware variants would then read each code as zero.
+fn a_device_that_flushes_subnormals_gives_the_same_logits() {
+    let folder = scratch();
+    let model = synth(folder.path(), "--layers 0 --recipe q2");
+    let flushed = "select(vec2f(), unpack2x16float(word), abs(unpack2x16float(word)) >= vec2f(0x1p-14f))";
+    let flushing = || library_with(&["kernels/sample.wgsl", "lib/unpack.wgsl"].map(|file| (file, "unpack2x16float(word)", flushed)));
+    let logits = |library, falls_back| {
+        let options = Options { kernels: Kernels::Hardware, library, falls_back, ..Options::default() };
+        let gpu = pollster::block_on(Gpu::open(adapter(), options)).unwrap();
+        engine(&model, [Box::new(gpu) as _], &settings(|_| {})).logits(&random_tokens(0, 3), 2).concat()
+    };
+    let expected = logits(Default::default(), true);
+    assert!(distance(&logits(flushing(), true), &expected) < 1e-3);
+    assert!(distance(&logits(flushing(), false), &expected) > 0.1);
 }

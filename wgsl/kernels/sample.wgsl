@@ -1,5 +1,6 @@
 // Reads a few words of a weight window back, to check at load that the device sees what the host does. It has nothing to do
-// with sampling tokens.
+// with sampling tokens. An index with its top bit set gives the word's low F16 value as a float, which shows whether the device
+// keeps subnormals.
 #variant fallback on=request THREADS=1
 #variant baseline THREADS=64
 
@@ -10,6 +11,7 @@
 @compute @workgroup_size(THREADS)
 fn main(@builtin(local_invocation_index) thread: u32) {
     for (var i = thread; i < SAMPLES; i += THREADS) {
-        samples[i] = words[samples[i]];
+        let word = words[samples[i] & 0x7fffffffu];
+        samples[i] = select(word, bitcast<u32>(unpack2x16float(word).x), samples[i] >= 0x80000000u);
     }
 }

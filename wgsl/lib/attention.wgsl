@@ -269,6 +269,10 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
         let rows = min(step_row(end - 1u).preceding + 1u, end - start);
         end -= rows;
         attend(job_of(end, rows, head, 0u), thread);
+        // The next job overwrites the workgroup memory that some threads may still be reading.
+        if end > start {
+            barrier();
+        }
     }
 #else
     attend(job_of(first_row(u32(SPLITS > 1u)) + group.y, 1u, head, group.x * TILE_HEADS / padded_heads), thread);

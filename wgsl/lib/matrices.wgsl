@@ -21,10 +21,7 @@ struct Thread {
 
 // Converts activations, which may exceed F16's range.
 fn saturated(value: vec4f) -> vec4<Operand> {
-#if ROUNDS && SIDE == 16
-    // Two values to an instruction. Metal's fast maths would drop this clamp, since it assumes that nothing overflows.
-    return clamp(vec4h(value), vec4h(-65504.0), vec4h(65504.0));
-#elif ROUNDS
+#if ROUNDS
     return vec4h(clamp(value, vec4f(-65504.0), vec4f(65504.0)));
 #else
     return value;

@@ -1,7 +1,8 @@
 // The indexer's scores as tiled GEMMs of 64 keys by ROWS heads. The heads' queries are staged in workgroup memory once, with
 // RoPE applied, for all of the workgroup's KEY_TILES tiles of keys.
 #define TILE 64 * KEY_TILES
-#if HEADS > 32 && 64 * QUERY_BYTES <= STAGING_BYTES
+// With matrices of F32, the tiles for 64 heads would exceed Apple's 32 KiB.
+#if HEADS > 32 && 64 * QUERY_BYTES <= STAGING_BYTES && (ROUNDS || !SIDE)
 #define ROWS 64
 #elif HEADS > 16 && 32 * QUERY_BYTES <= STAGING_BYTES
 #define ROWS 32

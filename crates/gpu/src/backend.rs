@@ -218,6 +218,10 @@ impl Gpu {
             let kernel = gpu.shaders.get(weight_windows::SAMPLE, Default::default())?;
             Ok((gpu.device.pipeline(&kernel, false)?, kernel.number("SAMPLES")))
         })?;
+        if self.options.falls_back && !weight_windows::keeps_subnormals(&mut self.device, &sample_kernel).await? {
+            self.fallbacks.avoid_subnormals();
+            self.choose_variants();
+        }
         let mut page = self.import_page().filter(|_| self.can_import() && shuffle.is_none());
         loop {
             let rules = Rules { window_bytes: limit, page: page.take(), shuffle };

@@ -24,7 +24,8 @@ pub struct Options {
     pub bounds_checks: bool,
     /// Opens a Vulkan device with robust buffer access, under which a stray load or store is harmless, and every load slower.
     pub robust_access: bool,
-    /// Replaces a variant that does not compile by the kernel's next one, with a warning in the log.
+    /// Replaces a variant that does not compile by the kernel's next one, with a warning in the log. So too the variants that need
+    /// F16 subnormals, on a device that flushes those.
     pub falls_back: bool,
     /// Gets the times of each step and of each of its dispatches, for profiling.
     pub probe: Option<mpsc::Sender<StepTimes>>,

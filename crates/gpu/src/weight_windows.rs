@@ -74,6 +74,15 @@ pub(crate) async fn load(
     Ok(Some(buffers))
 }
 
+/// Whether the device converts the smallest subnormal F16 value exactly. WGSL allows it to give zero.
+pub(crate) async fn keeps_subnormals(gpu: &mut Device, (pipeline, count): &(Pipeline, usize)) -> Result<bool> {
+    const AS_F16: u32 = 1 << 31;
+    let buffer = gpu.uncounted_buffer("subnormal", 4, Usage::STORAGE | Usage::COPY_DST)?;
+    gpu.queue.write_buffer(&buffer, 0, &1_u32.to_le_bytes());
+    let expected = (AS_F16, (1.0 / (1 << 24) as f32).to_le_bytes());
+    holds_samples(gpu, pipeline, &buffer, &vec![expected; *count]).await
+}
+
 /// Whether a kernel finds these words in the buffer.
 async fn holds_samples(
     gpu: &mut Device,

@@ -75,7 +75,8 @@ impl Chat {
         }
         let no_adapter =
             |_| JsError::new("this browser offers no WebGPU; turn it on, or use another browser");
-        let gpu = Gpu::open(&Adapter::find(None).await.map_err(no_adapter)?, Default::default()).await?;
+        let options = minke_gpu::Options { falls_back: true, ..Default::default() };
+        let gpu = Gpu::open(&Adapter::find(None).await.map_err(no_adapter)?, options).await?;
         let runtime = model.load_on(Box::new(gpu), &settings).await?;
         Ok(Self { runtime, conversation: Conversation::default(), answering: None })
     }
