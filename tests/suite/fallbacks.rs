@@ -10,7 +10,10 @@ use minke_engine::{Engine, Request};
 use minke_gpu::{Gpu, Kernels, Options, Stress};
 use minke_testing::http::Server;
 use minke_testing::shaders::{Shaders, library_with};
-use minke_testing::{Driver, Outcome, adapter, bits, distance, engine, fixture, greedy, random_tokens, scratch, settings, synth};
+use minke_testing::{
+    Driver, Outcome, adapter, bits, distance, engine, fixture, greedy, random_tokens, scratch, settings,
+    synth,
+};
 
 use crate::common::minke;
 use crate::support::Need;
@@ -153,7 +156,11 @@ fn a_device_that_flushes_subnormals_gives_the_same_logits() {
     let folder = scratch();
     let model = synth(folder.path(), "--layers 0 --recipe q2");
     let flushed = "select(vec2f(), unpack2x16float(word), abs(unpack2x16float(word)) >= vec2f(0x1p-14f))";
-    let flushing = || library_with(&["kernels/sample.wgsl", "lib/unpack.wgsl"].map(|file| (file, "unpack2x16float(word)", flushed)));
+    let flushing = || {
+        library_with(
+            &["kernels/sample.wgsl", "lib/unpack.wgsl"].map(|file| (file, "unpack2x16float(word)", flushed)),
+        )
+    };
     let logits = |library, falls_back| {
         let options = Options { kernels: Kernels::Hardware, library, falls_back, ..Options::default() };
         let gpu = pollster::block_on(Gpu::open(adapter(), options)).unwrap();

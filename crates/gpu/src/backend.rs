@@ -218,7 +218,9 @@ impl Gpu {
             let kernel = gpu.shaders.get(weight_windows::SAMPLE, Default::default())?;
             Ok((gpu.device.pipeline(&kernel, false)?, kernel.number("SAMPLES")))
         })?;
-        if self.options.falls_back && !weight_windows::keeps_subnormals(&mut self.device, &sample_kernel).await? {
+        if self.options.falls_back
+            && !weight_windows::keeps_subnormals(&mut self.device, &sample_kernel).await?
+        {
             self.fallbacks.avoid_subnormals();
             self.choose_variants();
         }

@@ -5,7 +5,8 @@ use minke_wgsl::Pin;
 use crate::{CompileError, Pins, Shaders};
 
 /// The kernels that decode weights through subnormal F16 values, except in their `fallback` variant.
-const WEIGHT_KERNELS: [&str; 6] = ["embed", "experts_matmul", "experts_matvec", "matmul", "matvec", "mix_streams"];
+const WEIGHT_KERNELS: [&str; 6] =
+    ["embed", "experts_matmul", "experts_matvec", "matmul", "matvec", "mix_streams"];
 
 /// The variants that have failed to compile on a device, and those that run in their place.
 #[derive(Clone, Default)]
@@ -32,7 +33,9 @@ impl Fallbacks {
 
     /// For a device that flushes subnormal F16 values to zero, on which most quantized weights would be wrong.
     pub fn avoid_subnormals(&mut self) {
-        tracing::warn!("this device flushes subnormal F16 values to zero, so slower kernels decode the weights");
+        tracing::warn!(
+            "this device flushes subnormal F16 values to zero, so slower kernels decode the weights"
+        );
         let fallback = Pin { variant: "fallback".to_owned(), ..Pin::default() };
         self.pins.extend(WEIGHT_KERNELS.map(|kernel| (kernel.to_owned(), fallback.clone())));
     }

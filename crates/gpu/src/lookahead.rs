@@ -23,14 +23,14 @@ pub(crate) struct Lookahead(Option<Expected>);
 struct Expected {
     plan: PlanId,
     live: Live,
-    /// Empty until the plan has run twice in a row, so that plans which take turns waste no recording.
+    /// Empty until a step has come as expected, so that steps which take turns waste no recording.
     commands: Vec<Commands>,
 }
 
 impl Lookahead {
-    /// Whether this plan was the last to be [expected](Self::expect).
-    pub fn expects(&self, plan: PlanId) -> bool {
-        self.0.as_ref().is_some_and(|expected| expected.plan == plan)
+    /// Whether this step is the one that was last [expected](Self::expect).
+    pub fn expects(&self, plan: PlanId, live: &Live) -> bool {
+        self.0.as_ref().is_some_and(|expected| expected.plan == plan && expected.live.covers(live))
     }
 
     /// Keeps the command buffers of a step that has yet to come.

@@ -136,7 +136,7 @@ impl<'a> Replay<'a> {
             return;
         }
         let next = live.next();
-        let count = if lookahead.expects(id) { plan.submissions.len() } else { 0 };
+        let count = if lookahead.expects(id, &live) { plan.submissions.len() } else { 0 };
         lookahead.expect(id, next, (0..count).map(|index| self.record(index, &next, index)).collect());
     }
 

@@ -75,7 +75,10 @@ pub(crate) async fn load(
 }
 
 /// Whether the device converts the smallest subnormal F16 value exactly. WGSL allows it to give zero.
-pub(crate) async fn keeps_subnormals(gpu: &mut Device, (pipeline, count): &(Pipeline, usize)) -> Result<bool> {
+pub(crate) async fn keeps_subnormals(
+    gpu: &mut Device,
+    (pipeline, count): &(Pipeline, usize),
+) -> Result<bool> {
     const AS_F16: u32 = 1 << 31;
     let buffer = gpu.uncounted_buffer("subnormal", 4, Usage::STORAGE | Usage::COPY_DST)?;
     gpu.queue.write_buffer(&buffer, 0, &1_u32.to_le_bytes());

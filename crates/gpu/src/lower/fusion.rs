@@ -1,7 +1,7 @@
 //! Finds ops that can run in the dispatches of a neighbour. A small dispatch costs a GPU more than its work.
 //!
-//! A fusion can change the last bits of floats. So whether an op is fused for a row depends only on the model and the device:
-//! never on the bucket, nor on where a submission ends. Top-k is the exception, since its result is exact.
+//! A fusion can change the last bits of floats. So whether an op is fused for a row depends only on the model, the device and the
+//! KV cache's banks: never on the bucket, nor on where a submission ends. Top-k is the exception, since its result is exact.
 
 use minke_graph::ops::{Among, Compress, FoldStreams, Op, Route, Store, TopK, Weighing};
 use minke_graph::{Matrix, Node, Rows, Storage, Value};

@@ -186,6 +186,13 @@ pub(super) fn cases(every_format: bool) -> Vec<Case> {
             });
         })
         .on(&[(Prefill, 0..3), (Decode, 126..129), (Decode, 700..707)]),
+        // With prefill rows, a fault in `matmul` would count against the kernels of the fold.
+        Case::new("fold_streams/with_router_in_decode", |s| {
+            fold_and_route(s, [4, 1056], Format::BF16, 50, |s, experts| {
+                Selection::Biased(s.constant(experts, -0.5..0.5))
+            });
+        })
+        .on(&[(Decode, 126..129)]),
         Case::new("fold_streams/with_router_in_small_windows", |s| {
             s.window_bytes = Some(4096);
             fold_and_route(s, [3, 36], Format::F32, 61, |s, experts| {
