@@ -34,7 +34,7 @@ def log_softmax(logits: Any) -> Any:
 
 
 def divergences(file: Path, count: int, scratch: Path) -> list[float]:
-    """Those of minke's `fast`, of its default, and of llama.cpp, over the first `count` tokens of the text."""
+    """Those of minke's `fast`, its default and llama.cpp, over the text's first `count` tokens."""
     ids = json.loads(minke("tokenize", "-m", file, TEXT.read_text(encoding="utf-8")[: 8 * count]))[:count]
     tokens = scratch / "tokens.json"
     tokens.write_text(json.dumps(ids))

@@ -89,7 +89,7 @@ def one_round(match: Match, args: argparse.Namespace) -> Iterator[tuple[str, Spe
 
 
 def contestants(match: Match, args: argparse.Namespace) -> Iterator[tuple[str, Speeds]]:
-    """Each engine's median speeds. They alternate, so that a machine's slow minute does not fall on one alone."""
+    """Each engine's median speeds. They alternate, so that a slow minute does not fall on one alone."""
     rounds = [dict(one_round(match, args)) for _ in range(args.rounds)]
     for engine in rounds[0]:
         prefill = statistics.median(speeds[engine][0] for speeds in rounds)

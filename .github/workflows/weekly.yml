@@ -17,6 +17,11 @@ jobs:
       fail-fast: false
       matrix:
         filter: [matrix, msl]
+        vector_width: [256]
+        # Lavapipe's subgroups have 8 lanes, and with this 16.
+        include: [{ filter: /subgroup, vector_width: 512 }]
+    env:
+      LP_NATIVE_VECTOR_WIDTH: ${{ matrix.vector_width }}
     steps:
       - uses: actions/checkout@v5
       - uses: dtolnay/rust-toolchain@1.95.0
