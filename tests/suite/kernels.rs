@@ -85,6 +85,8 @@ pub fn register(suite: &mut Suite) {
     // No device chooses the `fallback` variant by default, so it runs only on its quick cases, through `register_pins`.
     let mut defaults = variants();
     defaults.remove("fallback");
+    // So does `matrices`, which takes lavapipe up to a minute to compile. `matrix` and `msl` run all its cases.
+    defaults.remove("matrices");
     register_variants(suite, "kernels", defaults, minke_lab::cases(false));
     for case in [minke_lab::cases(true), minke_lab::integer_cases()].concat() {
         for &vectors in Vectors::all() {

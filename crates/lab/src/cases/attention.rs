@@ -100,19 +100,23 @@ pub(crate) fn store(s: &mut Setup, head_dim: usize) {
     s.check(op, [CLOSE]);
 }
 
-/// The writes of a V4 layer with an indexer, which can share a dispatch: the sliding window, the compressed entries, and index keys
-/// of `key_dim` values. Their inputs are the results of one projection.
-fn store_and_compress(s: &mut Setup, head_dim: usize, key_dim: usize) {
-    let [latent, rest] = s.value(68 + 5 * head_dim + 4 * key_dim, 2.0).split_at(68);
-    let [x, rest] = rest.split_at(head_dim);
+/// The writes of a V4 layer, which can share a dispatch: the sliding window, and the entries of compressors. Each of those has a
+/// ratio, a number of blocks and a width. Their inputs are the results of one projection.
+pub(crate) fn store_and_compress(s: &mut Setup, head_dim: usize, compressors: &[[usize; 3]]) {
+    let widths: usize = compressors.iter().map(|[_, blocks, d]| 2 * blocks * d).sum();
+    // Four spare columns, since a split may not leave an empty part.
+    let [latent, rest] = s.value(68 + head_dim + widths + 4, 2.0).split_at(68);
+    let [x, mut rest] = rest.split_at(head_dim);
     let latent = Some(Norm { x: latent, norm: s.norm(68) });
     let norm = Some(s.norm(head_dim));
     let rope = Some(s.rope(16, 0, Adjacent));
     let cache = s.ring(head_dim, 21);
     s.check(Store { x, head_dim, norm, rope, cache, value_heads: 0, latent }, [CLOSE]);
-    for (inputs, d) in rest.split_at(4 * head_dim).into_iter().zip([head_dim, key_dim]) {
-        let [values, gates] = inputs.split_at(2 * d);
-        let op = Compress { values, gates, ..compressor(s, 4, 2, d) };
+    for &[ratio, blocks, d] in compressors {
+        let [inputs, later] = rest.split_at(2 * blocks * d);
+        rest = later;
+        let [values, gates] = inputs.split_at(blocks * d);
+        let op = Compress { values, gates, ..compressor(s, ratio, blocks, d) };
         s.check(op, []);
     }
 }
@@ -157,7 +161,8 @@ fn large_contexts() -> Vec<Case> {
             store_plainly(s, x);
         })
         .packed(Storage::Fp8(128)),
-        banked("store/fp8_with_compressors", |s| store_and_compress(s, 96, 96)).packed(Storage::Fp8(72)),
+        banked("store/fp8_with_compressors", |s| store_and_compress(s, 96, &[[4, 2, 96]; 2]))
+            .packed(Storage::Fp8(72)),
         banked("compress/fp8", |s| compress(s, 4, 2, 512)).packed(Storage::Fp8(448)),
         banked("compress/fp4", |s| compress(s, 4, 2, 128)).packed(Storage::Fp4),
         banked("sparse_attention/fp8", chosen_entries).packed(Storage::Fp8(448)),
@@ -168,7 +173,8 @@ fn large_contexts() -> Vec<Case> {
 pub(super) fn cases() -> Vec<Case> {
     let cases = vec![
         Case::new("store/ring", |s| store(s, 512)).with_half_cache(),
-        Case::new("store/with_compressors", |s| store_and_compress(s, 512, 128)).with_half_cache(),
+        Case::new("store/with_compressors", |s| store_and_compress(s, 512, &[[4, 2, 512], [4, 2, 128]]))
+            .with_half_cache(),
         Case::new("store/pages", |s| {
             let x = s.value(6 * 24, 1.0);
             let rope = Some(s.rope(24, 0, Halves));

@@ -59,6 +59,21 @@ impl Workload {
         all
     }
 
+    /// [`all`](Self::all), and those that only the first-run check needs: fused ops, and pipelines of the other phase.
+    pub fn all_to_check(graph: &Graph, resources: &Resources) -> Vec<Self> {
+        let mut all = Self::all(graph, resources);
+        let nodes = Vec::from_iter(graph.stages.iter().flat_map(|stage| stage.nodes()));
+        let shapes = Vec::from_iter(nodes.iter().map(|node| Shape::of(&node.op, resources)));
+        for (index, node) in nodes.iter().enumerate() {
+            let Some(shape) = Shape::specialised(&shapes[index..]) else { continue };
+            if all.iter().all(|known| known.shape != shape) {
+                let (rope, packed) = rope_and_storage(&node.op);
+                all.push(Self { shape, rope, packed, count: 1 });
+            }
+        }
+        all
+    }
+
     /// A projection by one matrix of 4,096 by 4,096 in this format.
     pub fn projection(format: Format) -> Self {
         Self { shape: Shape::projection(format), rope: None, packed: Storage::F16, count: 1 }
@@ -100,11 +115,11 @@ impl Workload {
             Shape::SparseAttention { .. } | Shape::GroupedAttention { .. } => {
                 "sparse_attention split_attention merge_attention"
             }
-            Shape::IndexScores { .. } => "index_scores",
+            Shape::IndexScores { .. } | Shape::PrefillIndexScores { .. } => "index_scores",
             Shape::TopK { .. } => "top_k",
             Shape::Compress { .. } => "compress",
-            Shape::Store { .. } => "store",
-            Shape::FoldStreams { .. } => "mix_streams fold_streams",
+            Shape::Store { .. } | Shape::StoreAndCompress { .. } => "store",
+            Shape::FoldStreams { .. } | Shape::FoldAndRoute { .. } => "mix_streams fold_streams",
             Shape::UnfoldStreams { .. } => "unfold_streams",
             Shape::Route { .. } => "route",
             Shape::Norm { .. } => "norm",
@@ -121,7 +136,9 @@ impl Workload {
     pub fn with_rows(&self, kernel: &str, rows: usize) -> Case {
         // The number of experts specialises only the kernel that sorts by them.
         let max_experts = if kernel == "experts_group" { usize::MAX } else { 3 };
-        self.case(Size { phase: timed_phase(kernel), rows, max_experts, copies: 1 })
+        let is_prefill = matches!(self.shape, Shape::PrefillIndexScores { .. });
+        let phase = if is_prefill { Phase::Prefill } else { timed_phase(kernel) };
+        self.case(Size { phase, rows, max_experts, copies: 1 })
     }
 
     /// The size for timing. The copies' weights together exceed the hardware's caches, so that each is read from memory.

@@ -89,6 +89,23 @@ pub(super) enum Shape {
     Norm {
         dim: usize,
     },
+    /// A `FoldStreams` with the router that follows it, which a GPU fuses.
+    FoldAndRoute {
+        fold: Box<Shape>,
+        router: Weights,
+        k: usize,
+        by: Routing,
+    },
+    /// A `Store` with the compressors that follow it, which a GPU fuses. Each has a ratio, a number of blocks and a width.
+    StoreAndCompress {
+        dim: usize,
+        compressors: Vec<[usize; 3]>,
+    },
+    /// `IndexScores` in a step with prefill rows, which has another pipeline.
+    PrefillIndexScores {
+        heads: usize,
+        dim: usize,
+    },
 }
 
 /// The kind of MoE routing: a [`Route`] without its tables. Unless its name says otherwise, scores are sqrt-softplus
@@ -241,6 +258,39 @@ impl Shape {
         })
     }
 
+    /// The shape of the further pipeline that a run of ops may get from its first. `None` stands for an op without a shape.
+    pub fn specialised(shapes: &[Option<Self>]) -> Option<Self> {
+        match shapes {
+            [
+                Some(fold @ Self::FoldStreams { rounds: Some(_), .. }),
+                Some(Self::Project(matrices)),
+                Some(Self::Route { k, by, .. }),
+                ..,
+            ] => {
+                let [router] = &matrices[..] else { return None };
+                Some(Self::FoldAndRoute {
+                    fold: Box::new(fold.clone()),
+                    router: router.clone(),
+                    k: *k,
+                    by: *by,
+                })
+            }
+            [Some(Self::Store { dim }), later @ ..] => {
+                let compressors = Vec::from_iter(later.iter().map_while(|shape| match *shape {
+                    Some(Self::Compress { ratio, blocks, dim }) => Some([ratio, blocks, dim]),
+                    _ => None,
+                }));
+                // The cases have 16 or 24 RoPE dimensions, which a head must hold.
+                let has_room =
+                    compressors.iter().map(|[.., width]| width).chain([dim]).all(|&width| width >= 24);
+                (!compressors.is_empty() && has_room)
+                    .then_some(Self::StoreAndCompress { dim: *dim, compressors })
+            }
+            &[Some(Self::IndexScores { heads, dim }), ..] => Some(Self::PrefillIndexScores { heads, dim }),
+            _ => None,
+        }
+    }
+
     pub fn projection(format: Format) -> Self {
         Self::Project(vec![Weights(format.to_string(), 4096, 4096)])
     }
@@ -350,7 +400,9 @@ impl Shape {
             Self::GroupedAttention { heads, dim, kv_heads, normed, paged_window } => {
                 attention::grouped(s, [heads, kv_heads, dim], normed, paged_window)
             }
-            Self::IndexScores { heads, dim } => indexer::index_scores(s, heads, head(dim), 0, DEPTH / 4),
+            Self::IndexScores { heads, dim } | Self::PrefillIndexScores { heads, dim } => {
+                indexer::index_scores(s, heads, head(dim), 0, DEPTH / 4)
+            }
             Self::TopK { k } => {
                 indexer::top_k(s, Among::Entries, k, &[DEPTH / 4], |rng| rng.uniform(-3.0..3.0))
             }
@@ -372,6 +424,20 @@ impl Shape {
             Self::Norm { dim } => {
                 let op = Norm { x: s.value(dim, 0.5), norm: s.norm(dim) };
                 s.check_each(op, CLOSE);
+            }
+            Self::FoldAndRoute { ref fold, ref router, k, by } => {
+                let Self::FoldStreams { streams, dim, ref format, k: parts, rounds } = **fold else {
+                    unreachable!("a router is fused only with a fold")
+                };
+                let fold = streams::fold(s, [streams, dim], format_named(format), parts, rounds);
+                let [x, ..] = s.check(fold, [CLOSE; 3]);
+                let project = Project { x, matrices: vec![router.add(s, 1)], groups: 1 };
+                let [logits] = s.check(project, [CLOSE]);
+                let op = Route { logits, ..by.build(s, router.1, k) };
+                experts::check_route(s, op);
+            }
+            Self::StoreAndCompress { dim, ref compressors } => {
+                attention::store_and_compress(s, dim, compressors)
             }
         }
     }
@@ -406,7 +472,9 @@ impl Shape {
                 let keys = paged_window.map_or(DEPTH, |paged_window| paged_window.min(DEPTH));
                 (4 * keys * kv_heads * dim, 4 * keys * heads * dim)
             }
-            Self::IndexScores { heads, dim } => (DEPTH / 2 * dim, DEPTH / 2 * heads * dim),
+            Self::IndexScores { heads, dim } | Self::PrefillIndexScores { heads, dim } => {
+                (DEPTH / 2 * dim, DEPTH / 2 * heads * dim)
+            }
             Self::TopK { .. } => (DEPTH, 0),
             Self::Compress { ratio, blocks, dim } => (8 * ratio * blocks * dim, 0),
             Self::FoldStreams { streams, dim, ref format, rounds, .. } => {
@@ -415,7 +483,11 @@ impl Shape {
             Self::UnfoldStreams { streams, dim, k } => {
                 (4 * (streams + k + 1) * dim, 2 * (streams * streams + k) * dim)
             }
-            Self::Store { dim } | Self::Norm { dim } | Self::Route { experts: dim, .. } => (4 * dim, 0),
+            Self::FoldAndRoute { ref router, .. } => sum(std::slice::from_ref(router)),
+            Self::Store { dim }
+            | Self::StoreAndCompress { dim, .. }
+            | Self::Norm { dim }
+            | Self::Route { experts: dim, .. } => (4 * dim, 0),
         };
         (bytes, flops * rows)
     }

@@ -39,7 +39,7 @@ fn the_check_runs_every_pipeline_that_v4_flash_launches() {
     let launched =
         minke_gpu::shaders_of(&graph.stages[0], &resources, &capacity, &options, &abilities).unwrap();
 
-    let ops = ModelOp::all(&Workload::all(&graph, &resources), Precision::Fast, CacheType::F16);
+    let ops = ModelOp::all(&Workload::all_to_check(&graph, &resources), Precision::Fast, CacheType::F16);
     let mut checked = Vec::new();
     for name in Library::embedded().kernels() {
         for task in Task::of_first_run(name, "", &ops) {

@@ -3,7 +3,7 @@
 use minke_cpu::{Cpu, Vectors};
 use minke_engine::DeviceBudget;
 use minke_gpu::{Adapter, Gpu};
-use minke_graph::{Bucket, DeviceKind, DeviceMemory, Resources};
+use minke_graph::{Bucket, DeviceKind, DeviceMemory, Graph, Resources};
 use minke_lab::{DeviceRecord, ModelOp, Workload};
 use minke_models::Model;
 use pollster::block_on;
@@ -155,7 +155,11 @@ fn open_gpu(
         let mut record = DeviceRecord::open(folder, adapter, &gpu_options.library);
         record.ignores_tuning = is_edited;
         let settings = options.settings();
-        let ops = ModelOp::all(&workloads(model), settings.precision, settings.cache_type);
+        let ops = ModelOp::all(
+            &workloads_by(Workload::all_to_check, model),
+            settings.precision,
+            settings.cache_type,
+        );
         // Each round checks the next variant of the kernels that have failed.
         while let Some(check) = options.lab.first_run {
             let tasks = record.unchecked(adapter, &gpu_options, &ops);
@@ -176,13 +180,17 @@ fn open_gpu(
 }
 
 /// The ops of a model and then of its drafter, at a depth where the indexer selects among its entries.
-pub fn workloads((model, resources): Loading) -> Vec<Workload> {
+pub fn workloads(model: Loading) -> Vec<Workload> {
+    workloads_by(Workload::all, model)
+}
+
+fn workloads_by(list: fn(&Graph, &Resources) -> Vec<Workload>, (model, resources): Loading) -> Vec<Workload> {
     let bucket = Bucket::one_row(model.info().max_context.min(8192));
-    let mut workloads = Workload::all(&model.graph(bucket, resources), resources);
+    let mut workloads = list(&model.graph(bucket, resources), resources);
     if let Some(drafter) = model.drafter() {
         let bucket = Bucket { decode_rows: minke_graph::PASS_ROWS, output_rows: 0, ..bucket };
         for &pass in drafter.passes() {
-            workloads.extend(Workload::all(&drafter.graph(pass, bucket, resources), resources));
+            workloads.extend(list(&drafter.graph(pass, bucket, resources), resources));
         }
     }
     workloads
