@@ -12,6 +12,8 @@ use crate::{Minke, fixture, read_json};
 
 /// Only so that a hang fails its test, and not the whole run.
 const TIMEOUT: Duration = Duration::from_secs(120);
+/// The longest wait for a line of the log. Lavapipe can take minutes to compile the kernels of an edit.
+const LOG_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub const CHAT: &str = "/v1/chat/completions";
 pub const COMPLETIONS: &str = "/v1/completions";
@@ -90,8 +92,8 @@ impl Server {
     pub fn log_until(&self, text: &str) -> String {
         let mut log = String::new();
         while !log.lines().last().is_some_and(|line| line.contains(text)) {
-            log +=
-                &(self.lines.recv_timeout(TIMEOUT).unwrap_or_else(|_| panic!("no {text:?} in {log}")) + "\n");
+            log += &(self.lines.recv_timeout(LOG_TIMEOUT).unwrap_or_else(|_| panic!("no {text:?} in {log}"))
+                + "\n");
         }
         log
     }
