@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use minke_engine::{Engine, Request};
-use minke_gpu::{Gpu, Kernels, Options, Stress};
+use minke_gpu::{Gpu, Options, Stress};
 use minke_testing::http::Server;
 use minke_testing::shaders::{Shaders, library_with};
 use minke_testing::{
@@ -151,7 +151,7 @@ fn a_server_compiles_before_it_is_ready() {
     assert_eq!(server.get("/health").status, 200);
 }
 
-/// The edits make every conversion from F16 flush, as WGSL allows. The hardware variants would then read each code as zero.
+/// The edits make every conversion from F16 flush, as WGSL allows. The baseline mat-vec would then read each code as zero.
 fn a_device_that_flushes_subnormals_gives_the_same_logits() {
     let folder = scratch();
     let model = synth(folder.path(), "--layers 0 --recipe q2");
@@ -162,7 +162,7 @@ fn a_device_that_flushes_subnormals_gives_the_same_logits() {
         )
     };
     let logits = |library, falls_back| {
-        let options = Options { kernels: Kernels::Hardware, library, falls_back, ..Options::default() };
+        let options = Options { library, falls_back, ..with_matvec("baseline") };
         let gpu = pollster::block_on(Gpu::open(adapter(), options)).unwrap();
         engine(&model, [Box::new(gpu) as _], &settings(|_| {})).logits(&random_tokens(0, 3), 2).concat()
     };
