@@ -18,9 +18,10 @@ fn cuts_show_in_the_printed_graph() {
         .map(|line| line.split(['(', ':']).next().unwrap())
         .collect();
     let stage = |name| ["host writes ", name, "host reads "];
+    // Layer 2 begins by adding layer 1's experts to the residual streams, and that runs before the cut.
     assert_eq!(
         edges,
-        [stage("  submit embed to layers.1.ffn"), stage("  submit layers.2.attn to head")].concat()
+        [stage("  submit embed to layers.2.attn"), stage("  submit layers.2.attn to head")].concat()
     );
 }
 
