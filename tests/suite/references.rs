@@ -110,7 +110,10 @@ fn check_exact(recorded: &Recorded, device: &Device, prefills: &[usize]) {
 }
 
 fn check_fast(recorded: &Recorded, device: &Device) {
-    let found = compute(recorded, &format!("{} --prefill {}", device.flags(), recorded.tokens.len() - 100));
+    let found = compute(
+        recorded,
+        &format!("{} --precision fast --prefill {}", device.flags(), recorded.tokens.len() - 100),
+    );
     recorded.assert_close(&found, 0..found.len());
 }
 
